@@ -1,0 +1,1 @@
+"""Devices, buffers, programs and launches: the only package that talks to OpenCL."""

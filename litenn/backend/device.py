@@ -1,0 +1,164 @@
+"""One OpenCL device: its queue, its memory, and the launches and copies that go through them."""
+
+import itertools
+import operator
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenn.backend import pocl
+from litenn.backend.errors import DeviceError
+from litenn.backend.memory import Buffer, Pool, block_size
+from litenn.backend.opencl import cl
+from litenn.backend.programs import Programs
+from litenn.backend.traits import traits_of
+
+_QUEUE_DEPTH = 2048  # launches that the host may run ahead of the device, give or take a factor of two
+_UPLOADS_IN_FLIGHT = 8
+
+
+class Launch(NamedTuple):
+    """A kernel whose arguments are set, and the work-items to run it on."""
+
+    queue: cl.CommandQueue
+    kernel: cl.Kernel
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+
+
+class Runtime:
+    """An opened device. Its users hold `Device.lock`, as pyopencl's kernels are not thread-safe."""
+
+    def __init__(self, device: cl.Device) -> None:
+        pocl.name_unknown_cpu(device)
+        self.device = device
+        self.context = cl.Context([device])
+        self.queue = cl.CommandQueue(self.context)
+        self.pool = Pool(self.context)
+        self.programs = Programs(self.context)
+        self.launch_count = 0
+        self._marker: cl.Event | None = None
+        self._next_marker = _QUEUE_DEPTH
+        self._uploads: deque[cl.Event] = deque(maxlen=_UPLOADS_IN_FLIGHT)  # dropping one waits for it
+        self.index_fault = self._new_index_fault()
+        self.may_have_index_fault = False
+
+    def run(self, launches: Sequence[Launch]) -> None:
+        """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
+        waiting = iter(launches)
+        try:
+            deque(itertools.starmap(cl.enqueue_nd_range_kernel, waiting), maxlen=0)
+        except cl.Error:
+            self._run_again(launches[len(launches) - operator.length_hint(waiting) - 1 :])
+        self.launch_count += len(launches)
+
+    def throttle(self) -> None:
+        """Wait if the host is far ahead of the device."""
+        if self.launch_count >= self._next_marker:
+            self._next_marker = self.launch_count + _QUEUE_DEPTH
+            earlier, self._marker = self._marker, cl.enqueue_marker(self.queue)
+            if earlier is not None:
+                earlier.wait()
+
+    def allocate(self, byte_count: int) -> Buffer:
+        return Buffer(self.pool, block_size(byte_count))
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        """Copy a contiguous array, which nobody may change afterwards, without waiting for the queue."""
+        buffer = self.allocate(array.nbytes)
+        if array.size:
+            is_large = array.nbytes > 16 << 20  # not worth keeping a host copy alive for
+            event = cl.enqueue_copy(self.queue, buffer.block.memory, array, is_blocking=is_large)
+            if not is_large:
+                self._uploads.append(event)
+        return buffer
+
+    def download(self, buffer: Buffer, array: NDArray[Any], first_byte: int = 0) -> None:
+        if array.size:
+            cl.enqueue_copy(self.queue, array, buffer.block.memory, src_offset=first_byte)
+        if self.may_have_index_fault:
+            self._report_index_fault()
+
+    def duplicate(self, buffer: Buffer, byte_count: int) -> Buffer:
+        copy = self.allocate(byte_count)
+        if byte_count:
+            cl.enqueue_copy(self.queue, copy.block.memory, buffer.block.memory, byte_count=byte_count)
+        return copy
+
+    def largest_group(self, kernel: cl.Kernel) -> int:
+        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+
+    def _run_again(self, launches: Sequence[Launch]) -> None:
+        """Drivers allocate lazily, so a launch can be the first to find the memory full."""
+        try:
+            self.queue.finish()
+            self.pool.release_idle()
+            for launch in launches:
+                cl.enqueue_nd_range_kernel(*launch)
+        except cl.MemoryError as error:
+            raise MemoryError(f"{self.device.name} is out of memory; use a smaller batch") from error
+        except cl.Error as error:
+            raise DeviceError(f"{self.device.name} could not run a kernel: {error}") from error
+
+    def _new_index_fault(self) -> cl.Buffer:
+        """Where a kernel reports an index out of range: a flag, the index, and the size it had to fit."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.context, flags, hostbuf=np.zeros(3, np.int32))
+
+    def _report_index_fault(self) -> None:
+        self.may_have_index_fault = False
+        report = np.empty(3, np.int32)
+        cl.enqueue_copy(self.queue, report, self.index_fault)
+        found, index, size = report
+        if found:
+            cl.enqueue_copy(self.queue, self.index_fault, np.zeros_like(report))
+            raise IndexError(f"an earlier op got the index or label {index}, out of range for size {size}")
+
+
+class Device:
+    """A GPU or CPU that tensors can live on. It is opened when first used."""
+
+    def __init__(self, device: cl.Device) -> None:
+        self.name: str = device.name.strip()
+        self.handle = device
+        self.traits = traits_of(device)
+        self.lock: AbstractContextManager[object] = threading.RLock()
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        with self.lock:
+            try:
+                return vars(self).get("runtime") or Runtime(self.handle)
+            except cl.Error as error:
+                raise DeviceError(
+                    f"could not open {self.name}: {error}. Update its driver, or set LITENN_DEVICE to another"
+                ) from error
+
+    def wait(self) -> None:
+        if "runtime" in vars(self):
+            with self.lock:
+                self.runtime.queue.finish()
+
+    def disable_after_fork(self) -> None:
+        self.lock = _Forked()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}>"
+
+
+class _Forked(AbstractContextManager[object]):
+    """Stands in for the lock in a child process, where the driver would hang."""
+
+    def __enter__(self) -> NoReturn:
+        raise DeviceError(
+            "OpenCL does not survive fork(). Start processes with multiprocessing's 'spawn' method instead"
+        )
+
+    def __exit__(self, *details: object) -> None:
+        pass

@@ -1,0 +1,107 @@
+"""Finds the machine's devices, and keeps the choice of which one new tensors go to."""
+
+import contextlib
+import os
+import sys
+import threading
+
+from litenn.backend import pocl
+from litenn.backend.device import Device
+from litenn.backend.errors import DeviceError
+from litenn.backend.memory import MemoryStats
+from litenn.backend.opencl import cl
+
+DeviceLike = Device | int | str
+
+_INSTALL_ADVICE = {
+    "win32": "Install your GPU's current driver, or Intel's CPU Runtime for OpenCL.",
+    "darwin": "macOS has OpenCL built in, but most virtual machines do not offer it.",
+    "linux": "Install your GPU's driver with its OpenCL part. To run on the CPU, install the package "
+    "pocl-opencl-icd, or without root: pip install 'pyopencl[pocl]' (litenn's extra `cpu`).",
+}
+
+_devices: list[Device] = []
+_current: Device | None = None
+_searching = threading.Lock()
+
+
+def get_all() -> list[Device]:
+    """Every OpenCL device, the best first: discrete GPUs, integrated GPUs, then CPUs."""
+    with _searching:
+        if not _devices:
+            _devices.extend(Device(handle) for handle in sorted(_search(), key=_rank))
+    return list(_devices)
+
+
+def get_current() -> Device:
+    """The device that new tensors go to: the best one, unless `set_current` or $LITENN_DEVICE chose."""
+    global _current
+    if _current is None:
+        choice = os.environ.get("LITENN_DEVICE", "").strip() or "0"
+        _current = find(int(choice) if choice.isdecimal() and len(choice) < 3 else choice)
+    return _current
+
+
+def set_current(device: DeviceLike) -> None:
+    """Choose a device: one from `get_all()`, its index there, or a part of its name."""
+    global _current
+    _current = find(device)
+
+
+def wait() -> None:
+    """Return once every device has finished its queued work."""
+    for device in _devices:
+        device.wait()
+
+
+def memory_stats() -> MemoryStats:
+    """The current device's memory in bytes: `.in_use`, `.peak` and `.reserved`."""
+    return get_current().runtime.pool.stats()
+
+
+def find(choice: DeviceLike) -> Device:
+    if isinstance(choice, Device):
+        return choice
+    if not isinstance(choice, int | str):
+        raise TypeError(f"a device is chosen by itself, its index or a part of its name, not by {choice!r}")
+    devices = get_all()
+    if not devices:
+        advice = _INSTALL_ADVICE.get(sys.platform, _INSTALL_ADVICE["linux"])
+        raise DeviceError(f"found no OpenCL device. {advice}")
+    for index, device in enumerate(devices):
+        if choice == index or (isinstance(choice, str) and choice.lower() in device.name.lower()):
+            return device
+    listing = ", ".join(f"{index}: {device.name}" for index, device in enumerate(devices))
+    raise ValueError(f"no device matches {choice!r}. The devices are {listing}")
+
+
+def _search() -> list[cl.Device]:
+    handles: list[cl.Device] = []
+    with contextlib.suppress(cl.Error):  # the loader raises if there is no driver at all
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):  # one broken driver must not hide the others
+                handles += [
+                    each for each in platform.get_devices() if each.available and each.compiler_available
+                ]
+    return list(dict.fromkeys(handles))  # a driver that is registered twice lists its devices twice
+
+
+def _rank(handle: cl.Device) -> tuple[bool, bool, bool]:
+    is_gpu = bool(handle.type & cl.device_type.GPU)
+    return not is_gpu, is_gpu and _is_integrated(handle), pocl.is_from_pip(handle)
+
+
+def _is_integrated(handle: cl.Device) -> bool:
+    try:
+        return bool(handle.host_unified_memory)
+    except cl.Error:  # optional since OpenCL 2.0
+        return False
+
+
+def _disable_devices() -> None:
+    for device in _devices:
+        device.disable_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disable_devices)

@@ -1,0 +1,112 @@
+"""A pool of device memory, since a fresh OpenCL buffer costs as much as ten launches."""
+
+import gc
+import itertools
+import threading
+from collections import defaultdict
+from typing import NamedTuple
+
+from litenn.backend.opencl import cl
+
+_SMALLEST_BLOCK = 512
+_ALWAYS_KEPT = 256 << 20  # idle bytes that are never worth handing back to the driver
+_serials = itertools.count()
+
+
+class MemoryStats(NamedTuple):
+    """Bytes of device memory: held by tensors now, the most ever held, and taken from the driver."""
+
+    in_use: int
+    peak: int
+    reserved: int
+
+
+class Block(NamedTuple):
+    memory: cl.Buffer
+    size: int
+    serial: int  # tells blocks apart without keeping them alive
+
+
+def block_size(byte_count: int) -> int:
+    """Round up by at most an eighth, so that requests of nearly the same size can share blocks."""
+    step = max(_SMALLEST_BLOCK, 1 << max(byte_count.bit_length() - 4, 0))
+    return max(-(-byte_count // step), 1) * step
+
+
+class Pool:
+    """Hands out blocks. The queue runs in order, so a block may be reused while its last kernel waits."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self._context = context
+        self._device = context.devices[0]
+        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
+        self._lock = threading.RLock()  # re-entrant: the garbage collector gives blocks back at any moment
+        self._in_use = self._peak = self._reserved = 0
+        self.largest_block = self._device.max_mem_alloc_size
+
+    def stats(self) -> MemoryStats:
+        return MemoryStats(self._in_use, self._peak, self._reserved)
+
+    def take(self, size: int) -> Block:
+        """A block of `size` bytes, which `block_size` has rounded."""
+        with self._lock:
+            idle = self._idle[size]
+            block = idle.pop() if idle else self._reserve(size)
+            self._in_use += size
+            if self._in_use > self._peak:
+                self._peak = self._in_use
+            return block
+
+    def give_back(self, block: Block) -> None:
+        with self._lock:
+            self._in_use -= block.size
+            self._idle[block.size].append(block)
+
+    def release_idle(self) -> None:
+        """Return all unused memory to the driver."""
+        gc.collect()
+        with self._lock:
+            self._idle.clear()
+            self._reserved = self._in_use
+
+    def _reserve(self, size: int) -> Block:
+        if size > self.largest_block:
+            raise MemoryError(
+                f"{size:,} bytes are more than {self._device.name} can allocate at once "
+                f"({self.largest_block:,}); use a smaller batch"
+            )
+        if self._reserved - self._in_use > max(2 * self._peak, _ALWAYS_KEPT):
+            self.release_idle()
+        memory = self._allocate(size)
+        if memory is None:
+            self.release_idle()
+            memory = self._allocate(size)
+        if memory is None:
+            raise MemoryError(
+                f"{self._device.name} has no room for {size:,} more bytes beside the "
+                f"{self._in_use:,} in use; use a smaller batch"
+            )
+        self._reserved += size
+        return Block(memory, size, next(_serials))
+
+    def _allocate(self, size: int) -> cl.Buffer | None:
+        if self._reserved + size > self._device.global_mem_size:  # many drivers would only fail later
+            return None
+        try:
+            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+        except (cl.MemoryError, cl.RuntimeError):
+            return None
+
+
+class Buffer:
+    """A block that returns to its pool when nothing refers to it any more."""
+
+    __slots__ = ("block", "pool")
+
+    def __init__(self, pool: Pool, size: int) -> None:
+        self.block = pool.take(size)
+        self.pool = pool
+
+    def __del__(self) -> None:
+        if hasattr(self, "pool"):  # not so if `take` raised
+            self.pool.give_back(self.block)

@@ -1,0 +1,25 @@
+"""pyopencl, imported with its disk caches off: they fail on folders that are read-only or shared."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+_SWITCH = "PYOPENCL_NO_CACHE"
+
+
+def _import_without_caches() -> Any:
+    is_ours = _SWITCH not in os.environ
+    os.environ.setdefault(_SWITCH, "1")
+    try:
+        import pyopencl
+    finally:
+        if is_ours:
+            del os.environ[_SWITCH]
+    return pyopencl
+
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+else:
+    cl = _import_without_caches()
+
+__all__ = ["cl"]

@@ -1,0 +1,126 @@
+"""Builds kernel text into programs, and remembers them in memory and on disk."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+import warnings
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from litenn.backend import pocl
+from litenn.backend.errors import KernelError
+from litenn.backend.opencl import cl
+
+_OPTIONS = ["-cl-std=CL1.2", "-w"]
+_KERNELS_KEPT = 4096
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class Source(NamedTuple):
+    """One kernel, and the helper functions that it calls."""
+
+    name: str
+    text: str
+    helpers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n\n".join((*self.helpers, self.text))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("LITENN_CACHE") or platformdirs.user_cache_dir("litenn"))
+
+
+class Programs:
+    """The kernels built for one device."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self._context = context
+        self._device = context.devices[0]
+        self._built: OrderedDict[Source, tuple[cl.Program, str]] = OrderedDict()
+        # PoCL has a disk cache of its own, and asking it for a binary compiles every kernel a second time.
+        self.uses_disk = not pocl.is_pocl(self._device)
+        self.builds = 0
+
+    def kernels(self, sources: Sequence[Source]) -> list[cl.Kernel]:
+        """A kernel object of its own for each source. New ones are built together, which is much quicker."""
+        new = [source for source in dict.fromkeys(sources) if source not in self._built]
+        if new:
+            text, names = _join(new)
+            program = self._program(text)
+            self._built.update((source, (program, name)) for source, name in zip(new, names))
+        kernels = [cl.Kernel(*self._built[source]) for source in sources]
+        for source in sources:
+            self._built.move_to_end(source)
+        while len(self._built) > _KERNELS_KEPT:
+            self._built.popitem(last=False)
+        return kernels
+
+    def _program(self, text: str) -> cl.Program:
+        device = self._device
+        key = "\0".join((device.platform.version, device.name, device.driver_version, *_OPTIONS, text))
+        path = cache_folder() / "programs" / hashlib.sha256(key.encode()).hexdigest()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = self._load(path) if self.uses_disk else None
+            if program is None:
+                program = self._compile(text)
+                if self.uses_disk:
+                    _save(path, program.get_info(cl.program_info.BINARIES))
+        return program
+
+    def _compile(self, text: str) -> cl.Program:
+        self.builds += 1
+        try:
+            return _built(cl.Program(self._context, text))
+        except (cl.RuntimeError, cl.LogicError) as error:
+            raise KernelError(_explain(str(error), text)) from None
+
+    def _load(self, path: Path) -> cl.Program | None:
+        with contextlib.suppress(OSError, cl.Error):
+            stored = path.read_bytes()
+            digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if hashlib.sha256(binary).digest() == digest:  # a damaged binary can crash a driver
+                return _built(cl.Program(self._context, [self._device], [binary]))
+        return None
+
+
+def _built(program: cl.Program) -> cl.Program:
+    program.build(_OPTIONS)
+    return program
+
+
+def _save(path: Path, binaries: object) -> None:
+    assert isinstance(binaries, list)
+    with contextlib.suppress(OSError):  # without a cache, the next run only starts more slowly
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(binaries[0]).digest() + binaries[0])
+        os.replace(file.name, path)
+
+
+def _join(sources: Sequence[Source]) -> tuple[str, list[str]]:
+    """One program of all the sources, and the name that each kernel has in it."""
+    sections = list(dict.fromkeys(helper for source in sources for helper in source.helpers))
+    names: list[str] = []
+    for position, source in enumerate(sources):
+        name = f"{source.name}_{position}" if source.name in names else source.name
+        names.append(name)
+        text = source.text.replace(f" {source.name}(", f" {name}(", 1)
+        macros = dict.fromkeys(re.findall(r"^\s*#\s*define\s+(\w+)", text, re.MULTILINE))
+        sections.append("\n".join((text, *(f"#undef {macro}" for macro in macros))))
+    return "\n\n".join(sections), names
+
+
+def _explain(log: str, text: str) -> str:
+    """The driver's log, followed by the lines that it complains about."""
+    lines = text.splitlines()
+    numbers = sorted({int(number) for number in re.findall(r":(\d+):\d+", log)})
+    quoted = [f"line {number}: {lines[number - 1].strip()}" for number in numbers if 0 < number <= len(lines)]
+    return "\n".join(("the driver could not build a kernel.", log, *quoted))

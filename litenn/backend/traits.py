@@ -1,0 +1,35 @@
+"""The facts about a device that decide how its kernels are written."""
+
+import os
+from typing import NamedTuple
+
+from litenn.backend import pocl
+from litenn.backend.opencl import cl
+
+
+class Traits(NamedTuple):
+    is_cpu: bool  # long loops in lone work-items, rather than many work-items that share local memory
+    group_size: int  # work-items in a work-group; a power of two
+    vector_width: int  # floats in a CPU register
+    compute_units: int
+    local_bytes: int
+    max_arguments: int
+
+
+def traits_of(device: cl.Device, style: str | None = None) -> Traits:
+    """`style`, by default $LITENN_KERNELS, forces the "cpu" or the "gpu" kernels onto any device."""
+    style = style or os.environ.get("LITENN_KERNELS")
+    if not style:
+        style = "gpu" if device.type & cl.device_type.GPU else "cpu"
+    if style not in ("cpu", "gpu"):
+        raise ValueError(f"LITENN_KERNELS must be 'cpu' or 'gpu', not {style!r}")
+    width = pocl.safe_vector_width(device) if pocl.is_from_pip(device) else device.native_vector_width_float
+    largest_group = 1 << (min(device.max_work_group_size, device.max_work_item_sizes[0]).bit_length() - 1)
+    return Traits(
+        is_cpu=style == "cpu",
+        group_size=1 if style == "cpu" else min(256, largest_group),
+        vector_width=min(max(width, 4), 16),
+        compute_units=device.max_compute_units,
+        local_bytes=min(device.local_mem_size, 48 * 1024),
+        max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
+    )

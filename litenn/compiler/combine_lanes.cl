@@ -1,0 +1,14 @@
+// The {{ reduce.name }} of `value` over the lanes of a row, whose local ids lie `spacing` apart.
+// Each round halves the lanes that are still at work. Every lane gets the result.
+{{ type }} {{ type }}_{{ reduce.name }}_of_lanes({{ type }} value, __local {{ type }}* shared, int lane, int lanes, int spacing) {
+    __local {{ type }}* mine = shared + get_local_id(0);
+    *mine = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int active = lanes / 2; active > 0; active /= 2) {
+        if (lane < active) *mine = {{ reduce.combine.format("*mine", "mine[active * spacing]") }};
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    value = mine[-lane * spacing];
+    barrier(CLK_LOCAL_MEM_FENCE);  // before anyone uses `shared` again
+    return value;
+}

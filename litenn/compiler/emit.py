@@ -1,0 +1,162 @@
+"""Writes the kernel for a bundle of fused groups."""
+
+import textwrap
+from collections.abc import Sequence
+
+from litenn.compiler.body import Body
+from litenn.compiler.cpu_loops import CpuElements, CpuRows, CpuStrips
+from litenn.compiler.fusion import Group, Layout
+from litenn.compiler.gpu_loops import GpuElements, GpuRows, lanes_for
+from litenn.compiler.graph import COPY, SEAL, Inline, Kernel, Node, Reduce
+from litenn.compiler.loops import Loops, RowLoops
+from litenn.compiler.writer import Call, KernelWriter
+
+_OPS_IN_NAME = 5
+
+
+def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
+    first = bundle[0]
+    if first.kernel is not None:
+        call = first.kernel.write(writer, next(iter(first.members)))
+        return _named_after_fused_ops(call, first) if first.kernel.fuses_stores else call
+
+    parts = [_write_group(group, writer) for group in bundle]
+    group_size = writer.traits.group_size
+    shared_types = sorted({c_type for part in parts for c_type in part.shared_types})
+    lines = [f"__local {c_type} shared_{c_type}s[{group_size}];" for c_type in shared_types]
+    summaries = [_summary(group, part, writer) for group, part in zip(bundle, parts)]
+    if len(parts) == 1:
+        comment = summaries[0]
+        lines += ["const int group = get_group_id(0);", str(parts[0].body)]
+    else:
+        comment = f"{len(parts)} independent jobs in one launch. Each takes its own range of work-groups."
+        lines += _dispatch(parts, summaries, writer)
+    name = "_".join(["fused", *_op_names(bundle)[:_OPS_IN_NAME]])
+    return writer.finish(name, comment, "\n".join(lines), sum(part.groups for part in parts), group_size)
+
+
+def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWriter) -> list[str]:
+    lines = []
+    start, end = "", 0
+    for position, (part, summary) in enumerate(zip(parts, summaries)):
+        end += part.groups
+        limit = writer.size(end, f"end{position}")
+        lines.append(f"{'} else ' if position else ''}if (get_group_id(0) < {limit}) {{")
+        comment = textwrap.indent(summary, "// ")
+        lines.append(
+            textwrap.indent(f"{comment}\nconst int group = get_group_id(0){start};\n{part.body}", "    ")
+        )
+        start = f" - {limit}"
+    return [*lines, "}"]
+
+
+def _op_names(groups: Sequence[Group]) -> list[str]:
+    nodes = {node for group in groups for expression in group.members.values() for node in expression.ops}
+    ops = [node.op for node in sorted(nodes, key=lambda node: node.serial) if node.op not in (COPY, SEAL)]
+    return list(dict.fromkeys(op.name for op in ops if isinstance(op, Inline | Reduce | Kernel))) or ["copy"]
+
+
+def _summary(group: Group, loops: Loops, writer: KernelWriter) -> str:
+    first = next(iter(group.members))
+    shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
+    what = ", ".join(_op_names([group])) + (f" on {shape}" if writer.specialize else "")
+    return textwrap.fill(f"{what}. {loops.ownership}", 100)
+
+
+def _named_after_fused_ops(call: Call, group: Group) -> Call:
+    source = call.source
+    name = "_".join(_op_names([group])[:_OPS_IN_NAME])
+    return call._replace(
+        source=source._replace(name=name, text=source.text.replace(f" {source.name}(", f" {name}("))
+    )
+
+
+def _write_group(group: Group, writer: KernelWriter) -> Loops:
+    """Start with as few loops as possible, and split one wherever that saves a view a division."""
+    layout = group.layout or ((group.size, False),)
+    while True:
+        draft = _write_loops(group, layout, writer.draft())
+        refined: list[tuple[int, bool]] = []
+        for axis, (size, is_reduced) in zip(draft.axes, layout):
+            inner = draft.body.cuts.get(axis)
+            refined += [(size // inner, is_reduced), (inner, is_reduced)] if inner else [(size, is_reduced)]
+        if len(refined) == len(layout):
+            return _write_loops(group, layout, writer)
+        layout = tuple(refined)
+
+
+def _write_loops(group: Group, layout: Layout, writer: KernelWriter) -> Loops:
+    body = Body(writer, group.members)
+    traits = writer.traits
+    if group.layout is None:
+        loops = CpuElements(body, layout) if traits.is_cpu else GpuElements(body, layout)
+        with loops.each_element():
+            body.compute_and_store(list(group.members), loops.element_index)
+        return loops
+
+    if traits.is_cpu:
+        rows: RowLoops = CpuRows(body, layout) if layout[-1][1] else CpuStrips(body, layout)
+    else:
+        rows = GpuRows(body, layout, lanes_for(group.layout, traits.group_size))
+    with rows.whole_kernel():
+        for stage in _stages(group):
+            _write_row_step([node for node in stage if _is_row_step(node, group)], rows)
+            _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
+    return rows
+
+
+def _is_row_step(node: Node, group: Group) -> bool:
+    return node.size != group.size and not isinstance(node.op, Reduce)
+
+
+def _stages(group: Group) -> list[list[Node]]:
+    """A stage is some steps done once a row, then one pass over the row. Its reductions serve the next."""
+    stage_of: dict[Node, int] = {}
+    for node, expression in group.members.items():
+        ready = [
+            stage_of[each] + isinstance(each.op, Reduce) for each in expression.reads if each in stage_of
+        ]
+        stage_of[node] = max(ready, default=0)
+    return [
+        [node for node in stage_of if stage_of[node] == stage] for stage in range(max(stage_of.values()) + 1)
+    ]
+
+
+def _write_row_step(nodes: Sequence[Node], loops: RowLoops) -> None:
+    if not nodes:
+        return
+    body = loops.body
+    variables = [loops.row_variable(node.dtype, body.name("row_value")) for node in nodes]
+    with loops.each_row():
+        for node, variable in zip(nodes, variables):
+            body.line(f"{variable} = {body.value(node, loops.row_index)};")
+            body.hold(node, variable)
+    _store_rows(nodes, loops)
+
+
+def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
+    body = loops.body
+    reductions = {node: node.op for node in nodes if isinstance(node.op, Reduce)}
+    stored = [node for node in nodes if node not in reductions and node in body.writer.storage.in_memory]
+    if not reductions and not stored:
+        return
+    totals = {
+        node: loops.row_variable(node.dtype, body.name(op.name), op.identity)
+        for node, op in reductions.items()
+    }
+    with loops.each_element():
+        for node, op in reductions.items():
+            term = body.value(node.inputs[0], loops.element_index)
+            body.line(f"{totals[node]} = {op.combine.format(totals[node], term)};")
+        body.compute_and_store(stored, loops.element_index)
+    for node, op in reductions.items():
+        loops.combine_lanes(totals[node], node.dtype, op)
+        body.hold(node, totals[node])
+    _store_rows(list(reductions), loops)
+
+
+def _store_rows(nodes: Sequence[Node], loops: RowLoops) -> None:
+    stored = [node for node in nodes if node in loops.body.writer.storage.in_memory]
+    if stored:
+        with loops.each_row(), loops.row_owner():
+            loops.body.compute_and_store(stored, loops.row_index)

@@ -1,0 +1,89 @@
+"""A compiled graph: built kernels whose arguments stay bound from one run to the next."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from litenn.backend.device import Device, Launch
+from litenn.backend.memory import Buffer
+from litenn.compiler.graph import Node
+from litenn.compiler.writer import Call, Special
+
+Uses = list[tuple[Any, int]]  # the `set_arg` of a kernel, and a position among its arguments
+
+
+class GroupTooLarge(Exception):
+    """A built kernel allows fewer work-items in a group than it was written for."""
+
+
+class Slots(NamedTuple):
+    """A plan's buffers are numbered: inputs, then outputs, then temporaries."""
+
+    of: Mapping[Node, int]
+    input_count: int
+    output_sizes: Sequence[int]
+    scratch_sizes: Sequence[int]
+    numbers: Sequence[Node]
+
+
+class Plan:
+    def __init__(self, device: Device, calls: Sequence[Call], slots: Slots) -> None:
+        self.device = device
+        self.sources = [call.source for call in calls]
+        self._output_sizes, self._scratch_sizes = slots.output_sizes, slots.scratch_sizes
+        slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
+        self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
+        self._bound = [-1] * slot_count  # the serial of the block that each slot's kernels point to
+        number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
+        self._number_uses = list(number_uses.values())
+        self._checks_indices = False
+        self._launches: list[Launch] = []
+
+        runtime = self._runtime = device.runtime
+        with device.lock:
+            kernels = runtime.programs.kernels(self.sources)
+        for call, kernel in zip(calls, kernels):
+            if call.local_size and call.local_size[0] > runtime.largest_group(kernel):
+                raise GroupTooLarge
+            for position, argument in enumerate(call.arguments):
+                if argument is Special.INDEX_FAULT:
+                    kernel.set_arg(position, runtime.index_fault)
+                    self._checks_indices = True
+                elif not isinstance(argument, Node):
+                    kernel.set_arg(position, argument)
+                elif position in call.by_value:
+                    number_uses[argument].append((kernel.set_arg, position))
+                else:
+                    self._buffer_uses[slots.of[argument]].append((kernel.set_arg, position))
+            self._launches.append(Launch(runtime.queue, kernel, call.global_size, call.local_size))
+
+    def new_outputs(self) -> list[Buffer]:
+        pool = self._runtime.pool
+        return [Buffer(pool, size) for size in self._output_sizes]
+
+    def run(self, buffers: Sequence[Buffer], numbers: Sequence[Any]) -> None:
+        """Enqueue all launches. `buffers` are the inputs followed by `new_outputs()`."""
+        runtime = self._runtime
+        pool = runtime.pool
+        with self.device.lock:
+            runtime.throttle()
+            blocks = [buffer.block for buffer in buffers]
+            try:
+                blocks += map(pool.take, self._scratch_sizes)
+                serials = [block.serial for block in blocks]
+                if serials != self._bound:
+                    for block, bound, uses in zip(blocks, self._bound, self._buffer_uses):
+                        if block.serial != bound:
+                            for set_arg, position in uses:
+                                set_arg(position, block.memory)
+                    self._bound = serials
+                for number, uses in zip(numbers, self._number_uses):
+                    for set_arg, position in uses:
+                        set_arg(position, number)
+                runtime.may_have_index_fault |= self._checks_indices
+                runtime.run(self._launches)
+            except BaseException:
+                self._bound = [-1] * len(self._bound)
+                raise
+            finally:
+                while len(blocks) > len(buffers):  # last first, so that the next run gets the same ones
+                    pool.give_back(blocks.pop())

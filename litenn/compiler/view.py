@@ -1,0 +1,74 @@
+"""Views: a shape, strides and an offset, which select elements of a contiguous array without copying."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+
+class View(NamedTuple):
+    """Element (i, j, ...) lies at `offset + i * strides[0] + j * strides[1] + ...`."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie side by side and in order, from any offset."""
+        return self.merged().strides in ((), (1,))
+
+    def merged(self) -> "View":
+        """The same elements in the same order, on as few axes as possible."""
+        return _merged(self)
+
+    def permuted(self, order: Sequence[int]) -> "View":
+        return View(tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order), self.offset)
+
+    def broadcast(self, shape: Shape) -> "View":
+        kept = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
+        return View(shape, (0,) * (len(shape) - len(kept)) + kept, self.offset)
+
+    def sliced(self, ranges: Sequence[range]) -> "View":
+        return View(
+            tuple(map(len, ranges)),
+            tuple(stride * taken.step for stride, taken in zip(self.strides, ranges)),
+            self.offset + sum(stride * taken.start for stride, taken in zip(self.strides, ranges)),
+        )
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """None if no strides can express the new shape, as when flattening a transpose."""
+        merged = self.merged()
+        runs = list(zip(merged.shape, merged.strides))
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return View(shape, tuple(reversed(strides)), self.offset)
+
+
+@lru_cache(maxsize=4096)
+def contiguous_view(shape: Shape) -> View:
+    return View(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+@lru_cache(maxsize=4096)
+def _merged(view: View) -> View:
+    shape: list[int] = []
+    strides: list[int] = []
+    for size, stride in zip(view.shape, view.strides):
+        if size == 1:
+            continue
+        if shape and strides[-1] == size * stride:
+            shape[-1] *= size
+            strides[-1] = stride
+        else:
+            shape.append(size)
+            strides.append(stride)
+    return View(tuple(shape), tuple(strides), view.offset)

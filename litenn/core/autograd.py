@@ -1,0 +1,112 @@
+"""Reverse-mode differentiation. Gradient rules are written with ops, so they can be differentiated too."""
+
+from collections.abc import Collection, Sequence
+
+from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import constant
+from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
+from litenn.core.context import grad_mode, no_grad
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
+
+
+@operation
+def backward(y: Tensor, grad: TensorLike | None = None) -> None:
+    """Add the gradient of `y` into `.grad` of each leaf that requires one."""
+    source = cell_of(y).source
+    if source is None:
+        raise ValueError(
+            "backward: this tensor depends on none that requires grad, or was made under no_grad"
+        )
+    with no_grad():
+        for leaf, total in _propagate(source, _seed(y, grad), None).items():
+            if isinstance(leaf, Cell) and leaf.requires_grad:
+                leaf.grad = (total if leaf.grad is None else leaf.grad + total).detach()
+                compute_soon(node_of(leaf.grad))
+
+
+@operation
+def grad(
+    y: Tensor, xs: Sequence[Tensor], grad: TensorLike | None = None, create_graph: bool = False
+) -> list[Tensor]:
+    """The gradient of `y` for each of `xs`. With `create_graph`, the results can be differentiated again."""
+    if not isinstance(xs, list | tuple) or not all(isinstance(x, Tensor) for x in xs):
+        raise TypeError("grad: xs must be a list or tuple of tensors, such as [x]")
+    targets = [target for x in xs if (target := cell_of(x).source) is not None]
+    if len(targets) < len(xs):
+        position = [x.requires_grad for x in xs].index(False)
+        raise ValueError(f"grad: xs[{position}] does not require grad")
+    y = as_tensor(y)
+    source = cell_of(y).source
+    with grad_mode(create_graph):
+        seed = _seed(y, grad)
+        totals = {} if source is None else _propagate(source, seed, set(targets))
+    found = [totals.get(target) for target in targets]
+    return [
+        wrap(constant(0, x.shape, FLOAT32, x.device))
+        if total is None
+        else wrap(node_of(total), cell_of(total).source if create_graph else None)
+        for x, total in zip(xs, found)
+    ]
+
+
+def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
+    if grad is None:
+        if y.size != 1:
+            raise ValueError(
+                f"a tensor of shape {y.shape} needs a `grad` of that shape; or take its sum first"
+            )
+        return wrap(constant(1, y.shape, FLOAT32, y.device))
+    seed = as_tensor(grad, y.device)
+    if seed.shape != y.shape:
+        raise ValueError(f"`grad` has the shape {seed.shape}, but the tensor has {y.shape}")
+    return seed.astype(FLOAT32)
+
+
+def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) -> dict[Origin, Tensor]:
+    """The gradients that arrive at `targets`, by default at all leaves."""
+    totals = {start: seed}
+    for history in reversed(_histories(start, targets)):
+        origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
+        grads = [totals.get(origin) for origin in origins]
+        if all(each is None for each in grads):
+            continue
+        outs = [
+            wrap(node, origin if node.dtype == FLOAT32 else None)
+            for node, origin in zip(history.outputs, origins)
+        ]
+        inputs = [wrap(node, source) for node, source in history.inputs]
+        arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
+        for (_, source), part in zip(history.inputs, history.rule(*arguments, *inputs)):
+            if source is not None and part is not None:
+                totals[source] = totals[source] + part if source in totals else part
+    return totals
+
+
+def _histories(start: Origin, targets: Collection[Origin] | None) -> list[History]:
+    """The ops between the targets and `start`, in the order in which they ran."""
+    stack = [start.history] if isinstance(start, Output) else []
+    found = set(stack)
+    while stack:
+        for _, source in stack.pop().inputs:
+            if isinstance(source, Output) and source.history not in found:
+                found.add(source.history)
+                stack.append(source.history)
+    ordered = sorted(found, key=lambda history: history.serial)
+    if targets is None:
+        return ordered
+
+    oldest = min(
+        ((each.history if isinstance(each, Output) else each).serial for each in targets), default=None
+    )
+    needed: dict[History, None] = {}
+    for history in ordered:
+        may_hide_a_target = (
+            history.rule is refuse_to_cross_jit and oldest is not None and oldest < history.serial
+        )
+        if may_hide_a_target or any(
+            source in targets or (isinstance(source, Output) and source.history in needed)
+            for _, source in history.inputs
+        ):
+            needed[history] = None
+    return list(needed)

@@ -1,0 +1,73 @@
+"""What a tensor holds: its current value, and how gradients flow back from it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from litenn.compiler.graph import Node
+from litenn.core.context import JitError
+
+if TYPE_CHECKING:
+    from litenn.core.recording import Recording
+    from litenn.core.tensor import Tensor
+
+Rule = Callable[..., Sequence["Tensor | None"]]
+"""`rule(grad, out, *inputs)` gives a gradient or None for each input, and is itself written with ops."""
+
+clock = itertools.count()
+
+
+class Cell:
+    """The mutable part of a tensor. `assign` puts a new node here, so old nodes keep their values."""
+
+    __slots__ = ("grad", "is_state", "node", "origin", "recording", "requires_grad", "serial")
+
+    def __init__(self, node: Node, origin: Origin | None, recording: Recording | None) -> None:
+        self.node = node
+        self.origin = origin  # None in a leaf
+        self.requires_grad = origin is not None
+        self.grad: Tensor | None = None
+        self.is_state = False  # of a module or an optimizer
+        self.recording = recording  # in which it was made
+        self.serial = next(clock)
+
+    @property
+    def source(self) -> Origin | None:
+        """Where this value's gradient goes."""
+        return self.origin or (self if self.requires_grad else None)
+
+
+class History:
+    """One op as it ran: the values that it saw and gave, and its gradient rule."""
+
+    __slots__ = ("inputs", "outputs", "rule", "serial")
+
+    def __init__(
+        self, rule: Rule, inputs: Sequence[tuple[Node, Origin | None]], outputs: Sequence[Node]
+    ) -> None:
+        self.rule = rule
+        self.inputs = inputs
+        self.outputs = outputs
+        self.serial = next(clock)
+
+
+class Output(NamedTuple):
+    history: History
+    position: int
+
+
+Origin = Output | Cell
+
+
+def cut_history() -> Output:
+    """The origin of a value whose real history lies on the other side of a jitted call."""
+    return Output(History(refuse_to_cross_jit, (), ()), 0)
+
+
+def refuse_to_cross_jit(*_: Any) -> NoReturn:
+    raise JitError(
+        "gradients do not cross a jitted call. Move the backward pass and all that it differentiates inside "
+        "the jitted function, or detach() the tensor that crosses"
+    )

@@ -1,0 +1,45 @@
+"""The modes that ops run in. Each thread has its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from litenn.compiler.graph import Node
+
+if TYPE_CHECKING:
+    from litenn.core.recording import Recording
+
+
+class JitError(RuntimeError):
+    """A jitted function did something that a replay could not repeat."""
+
+
+class _Context(threading.local):
+    grad_enabled = True
+    recording: Recording | None = None
+    pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
+
+
+context = _Context()
+
+
+@contextmanager
+def grad_mode(enabled: bool) -> Iterator[None]:
+    before, context.grad_enabled = context.grad_enabled, enabled
+    try:
+        yield
+    finally:
+        context.grad_enabled = before
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """Inside this block, or a function it decorates, ops record no history for gradients."""
+    return grad_mode(False)
+
+
+def forbid_in_jit(action: str, cure: str) -> None:
+    if context.recording is not None:
+        raise JitError(f"a jitted function cannot {action}, because a replay runs no Python. {cure}")

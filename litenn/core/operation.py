@@ -1,0 +1,87 @@
+"""What every op is written with."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from litenn.backend.device import Device
+from litenn.compiler import eager
+from litenn.compiler.dtypes import FLOAT32, DType
+from litenn.compiler.graph import ARGUMENT, Node, constant
+from litenn.core.cell import History, Output, Rule
+from litenn.core.context import context
+from litenn.core.tensor import Tensor, cell_of, wrap
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def operation(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if context.pending is not None:
+            return function(*args, **kwargs)
+        pending: list[Node] = []
+        context.pending = pending
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            context.pending = None
+        has_history = False
+        for each in result if isinstance(result, tuple | list) else (result,):
+            if isinstance(each, Tensor):
+                cell = cell_of(each)
+                pending.append(cell.node)
+                has_history |= cell.origin is not None
+        eager.compute(pending, keep_all=has_history)  # a backward pass may want what was stored on the way
+        return result
+
+    return run
+
+
+def derive(node: Node, inputs: Sequence[Tensor], rule: Rule | None) -> Tensor:
+    """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`."""
+    history = _history(rule, inputs, (node,)) if rule and node.dtype == FLOAT32 else None
+    return wrap(node, None if history is None else Output(history, 0))
+
+
+def derive_all(nodes: Sequence[Node], inputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
+    """Like `derive` for several results. The rule's `grad` and `out` are lists; an unused grad is None."""
+    history = _history(rule, inputs, nodes)
+    return [
+        wrap(node, Output(history, position) if history and node.dtype == FLOAT32 else None)
+        for position, node in enumerate(nodes)
+    ]
+
+
+def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> History | None:
+    if context.grad_enabled:
+        cells = [cell_of(each) for each in inputs]
+        for cell in cells:
+            if cell.requires_grad:
+                return History(rule, [(cell.node, cell.source) for cell in cells], outputs)
+    return None
+
+
+def on_host(
+    action: Callable[[], Sequence[Any]], dtypes: Sequence[DType] = ()
+) -> Callable[[Device], list[Node]]:
+    """Run `action` now or, under `jit`, before each replay. It returns one number for each of `dtypes`.
+
+    The result is a function that gives those numbers as nodes on a device.
+    """
+    recording = context.recording
+    if recording is None:
+        values = action()
+        return lambda device: [constant(value, (), dtype, device) for value, dtype in zip(values, dtypes)]
+    first = recording.add_action(action, dtypes)
+
+    @functools.cache
+    def on_device(device: Device) -> list[Node]:
+        nodes = [Node(ARGUMENT, (), (), dtype, device) for dtype in dtypes]
+        recording.numbers.update((node, first + position) for position, node in enumerate(nodes))
+        return nodes
+
+    return on_device

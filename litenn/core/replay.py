@@ -1,0 +1,203 @@
+"""A finished recording: checks that it still applies, runs its plan, and hands out the results."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from litenn.backend.device import Device
+from litenn.backend.memory import Buffer
+from litenn.compiler import eager, graph
+from litenn.compiler.build import Job, build
+from litenn.compiler.dtypes import DType
+from litenn.compiler.graph import Node
+from litenn.compiler.plan import Plan
+from litenn.compiler.view import Shape, View
+from litenn.core.cell import Cell, cut_history
+from litenn.core.context import JitError
+from litenn.core.recording import Recording, StandIn
+from litenn.core.tensor import Tensor, around, wrap
+
+
+class _Place(NamedTuple):
+    """Where a value is after a run: in which of the plan's buffers, and through which view."""
+
+    slot: int
+    shape: Shape
+    dtype: DType
+    device: Device
+    view: View | None
+
+    def node(self, buffers: Sequence[Buffer]) -> Node:
+        base = graph.stored(buffers[self.slot], self.shape, self.dtype, self.device)
+        return base if self.view is None else graph.viewed(base, self.view)
+
+
+class _Result(NamedTuple):
+    value: _Place
+    has_history: bool
+    requires_grad: bool
+    grad: _Place | None
+
+
+class Replay:
+    """Cells from outside are numbered as *ports*. Some are fixed; others come with each call."""
+
+    def __init__(self, recording: Recording, results: Sequence[Cell]) -> None:
+        stand_ins = list(recording.stand_ins.values())
+        self._guards, self._actions = recording.guards, recording.actions
+        self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
+        self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
+        self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
+        self._flags = [_flags(each.outer) for each in stand_ins]
+
+        assigned = [each for each in stand_ins if each.node is not each.input]
+        new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
+        grads = {
+            cell: None if cell.grad is None else cell.grad._cell.node
+            for cell in (*(each for each in stand_ins if each.grad_is_written), *new_cells)
+        }
+        values = [*(cell.node for cell in (*assigned, *new_cells)), *filter(None, grads.values())]
+        self._compile(recording, values, assigned)
+
+        self._writes = [(each.port, self._place(each.node)) for each in assigned]
+        self._overwritten = [each.port for each in assigned if self._is_in_place(each)]
+        self._writes = [write for write in self._writes if write[0] not in self._overwritten]
+        grad_places = {cell: None if node is None else self._place(node) for cell, node in grads.items()}
+        self._grad_writes = [(each.port, grad_places[each]) for each in stand_ins if each in grads]
+        self._flag_writes = [
+            (each.port, each.requires_grad, each.origin is not each.first_origin)
+            for each in stand_ins
+            if each.requires_grad != each.outer.requires_grad or each.origin is not each.first_origin
+        ]
+        self._results = [
+            cell.port
+            if isinstance(cell, StandIn)
+            else _Result(
+                self._place(cell.node), cell.origin is not None, cell.requires_grad, grad_places[cell]
+            )
+            for cell in results
+        ]
+        del self._slot_of
+
+    def bind(self, arguments: Sequence[Tensor]) -> list[Cell] | None:
+        """The cell for each port, or None if things differ from when this was recorded."""
+        cells: list[Cell] = self._fixed.copy()  # type: ignore[assignment]
+        ports: dict[Cell, int] = {}
+        for port, argument in zip(self._argument_ports, arguments):
+            if not self._connect(cells, ports, port, argument._cell):
+                return None
+        for owner, grad_port in self._grad_ports:
+            grad = cells[owner].grad
+            if grad is None or grad_port is None:
+                if grad is not None or grad_port is not None:
+                    return None
+            elif not self._connect(cells, ports, grad_port, grad._cell):
+                return None
+        return cells
+
+    def still_applies(self, cells: Sequence[Cell]) -> bool:
+        flags = [(cell.requires_grad, cell.origin is None) for cell in cells]
+        return flags == self._flags and all(guard() for guard in self._guards)
+
+    def run(self, cells: Sequence[Cell]) -> list[Tensor]:
+        for port in self._input_ports:
+            if cells[port].node.buffer is None:
+                cells[port].node = _with_buffer(cells[port].node)
+        for port in self._overwritten:
+            _make_sole_owner(cells[port])
+        buffers: list[Buffer] = [cells[port].node.buffer for port in self._input_ports]  # type: ignore[misc]
+        buffers += self._constants
+        numbers = [
+            dtype.type(value) for action, dtypes in self._actions for value, dtype in zip(action(), dtypes)
+        ]
+        for port, _ in self._grad_writes:  # early, so that the new gradients can have the same buffers
+            cells[port].grad = None
+        if self._plan is not None:
+            buffers += self._plan.new_outputs()
+            self._plan.run(buffers, [numbers[place] for place in self._number_places])
+
+        for port, place in self._writes:
+            cells[port].node = place.node(buffers)
+        for port, grad in self._grad_writes:
+            cells[port].grad = None if grad is None else wrap(grad.node(buffers))
+        for port, requires_grad, has_new_history in self._flag_writes:
+            cells[port].requires_grad = requires_grad
+            cells[port].origin = cut_history() if has_new_history else cells[port].origin
+        return [
+            around(cells[each]) if isinstance(each, int) else _tensor(each, buffers) for each in self._results
+        ]
+
+    def _connect(self, cells: list[Cell], ports: dict[Cell, int], port: int, cell: Cell) -> bool:
+        """Tensors that were one when recorded must be one now, and those that were two must be two."""
+        if cells[port] is None:
+            cells[port] = cell
+            return cell not in self._captured and ports.setdefault(cell, port) == port
+        return cells[port] is cell
+
+    def _compile(self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn]) -> None:
+        bases = dict.fromkeys(node.base for node in (*values, *recording.effects))
+        used = {*bases, *(each for node in graph.uncomputed(bases) for each in node.inputs)}
+        if len({node.device for node in used}) > 1:
+            raise JitError("a jitted function works on one device; use one function for each")
+        stand_ins = [each for each in recording.stand_ins.values() if each.input in used]
+        constants = sorted((node for node in used if node.buffer is not None), key=lambda node: node.serial)
+        inputs = [*(each.input for each in stand_ins), *constants]
+        numbers = [node for node in recording.numbers if node in used]
+        self._input_ports = [each.port for each in stand_ins]
+        self._constants = [node.buffer for node in constants if node.buffer is not None]
+        self._number_places = [recording.numbers[node] for node in numbers]
+        self._slot_of = {node: slot for slot, node in enumerate(inputs)}
+        self._plan: Plan | None = None
+
+        outputs = [node for node in bases if node not in self._slot_of]
+        updates = {
+            each.node: each.input
+            for each in assigned
+            if each.node in bases
+            and each.node not in self._slot_of
+            and each.input in used
+            and each.input not in bases
+        }
+        if outputs:
+            self._plan, slots = build(Job(inputs, numbers, outputs, updates))
+            self._slot_of |= slots
+
+    def _is_in_place(self, stand_in: StandIn) -> bool:
+        return self._slot_of.get(stand_in.node, -1) == self._slot_of.get(stand_in.input)
+
+    def _place(self, node: Node) -> _Place:
+        base = node.base
+        return _Place(
+            self._slot_of[base], base.shape, base.dtype, base.device, None if base is node else node.view
+        )
+
+
+def _flags(cell: Cell) -> tuple[bool, bool]:
+    return cell.requires_grad, cell.origin is None
+
+
+def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:
+    tensor = wrap(result.value.node(buffers), cut_history() if result.has_history else None)
+    tensor._cell.requires_grad = result.requires_grad
+    tensor._cell.grad = None if result.grad is None else wrap(result.grad.node(buffers))
+    return tensor
+
+
+def _with_buffer(node: Node) -> Node:
+    """The same value in a buffer of its own layout, which is how a plan takes its inputs."""
+    whole = graph.packed(node).base
+    eager.compute([whole])
+    assert whole.buffer is not None
+    return graph.stored(whole.buffer, node.shape, node.dtype, node.device)
+
+
+def _make_sole_owner(cell: Cell) -> None:
+    """Copy on write: a plan may only overwrite a value that no view, history or other tensor can see."""
+    if sys.getrefcount(cell.node) > 2 or sys.getrefcount(cell.node.buffer) > 2:  # one is getrefcount's own
+        node = cell.node
+        assert node.buffer is not None
+        with node.device.lock:
+            copy = node.device.runtime.duplicate(node.buffer, node.nbytes)
+        cell.node = graph.stored(copy, node.shape, node.dtype, node.device)

@@ -1,0 +1,308 @@
+"""The Tensor: a handle on a value in device memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from litenn.backend import discovery
+from litenn.backend.device import Device
+from litenn.compiler import eager, graph
+from litenn.compiler.dtypes import FLOAT32, DType
+from litenn.compiler.graph import Node
+from litenn.compiler.view import Shape
+from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape
+from litenn.core.cell import Cell, Origin
+from litenn.core.context import JitError, context, forbid_in_jit
+
+_Operator: TypeAlias = "Callable[[Tensor, Any], Tensor]"
+_Method: TypeAlias = "Callable[..., Tensor]"
+
+
+class Tensor:
+    """An array on a device: zeros, or the values of the initializer `init`. For data, use `nn.tensor`.
+
+    Tensors are values. Only `assign` and `x[index] = value` change one, and they change no other.
+    """
+
+    __slots__ = ("__weakref__", "_cell")
+    __array_priority__ = 100  # so that `array * tensor` comes to us
+
+    def __init__(
+        self,
+        shape: Shape | int,
+        init: Initializer | None = None,
+        dtype: DTypeLike = "float32",
+        requires_grad: bool = False,
+    ) -> None:
+        if isinstance(shape, list | float | np.ndarray | Tensor):
+            raise TypeError("nn.Tensor takes a shape as a tuple. To make a tensor from data, use nn.tensor")
+        if init is not None and not callable(init):
+            raise TypeError(
+                f"init is a function from a shape to an array, not {init!r}. Sizes go in one tuple"
+            )
+        sizes = as_shape(shape)
+        self._start(graph.constant(0, sizes, as_dtype(dtype), discovery.get_current()), None)
+        if init is None:
+            compute_soon(self._cell.node)
+        else:
+            self.assign(init(sizes))
+        self.requires_grad = requires_grad
+
+    def _start(self, node: Node, origin: Origin | None) -> None:
+        if node.size > MAX_SIZE:
+            raise MemoryError(
+                f"the shape {node.shape} has more than the {MAX_SIZE:,} elements a tensor can hold"
+            )
+        recording = context.recording
+        self._cell = Cell(node, origin, recording)
+        if recording is not None:
+            recording.track(self)
+
+    @property
+    def shape(self) -> Shape:
+        return self._cell.node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._cell.node.shape)
+
+    @property
+    def size(self) -> int:
+        return self._cell.node.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._cell.node.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._cell.node.device
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def requires_grad(self) -> bool:
+        return cell_of(self).requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        cell = cell_of(self)
+        if cell.origin is not None and not flag:
+            raise ValueError("requires_grad can only be set on a leaf; detach() this tensor first")
+        if flag and self.dtype != FLOAT32:
+            raise TypeError(f"only float32 tensors have gradients, and this one is {self.dtype}")
+        cell.requires_grad = bool(flag)
+        if not flag:
+            cell.grad = None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What `backward` has added up for this leaf; None until then."""
+        return cell_of(self).grad
+
+    @grad.setter
+    def grad(self, value: TensorLike | None) -> None:
+        if value is None:
+            cell_of(self).grad = None
+            return
+        grad = as_tensor(value, self.device).detach()
+        if grad.shape != self.shape or grad.device is not self.device:
+            raise ValueError(
+                f"a gradient of shape {grad.shape} on {grad.device.name} does not fit a tensor of shape "
+                f"{self.shape} on {self.device.name}"
+            )
+        cell_of(self).grad = grad.astype(FLOAT32)
+
+    def detach(self) -> Tensor:
+        """The same values, with no history."""
+        return wrap(node_of(self))
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the values on the host. It waits for the device."""
+        forbid_in_jit(
+            "read a tensor's values on the host", "Return the tensor and read it outside, or use nn.where"
+        )
+        node = node_of(self)
+        if node.base is not node and not node.view.is_contiguous:
+            node = graph.copied(node)
+        eager.compute([node])
+        array, buffer = np.empty(node.shape, node.dtype), node.base.buffer
+        assert buffer is not None
+        with node.device.lock:
+            node.device.runtime.download(buffer, array, node.view.offset * node.dtype.itemsize)
+        return array
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(
+                f"only a tensor of one element is a number or a truth value, not shape {self.shape}"
+            )
+        return self.numpy().item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a tensor lives on its device, so NumPy cannot have it without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        if context.recording is not None or self._cell.recording is not None:
+            return f"tensor(shape={self.shape}, dtype={self.dtype}, recorded by jit)"
+        values = np.array2string(self.numpy(), separator=", ", prefix="tensor(")
+        return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __copy__(self) -> Tensor:
+        twin = self.detach()
+        twin.requires_grad = self.requires_grad
+        twin._cell.is_state = self._cell.is_state
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.__copy__()  # values never change, so the two can share one
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self.numpy(), None, self.requires_grad)
+
+    # These are ops. `litenn.ops.methods` binds them.
+    assign: ClassVar[_Operator]
+    astype: ClassVar[_Operator]
+    to: ClassVar[_Operator]
+    backward: ClassVar[Callable[..., None]]
+    reshape: ClassVar[_Method]
+    transpose: ClassVar[_Method]
+    flatten: ClassVar[_Method]
+    sum: ClassVar[_Method]
+    mean: ClassVar[_Method]
+    min: ClassVar[_Method]
+    max: ClassVar[_Method]
+    argmin: ClassVar[_Method]
+    argmax: ClassVar[_Method]
+    __getitem__: ClassVar[_Operator]
+    __neg__: ClassVar[Callable[[Tensor], Tensor]]
+    __invert__: ClassVar[Callable[[Tensor], Tensor]]
+    __add__: ClassVar[_Operator]
+    __radd__: ClassVar[_Operator]
+    __sub__: ClassVar[_Operator]
+    __rsub__: ClassVar[_Operator]
+    __mul__: ClassVar[_Operator]
+    __rmul__: ClassVar[_Operator]
+    __truediv__: ClassVar[_Operator]
+    __rtruediv__: ClassVar[_Operator]
+    __floordiv__: ClassVar[_Operator]
+    __mod__: ClassVar[_Operator]
+    __pow__: ClassVar[_Operator]
+    __rpow__: ClassVar[_Operator]
+    __matmul__: ClassVar[_Operator]
+    __and__: ClassVar[_Operator]
+    __or__: ClassVar[_Operator]
+    __lt__: ClassVar[_Operator]
+    __le__: ClassVar[_Operator]
+    __gt__: ClassVar[_Operator]
+    __ge__: ClassVar[_Operator]
+    __eq__: ClassVar[_Operator]  # type: ignore[assignment]
+    __ne__: ClassVar[_Operator]  # type: ignore[assignment]
+
+
+TensorLike: TypeAlias = Tensor | ArrayLike
+Initializer: TypeAlias = Callable[[Shape], TensorLike]
+
+
+def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+    """A new leaf with a copy of `data`: a number, a list, an array or a tensor."""
+    if isinstance(data, Tensor):
+        result = data.detach() if dtype is None else data.detach().astype(dtype)
+    else:
+        result = wrap(upload(as_array(data, dtype), discovery.get_current()))
+    result.requires_grad = requires_grad
+    return result
+
+
+def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
+    """`value` itself if it is a tensor, and otherwise its data on `device`."""
+    if isinstance(value, Tensor):
+        return value
+    array, device = as_array(value), device or discovery.get_current()
+    return wrap(upload(array, device) if array.ndim else graph.constant(array, (), array.dtype, device))
+
+
+def device_of(*operands: object) -> Device:
+    """Where an op runs, and so where its data from the host goes: with its first tensor."""
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand.device
+    return discovery.get_current()
+
+
+def upload(array: NDArray[Any], device: Device) -> Node:
+    with device.lock:
+        return graph.stored(device.runtime.upload(array), array.shape, array.dtype, device)
+
+
+def wrap(node: Node, origin: Origin | None = None) -> Tensor:
+    result = Tensor.__new__(Tensor)
+    result._start(node, origin)
+    return result
+
+
+def around(cell: Cell) -> Tensor:
+    """A second handle on an existing cell."""
+    result = Tensor.__new__(Tensor)
+    result._cell = cell
+    return result
+
+
+def cell_of(x: Tensor) -> Cell:
+    """The cell that ops read and write. While `jit` records, a stand-in shields each cell from outside."""
+    cell, recording = x._cell, context.recording
+    if cell.recording is recording:
+        return cell
+    if recording is None or cell.recording is not None:
+        raise JitError(
+            "this tensor was computed inside a jitted function and has no value outside; return it"
+        )
+    return recording.capture(cell)
+
+
+def node_of(x: Tensor) -> Node:
+    return cell_of(x).node
+
+
+def mark_as_state(x: Tensor) -> None:
+    x._cell.is_state = True
+
+
+def compute_soon(*nodes: Node) -> None:
+    """Compute nodes that are not an op's result: now, or with the op that is under way."""
+    if context.pending is None:
+        eager.compute(nodes)
+    else:
+        context.pending += nodes

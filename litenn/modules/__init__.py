@@ -1,0 +1,1 @@
+"""Layers: objects that hold weights and apply ops."""

@@ -1,0 +1,84 @@
+"""Loss functions. Each takes (prediction, target)."""
+
+from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.ops.activations import below_peak, log_softmax
+from litenn.ops.arguments import check_choice
+from litenn.ops.creation import positions
+from litenn.ops.formulas import as_float, as_floats
+from litenn.ops.functions import exp, isfinite, log, square
+from litenn.ops.indexing import check_range
+from litenn.ops.operators import where
+from litenn.ops.shapes import check_broadcasts_to, with_shape
+
+
+@operation
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """-log softmax(logits)[label], with classes on the last axis. `labels` are integers or probabilities."""
+    device = device_of(logits, labels)
+    logits, labels = as_float(logits, device), as_tensor(labels, device)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must lie in [0, 1], not {label_smoothing}")
+    are_probabilities = labels.dtype == FLOAT32
+    if not logits.ndim or labels.shape != (logits.shape if are_probabilities else logits.shape[:-1]):
+        raise ValueError(
+            f"cross_entropy: logits of shape {logits.shape} need integer labels of shape "
+            f"{logits.shape[:-1]} or probabilities of their own shape, not {labels.dtype} {labels.shape}"
+        )
+    if are_probabilities:
+        if ignore_index is not None:
+            raise ValueError("cross_entropy: ignore_index needs integer labels")
+        weights = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        log_odds = log_softmax(logits)
+        losses = -(weights * where((weights == 0) & ~isfinite(log_odds), 0.0, log_odds)).sum(-1)
+        return reduce_loss("cross_entropy", losses, reduction)
+
+    labels = labels.astype(INT32)
+    if ignore_index is None:
+        return reduce_loss("cross_entropy", _label_losses(logits, labels, label_smoothing), reduction)
+    counts = labels != ignore_index
+    losses = where(counts, _label_losses(logits, where(counts, labels, 0), label_smoothing), 0.0)
+    return (
+        losses.sum() / counts.sum()
+        if reduction == "mean"
+        else reduce_loss("cross_entropy", losses, reduction)
+    )
+
+
+@operation
+def mse_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
+    """The squared difference."""
+    prediction, target = matched("mse_loss", prediction, target)
+    return reduce_loss("mse_loss", square(prediction - target), reduction)
+
+
+def matched(op: str, prediction: TensorLike, target: TensorLike) -> list[Tensor]:
+    """Both as floats. The target may not outgrow the prediction, as (N,) silently would against (N, 1)."""
+    pair = as_floats(prediction, target)
+    check_broadcasts_to(f"{op} (target and prediction)", pair[1].shape, pair[0].shape)
+    return pair
+
+
+def reduce_loss(op: str, losses: Tensor, reduction: str) -> Tensor:
+    check_choice(op, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    classes = logits.shape[-1]
+    check_range(labels, classes)
+    shifted = below_peak(logits, -1)
+    is_label = positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1))
+    chosen = where(is_label, shifted, 0.0).sum(-1)
+    if smoothing:
+        chosen = (1 - smoothing) * chosen + smoothing * shifted.mean(-1)
+    return log(exp(shifted).sum(-1)) - chosen

@@ -1,0 +1,83 @@
+// Division that rounds down, as Python's does. Dividing by zero gives 0, as in NumPy.
+int floor_divide_int(int a, int b) {
+    if (b == 0 || b == -1) return (int)((uint)a * (uint)b);  // INT_MIN / -1 would trap
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+// The remainder that goes with floor_divide_int: it has the sign of b.
+int remainder_int(int a, int b) {
+    if (b == 0 || b == -1) return 0;
+    const int rest = a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// The remainder with the sign of b.
+float remainder_float(float a, float b) {
+    const float rest = fmod(a, b);
+    if (rest == 0.0f) return copysign(0.0f, b);
+    return (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
+}
+
+// floor(a / b) would be one too high where the quotient rounds up to a whole number, as 1 / 0.1f does.
+float floor_divide_float(float a, float b) {
+    if (b == 0.0f) return a / b;
+    const float rest = fmod(a, b);
+    return rint((a - rest) / b) - (rest != 0.0f && (rest < 0.0f) != (b < 0.0f));
+}
+
+// By repeated squaring. A negative exponent gives the whole part of the true result.
+int power_int(int base, int exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    uint result = 1, square = base;
+    for (uint bits = abs(exponent); bits != 0; bits >>= 1) {
+        if (bits & 1) result *= square;
+        square *= square;
+    }
+    return result;
+}
+
+// An int that sorts as x does, with NaN on top. Unlike fmax, an integer max cannot lose a NaN.
+int sort_key(float x) {
+    const int bits = as_int(x);
+    return x != x ? INT_MAX : bits ^ ((bits >> 31) & INT_MAX);
+}
+
+// The inverse of sort_key.
+float from_sort_key(int key) {
+    return as_float(key ^ ((key >> 31) & INT_MAX));
+}
+
+// e^r - 1 for |r| <= 0.35, by its Taylor series.
+float expm1_near_zero(float r) {
+    const float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
+    return r + r * r * (0.5f + r * (1.0f / 6 + r * tail));
+}
+
+// e^x without calls or branches, so that a CPU computes a whole vector of them at once.
+// With x = n ln 2 + r, it is 2^n e^r. ln 2 comes in two parts, the first of which multiplies exactly.
+float vector_exp(float x) {
+    const float bounded = x < -104.0f ? -104.0f : x > 89.0f ? 89.0f : x;
+    const float rounder = 0x1.8p23f;  // adding this leaves the nearest whole number in the low bits
+    const float shifted = bounded * M_LOG2E_F + rounder;
+    const float n = shifted - rounder;
+    const float r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
+    const int power = as_int(shifted) - as_int(rounder);
+    const int first = power >> 1;  // 2^n alone may lie outside a float's range, so it comes in two factors
+    return (1.0f + expm1_near_zero(r)) * as_float((first + 127) << 23) * as_float((power - first + 127) << 23);
+}
+
+// e^x - 1, in the manner of vector_exp.
+float vector_expm1(float x) {
+    return fabs(x) < 0.35f ? expm1_near_zero(x) : vector_exp(x) - 1.0f;
+}
+
+// Some drivers' tanh overflows. Beyond 10 the result is 1 anyway.
+float bounded_tanh(float x) {
+    return tanh(x < -10.0f ? -10.0f : x > 10.0f ? 10.0f : x);
+}
+
+// tanh, in the manner of vector_exp.
+float vector_tanh(float x) {
+    const float e = vector_expm1(-2.0f * fabs(x));
+    return copysign(e / (e + 2.0f), x);
+}

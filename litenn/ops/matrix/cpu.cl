@@ -1,0 +1,107 @@
+{% set width, vectors, block = tiles.width, range(tiles.vectors), range(tiles.block_rows) %}
+const int item = get_group_id(0);
+const int first_column = item % COLUMN_TILES * TILE_COLUMNS;
+const int first_row = item / COLUMN_TILES % ROW_TILES * TILE_ROWS;
+const int batch = item / (COLUMN_TILES * ROW_TILES) % BATCHES;
+const int split = item / (COLUMN_TILES * ROW_TILES * BATCHES);
+const int rows = min(TILE_ROWS, ROWS - first_row);
+const int columns = min(TILE_COLUMNS, COLUMNS - first_column);
+const int first_k = split * SPLIT_DEPTH, last_k = min(first_k + SPLIT_DEPTH, DEPTH);
+__global const float* a = {{ a }};
+__global const float* b = {{ b }};
+
+{{ vector }} tile[TILE_ROWS][{{ tiles.vectors }}];
+{{ vector }} panel[PANEL_DEPTH][{{ tiles.vectors }}];
+int a_places[PANEL_DEPTH], b_places[PANEL_DEPTH];
+
+// Past the last row or column, the last one is read again. Those sums are never stored.
+int b_columns[TILE_COLUMNS];
+for (int j = 0; j < TILE_COLUMNS; j++) b_columns[j] = b_column(first_column + min(j, columns - 1));
+
+for (int panel_k = first_k; panel_k < last_k; panel_k += PANEL_DEPTH) {
+    const int depth = min(PANEL_DEPTH, last_k - panel_k);
+    for (int k = 0; k < depth; k++) {
+        a_places[k] = a_depth(panel_k + k);
+        b_places[k] = b_depth(panel_k + k);
+    }
+
+    // Pack a panel of b, so that the loop below reads it in order, whatever its strides.
+    for (int k = 0; k < depth; k++) {
+{% if packing == "rows" %}
+        if (columns == TILE_COLUMNS) {
+{% for v in vectors %}
+            panel[k][{{ v }}] = vload{{ width }}({{ v }}, b + b_places[k] + first_column);
+{% endfor %}
+            continue;
+        }
+{% elif packing == "transposed" %}
+        if (k + {{ width }} <= depth && b_depth_run(panel_k + k) >= {{ width }}) {
+            for (int v = 0; v < {{ tiles.vectors }}; v++) {
+                {{ vector }} square[{{ width }}];
+                #pragma unroll
+                for (int j = 0; j < {{ width }}; j++) square[j] = vload{{ width }}(0, b + b_places[k] + b_columns[v * {{ width }} + j]);
+                transpose{{ width }}(square);
+                #pragma unroll
+                for (int i = 0; i < {{ width }}; i++) panel[k + i][v] = square[i];
+            }
+            k += {{ width - 1 }};
+            continue;
+        }
+{% endif %}
+        for (int j = 0; j < TILE_COLUMNS; j++) ((float*)panel[k])[j] = b[b_places[k] + b_columns[j]];
+    }
+
+    // {{ tiles.block_rows }} rows at a time, with all their sums in registers.
+    for (int i = 0; i < rows; i += {{ tiles.block_rows }}) {
+{% for r in block %}
+        __global const float* a{{ r }} = a + a_row(first_row + min(i + {{ r }}, rows - 1));
+{% endfor %}
+{% for r in block %}
+        {{ vector }} {% for v in vectors %}sum{{ r }}{{ v }} = 0.0f{{ ";" if loop.last else ", " }}{% endfor +%}
+{% endfor %}
+        for (int k = 0; k < depth; k++) {
+            const int at = a_places[k];
+            const {{ vector }} {% for v in vectors %}b{{ v }} = panel[k][{{ v }}]{{ ";" if loop.last else ", " }}{% endfor +%}
+{% for r in block %}
+           {% for v in vectors %} sum{{ r }}{{ v }} += a{{ r }}[at] * b{{ v }};{% endfor +%}
+{% endfor %}
+        }
+        if (panel_k > first_k) {
+{% for r in block %}
+           {% for v in vectors %} sum{{ r }}{{ v }} += tile[i + {{ r }}][{{ v }}];{% endfor +%}
+{% endfor %}
+        }
+{% for r in block %}
+       {% for v in vectors %} tile[i + {{ r }}][{{ v }}] = sum{{ r }}{{ v }};{% endfor +%}
+{% endfor %}
+    }
+}
+
+{% if stores_columns %}
+// The results of a column are neighbours in memory, so turn the tile, {{ width }} columns at a time.
+{{ vector }} turned[{{ width }}][(TILE_ROWS + {{ width - 1 }}) / {{ width }}];
+for (int v = 0; v * {{ width }} < columns; v++) {
+    for (int i = 0; i < rows; i += {{ width }}) {
+        {{ vector }} square[{{ width }}];
+        #pragma unroll
+        for (int r = 0; r < {{ width }}; r++) square[r] = tile[min(i + r, rows - 1)][v];
+        transpose{{ width }}(square);
+        #pragma unroll
+        for (int j = 0; j < {{ width }}; j++) turned[j][i / {{ width }}] = square[j];
+    }
+    for (int j = 0; j < min({{ width }}, columns - v * {{ width }}); j++) {
+        const int column = first_column + v * {{ width }} + j;
+        for (int row = first_row; row < first_row + rows; row++) {
+            const float sum = ((float*)turned[j])[row - first_row];
+            {{ store | indent(12) }}
+        }
+    }
+}
+{% else %}
+for (int row = first_row; row < first_row + rows; row++) {
+    for (int column = first_column; column < first_column + columns; column++) {
+        const float sum = ((float*)tile[row - first_row])[column - first_column];
+        {{ store | indent(8) }}
+    }
+}
+{% endif %}

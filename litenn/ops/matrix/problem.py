@@ -1,0 +1,131 @@
+"""A contraction, seen as a batch of matrix products whose rows, columns and depth are strided axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from litenn.backend import macros
+from litenn.compiler.body import Body
+from litenn.compiler.graph import Kernel, Node
+from litenn.compiler.index import Index
+from litenn.compiler.writer import KernelWriter
+
+
+class Axis(NamedTuple):
+    """An axis's size, and its stride in each of the two operands and in the result."""
+
+    size: int
+    a: int
+    b: int
+    out: int
+
+
+Axes = tuple[Axis, ...]
+
+
+class Problem(NamedTuple):
+    """out[batch, row, column] = Σ over depth of a[batch, row, depth] · b[batch, depth, column].
+
+    Each of the four may be several axes, counted through in row-major order. For a convolution the rows
+    can be (image, y, x) and the depth (channel, tap y, tap x): `a` is then the padded image itself.
+    """
+
+    batch: Axes
+    rows: Axes
+    columns: Axes
+    depth: Axes
+
+    @staticmethod
+    def of(kept: Iterable[Axis], summed: Iterable[Axis]) -> Problem:
+        axes = [axis for axis in kept if axis.size > 1]
+        return Problem(
+            merged(axis for axis in axes if axis.a and axis.b),
+            merged(axis for axis in axes if not axis.b),
+            merged(axis for axis in axes if axis.b and not axis.a),
+            merged(summed),
+        )
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        return extent(self.batch), extent(self.rows), extent(self.columns), extent(self.depth)
+
+    def transposed(self) -> Problem:
+        """The same work with the operands' roles swapped."""
+        batch, rows, columns, depth = (
+            tuple(axis._replace(a=axis.b, b=axis.a) for axis in each) for each in self
+        )
+        return Problem(batch, columns, rows, depth)
+
+
+def extent(axes: Axes) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def merged(axes: Iterable[Axis]) -> Axes:
+    """As few axes as will count through the same elements."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
+            continue
+        if result and result[-1][1:] == tuple(stride * axis.size for stride in axis[1:]):
+            axis = axis._replace(size=axis.size * result.pop().size)
+        result.append(axis)
+    return tuple(result)
+
+
+def as_seen_by(axes: Axes, array: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The sizes and strides of `axes` in "a", "b" or "out" alone, where more of them may merge."""
+    own = merged(Axis(axis.size, getattr(axis, array), 0, 0) for axis in axes)
+    return tuple(axis.size for axis in own), tuple(axis.a for axis in own)
+
+
+def run_length(axes: Axes, array: str) -> int:
+    """How many neighbours along `axes` are also neighbours in the array's memory."""
+    sizes, strides = as_seen_by(axes, array)
+    return sizes[-1] if strides[-1:] == (1,) else 1
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    """What the kernels have in common. The depth is cut into `splits` shares, and each leaves its own sum."""
+
+    name: str
+    problem: Problem
+    splits: int
+    fuses_stores = True
+
+    def declare_operands(self, writer: KernelWriter, node: Node) -> dict[str, str]:
+        """Define where each operand's batches, lines and depth lie. Returns each one's first element."""
+        problem, starts = self.problem, {}
+        for name, operand, lines, line in zip(
+            "ab", node.inputs, (problem.rows, problem.columns), ("row", "column")
+        ):
+            for part, axes in (("batch", problem.batch), (line, lines), ("depth", problem.depth)):
+                writer.define(macros.define_flat_accessor(f"{name}_{part}", "i", *as_seen_by(axes, name)))
+            start = [writer.input(operand, f"all_{name}")]
+            start += [writer.size(operand.view.offset, f"{name}_offset")] if operand.view.offset else []
+            start += [f"{name}_batch(batch)"] if problem.batch else []
+            starts[name] = " + ".join(start)
+        for name, size in zip(("BATCHES", "ROWS", "COLUMNS", "DEPTH"), problem.sizes):
+            writer.define(f"#define {name} {size}")
+        return starts
+
+    def store_code(self, writer: KernelWriter) -> str:
+        """Code that stores `sum` as the element (split, batch, row, column), through any fused ops."""
+        body, problem = Body(writer, writer.results), self.problem
+        coordinates = [body.variable("split", self.splits)]
+        strides = [math.prod(problem.sizes[:3])]
+        for name, axes in (("batch", problem.batch), ("row", problem.rows), ("column", problem.columns)):
+            sizes, steps = as_seen_by(axes, "out")
+            coordinates += body.unravel(body.variable(name, extent(axes)), sizes)
+            strides += steps
+        writer.store(body, Index.combine(coordinates, strides), "sum")
+        return str(body)
+
+    def describe(self) -> str:
+        batches, rows, columns, depth = self.problem.sizes
+        shapes = f"{f'{batches} × ' if batches > 1 else ''}({rows}, {depth}) @ ({depth}, {columns})"
+        return f"{self.name} as {shapes}{f', summed in {self.splits} parts' if self.splits > 1 else ''}."

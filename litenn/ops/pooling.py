@@ -1,0 +1,70 @@
+"""Pools."""
+
+import math
+from collections.abc import Sequence
+
+from litenn.compiler import graph
+from litenn.compiler.dtypes import BOOL, UINT8
+from litenn.compiler.graph import Formula
+from litenn.core.context import no_grad
+from litenn.core.operation import derive, operation
+from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
+from litenn.ops.creation import positions
+from litenn.ops.formulas import as_float
+from litenn.ops.operators import where
+from litenn.ops.reducing import INTEGER_MIN, unrolled
+from litenn.ops.reductions import is_extreme
+from litenn.ops.shapes import with_shape
+from litenn.ops.windows import Padding, Sizes, Slide, fold, slides_for, windows
+
+_TAP_AXES = (2, 3)
+_MOST_TAPS_UNROLLED = 16
+_LARGER = Formula("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
+
+
+@operation
+def max_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    x = as_float(x)
+    return _largest(x, _pool_slides("max_pool2d", x, pool_size, stride, padding))
+
+
+def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding) -> list[Slide]:
+    if x.ndim != 4:
+        raise ValueError(f"{op}: x must be (N, C, H, W), not {x.shape}")
+    return slides_for(op, x.shape[2:], pool_size, pool_size if stride is None else stride, 1, padding)
+
+
+def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    tap_count = math.prod(slide.taps for slide in slides)
+    is_short = tap_count <= _MOST_TAPS_UNROLLED
+
+    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        tap = positions((*(slide.taps for slide in slides), 1, 1), x.device)
+        is_chosen = is_extreme(windows(x.detach(), slides), out)
+        if any(slide.is_padded for slide in slides):
+            is_chosen &= _real_taps(x, slides)
+        candidates = where(is_chosen, tap, tap_count)
+        if is_short:
+            first = wrap(unrolled(node_of(candidates), INTEGER_MIN.formula, _TAP_AXES)).astype(UINT8)
+        else:
+            first = candidates.min(_TAP_AXES, keepdims=True)
+        return [fold(where(tap == first, grad, 0.0), slides)]
+
+    with no_grad():
+        taps = windows(x, slides, -math.inf)
+        peaks = (
+            wrap(unrolled(node_of(taps), _LARGER, _TAP_AXES))
+            if is_short
+            else taps.max(_TAP_AXES, keepdims=True)
+        )
+        if any(slide.is_padded for slide in slides):
+            peaks = where(_real_taps(x, slides).max((0, 1), keepdims=True), peaks, 0.0)
+    return with_shape(derive(node_of(peaks), [x], rule), (*x.shape[:2], *(slide.windows for slide in slides)))
+
+
+def _real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """(taps, windows): True for the taps that fall on `x`, and False for those on padding."""
+    return windows(wrap(graph.constant(True, x.shape[2:], BOOL, x.device)), slides)

@@ -1,0 +1,134 @@
+"""Sums, means, extremes and moments."""
+
+import math
+from collections.abc import Sequence
+
+from litenn.compiler import graph
+from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.graph import Formula, Node
+from litenn.core.context import no_grad
+from litenn.core.operation import derive, operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
+from litenn.ops.arguments import Axes, as_axes
+from litenn.ops.creation import positions
+from litenn.ops.formulas import as_float, promoted
+from litenn.ops.functions import square
+from litenn.ops.operators import where
+from litenn.ops.reducing import INTEGER_MAX, INTEGER_MIN, SUM, chunks_for, kept_shape, reduced
+from litenn.ops.shapes import expanded, with_shape
+
+# Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
+_TO_KEY = {True: Formula("key", "sort_key({0})", 2), False: Formula("key", "sort_key(-{0})", 2)}
+_FROM_KEY = {True: Formula("max", "from_sort_key({0})"), False: Formula("min", "-from_sort_key({0})")}
+
+
+@operation
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum along `axis`, by default of all elements. Bools and bytes add up as int32."""
+    (x,) = promoted(x, least=INT32)
+    axes = as_axes("sum", axis, x.shape)
+    total = derive(reduced(node_of(x), SUM, axes), [x], lambda grad, out, x: [expanded(grad, x.shape)])
+    return finished(total, axes, keepdims)
+
+
+@operation
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean along `axis`, by default of all elements."""
+    x = as_float(x)
+    axes = as_axes("mean", axis, x.shape)
+    return sum(x, axes, keepdims) / _count(x, axes)
+
+
+@operation
+def moments(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance along `axis`."""
+    x = as_float(x)
+    axes = as_axes("moments", axis, x.shape)
+    count, shape = _count(x, axes), kept_shape(x.shape, axes)
+    with no_grad():
+        mean_value, variance_value = (node_of(with_shape(each, shape)) for each in _moments(x, axes))
+    average = derive(mean_value, [x], lambda grad, out, x: [expanded(grad / count, x.shape)])
+    variance = derive(
+        variance_value, [x, average], lambda grad, out, x, mu: [2 * grad / count * (x - mu), None]
+    )
+    return finished(average, axes, keepdims), finished(variance, axes, keepdims)
+
+
+@operation
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest element along `axis`. Ties share the gradient evenly."""
+    return _extreme("max", as_tensor(x), axis, keepdims, largest=True)
+
+
+@operation
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smallest element along `axis`. Ties share the gradient evenly."""
+    return _extreme("min", as_tensor(x), axis, keepdims, largest=False)
+
+
+@operation
+def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Where the first largest element is along `axis`; with several axes, counted through them all."""
+    return _position_of_extreme("argmax", as_tensor(x).detach(), axis, keepdims, largest=True)
+
+
+@operation
+def argmin(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Where the first smallest element is along `axis`; with several axes, counted through them all."""
+    return _position_of_extreme("argmin", as_tensor(x).detach(), axis, keepdims, largest=False)
+
+
+def finished(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    """A reduction's result, without its axes of size 1 unless they are to be kept."""
+    if keepdims:
+        return result
+    return with_shape(result, tuple(size for axis, size in enumerate(result.shape) if axis not in axes))
+
+
+def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
+    """Where `x` is the element that a max or min chose. If there is a NaN, that is the one."""
+    return (x == extreme) | (x != x)
+
+
+def _count(x: Tensor, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Deviations are taken before they are squared: mean(x²) - mean(x)² would cancel."""
+    chunks = chunks_for(x.shape, axes, x.device.traits) if x.size else None
+    if chunks is None or math.prod(chunks.shape) != x.size:
+        average = mean(x, axes, keepdims=True)
+        return average, mean(square(x - average), axes, keepdims=True)
+    # The variance within chunks plus that between them. Each chunk is then read twice while it is in cache.
+    means, variances = _moments(with_shape(x, chunks.shape), chunks.inner)
+    average = mean(means, chunks.outer, keepdims=True)
+    return average, mean(variances + square(means - average), chunks.outer, keepdims=True)
+
+
+def _extreme(op: str, x: Tensor, axis: Axes, keepdims: bool, largest: bool) -> Tensor:
+    axes = as_axes(op, axis, x.shape)
+    if not _count(x, axes):
+        raise ValueError(f"{op}: the shape {x.shape} has no elements along the axes {axes}")
+
+    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        chosen = is_extreme(x, out)
+        return [where(chosen, grad / sum(chosen, axes, keepdims=True), 0.0)]
+
+    if x.dtype == FLOAT32:
+        result = derive(_float_extreme(node_of(x), axes, largest), [x], rule)
+    else:
+        result = wrap(reduced(node_of(x.astype(INT32)), INTEGER_MAX if largest else INTEGER_MIN, axes))
+    return finished(result.astype(x.dtype), axes, keepdims)
+
+
+def _float_extreme(node: Node, axes: Sequence[int], largest: bool) -> Node:
+    key = reduced(graph.apply(_TO_KEY[largest], (node,), node.shape, INT32), INTEGER_MAX, axes)
+    return graph.apply(_FROM_KEY[largest], (key,), key.shape, FLOAT32)
+
+
+def _position_of_extreme(op: str, x: Tensor, axis: Axes, keepdims: bool, largest: bool) -> Tensor:
+    axes = as_axes(op, axis, x.shape)
+    chosen = is_extreme(x, _extreme(op, x, axes, True, largest))
+    position = positions(tuple(size if i in axes else 1 for i, size in enumerate(x.shape)), x.device)
+    return min(where(chosen, position, _count(x, axes)), axes, keepdims)

@@ -1,0 +1,78 @@
+"""Ops that only rearrange elements. They give views, and launch nothing unless a copy is unavoidable."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from litenn.compiler import graph
+from litenn.compiler.view import Shape
+from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
+from litenn.core.operation import derive, operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
+from litenn.ops.arguments import as_axes, as_axis, as_int
+from litenn.ops.formulas import unbroadcast
+
+
+@operation
+def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    """The same elements in another shape, in which one size may be -1 for "whatever fits"."""
+    x = as_tensor(x)
+    wanted = tuple(
+        as_int("reshape", "each size", size) for size in (shape if np.iterable(shape) else (shape,))
+    )
+    known = math.prod(size for size in wanted if size != -1)
+    sizes = wanted
+    if wanted.count(-1) == 1 and known > 0:
+        sizes = tuple(x.size // known if size == -1 else size for size in wanted)
+    if math.prod(sizes) != x.size or any(size < 0 for size in sizes):
+        raise ValueError(
+            f"reshape: the {x.size} elements of the shape {x.shape} do not fill the shape {wanted}"
+        )
+    if len(sizes) > MAX_RANK:
+        raise ValueError(f"reshape: a tensor has at most {MAX_RANK} axes, and the shape {wanted} has more")
+    return with_shape(x, sizes)
+
+
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape` without its checks, for use inside ops, which may need more axes than users get."""
+    return derive(graph.reshaped(node_of(x), shape), [x], lambda grad, out, x: [with_shape(grad, x.shape)])
+
+
+@operation
+def flatten(x: TensorLike, start_axis: int = 1) -> Tensor:
+    """Merge all axes from `start_axis` on into one."""
+    x = as_tensor(x)
+    start = start_axis if start_axis == x.ndim else as_axis("flatten", start_axis, x.shape)
+    return with_shape(x, (*x.shape[:start], math.prod(x.shape[start:])))
+
+
+@operation
+def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+    """Axis i of the result is axis `axes[i]` of `x`. By default, all are reversed."""
+    x = as_tensor(x)
+    order = tuple(reversed(range(x.ndim))) if axes is None else as_axes("transpose", axes, x.shape)
+    if len(order) != x.ndim:
+        raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
+    inverse = [order.index(axis) for axis in range(x.ndim)]
+    return derive(graph.permuted(node_of(x), order), [x], lambda grad, out, x: [transpose(grad, inverse)])
+
+
+@operation
+def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
+    """`x` repeated along new leading axes, and along its axes of size 1."""
+    x, sizes = as_tensor(x), as_shape(shape)
+    check_broadcasts_to("broadcast_to", x.shape, sizes)
+    return expanded(x, sizes)
+
+
+def expanded(x: Tensor, shape: Shape) -> Tensor:
+    """`broadcast_to` without its checks."""
+    return derive(graph.broadcast(node_of(x), shape), [x], lambda grad, out, x: [unbroadcast(grad, x.shape)])
+
+
+def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:
+    if len(shape) > len(target) or any(
+        size not in (1, goal) for size, goal in zip(shape[::-1], target[::-1])
+    ):
+        raise ValueError(f"{op}: the shape {shape} does not broadcast to {target}")

@@ -1,7 +1,8 @@
 // The {{ reduce.name }} of `value` over the lanes of a row, whose local ids lie `spacing` apart.
 // Each round halves the lanes that are still at work. Every lane gets the result.
-{{ type }} {{ type }}_{{ reduce.name }}_of_lanes({{ type }} value, __local {{ type }}* shared, int lane, int lanes, int spacing) {
-    __local {{ type }}* mine = shared + get_local_id(0);
+// Without `volatile`, PoCL 7 keeps a stale value across the barriers.
+{{ type }} {{ type }}_{{ reduce.name }}_of_lanes({{ type }} value, volatile __local {{ type }}* shared, int lane, int lanes, int spacing) {
+    volatile __local {{ type }}* mine = shared + get_local_id(0);
     *mine = value;
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int active = lanes / 2; active > 0; active /= 2) {

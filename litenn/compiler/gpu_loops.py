@@ -78,25 +78,25 @@ class GpuRows(RowLoops):
             lane, slot = (f"/ {self._rows_per_group}", f"% {self._rows_per_group}")
         rows = writer.size(self.rows, "rows")
         line(f"const uint lane = get_local_id(0) {lane};")
-        line(f"const uint wanted_row = group * {self._rows_per_group} + get_local_id(0) {slot};")
-        line(f"const bool has_row = wanted_row < {rows};  // the others must still reach every barrier")
-        line("const uint row = has_row ? wanted_row : 0;")
+        line("// Every work-item must reach every barrier, so those past the last row repeat its work.")
+        line(
+            f"const uint row = min(group * {self._rows_per_group} + (int)get_local_id(0) {slot}, {rows} - 1);"
+        )
         self._column_count = writer.size(self.columns, "columns")
         self.declare_coordinates("row", self.row_axes)
         yield
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
-        with self.body.block("if (has_row)"):
-            self.body.line(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
-            with self.body.block(
-                f"for (uint column = lane; column < {self._column_count}; column += {self._lanes})"
-            ):
-                self.declare_coordinates("column", self.column_axes)
-                yield
+        self.body.line(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
+        with self.body.block(
+            f"for (uint column = lane; column < {self._column_count}; column += {self._lanes})"
+        ):
+            self.declare_coordinates("column", self.column_axes)
+            yield
 
     def row_owner(self) -> Scope:
-        return self.body.block("if (has_row && lane == 0)")
+        return self.body.block("if (lane == 0)") if self._lanes > 1 else nullcontext()
 
     def combine_lanes(self, variable: str, dtype: DType, reduce: Reduce) -> None:
         if self._lanes > 1:

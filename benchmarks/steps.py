@@ -1,0 +1,81 @@
+"""One training step of a benchmark net (zero, forward, loss, backward, update), on both sides."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from nets import LOSSES, NETS, OPTIMIZERS, Net, Size
+
+import litenn as nn
+
+
+def make_net(name: str, size: Size) -> Net:
+    """The net, with PyTorch's starting weights on both sides."""
+    torch.manual_seed(0)
+    net = NETS[name](size)
+    for ours, theirs in zip(net.ours.trainables(), net.theirs.parameters(), strict=True):
+        ours.assign(theirs.detach().numpy().reshape(ours.shape))
+    return net
+
+
+def our_step(net: Net) -> Callable[[], nn.Tensor]:
+    model, (loss_of, _) = copy.deepcopy(net.ours), LOSSES[net.loss]
+    make_optimizer, options, _, _ = OPTIMIZERS[net.optimizer]
+    optimizer = make_optimizer(model.trainables(), **options)
+
+    @nn.jit
+    def step(x: nn.Tensor, y: nn.Tensor) -> nn.Tensor:
+        optimizer.zero_grad()
+        loss = loss_of(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    x, y = nn.tensor(net.x), nn.tensor(net.y)
+    return lambda: step(x, y)
+
+
+def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch.Tensor]:
+    """`mode` is "eager" (float32), "graph" (a CUDA graph, TF32 convolutions) or "compiled" (that, all TF32)."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = mode != "eager"
+    torch.backends.cuda.matmul.allow_tf32 = mode == "compiled"
+    model, (_, loss_of) = copy.deepcopy(net.theirs).to(device), LOSSES[net.loss]
+    _, _, make_optimizer, options = OPTIMIZERS[net.optimizer]
+    if mode != "eager":
+        options = options | {"capturable": True} if make_optimizer is not torch.optim.SGD else options
+        options = options | {"fused": True} if make_optimizer is not torch.optim.RMSprop else options
+    optimizer = make_optimizer(model.parameters(), **options)
+    x, y = torch.tensor(net.x, device=device), torch.tensor(net.y, device=device)
+
+    def forward() -> torch.Tensor:
+        return loss_of(model(x), y)
+
+    run_forward = torch.compile(forward) if mode == "compiled" else forward
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad()
+        loss = run_forward()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step if mode == "eager" else _as_cuda_graph(step)
+
+
+def _as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    warm_up = torch.cuda.Stream()
+    warm_up.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warm_up):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(warm_up)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return loss
+
+    return replay

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+import litenn as nn
+from litenn.backend.memory import Pool
+from litenn.backend.opencl import cl
+from litenn.backend.traits import traits_of
+
+_RELAXED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=12, phases=[Phase.generate], derandomize=True, **_RELAXED)
+settings.register_profile("long", max_examples=500, **_RELAXED)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def poisoned_memory():
+    """Fill each buffer with NaN when it is handed out, so that an element that no kernel wrote shows."""
+    take = Pool.take
+
+    def take_poisoned(pool, size):
+        block = take(pool, size)
+        owner = next(each for each in nn.devices.get_all() if each.handle == pool._device)
+        cl.enqueue_fill_buffer(owner.runtime.queue, block.memory, np.float32("nan"), 0, size)
+        return block
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Pool, "take", take_poisoned)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    nn.seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def device():
+    return nn.devices.get_current()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def each_style(request, device, monkeypatch):
+    """Run the test with the CPU kernels and with the GPU kernels, whatever the device is."""
+    if request.param == "cpu" and not device.traits.is_cpu:
+        traits = device.traits._replace(compute_units=4, group_size=64)  # CPU tiles outgrow a GPU's registers
+    else:
+        traits = traits_of(device.handle, request.param)
+    monkeypatch.setattr(device, "traits", traits)

@@ -1,0 +1,1 @@
+"""The op table: each module here lists the `CASES` of one family."""

@@ -1,0 +1,54 @@
+import math
+import operator
+
+import numpy as np
+from checks import case, integers, normal, positive
+
+import litenn as nn
+
+X, Y, ROW = normal(3, 5), normal(3, 5, seed=1), normal(5)
+WHOLE, DIVISOR = integers(3, 5, low=-9, high=9), np.int32([-4, -1, 1, 2, 7])
+SAME_AS_NUMPY = "abs sign square exp expm1 sin cos tanh floor ceil round"
+
+
+def same(name, function, *inputs):
+    """For operators, where one lambda serves tensors and arrays."""
+    return case(name, function, function, *inputs)
+
+
+def softmax(x, axis=-1):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def compare(a, b):
+    return a < b, a <= b, a > b, a >= b, a == b, a != b
+
+
+CASES = [
+    *(case(name, getattr(nn, name), getattr(np, name), X) for name in SAME_AS_NUMPY.split()),
+    *(case(name, getattr(nn, name), getattr(np, name), positive(3, 5)) for name in ("sqrt", "log", "log1p")),
+    case("tan", nn.tan, np.tan, X / 3),
+    case("rsqrt", nn.rsqrt, lambda x: x**-0.5, positive(3, 5)),
+    case("erf", nn.erf, np.vectorize(math.erf), X),
+    case("isnan", nn.isnan, np.isnan, np.float32([1, np.nan, np.inf])),
+    case("isfinite", nn.isfinite, np.isfinite, np.float32([1, np.nan, -np.inf])),
+    case("minimum", nn.minimum, np.minimum, X, ROW),
+    case("maximum", nn.maximum, np.maximum, X, ROW),
+    case("clip", lambda x: nn.clip(x, -0.5, 0.7), lambda x: np.clip(x, -0.5, 0.7), X),
+    case("where", nn.where, np.where, X > 0, Y, ROW),
+    case("relu", nn.relu, lambda x: np.maximum(x, 0), X),
+    case("sigmoid", nn.sigmoid, lambda x: 1 / (1 + np.exp(-x)), X),
+    case("softmax", nn.softmax, softmax, X),
+    case("softmax on a middle axis", lambda x: nn.softmax(x, 1), lambda x: softmax(x, 1), normal(2, 3, 5)),
+    case("log_softmax", nn.log_softmax, lambda x: np.log(softmax(x)), X),
+    same("+ - * and unary -", lambda a, b: (a + b, a - b, a * b, -a), normal(3, 1), ROW),
+    same("/", operator.truediv, X, positive(5)),
+    same("**", lambda a, b: (a**b, a**2, a**3, a**-1.5, 2.0**b), positive(3, 5), ROW),
+    same("// and %", lambda a, b: (a // b, a % b, a // -b, a % -b), 3 * X, positive(5)),
+    same("numbers on either side", lambda x: (1 - x, 2 / (x * x + 1), 0.5 * x + 3), X),
+    same("integer arithmetic", lambda a, b: (a + b, a * b, a // b, a % b, a ** abs(b), -a), WHOLE, DIVISOR),
+    same("bytes wrap", lambda a: (a + 200, a * a, a - 255, -a, ~a), np.uint8([0, 7, 100, 255])),
+    same("comparisons", compare, np.round(X), np.round(ROW)),
+    same("logic", lambda a, b: (a & b, a | b, a ^ b, ~a, a + b, a * b), X > 0, Y > 0),
+    same("bits", lambda a, b: (a & b, a | b, a ^ b, ~a), WHOLE, DIVISOR),
+]

@@ -1,0 +1,125 @@
+"""Inputs that have broken other frameworks, eager and under jit."""
+
+import numpy as np
+import pytest
+from checks import assert_close
+from numpy import inf, nan
+
+import litenn as nn
+
+
+@pytest.fixture(params=["eager", "jit"])
+def run(request):
+    return lambda function, *data: (nn.jit(function) if request.param == "jit" else function)(
+        *map(nn.tensor, map(np.float32, data))
+    )
+
+
+def gradient_of(function):
+    def gradient(x, *others):
+        x = nn.tensor(x, requires_grad=True)
+        return nn.grad(function(x, *others).sum(), [x])[0]
+
+    return gradient
+
+
+def test_softmax_of_infinities(run):
+    assert_close(run(nn.softmax, [[0, -inf], [-inf, -inf], [1e4, 0]]), [[1, 0], [nan, nan], [1, 0]])
+
+
+def test_cross_entropy_of_huge_and_masked_logits(run):
+    loss = run(lambda x: nn.cross_entropy(x, [0, 0], reduction="none"), [[1e6, 1e6, -inf], [-1e3, 0, 0]])
+    np.testing.assert_allclose(loss, [np.log(2), 1e3 + np.log(2)], rtol=1e-6)
+
+
+def test_variance_does_not_cancel(run):
+    x = 100 + 0.001 * np.arange(16)
+    assert run(nn.BatchNorm2D(1), x.reshape(16, 1, 1, 1)).numpy().flat[0] == pytest.approx(-1.341, abs=0.01)
+
+
+def test_nan_survives_comparisons(run):
+    def all_of_them(x):
+        flat = x.reshape(4)
+        return (
+            nn.max_pool2d(x),
+            nn.relu(flat[1]),
+            x.max(),
+            x.min(),
+            nn.clip(flat[1], 0, 1),
+            nn.maximum(9, flat[1]),
+        )
+
+    assert all(np.isnan(each.item()) for each in run(all_of_them, [[[[1, nan], [5, 6]]]]))
+    assert run(nn.argmax, [1, nan, 5, nan]).item() == 1
+
+
+def test_ties(run):
+    assert_close(run(gradient_of(nn.max), [1, 3, 3, 3]), [0, 1 / 3, 1 / 3, 1 / 3])
+    assert_close(run(gradient_of(nn.max_pool2d), [[[[1, 3], [3, 3]]]]), [[[[0, 1], [0, 0]]]])
+    assert run(nn.argmax, [1, 3, 3, 3]).item() == 1
+
+
+def test_pools_ignore_padding(run):
+    def pool(x):
+        return nn.max_pool2d(x, (1, 2), padding=(0, (3, 0)))
+
+    assert_close(run(pool, [[[[-inf]]]]), [[[[0, -inf]]]])
+    assert_close(run(gradient_of(pool), [[[[-inf]]]]), [[[[1.0]]]])
+
+
+def test_functions_at_their_extremes(run):
+    x = np.float32([-inf, -200, -100, -87, -1e-6, 0, 1e-30, 0.3, 0.4, 88.7, 89, inf, nan])
+    results = run(lambda x: (nn.exp(x), nn.expm1(x), nn.tanh(x), nn.sigmoid(x)), x)
+    with np.errstate(over="ignore"):
+        wide = x.astype(np.float64)
+        for result, wanted in zip(
+            results, (np.exp(wide), np.expm1(wide), np.tanh(wide), 1 / (1 + np.exp(-wide)))
+        ):
+            np.testing.assert_allclose(result, wanted.astype(np.float32), rtol=1e-6, atol=1e-37)
+
+
+def test_power_at_zero(run):
+    assert_close(run(gradient_of(lambda x, p: x**p), [0, 0, 0], [0, 1, 4]), [0.0, 1, 0])
+
+
+def test_one_tensor_used_and_listed_twice(run):
+    w = nn.tensor(1.0, requires_grad=True)
+    optimizer = nn.optim.SGD([w, w], lr=0.1)
+    run(lambda x: ((w * w * x).backward(), optimizer.step()), 1)
+    assert w.item() == pytest.approx(0.8)
+
+
+def test_reading_what_is_being_written(run):
+    x = nn.tensor([[1.0, 2], [3, 4]])
+    run(lambda: x.assign(x + x.T))
+    assert_close(x, [[2.0, 5], [5, 8]])
+
+
+def test_empty_tensors(run):
+    def shapes(x, images):
+        convolved = nn.conv2d(images, np.ones((2, 1, 3, 3)))
+        return (
+            x.sum(0),
+            x.T @ x,
+            nn.softmax(x),
+            nn.relu(x).mean(),
+            nn.max_pool2d(convolved),
+            gradient_of(nn.exp)(x),
+        )
+
+    total, product, odds, mean, pooled, gradient = run(shapes, np.zeros((0, 3)), np.zeros((0, 1, 4, 4)))
+    assert_close(total, np.zeros(3))
+    assert_close(product, np.zeros((3, 3)))
+    assert np.isnan(mean.item())
+    assert (odds.numpy().shape, pooled.numpy().shape, gradient.numpy().shape) == (
+        (0, 3),
+        (0, 2, 2, 2),
+        (0, 3),
+    )
+
+
+@pytest.mark.parametrize("label", [3, -1])
+def test_a_label_out_of_range_raises_at_the_next_read(run, label):
+    with pytest.raises(IndexError, match=f"{label}, out of range for size 3"):
+        run(lambda x: nn.cross_entropy(x, [0, label]), np.zeros((2, 3))).item()
+    assert nn.ones(1).item() == 1

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from checks import assert_close
+
+import litenn as nn
+
+COUNT = 100_000
+SEED_7_TIMES_2_TO_THE_24 = [[4293417, 9602074, 15054259], [2910079, 1109028, 8144767]]
+
+
+def test_a_seed_gives_the_same_numbers_on_every_device_and_under_jit():
+    def draws():
+        return nn.rand(3), nn.rand(3)
+
+    jitted = nn.jit(draws)
+    for function in (draws, jitted, jitted):
+        nn.seed(7)
+        assert [(each.numpy() * 2**24).tolist() for each in function()] == SEED_7_TIMES_2_TO_THE_24
+
+
+def test_draws_are_uniform_and_independent():
+    first, second = nn.rand(COUNT).numpy(), nn.rand(COUNT).numpy()
+    assert 0 <= first.min() <= first.max() < 1
+    assert np.abs(np.histogram(first, 10)[0] / COUNT - 0.1).max() < 0.005
+    assert np.abs(np.corrcoef([first, second, np.roll(first, 1)]) - np.eye(3)).max() < 0.015
+
+
+def test_normal():
+    x = nn.randn(COUNT).numpy()
+    assert [x.mean(), x.std(), (x**4).mean() / 3] == pytest.approx([0, 1, 1], abs=0.03)
+
+
+def test_integers():
+    assert np.bincount(nn.randint(-2, 3, COUNT).numpy() + 2) / COUNT == pytest.approx([0.2] * 5, abs=0.01)
+    wide = nn.randint(-(2**31), 2**31 - 1, COUNT).numpy()
+    assert (wide < 0).mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_dropout_scales_what_it_keeps_and_masks_the_gradient_alike():
+    x = nn.tensor(np.ones(COUNT), requires_grad=True)
+    y = nn.dropout(x, 0.75)
+    assert set(y.numpy()) == {0, 4}
+    assert y.numpy().mean() == pytest.approx(1, abs=0.03)
+    assert_close(nn.grad(y.sum(), [x])[0], y)
+
+
+def test_a_seed_fixes_the_mask():
+    masks = [nn.dropout(nn.ones(64), 0.5, seed=seed).numpy().tolist() for seed in (1, 1, 2)]
+    assert masks[0] == masks[1] != masks[2]

@@ -36,7 +36,7 @@ def our_step(net: Net) -> Callable[[], nn.Tensor]:
 
 
 def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch.Tensor]:
-    """`mode` is "eager" (float32), "graph" (a CUDA graph, TF32 convolutions) or "compiled" (that, all TF32)."""
+    """`mode` is "eager" (float32), "graph" (a CUDA graph, TF32 convolutions) or "compiled" (all TF32)."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = mode != "eager"
     torch.backends.cuda.matmul.allow_tf32 = mode == "compiled"

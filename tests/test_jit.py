@@ -158,7 +158,7 @@ def test_methods_and_nested_calls():
     assert (two(nn.ones(1)).item(), three(nn.ones(1)).item()) == (2, 3)
     assert nn.jit(lambda x: nn.grad(two(three(x)), [three.value])[0])(nn.ones(1)).item() == 2
     gone = weakref.ref(two.value)
-    del two
+    two = None
     gc.collect()
     assert gone() is None
 

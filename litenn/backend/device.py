@@ -49,7 +49,7 @@ class Runtime:
         self.index_fault = self._new_index_fault()
         self.may_have_index_fault = False
 
-    def run(self, launches: Sequence[Launch]) -> None:
+    def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
         waiting = iter(launches)
         try:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from litenn.backend.memory import block_size
 from litenn.backend.traits import Traits
+from litenn.compiler.description import Site, describe
 from litenn.compiler.emit import emit
 from litenn.compiler.fusion import fuse
 from litenn.compiler.graph import ARGUMENT, STORED, Check, Kernel, Node, Pick, uncomputed
@@ -22,6 +23,7 @@ class Job(NamedTuple):
     updates: Mapping[Node, Node]  # outputs that may take over the buffer of an input
     specialize: bool = True
     keep_all: bool = False  # whether all else that has to be written to memory is an output too
+    sites: Mapping[Node, Site] = {}
 
 
 def build(job: Job) -> tuple[Plan, dict[Node, int]]:
@@ -83,7 +85,17 @@ def _build(
     fresh = [node for node in outputs if node not in storage.overwrites and not isinstance(node.op, Check)]
     slots = _assign_slots(calls, inputs, fresh, [twin.get(node, node) for node in job.numbers])
     slot_of = {node: slots.of[storage.overwrites.get(node, node)] for node in (*fresh, *storage.overwrites)}
-    plan = Plan(job.outputs[0].device, calls, slots)
+    sites = {twin[node]: site for node, site in job.sites.items() if node in twin}
+    descriptions = [
+        describe(
+            bundle,
+            call,
+            [node for group in bundle for node in group.members if node in storage.in_memory],
+            sites,
+        )
+        for bundle, call in zip(launches, calls)
+    ]
+    plan = Plan(job.outputs[0].device, calls, slots, descriptions)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}
 
 

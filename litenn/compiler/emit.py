@@ -31,7 +31,7 @@ def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
     else:
         comment = f"{len(parts)} independent jobs in one launch. Each takes its own range of work-groups."
         lines += _dispatch(parts, summaries, writer)
-    name = "_".join(["fused", *_op_names(bundle)[:_OPS_IN_NAME]])
+    name = "_".join(["fused", *op_names(bundle)[:_OPS_IN_NAME]])
     return writer.finish(name, comment, "\n".join(lines), sum(part.groups for part in parts), group_size)
 
 
@@ -50,8 +50,8 @@ def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWr
     return [*lines, "}"]
 
 
-def _op_names(groups: Sequence[Group]) -> list[str]:
-    nodes = {node for group in groups for expression in group.members.values() for node in expression.ops}
+def op_names(groups: Sequence[Group]) -> list[str]:
+    nodes = {node for group in groups for node in group.ops}
     ops = [node.op for node in sorted(nodes, key=lambda node: node.serial) if node.op not in (COPY, SEAL)]
     return list(dict.fromkeys(op.name for op in ops if isinstance(op, Inline | Reduce | Kernel))) or ["copy"]
 
@@ -59,13 +59,13 @@ def _op_names(groups: Sequence[Group]) -> list[str]:
 def _summary(group: Group, loops: Loops, writer: KernelWriter) -> str:
     first = next(iter(group.members))
     shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
-    what = ", ".join(_op_names([group])) + (f" on {shape}" if writer.specialize else "")
+    what = ", ".join(op_names([group])) + (f" on {shape}" if writer.specialize else "")
     return textwrap.fill(f"{what}. {loops.ownership}", 100)
 
 
 def _named_after_fused_ops(call: Call, group: Group) -> Call:
     source = call.source
-    name = "_".join(_op_names([group])[:_OPS_IN_NAME])
+    name = "_".join(op_names([group])[:_OPS_IN_NAME])
     return call._replace(
         source=source._replace(name=name, text=source.text.replace(f" {source.name}(", f" {name}("))
     )

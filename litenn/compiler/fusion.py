@@ -71,6 +71,10 @@ class Group:
         return op if isinstance(op, Kernel) else None
 
     @property
+    def ops(self) -> set[Node]:
+        return {node for each in self.members.values() for node in each.ops}
+
+    @property
     def reads(self) -> set[Node]:
         """What it loads from memory."""
         return {node for each in self.members.values() for node in each.reads if node not in self.members}

@@ -130,6 +130,10 @@ class Kernel(ABC):
     def write(self, writer: KernelWriter, node: Node) -> Call:
         """The kernel's text, arguments and work sizes."""
 
+    def flops(self, node: Node) -> int:
+        """Its floating-point operations, for profiles."""
+        return 0
+
 
 class Pick(NamedTuple):
     """One of the results of a `Kernel` that has several."""

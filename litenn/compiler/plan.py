@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch
 from litenn.backend.memory import Buffer
+from litenn.compiler.description import Description
 from litenn.compiler.graph import Node
 from litenn.compiler.writer import Call, Special
 
@@ -26,9 +27,11 @@ class Slots(NamedTuple):
 
 
 class Plan:
-    def __init__(self, device: Device, calls: Sequence[Call], slots: Slots) -> None:
+    def __init__(
+        self, device: Device, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
+    ) -> None:
         self.device = device
-        self.sources = [call.source for call in calls]
+        self.descriptions = descriptions
         self._output_sizes, self._scratch_sizes = slots.output_sizes, slots.scratch_sizes
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
@@ -40,7 +43,7 @@ class Plan:
 
         runtime = self._runtime = device.runtime
         with device.lock:
-            kernels = runtime.programs.kernels(self.sources)
+            kernels = runtime.programs.kernels([call.source for call in calls])
         for call, kernel in zip(calls, kernels):
             if call.local_size and call.local_size[0] > runtime.largest_group(kernel):
                 raise GroupTooLarge
@@ -80,7 +83,7 @@ class Plan:
                     for set_arg, position in uses:
                         set_arg(position, number)
                 runtime.may_have_index_fault |= self._checks_indices
-                runtime.run(self._launches)
+                runtime.run(self._launches, self.descriptions)
             except BaseException:
                 self._bound = [-1] * len(self._bound)
                 raise

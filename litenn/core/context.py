@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from litenn.compiler.graph import Node
 
@@ -21,6 +21,8 @@ class _Context(threading.local):
     grad_enabled = True
     recording: Recording | None = None
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
+    # While `pending` is set, this gets `(function, args, kwargs)` of each op and calls it, as exporters need.
+    interceptor: Callable[..., Any] | None = None
 
 
 context = _Context()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from litenn.backend.device import Device
 from litenn.compiler import eager
@@ -22,6 +22,8 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         if context.pending is not None:
+            if context.interceptor is not None:
+                return cast(R, context.interceptor(function, args, kwargs))
             return function(*args, **kwargs)
         pending: list[Node] = []
         context.pending = pending

@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from litenn.compiler.description import Site
 from litenn.compiler.dtypes import DType
 from litenn.compiler.graph import STORED, Node
 from litenn.core.cell import Cell, clock, cut_history
 from litenn.core.context import JitError
+from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, around
 
 HostAction = tuple[Callable[[], Sequence[Any]], Sequence[DType]]
@@ -66,12 +68,15 @@ class Recording:
         self.actions: list[HostAction] = []
         self.numbers: dict[Node, int] = {}  # the place of each among all that the actions return
         self.effects: list[Node] = []
+        self.sites: dict[Node, Site] = {}
         self.unguarded: set[object] = set()  # Python state that is guarded already, or needs no guard
         self.undo: list[Callable[[], None]] = []  # run if recording fails
         self._tensors: list[weakref.ref[Tensor]] = []
 
     def track(self, tensor: Tensor) -> Tensor:
         self._tensors.append(weakref.ref(tensor))
+        if tensor._cell.node.base not in self.sites:
+            self.sites[tensor._cell.node.base] = current_site()
         return tensor
 
     def capture(self, outer: Cell) -> StandIn:

@@ -161,7 +161,7 @@ class Replay:
             and each.input not in bases
         }
         if outputs:
-            self._plan, slots = build(Job(inputs, numbers, outputs, updates))
+            self._plan, slots = build(Job(inputs, numbers, outputs, updates, sites=recording.sites))
             self._slot_of |= slots
 
     def _is_in_place(self, stand_in: StandIn) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn.compiler import graph
 from litenn.compiler.graph import SEAL, Node
@@ -15,7 +15,7 @@ from litenn.ops.reducing import SUM
 from litenn.ops.slicing import embedded, sliced
 
 Sizes = int | Sequence[int]
-Padding = str | int | Sequence[int | Sequence[int]]
+Padding = str | int | Sequence[Sizes]
 
 
 class Slide(NamedTuple):
@@ -67,7 +67,7 @@ def padding_per_axis(op: str, padding: Padding, rank: int) -> list[tuple[int, ..
                 f"{op}: padding must be 'same', 'valid', an int or one for each axis, not {padding!r}"
             )
         return [None if padding == "same" else (0, 0)] * rank
-    amounts: Sequence[Sizes] = padding if isinstance(padding, Sequence) else [padding] * rank
+    amounts: list[Any] = list(padding) if isinstance(padding, list | tuple) else [padding] * rank
     if len(amounts) != rank:
         raise ValueError(
             f"{op}: padding needs one int or (before, after) pair for each of {rank} axes: {padding}"

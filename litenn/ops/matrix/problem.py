@@ -97,6 +97,9 @@ class Product(Kernel):
     splits: int
     fuses_stores = True
 
+    def flops(self, node: Node) -> int:
+        return 2 * math.prod(self.problem.sizes)
+
     def declare_operands(self, writer: KernelWriter, node: Node) -> dict[str, str]:
         """Define where each operand's batches, lines and depth lie. Returns each one's first element."""
         problem, starts = self.problem, {}

@@ -1,0 +1,56 @@
+"""What a launch does, in the terms that a profile shows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from litenn.backend.programs import Source
+from litenn.compiler.emit import op_names
+from litenn.compiler.fusion import Group
+from litenn.compiler.graph import Formula, Kernel, Node, Reduce
+from litenn.compiler.view import Shape
+from litenn.compiler.writer import Call
+
+
+class Site(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+
+class Description(NamedTuple):
+    source: Source
+    ops: tuple[str, ...]
+    sites: tuple[Site, ...]  # known only under `jit`: an eager plan serves many lines
+    reads: tuple[Shape, ...]
+    writes: tuple[Shape, ...]
+    byte_count: int  # each buffer once, so the least that the kernel can move
+    flops: int  # one for each element of an element-wise op or a reduction
+    global_size: Shape
+    local_size: Shape | None
+
+
+def describe(
+    bundle: Sequence[Group], call: Call, written: Sequence[Node], sites: Mapping[Node, Site]
+) -> Description:
+    nodes = sorted({node for group in bundle for node in group.ops}, key=lambda node: node.serial)
+    read = sorted({node for group in bundle for node in group.reads}, key=lambda node: node.serial)
+    return Description(
+        call.source,
+        tuple(op_names(bundle)),
+        tuple(dict.fromkeys(sites[node] for node in nodes if node in sites)),
+        tuple(node.shape for node in read),
+        tuple(node.shape for node in written),
+        sum(node.nbytes for node in (*read, *written)),
+        sum(map(_flops, nodes)),
+        call.global_size,
+        call.local_size,
+    )
+
+
+def _flops(node: Node) -> int:
+    if isinstance(node.op, Kernel):
+        return node.op.flops(node)
+    if isinstance(node.op, Reduce):
+        return node.inputs[0].size
+    return node.size if isinstance(node.op, Formula) and node.op.cost else 0

@@ -1,6 +1,8 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
-from litenn import data, devices, initializer, macros, optim
+from litenn import _api_b, _api_c, data, devices, initializer, macros, optim
+from litenn._api_b import *  # noqa: F403
+from litenn._api_c import *  # noqa: F403
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
@@ -121,3 +123,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+__all__ += _api_b.__all__
+__all__ += _api_c.__all__

@@ -35,6 +35,7 @@ class Stream:
 
     def __init__(self, seed: int, draws: int = 0) -> None:
         self.seed, self.draws = seed, draws
+        self.rank = 0  # processes that train together draw different numbers from the same seed
         self._lock = threading.Lock()
 
     def restart(self, seed: int, draws: int = 0) -> tuple[()]:
@@ -45,7 +46,7 @@ class Stream:
     def next_key(self) -> tuple[int, int]:
         with self._lock:
             self.draws += 1
-            return _key(f"{self.seed} {self.draws}")
+            return _key(f"{self.seed} {self.draws}" + (f" {self.rank}" if self.rank else ""))
 
 
 stream = Stream(secrets.randbits(63))

@@ -48,6 +48,11 @@ def set_current(device: DeviceLike) -> None:
     _current = find(device)
 
 
+def is_chosen() -> bool:
+    """Whether the user has picked a device, or has started to use the default one."""
+    return _current is not None or bool(os.environ.get("LITENN_DEVICE", "").strip())
+
+
 def wait() -> None:
     """Return once every device has finished its queued work."""
     for device in _devices:

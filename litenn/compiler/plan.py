@@ -1,10 +1,11 @@
 """A compiled graph: built kernels whose arguments stay bound from one run to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch
 from litenn.backend.memory import Buffer
+from litenn.backend.programs import Source
 from litenn.compiler.description import Description
 from litenn.compiler.graph import Node
 from litenn.compiler.writer import Call, Special
@@ -14,6 +15,28 @@ Uses = list[tuple[Any, int]]  # the `set_arg` of a kernel, and a position among 
 
 class GroupTooLarge(Exception):
     """A built kernel allows fewer work-items in a group than it was written for."""
+
+
+class HostCall(Call):
+    """Takes a launch's place in a plan: Python that runs once the launches before it are enqueued."""
+
+    action: Callable[..., None]
+
+    @classmethod
+    def of(cls, name: str, action: Callable[..., None], nodes: Sequence[Node]) -> "HostCall":
+        """`action` gets the block of each of `nodes`."""
+        call = cls(Source(name, "", ()), tuple(nodes), (), None)
+        call.action = action
+        return call
+
+
+class _Pause(NamedTuple):
+    """Some launches, and the host's work after them."""
+
+    launches: Sequence[Launch]
+    descriptions: Sequence[Description]
+    action: Callable[..., None]
+    slots: Sequence[int]
 
 
 class Slots(NamedTuple):
@@ -31,7 +54,6 @@ class Plan:
         self, device: Device, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
     ) -> None:
         self.device = device
-        self.descriptions = descriptions
         self._output_sizes, self._scratch_sizes = slots.output_sizes, slots.scratch_sizes
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
@@ -39,12 +61,22 @@ class Plan:
         number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
         self._number_uses = list(number_uses.values())
         self._checks_indices = False
-        self._launches: list[Launch] = []
+        self._pauses: list[_Pause] = []
+        self._launches: list[Launch] = []  # after the last pause
+        self._descriptions: list[Description] = []
 
         runtime = self._runtime = device.runtime
         with device.lock:
-            kernels = runtime.programs.kernels([call.source for call in calls])
-        for call, kernel in zip(calls, kernels):
+            kernels = iter(
+                runtime.programs.kernels([call.source for call in calls if not isinstance(call, HostCall)])
+            )
+        for call, description in zip(calls, descriptions):
+            if isinstance(call, HostCall):
+                used = [slots.of[node] for node in call.arguments if isinstance(node, Node)]
+                self._pauses.append(_Pause(self._launches, self._descriptions, call.action, used))
+                self._launches, self._descriptions = [], []
+                continue
+            kernel = next(kernels)
             if call.local_size and call.local_size[0] > runtime.largest_group(kernel):
                 raise GroupTooLarge
             for position, argument in enumerate(call.arguments):
@@ -58,6 +90,7 @@ class Plan:
                 else:
                     self._buffer_uses[slots.of[argument]].append((kernel.set_arg, position))
             self._launches.append(Launch(runtime.queue, kernel, call.global_size, call.local_size))
+            self._descriptions.append(description)
 
     def new_outputs(self) -> list[Buffer]:
         pool = self._runtime.pool
@@ -83,7 +116,10 @@ class Plan:
                     for set_arg, position in uses:
                         set_arg(position, number)
                 runtime.may_have_index_fault |= self._checks_indices
-                runtime.run(self._launches, self.descriptions)
+                for pause in self._pauses:
+                    runtime.run(pause.launches, pause.descriptions)
+                    pause.action(*[blocks[slot] for slot in pause.slots])
+                runtime.run(self._launches, self._descriptions)
             except BaseException:
                 self._bound = [-1] * len(self._bound)
                 raise

@@ -3,10 +3,12 @@
 import math
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from litenn.compiler.dtypes import FLOAT32
-from litenn.core.context import forbid_in_jit, no_grad
+from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.operation import on_host, operation
 from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
@@ -17,6 +19,25 @@ from litenn.ops.state import assign_all
 from litenn.optim.schedules import Schedule
 
 Slots = dict[str, Tensor]
+
+
+class Gradient(NamedTuple):
+    value: Tensor
+    exists: Tensor | None = None  # for when only a replay can tell. If False, the tensor is skipped
+
+
+class Gradients:
+    """Where an optimizer gets its gradients. `nn.distributed` puts in one that averages over processes."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = tensors
+
+    def collect(self) -> list[Gradient | None]:
+        return [None if each.grad is None else Gradient(each.grad) for each in self.tensors]
+
+    def drawing(self) -> AbstractContextManager[None]:
+        """Surrounds a step's own random draws."""
+        return nullcontext()
 
 
 class Optimizer(ABC):
@@ -34,6 +55,7 @@ class Optimizer(ABC):
     ) -> None:
         self._name = type(self).__name__
         self._tensors = self._checked_tensors(tensors)
+        self._gradients = Gradients(self._tensors)
         self._lr = self._checked_lr(lr)
         self._check_not_negative(lr_decay=lr_decay, clipnorm=clipnorm, weight_decay=weight_decay)
         check_rate(self._name, "lr_dropout", lr_dropout)
@@ -83,16 +105,16 @@ class Optimizer(ABC):
     @operation
     def step(self) -> None:
         """Update each tensor that has a gradient."""
-        rate_on = on_host(self._advance, [FLOAT32])
+        gradients = self._gradients
+        if context.recording is not None:
+            context.recording.guards.append(lambda: self._gradients is gradients)
         with no_grad():
-            for weight, slots, grad in zip(self._tensors, self._slots, self._clipped(self._gradients())):
-                if grad is None:
-                    continue
-                rate = wrap(rate_on(weight.device)[0])
-                if self._lr_dropout:
-                    rate = where(uniform(weight.shape, weight.device) < self._lr_dropout, 0.0, rate)
-                decayed = weight * (1 - rate * self._weight_decay) if self._weight_decay else weight
-                weight.assign(decayed + self._change(grad, rate, slots))
+            grads = self._clipped(gradients.collect())
+            rate_on = on_host(self._advance, [FLOAT32])
+            with gradients.drawing() if self._lr_dropout else nullcontext():
+                for weight, slots, grad in zip(self._tensors, self._slots, grads):
+                    if grad is not None:
+                        self._update(weight, slots, grad, wrap(rate_on(weight.device)[0]))
 
     def state(self) -> dict[str, Tensor]:
         """`iteration`, and the live state of each tensor by its position: `0.m`, `0.v`, `0.a`, `0.steps`."""
@@ -105,16 +127,28 @@ class Optimizer(ABC):
         assign_all(f"{self._name}.load_state", state, mapping)
         self.iteration = state["iteration"].item()
 
-    def _gradients(self) -> list[Tensor | None]:
-        return [each.grad for each in self._tensors]
+    def _settings(self) -> list[str]:
+        """Its kind and the options that are numbers, in words."""
+        options = {name: each for name, each in vars(self).items() if isinstance(each, numbers.Real)}
+        return [self._name, *(f"{name.lstrip('_')}={each}" for name, each in options.items())]
 
-    def _clipped(self, grads: list[Tensor | None]) -> list[Tensor | None]:
-        squares = [square(grad).sum() for grad in grads if grad is not None and self._clipnorm]
+    def _update(self, weight: Tensor, slots: Slots, grad: Gradient, rate: Tensor) -> None:
+        before = [] if grad.exists is None else [(x, x.detach()) for x in (weight, *slots.values())]
+        if self._lr_dropout:
+            rate = where(uniform(weight.shape, weight.device) < self._lr_dropout, 0.0, rate)
+        decayed = weight * (1 - rate * self._weight_decay) if self._weight_decay else weight
+        weight.assign(decayed + self._change(grad.value, rate, slots))
+        if grad.exists is not None:
+            for x, old in before:
+                x.assign(where(grad.exists, x, old))
+
+    def _clipped(self, grads: list[Gradient | None]) -> list[Gradient | None]:
+        squares = [square(grad.value).sum() for grad in grads if grad is not None and self._clipnorm]
         if not squares:
             return grads
         norm = sqrt(sum((each.to(squares[0].device) for each in squares[1:]), squares[0]))
         scale = where(norm > self._clipnorm, self._clipnorm / norm, 1.0)
-        return [None if grad is None else grad * scale.to(grad.device) for grad in grads]
+        return [grad and grad._replace(value=grad.value * scale.to(grad.value.device)) for grad in grads]
 
     def _advance(self) -> tuple[float]:
         """Count a step, and return its rate."""

@@ -7,6 +7,8 @@ import fashion_mnist
 import pytest
 from checks import assert_close
 
+import litenn as nn
+
 LABELS = "t10k-labels-idx1-ubyte"
 
 
@@ -44,3 +46,24 @@ def test_damaged_files_are_named_with_the_cure(folder, damage, message):
     damage(folder / f"{LABELS}.gz")
     with pytest.raises(fashion_data.DataError, match=f"données.*{message}.*Get the four"):
         fashion_data.load("t10k", folder)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    images, labels = (array[:128] for array in fashion_data.load("train"))
+
+    def run(checkpoint):
+        nn.seed(0)
+        model = fashion_mnist.make_model()
+        fashion_mnist.train(model, images, labels, 2, checkpoint)
+        return [x.numpy().tobytes() for x in model.state().values()]
+
+    def save_and_stop(path, model, optimizer, save=nn.save_checkpoint, **extra):
+        save(path, model, optimizer, **extra)
+        if optimizer.iteration:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(nn, "save_checkpoint", save_and_stop)
+        run(tmp_path / "run")
+    assert nn.load(tmp_path / "run")["optimizer.iteration"] == 2
+    assert run(tmp_path / "run") == run(None)

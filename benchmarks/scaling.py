@@ -1,0 +1,116 @@
+"""What the gradient exchange costs on two ranks of one core each, and what that predicts for clusters."""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from nets import NETS, Size
+from steps import make_net, our_step
+from timing import BURSTS, SECONDS_A_BURST
+
+import litenn as nn
+from litenn.distributed.buckets import bucket_places
+
+MACHINES = (8, 64)
+GIGABITS = (1, 10, 100)
+LATENCY_MS = 0.05  # of one message; assumed, not measured
+
+
+class Costs(NamedTuple):
+    device: str
+    megabytes: float
+    buckets: int
+    plain_ms: float
+    synchronized_ms: float
+
+
+def measure_on_this_rank(names: list[str]) -> None:
+    world = nn.distributed.init()
+    device = nn.devices.get_current()
+
+    def burst(step, count: int) -> float:
+        world.barrier()
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        nn.devices.wait()
+        return world.mean(1e3 * (time.perf_counter() - start) / count).item()  # so all agree on counts
+
+    for name in names:
+        net = make_net(name, Size(on_gpu=not device.traits.is_cpu))
+        steps = [our_step(net), our_step(net, world.synchronize)]
+        for step in steps:
+            burst(step, 3)
+        count = max(2, int(1e3 * SECONDS_A_BURST / burst(steps[1], 2)))
+        rounds = [[burst(step, count) for step in steps] for _ in range(BURSTS)]
+        sizes = [each.size for each in net.ours.trainables()]
+        times = map(statistics.median, zip(*rounds))
+        if world.rank == 0:
+            print(json.dumps(Costs(device.name, 4e-6 * sum(sizes), len(bucket_places(sizes)), *times)))
+
+
+def launch(ranks: int, names: list[str]) -> list[Costs]:
+    """Each rank is tied to one core, and PoCL to one thread."""
+    command = ["mpiexec"]
+    for core in sorted(os.sched_getaffinity(0))[:ranks]:
+        command += ["-n", "1", "taskset", "-c", str(core), sys.executable, __file__, "--as-rank", *names, ":"]
+    one_thread = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1", "OMP_NUM_THREADS": "1"}
+    environment = {"LITENN_DEVICE": "0"} | os.environ | one_thread
+    lines = subprocess.check_output(command[:-1], env=environment, text=True).splitlines()
+    return [Costs(*json.loads(line)) for line in lines if line.startswith('["')]
+
+
+def estimate(alone: Costs, pair: Costs, machines: int, gigabits: int) -> float:
+    """The measured step of two ranks, plus an all-reduce that overlaps nothing."""
+    wire_ms = 2 * (machines - 1) / machines * 8 * pair.megabytes / gigabits
+    waiting_ms = 2 * (pair.buckets + 1) * math.log2(machines) * LATENCY_MS
+    return alone.plain_ms / (pair.synchronized_ms + wire_ms + waiting_ms)
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def report(names: list[str]) -> None:
+    results = list(zip(names, launch(1, names), launch(2, names), strict=True))
+    print(f"Measured on {results[0][1].device}, with one core and the net's whole batch for each rank:\n")
+    print_table(
+        ["Net", "Gradients, MB", "One rank, ms", "Two ranks, ms", "The exchange's share", "Efficiency"],
+        [
+            [
+                name,
+                f"{pair.megabytes:.1f}",
+                f"{alone.plain_ms:.1f}",
+                f"{pair.synchronized_ms:.1f}",
+                f"{1 - pair.plain_ms / pair.synchronized_ms:.0%}",
+                f"{alone.plain_ms / pair.synchronized_ms:.0%}",
+            ]
+            for name, alone, pair in results
+        ],
+    )
+    print(f"**An estimate** of the efficiency on such machines, at {1e3 * LATENCY_MS:.0f} µs a message:\n")
+    clusters = [(machines, gigabits) for machines in MACHINES for gigabits in GIGABITS]
+    print_table(
+        ["Net", *(f"{machines} on {gigabits} Gbit/s" for machines, gigabits in clusters)],
+        [[name, *(f"{estimate(*costs, *each):.0%}" for each in clusters)] for name, *costs in results],
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nets", nargs="*", default=list(NETS), help=f"any of {', '.join(NETS)}")
+    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := [name for name in options.nets if name not in NETS]:
+        parser.error(f"unknown nets {unknown}; there are {', '.join(NETS)}")
+    if not options.as_rank and len(os.sched_getaffinity(0)) < 2:
+        parser.error("two ranks need two cores")
+    (measure_on_this_rank if options.as_rank else report)(options.nets)

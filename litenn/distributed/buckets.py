@@ -1,0 +1,130 @@
+"""Sums tensors over all ranks, as ops in the graph, so that eager mode and `jit` share the way.
+
+A bucket is packed and sent to the host as soon as its tensors exist. The host enqueues the rest of the
+backward pass before it waits for the first bucket, so the device computes while the network works.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from litenn.backend.device import Device
+from litenn.backend.memory import Block
+from litenn.backend.pinned import PinnedFloats
+from litenn.compiler import graph
+from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import Kernel, Node
+from litenn.compiler.plan import HostCall
+from litenn.compiler.view import contiguous_view
+from litenn.compiler.writer import Call, KernelWriter
+from litenn.core.context import context
+from litenn.core.tensor import Tensor, node_of, wrap
+from litenn.distributed.team import team
+
+_BUCKETS = 4
+_SMALLEST_BUCKET = 1 << 18  # floats; below this, a message costs more than its bytes do
+_MOST_TENSORS = 96  # in a bucket: with its own buffer, they fit the arguments of any device's kernel
+_CHUNK = 4096  # floats that one work-group packs
+
+
+def summed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Each float32 tensor's sum over the ranks, which must all pass the same shapes."""
+    nodes = [node_of(each) for each in tensors]
+    totals = list(nodes)
+    for number, places in enumerate(bucket_places([node.size for node in nodes])):
+        total, start = _exchanged(number, [nodes[place] for place in places]), 0
+        for place in places:
+            totals[place] = graph.viewed(total, contiguous_view(nodes[place].shape)._replace(offset=start))
+            start += nodes[place].size
+    return [wrap(node) for node in totals]
+
+
+def bucket_places(sizes: Sequence[int]) -> list[list[int]]:
+    """Which tensors travel together. The last come first, as they do in a backward pass."""
+    enough = max(_SMALLEST_BUCKET, sum(sizes) // _BUCKETS)
+    buckets: list[list[int]] = []
+    for place in reversed([place for place, size in enumerate(sizes) if size]):
+        if not buckets or len(buckets[-1]) == _MOST_TENSORS or sum(sizes[i] for i in buckets[-1]) >= enough:
+            buckets.append([])
+        buckets[-1].append(place)
+    return buckets
+
+
+def _exchanged(number: int, nodes: Sequence[Node]) -> Node:
+    parts = tuple(node if graph.packed(node) is node else _early(graph.copied(node)) for node in nodes)
+    shape = (sum(part.size for part in parts),)
+    bucket = parts[0] if len(parts) == 1 else _early(graph.apply(_Pack(), parts, shape, FLOAT32))
+    # One replay may have several steps under way, so each gets its own memory. Eager ones take turns.
+    make_ops = _reused_ops if context.recording is None else _new_ops
+    send, receive = make_ops(bucket.device, number, shape[0])
+    total = graph.apply(receive, (_early(graph.apply(send, (bucket,), (), FLOAT32)),), shape, FLOAT32)
+    if context.recording is not None:
+        context.recording.effects.append(total)  # other ranks wait for it, even if this one has no use for it
+    return total
+
+
+def _early(node: Node) -> Node:
+    """Move `node` forward in the recorded order, to right after the last of its inputs."""
+    node.serial = math.nextafter(max(each.serial for each in node.inputs), math.inf)  # type: ignore[assignment]
+    return node
+
+
+def _new_ops(device: Device, number: int, size: int) -> tuple[Kernel, Kernel]:
+    with device.lock:
+        pinned = PinnedFloats(device.runtime, size)
+    return _Send(pinned), _Receive(pinned)
+
+
+_reused_ops = lru_cache(maxsize=64)(_new_ops)
+
+
+@dataclass(frozen=True)
+class _Pack(Kernel):
+    """Its inputs, end to end."""
+
+    name = "pack_bucket"
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        group_size = writer.traits.group_size
+        bucket = writer.output(node, "bucket")
+        starts = itertools.accumulate((part.size for part in node.inputs), initial=0)
+        lines, groups = ["const int group = get_group_id(0);"], 0
+        for position, (part, start) in enumerate(zip(node.inputs, starts)):
+            first_group, groups = groups, groups + math.ceil(part.size / _CHUNK)
+            lines += [
+                f"{'} else ' if position else ''}if (group < {groups}) {{",
+                f"    const int first = (group - {first_group}) * {_CHUNK};",
+                f"    const int end = min(first + {_CHUNK}, {part.size});",
+                f"    for (int i = first + get_local_id(0); i < end; i += {group_size})",
+                f"        {bucket}[{start} + i] = {writer.input(part)}[i];",
+            ]
+        comment = f"Lays {len(node.inputs)} tensors end to end. One work-group copies {_CHUNK} floats of one."
+        return writer.finish(self.name, comment, "\n".join((*lines, "}")), groups, group_size)
+
+
+@dataclass(frozen=True)
+class _Send(Kernel):
+    """Starts a bucket on its way to the host. Its result has no value, and only orders what follows."""
+
+    pinned: PinnedFloats
+    name = "send_bucket"
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        return HostCall.of(self.name, self.pinned.start_download, [node.inputs[0].base])
+
+
+@dataclass(frozen=True)
+class _Receive(Kernel):
+    """The sum of the buckets that all ranks have sent."""
+
+    pinned: PinnedFloats
+    name = "receive_bucket"
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        return HostCall.of(self.name, self._receive, [node])
+
+    def _receive(self, total: Block) -> None:
+        team.add_up(self.pinned.downloaded())
+        self.pinned.start_upload(total)

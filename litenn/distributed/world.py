@@ -1,0 +1,97 @@
+"""What a training script calls."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+from litenn.backend import discovery
+from litenn.core.context import forbid_in_jit
+from litenn.core.operation import on_host, operation
+from litenn.core.tensor import Tensor, TensorLike, compute_soon, node_of
+from litenn.distributed.averaging import AveragedGradients
+from litenn.distributed.buckets import summed
+from litenn.distributed.team import team
+from litenn.modules.module import Module
+from litenn.ops.formulas import as_float
+from litenn.optim.optimizer import Optimizer
+
+AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
+
+
+class World:
+    """The processes that train together. Every rank must call its methods, and in the same order."""
+
+    @property
+    def rank(self) -> int:
+        return team.rank
+
+    @property
+    def size(self) -> int:
+        return team.size
+
+    def broadcast(self, model: Module) -> None:
+        """Give every rank the state of rank 0's model."""
+        forbid_in_jit("broadcast a model", "Do it before the call")
+        if not isinstance(model, Module):
+            raise TypeError(f"broadcast takes a Module, not {type(model).__name__}")
+        state = model.state()
+        _check_alike("broadcasting a model", [f"{name}: {x.dtype} {x.shape}" for name, x in state.items()])
+        if team.size > 1:
+            for x in state.values():
+                values = x.numpy()
+                team.copy_from_first(values)
+                x.assign(values)
+
+    def synchronize(self, optimizer: AnyOptimizer) -> AnyOptimizer:
+        """Make each step of `optimizer` use the mean of all ranks' gradients, and return it."""
+        forbid_in_jit("synchronize an optimizer", "Do it before the call")
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"synchronize takes an optimizer, not {type(optimizer).__name__}")
+        tensors = optimizer._gradients.tensors
+        shapes = [f"tensor {place} of shape {x.shape}" for place, x in enumerate(tensors)]
+        _check_alike("synchronizing an optimizer", [*optimizer._settings(), *shapes])
+        if team.size > 1:
+            if len({x.device for x in tensors}) > 1:
+                raise ValueError("synchronize: a rank keeps all its weights on one device")
+            optimizer._gradients = AveragedGradients(optimizer, tensors)
+        return optimizer
+
+    @operation
+    def mean(self, x: TensorLike) -> Tensor:
+        """The mean of `x` over the ranks, on each of them. No gradient flows through it."""
+        own = as_float(x).detach()
+        if team.size == 1:
+            return own
+        task = f"taking the mean of a tensor of shape {own.shape}"
+        on_host(lambda: team.meet(task))
+        (total,) = summed([own])
+        compute_soon(node_of(total))
+        return total / team.size
+
+    def barrier(self) -> None:
+        """Wait until every rank has come this far."""
+        on_host(lambda: team.meet("at a barrier"))
+
+    def __repr__(self) -> str:
+        return f"<World: rank {self.rank} of {self.size}>"
+
+
+def init() -> World:
+    """Join the processes that `mpiexec` or a scheduler started. Without those, the world has one rank.
+
+    Each rank gets its own random stream and, unless one was chosen or is in use, its own device.
+    """
+    team.join()
+    if team.size > 1 and not discovery.is_chosen():
+        discovery.set_current(team.rank_on_host % max(len(discovery.get_all()), 1))
+    return World()
+
+
+def _check_alike(task: str, facts: Sequence[str]) -> None:
+    first, *others = team.meet(task, facts)
+    for rank, other in enumerate(others, start=1):
+        for ours, theirs in itertools.zip_longest(first, other, fillvalue="nothing more"):
+            if ours != theirs:
+                raise ValueError(
+                    f"the ranks differ in {task}: rank 0 has {ours}, where rank {rank} has {theirs}"
+                )

@@ -9,13 +9,35 @@ from litenn.core.autograd import grad
 from litenn.core.context import JitError, no_grad
 from litenn.core.jit import jit
 from litenn.core.tensor import Tensor, tensor
-from litenn.modules.convolutions import Conv2D
-from litenn.modules.layers import Dense, Dropout, Sequential
+from litenn.modules.attention import MultiHeadAttention
+from litenn.modules.convolutions import (
+    Conv1D,
+    Conv2D,
+    ConvTranspose1D,
+    ConvTranspose2D,
+    DepthwiseConv2D,
+    SeparableConv2D,
+)
+from litenn.modules.layers import Dense, Dropout, Embedding, PReLU, Sequential
 from litenn.modules.module import Module
-from litenn.modules.norms import BatchNorm2D
-from litenn.ops.activations import log_softmax, relu, sigmoid, softmax
+from litenn.modules.norms import BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm
+from litenn.modules.recurrent import GRU, LSTM
+from litenn.ops.activations import (
+    elu,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    relu,
+    selu,
+    sigmoid,
+    softmax,
+    softplus,
+    swish,
+)
 from litenn.ops.algebra import dense, matmul
-from litenn.ops.convolution import conv2d
+from litenn.ops.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
+from litenn.ops.attention import attention
+from litenn.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
 from litenn.ops.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
 from litenn.ops.functions import (
     abs,
@@ -38,53 +60,106 @@ from litenn.ops.functions import (
     tan,
     tanh,
 )
-from litenn.ops.losses import cross_entropy, mse_loss
+from litenn.ops.joining import concat, split, stack
+from litenn.ops.lookups import embedding, one_hot, take_along_axis, topk
+from litenn.ops.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss
+from litenn.ops.norms import layer_norm, rms_norm
 from litenn.ops.operators import clip, maximum, minimum, where
 from litenn.ops.pooling import max_pool2d
 from litenn.ops.random import dropout, rand, randint, randn, seed
-from litenn.ops.reductions import argmax, argmin, max, mean, min, moments, sum
-from litenn.ops.shapes import broadcast_to, flatten, reshape, transpose
+from litenn.ops.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    logsumexp,
+    max,
+    mean,
+    min,
+    moments,
+    prod,
+    std,
+    sum,
+    var,
+)
+from litenn.ops.scans import cumsum
+from litenn.ops.shapes import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "BatchNorm1D",
     "BatchNorm2D",
+    "Conv1D",
     "Conv2D",
+    "ConvTranspose1D",
+    "ConvTranspose2D",
     "Dense",
+    "DepthwiseConv2D",
     "DeviceError",
     "Dropout",
+    "Embedding",
+    "GroupNorm",
+    "InstanceNorm2D",
     "JitError",
     "KernelError",
+    "LayerNorm",
     "Module",
+    "MultiHeadAttention",
+    "PReLU",
+    "RMSNorm",
+    "SeparableConv2D",
     "Sequential",
     "Tensor",
     "abs",
+    "all",
+    "any",
     "arange",
     "argmax",
     "argmin",
+    "attention",
+    "binary_cross_entropy_with_logits",
     "broadcast_to",
     "ceil",
     "clip",
+    "concat",
+    "conv1d",
     "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "cos",
     "cross_entropy",
+    "cumsum",
     "data",
     "dense",
+    "depthwise_conv2d",
     "devices",
     "dropout",
+    "elu",
+    "embedding",
     "erf",
     "exp",
+    "expand_dims",
     "expm1",
     "eye",
     "flatten",
+    "flip",
     "floor",
     "full",
+    "gelu",
     "grad",
+    "huber_loss",
     "initializer",
     "isfinite",
     "isnan",
     "jit",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
     "log",
     "log1p",
     "log_softmax",
+    "logsumexp",
     "macros",
     "matmul",
     "max",
@@ -97,28 +172,49 @@ __all__ = [
     "moments",
     "mse_loss",
     "no_grad",
+    "one_hot",
     "ones",
     "ones_like",
     "optim",
+    "pad",
+    "prod",
     "rand",
     "randint",
     "randn",
     "relu",
+    "repeat",
     "reshape",
+    "rms_norm",
+    "roll",
+    "rot90",
     "round",
     "rsqrt",
     "seed",
+    "selu",
     "sigmoid",
     "sign",
     "sin",
     "softmax",
+    "softplus",
+    "split",
     "sqrt",
     "square",
+    "squeeze",
+    "stack",
+    "std",
     "sum",
+    "swapaxes",
+    "swish",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensor",
+    "tile",
+    "topk",
     "transpose",
+    "tril",
+    "triu",
+    "var",
     "where",
     "zeros",
     "zeros_like",

@@ -1,13 +1,15 @@
-"""Sequential, Dense and Dropout."""
+"""Sequential, and the layers that are one op each."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, overload
 
 from litenn.core.tensor import Initializer, Tensor, TensorLike, as_tensor
-from litenn.modules.initializers import GlorotUniform
+from litenn.modules.initializers import GlorotUniform, RandomNormal, Scalar
 from litenn.modules.module import Module
+from litenn.ops.activations import leaky_relu
 from litenn.ops.algebra import dense
 from litenn.ops.arguments import as_int, check_rate
+from litenn.ops.lookups import embedding
 from litenn.ops.random import dropout
 
 Layer = Callable[[Any], Any]
@@ -64,6 +66,35 @@ class Dense(Module):
 
     def forward(self, x: TensorLike) -> Tensor:
         return dense(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """Looks up a row of `weight` (count, features) for each integer id."""
+
+    def __init__(self, count: int, features: int) -> None:
+        shape = (
+            as_int("Embedding", "count", count, least=0),
+            as_int("Embedding", "features", features, least=0),
+        )
+        self.weight = Tensor(shape, RandomNormal(), requires_grad=True)
+
+    def forward(self, ids: TensorLike) -> Tensor:
+        return embedding(ids, self.weight)
+
+
+class PReLU(Module):
+    """`nn.leaky_relu` with a trained slope for each channel on axis 1, or one for all if `in_ch` is 1."""
+
+    def __init__(self, in_ch: int) -> None:
+        self.weight = Tensor((as_int("PReLU", "in_ch", in_ch, least=0),), Scalar(0.25), requires_grad=True)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x, channels = as_tensor(x, self.weight.device), len(self.weight)
+        if channels == 1:
+            return leaky_relu(x, self.weight[0])
+        if x.shape[1:2] != (channels,):
+            raise ValueError(f"PReLU: x must be (N, {channels}, ...), not {x.shape}")
+        return leaky_relu(x, self.weight.reshape((channels, *[1] * (x.ndim - 2))))
 
 
 class Dropout(Module):

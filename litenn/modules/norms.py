@@ -1,5 +1,7 @@
 """Normalisation layers."""
 
+import math
+
 from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
@@ -8,39 +10,121 @@ from litenn.modules.module import Module
 from litenn.ops.arguments import as_int
 from litenn.ops.formulas import as_float
 from litenn.ops.functions import rsqrt
-from litenn.ops.norms import standardize
+from litenn.ops.norms import layer_norm, rms_norm, standardize
 
 
-class BatchNorm2D(Module):
+class LayerNorm(Module):
+    """`nn.layer_norm` with a trained `gamma` and `beta`."""
+
+    def __init__(self, features: int, eps: float = 1e-5) -> None:
+        self.gamma = _ones("LayerNorm", "features", features)
+        self.beta = Tensor(self.gamma.shape, requires_grad=True)
+        self.eps = eps
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return layer_norm(x, self.gamma, self.beta, self.eps)
+
+
+class RMSNorm(Module):
+    """`nn.rms_norm` with a trained `gamma`."""
+
+    def __init__(self, features: int, eps: float = 1e-5) -> None:
+        self.gamma = _ones("RMSNorm", "features", features)
+        self.eps = eps
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return rms_norm(x, self.gamma, self.eps)
+
+
+class _ChannelNorm(Module):
+    """A norm that ends with a `gamma` and a `beta` for each channel on axis 1."""
+
+    _ranks: range  # that x may have
+    _form: str  # of x, for messages
+
+    def __init__(self, in_ch: int, eps: float) -> None:
+        self.gamma = _ones(type(self).__name__, "in_ch", in_ch)
+        self.beta = Tensor(self.gamma.shape, requires_grad=True)
+        self.eps = eps
+
+    @operation
+    def forward(self, x: TensorLike) -> Tensor:
+        x, channels = as_float(x, self.gamma.device), len(self.gamma)
+        if x.ndim not in self._ranks or x.shape[1] != channels:
+            raise ValueError(f"{type(self).__name__}: x must be {self._form.format(channels)}, not {x.shape}")
+        return self._standardize(x) * _along_channels(self.gamma, x) + _along_channels(self.beta, x)
+
+    def _standardize(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _BatchNorm(_ChannelNorm):
+    def __init__(self, in_ch: int, momentum: float = 0.99, eps: float = 1e-5) -> None:
+        if not 0 <= momentum <= 1:
+            raise ValueError(f"{type(self).__name__}: momentum must lie in [0, 1], not {momentum}")
+        super().__init__(in_ch, eps)
+        self.momentum = momentum
+        self.running_mean = Tensor(self.gamma.shape)
+        self.running_var = Tensor(self.gamma.shape, Scalar(1.0))
+
+    def _standardize(self, x: Tensor) -> Tensor:
+        if not self.is_training() or not x.size:
+            scale = rsqrt(self.running_var + self.eps)
+            return (x - _along_channels(self.running_mean, x)) * _along_channels(scale, x)
+        normal, mean, variance = standardize(x, (0, *range(2, x.ndim)), self.eps)
+        with no_grad():
+            for running, batch in ((self.running_mean, mean), (self.running_var, variance)):
+                running.assign(self.momentum * running + (1 - self.momentum) * batch.reshape(running.shape))
+        return normal
+
+
+class BatchNorm2D(_BatchNorm):
     """gamma · (x - mean) / √(variance + eps) + beta for each channel of (N, C, H, W).
 
     Training uses the batch's mean and biased variance, and keeps `momentum` of the running ones.
     Inference uses the running ones.
     """
 
-    def __init__(self, in_ch: int, momentum: float = 0.99, eps: float = 1e-5) -> None:
-        name = type(self).__name__
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"{name}: momentum must lie in [0, 1], not {momentum}")
-        self.momentum, self.eps = momentum, eps
-        shape = (as_int(name, "in_ch", in_ch, least=0),)
-        self.gamma = Tensor(shape, Scalar(1.0), requires_grad=True)
-        self.beta = Tensor(shape, requires_grad=True)
-        self.running_mean = Tensor(shape)
-        self.running_var = Tensor(shape, Scalar(1.0))
+    _ranks, _form = range(4, 5), "(N, {0}, H, W)"
 
-    @operation
-    def forward(self, x: TensorLike) -> Tensor:
-        x, channels = as_float(x, self.gamma.device), len(self.gamma)
-        if x.ndim != 4 or x.shape[1] != channels:
-            raise ValueError(f"{type(self).__name__}: x must be (N, {channels}, H, W), not {x.shape}")
-        along_channels = (channels, *[1] * (x.ndim - 2))
-        if self.is_training() and x.size:
-            normal, mean, variance = standardize(x, (0, *range(2, x.ndim)), self.eps)
-            with no_grad():
-                for running, batch in ((self.running_mean, mean), (self.running_var, variance)):
-                    running.assign(self.momentum * running + (1 - self.momentum) * batch.reshape(channels))
-        else:
-            scale = rsqrt(self.running_var + self.eps)
-            normal = (x - self.running_mean.reshape(along_channels)) * scale.reshape(along_channels)
-        return normal * self.gamma.reshape(along_channels) + self.beta.reshape(along_channels)
+
+class BatchNorm1D(_BatchNorm):
+    """`BatchNorm2D` for (N, C) or (N, C, L)."""
+
+    _ranks, _form = range(2, 4), "(N, {0}) or (N, {0}, L)"
+
+
+class GroupNorm(_ChannelNorm):
+    """Standardises each of `groups` runs of channels in each example of (N, C, ...)."""
+
+    _ranks, _form = range(2, 9), "(N, {0}, ...)"
+
+    def __init__(self, groups: int, in_ch: int, eps: float = 1e-5) -> None:
+        super().__init__(in_ch, eps)
+        self.groups = as_int("GroupNorm", "groups", groups, least=1)
+        if in_ch % groups:
+            raise ValueError(f"GroupNorm: groups={groups} must divide in_ch={in_ch}")
+
+    def _standardize(self, x: Tensor) -> Tensor:
+        grouped = x.reshape(len(x), self.groups, math.prod(x.shape[1:]) // self.groups)
+        return layer_norm(grouped, eps=self.eps).reshape(x.shape)
+
+
+class InstanceNorm2D(_ChannelNorm):
+    """Standardises each channel of each image of (N, C, H, W)."""
+
+    _ranks, _form = range(4, 5), "(N, {0}, H, W)"
+
+    def __init__(self, in_ch: int, eps: float = 1e-5) -> None:
+        super().__init__(in_ch, eps)
+
+    def _standardize(self, x: Tensor) -> Tensor:
+        return layer_norm(x.flatten(2), eps=self.eps).reshape(x.shape)
+
+
+def _ones(module: str, name: str, size: int) -> Tensor:
+    return Tensor((as_int(module, name, size, least=0),), Scalar(1.0), requires_grad=True)
+
+
+def _along_channels(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape((len(values), *[1] * (x.ndim - 2)))

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 Axes = int | Sequence[int] | None
 
 
@@ -17,6 +19,11 @@ def as_int(op: str, name: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def as_ints(op: str, name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
+    """An option that is one int or several."""
+    return tuple(as_int(op, name, each, least) for each in (values if np.iterable(values) else (values,)))
+
+
 def as_axis(op: str, axis: int, shape: Sequence[int]) -> int:
     """`axis`, counted from the front."""
     if not -len(shape) <= as_int(op, "axis", axis) < len(shape):
@@ -28,7 +35,7 @@ def as_axes(op: str, axes: Axes, shape: Sequence[int]) -> tuple[int, ...]:
     """Distinct axes, counted from the front. None means all."""
     if axes is None:
         return tuple(range(len(shape)))
-    found = tuple(as_axis(op, axis, shape) for axis in (axes if isinstance(axes, Sequence) else (axes,)))
+    found = tuple(as_axis(op, axis, shape) for axis in as_ints(op, "axis", axes))
     if len(set(found)) < len(found):
         raise ValueError(f"{op}: the axes {axes} name one axis of the shape {tuple(shape)} twice")
     return found

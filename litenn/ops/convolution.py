@@ -13,7 +13,15 @@ from litenn.ops.formulas import as_float
 from litenn.ops.matrix.contraction import contracted
 from litenn.ops.shapes import with_shape
 from litenn.ops.slicing import embedded, sliced
-from litenn.ops.windows import Padding, Sizes, Slide, slides_for, strided_windows, window_view
+from litenn.ops.windows import (
+    Padding,
+    Sizes,
+    Slide,
+    slides_for,
+    strided_windows,
+    transposed_slides,
+    window_view,
+)
 
 
 class Geometry(NamedTuple):
@@ -49,6 +57,104 @@ def conv2d(
     return _convolution("conv2d", 2, x, weight, bias, stride, dilation, padding, groups)
 
 
+@operation
+def conv1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+    groups: int = 1,
+) -> Tensor:
+    """Slide `weight` (O, C/groups, K) over `x` (N, C, L)."""
+    return _convolution("conv1d", 1, x, weight, bias, stride, dilation, padding, groups)
+
+
+@operation
+def depthwise_conv2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+) -> Tensor:
+    """Slide a filter of its own, from `weight` (C, 1, KH, KW), over each channel of `x` (N, C, H, W)."""
+    op = "depthwise_conv2d"
+    x, weight = _operands(op, 2, x, weight, bias)
+    if weight.shape[:2] != (x.shape[1], 1):
+        raise ValueError(f"{op}: x {x.shape} needs a weight ({x.shape[1]}, 1, KH, KW), not {weight.shape}")
+    return _convolution(op, 2, x, weight, bias, stride, dilation, padding, x.shape[1])
+
+
+@operation
+def conv_transpose2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 2,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+    groups: int = 1,
+    output_padding: Sizes = 0,
+) -> Tensor:
+    """The adjoint of `conv2d`, with `weight` (C, O/groups, KH, KW). "same" gives size · stride elements."""
+    return _transposed(
+        "conv_transpose2d", 2, x, weight, bias, stride, dilation, padding, groups, output_padding
+    )
+
+
+@operation
+def conv_transpose1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 2,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+    groups: int = 1,
+    output_padding: Sizes = 0,
+) -> Tensor:
+    """The adjoint of `conv1d`, with `weight` (C, O/groups, K). "same" gives size · stride elements."""
+    return _transposed(
+        "conv_transpose1d", 1, x, weight, bias, stride, dilation, padding, groups, output_padding
+    )
+
+
+def _operands(op: str, rank: int, x: TensorLike, weight: TensorLike, bias: object) -> tuple[Tensor, Tensor]:
+    device = device_of(x, weight, bias)
+    x, weight = as_float(x, device), as_float(weight, device)
+    if x.ndim != rank + 2 or weight.ndim != rank + 2:
+        raise ValueError(
+            f"{op}: x (N, C, ...) and its weight need {rank + 2} axes each, "
+            f"but their shapes are {x.shape} and {weight.shape}"
+        )
+    return x, weight
+
+
+def _transposed(
+    op: str,
+    rank: int,
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None,
+    stride: Sizes,
+    dilation: Sizes,
+    padding: Padding,
+    groups: int,
+    output_padding: Sizes,
+) -> Tensor:
+    (x, weight), groups = _operands(op, rank, x, weight, bias), as_int(op, "groups", groups, least=1)
+    if x.shape[1] != len(weight) or len(weight) % groups:
+        raise ValueError(
+            f"{op}: x {x.shape} has {x.shape[1]} channels on axis 1, but the weight {weight.shape} takes "
+            f"{len(weight)}, and groups={groups} must divide them"
+        )
+    slides = transposed_slides(op, x.shape[2:], weight.shape[2:], stride, dilation, padding, output_padding)
+    return add_channel_bias(op, input_gradient(x, weight, Geometry(slides, groups)), bias)
+
+
 def _convolution(
     op: str,
     rank: int,
@@ -60,13 +166,7 @@ def _convolution(
     padding: Padding,
     groups: int,
 ) -> Tensor:
-    device = device_of(x, weight, bias)
-    x, weight, groups = as_float(x, device), as_float(weight, device), as_int(op, "groups", groups, least=1)
-    if x.ndim != rank + 2 or weight.ndim != rank + 2:
-        raise ValueError(
-            f"{op}: x (N, C, ...) and weight (O, C/groups, ...) need {rank + 2} axes each, "
-            f"but their shapes are {x.shape} and {weight.shape}"
-        )
+    (x, weight), groups = _operands(op, rank, x, weight, bias), as_int(op, "groups", groups, least=1)
     if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
         raise ValueError(
             f"{op}: x {x.shape} has {x.shape[1]} channels on axis 1, but with groups={groups} the weight "

@@ -66,9 +66,13 @@ expm1 = unary(
     lambda grad, out, x: grad * exp(x),
     "eˣ - 1, accurate near 0.",
 )
-log = unary(Formula("log", "log({0})", 10), lambda grad, out, x: grad / x, "The natural logarithm.")
+log = unary(
+    Formula("log", "log({0})", 10, "vector_log({0})"), lambda grad, out, x: grad / x, "The natural logarithm."
+)
 log1p = unary(
-    Formula("log1p", "log1p({0})", 10), lambda grad, out, x: grad / (1 + x), "log(1 + x), accurate near 0."
+    Formula("log1p", "log1p({0})", 10, "vector_log1p({0})"),
+    lambda grad, out, x: grad / (1 + x),
+    "log(1 + x), accurate near 0.",
 )
 sin: Unary = unary(Formula("sin", "sin({0})", 12), lambda grad, out, x: grad * cos(x), "The sine.")
 cos: Unary = unary(Formula("cos", "cos({0})", 12), lambda grad, out, x: -grad * sin(x), "The cosine.")
@@ -79,7 +83,7 @@ tanh = unary(
     "The hyperbolic tangent.",
 )
 erf = unary(
-    Formula("erf", "erf({0})", 14),
+    Formula("erf", "erf({0})", 14, "vector_erf({0})"),
     lambda grad, out, x: grad * (2 / math.sqrt(math.pi)) * exp(-square(x)),
     "The error function.",
 )

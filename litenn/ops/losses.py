@@ -1,16 +1,17 @@
 """Loss functions. Each takes (prediction, target)."""
 
 from litenn.compiler.dtypes import FLOAT32, INT32
-from litenn.core.operation import operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
-from litenn.ops.activations import below_peak, log_softmax
+from litenn.core.context import no_grad
+from litenn.core.operation import derive, operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
+from litenn.ops.activations import below_peak, log_softmax, sigmoid, softplus
 from litenn.ops.arguments import check_choice
 from litenn.ops.creation import positions
 from litenn.ops.formulas import as_float, as_floats
-from litenn.ops.functions import exp, isfinite, log, square
+from litenn.ops.functions import abs, exp, isfinite, log, square
 from litenn.ops.indexing import check_range
-from litenn.ops.operators import where
-from litenn.ops.shapes import check_broadcasts_to, with_shape
+from litenn.ops.operators import clip, where
+from litenn.ops.shapes import check_broadcasts_to, expanded, with_shape
 
 
 @operation
@@ -57,6 +58,46 @@ def mse_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean"
     """The squared difference."""
     prediction, target = matched("mse_loss", prediction, target)
     return reduce_loss("mse_loss", square(prediction - target), reduction)
+
+
+@operation
+def l1_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
+    """The absolute difference."""
+    prediction, target = matched("l1_loss", prediction, target)
+    return reduce_loss("l1_loss", abs(prediction - target), reduction)
+
+
+@operation
+def huber_loss(
+    prediction: TensorLike, target: TensorLike, delta: float = 1.0, reduction: str = "mean"
+) -> Tensor:
+    """Half the squared difference up to `delta`, and a straight line from there on."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be above 0, not {delta}")
+    prediction, target = matched("huber_loss", prediction, target)
+    error = prediction - target
+    bounded = clip(error, -delta, delta)
+    with no_grad():
+        losses = bounded * (error - 0.5 * bounded)
+    losses = derive(node_of(losses), [error, bounded], lambda grad, out, error, slope: [grad * slope, None])
+    return reduce_loss("huber_loss", losses, reduction)
+
+
+@operation
+def binary_cross_entropy_with_logits(
+    prediction: TensorLike, target: TensorLike, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of sigmoid(prediction) against the probabilities `target`, without overflow."""
+    op = "binary_cross_entropy_with_logits"
+    x, target = matched(op, prediction, target)
+    target = expanded(target, x.shape)
+    with no_grad():
+        slope = where(x > 0, 1 - target, -target)
+        losses = where(slope == 0, 0.0, slope * x) + softplus(-abs(x))
+    losses = derive(
+        node_of(losses), [x, target], lambda grad, out, x, t: [grad * (sigmoid(x) - t), -grad * x]
+    )
+    return reduce_loss(op, losses, reduction)
 
 
 def matched(op: str, prediction: TensorLike, target: TensorLike) -> list[Tensor]:

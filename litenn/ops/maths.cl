@@ -81,3 +81,33 @@ float vector_tanh(float x) {
     const float e = vector_expm1(-2.0f * fabs(x));
     return copysign(e / (e + 2.0f), x);
 }
+
+// log x, in the manner of vector_exp. With x = 2^n m and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
+float vector_log(float x) {
+    const bool is_tiny = x < FLT_MIN;  // a subnormal number lacks the leading bit
+    const int bits = as_int(is_tiny ? x * 0x1p23f : x) & INT_MAX;
+    const int power = (bits - as_int(M_SQRT1_2_F)) >> 23;
+    const float f = as_float(bits - power * (1 << 23)) - 1.0f;
+    const float s = f / (2.0f + f), z = s * s;
+    const float tail = z * (2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9))));
+    const float n = is_tiny ? power - 23 : power;
+    const float result = n * 0.693359375f + (f - s * (f - tail) - n * 2.12194440e-4f);
+    return x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x < INFINITY ? result : x;
+}
+
+// log(1 + x). The second term restores what rounding 1 + x lost.
+float vector_log1p(float x) {
+    const float sum = 1.0f + x;
+    return vector_log(sum) + (sum > 0.0f && sum < 4.0f ? (x - (sum - 1.0f)) / sum : 0.0f);
+}
+
+// erf x, in the manner of vector_exp: a Taylor series near 0, and Abramowitz and Stegun's 7.1.26 beyond.
+float vector_erf(float x) {
+    const float z = x * x;
+    const float tail = -1.0f / 42 + z * (1.0f / 216 + z * (-1.0f / 1320 + z * (1.0f / 9360)));
+    const float near_zero = M_2_SQRTPI_F * (x + x * z * (-1.0f / 3 + z * (0.1f + z * tail)));
+    const float t = 1.0f / (1.0f + 0.3275911f * fabs(x));
+    const float high = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
+    const float beyond = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * high)) * vector_exp(-z);
+    return z < 0.5f ? near_zero : copysign(beyond, x);
+}

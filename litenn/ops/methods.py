@@ -72,6 +72,7 @@ def bind() -> None:
         "__gt__": operators.greater,
         "__ge__": operators.greater_equal,
         "__getitem__": indexing.getitem,
+        "__setitem__": indexing.setitem,
         "reshape": _spread(shapes.reshape),
         "transpose": _spread(shapes.transpose),
     }
@@ -80,13 +81,20 @@ def bind() -> None:
     named: tuple[Callable[..., Any], ...] = (
         autograd.backward,
         formulas.astype,
+        reductions.all,
+        reductions.any,
         reductions.argmax,
         reductions.argmin,
         reductions.max,
         reductions.mean,
         reductions.min,
+        reductions.prod,
+        reductions.std,
         reductions.sum,
+        reductions.var,
         shapes.flatten,
+        shapes.squeeze,
+        shapes.swapaxes,
         state.assign,
         state.to,
     )

@@ -4,21 +4,23 @@ import math
 from collections.abc import Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.dtypes import BOOL, FLOAT32, INT32
 from litenn.compiler.graph import Formula, Node
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
 from litenn.ops.arguments import Axes, as_axes
-from litenn.ops.creation import positions
+from litenn.ops.arranging import flip, pad
+from litenn.ops.creation import filled, positions
 from litenn.ops.formulas import as_float, promoted
-from litenn.ops.functions import square
+from litenn.ops.functions import exp, isfinite, log, sqrt, square
 from litenn.ops.operators import where
-from litenn.ops.reducing import INTEGER_MAX, INTEGER_MIN, SUM, chunks_for, kept_shape, reduced
-from litenn.ops.shapes import expanded, with_shape
+from litenn.ops.reducing import INTEGER_MAX, INTEGER_MIN, PRODUCT, SUM, chunks_for, kept_shape, reduced
+from litenn.ops.shapes import expanded, inverse_order, transpose, with_shape
 
 # Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
-_TO_KEY = {True: Formula("key", "sort_key({0})", 2), False: Formula("key", "sort_key(-{0})", 2)}
+SORT_KEY = Formula("key", "sort_key({0})", 2)
+_TO_KEY = {True: SORT_KEY, False: Formula("key", "sort_key(-{0})", 2)}
 _FROM_KEY = {True: Formula("max", "from_sort_key({0})"), False: Formula("min", "-from_sort_key({0})")}
 
 
@@ -52,6 +54,66 @@ def moments(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> tuple[T
         variance_value, [x, average], lambda grad, out, x, mu: [2 * grad / count * (x - mu), None]
     )
     return finished(average, axes, keepdims), finished(variance, axes, keepdims)
+
+
+@operation
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 0) -> Tensor:
+    """The sum of squared deviations along `axis`, divided by their number less `ddof`."""
+    x = as_float(x)
+    axes = as_axes("var", axis, x.shape)
+    count, (_, variance) = _count(x, axes), moments(x, axes, keepdims)
+    return variance * (count / (count - ddof) if count > ddof else math.inf) if ddof else variance
+
+
+@operation
+def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 0) -> Tensor:
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    x = as_float(x)
+    return root(var(x, as_axes("std", axis, x.shape), keepdims, ddof))
+
+
+def root(x: Tensor) -> Tensor:
+    """√x, with a gradient of 0 rather than infinity at 0."""
+    return where(x == 0, 0.0, sqrt(where(x == 0, 1.0, x)))
+
+
+@operation
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The product along `axis`, by default of all elements."""
+    (x,) = promoted(x, least=INT32)
+    axes = as_axes("prod", axis, x.shape)
+    order = [*(each for each in range(x.ndim) if each not in axes), *axes]
+
+    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        moved = transpose(x, order)
+        others = _products_of_others(with_shape(moved, (out.size, _count(x, axes))))
+        return [grad * transpose(with_shape(others, moved.shape), inverse_order(order))]
+
+    return finished(derive(reduced(node_of(x), PRODUCT, axes), [x], rule), axes, keepdims)
+
+
+@operation
+def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """log(sum(eˣ)) along `axis`, without its overflow."""
+    x = as_float(x)
+    axes = as_axes("logsumexp", axis, x.shape)
+    peak = max(x.detach(), axes, keepdims=True) if x.size else filled(0, sum(x, axes, keepdims=True))
+    shift = where(isfinite(peak), peak, 0.0)
+    return finished(log(sum(exp(x - shift), axes, keepdims=True)) + shift, axes, keepdims)
+
+
+@operation
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element along `axis` is not zero."""
+    x = as_tensor(x)
+    return sum(x.astype(BOOL), as_axes("any", axis, x.shape), keepdims) > 0
+
+
+@operation
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether no element along `axis` is zero."""
+    x = as_tensor(x)
+    return sum(~x.astype(BOOL), as_axes("all", axis, x.shape), keepdims) == 0
 
 
 @operation
@@ -92,6 +154,16 @@ def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
 
 def _count(x: Tensor, axes: Sequence[int]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
+
+
+def _products_of_others(x: Tensor) -> Tensor:
+    """For each element, the product of the rest of its row. Dividing the whole product would fail at a 0."""
+    rows, length = x.shape
+    if length <= 1:
+        return filled(1, x)
+    pairs = with_shape(pad(x, [(0, 0), (0, length % 2)], value=1), (rows, (length + 1) // 2, 2))
+    outside_pair = _products_of_others(pairs[..., 0] * pairs[..., 1])
+    return with_shape(outside_pair[..., None] * flip(pairs, -1), (rows, length + length % 2))[:, :length]
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

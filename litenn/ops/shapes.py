@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from litenn.compiler import graph
 from litenn.compiler.view import Shape
 from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
-from litenn.ops.arguments import as_axes, as_axis, as_int
+from litenn.ops.arguments import Axes, as_axes, as_axis, as_ints
 from litenn.ops.formulas import unbroadcast
 
 
@@ -18,9 +16,7 @@ from litenn.ops.formulas import unbroadcast
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape, in which one size may be -1 for "whatever fits"."""
     x = as_tensor(x)
-    wanted = tuple(
-        as_int("reshape", "each size", size) for size in (shape if np.iterable(shape) else (shape,))
-    )
+    wanted = as_ints("reshape", "each size", shape)
     known = math.prod(size for size in wanted if size != -1)
     sizes = wanted
     if wanted.count(-1) == 1 and known > 0:
@@ -54,8 +50,43 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes("transpose", axes, x.shape)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
-    inverse = [order.index(axis) for axis in range(x.ndim)]
+    inverse = inverse_order(order)
     return derive(graph.permuted(node_of(x), order), [x], lambda grad, out, x: [transpose(grad, inverse)])
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The transpose that undoes `order`."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
+@operation
+def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes exchanged."""
+    x = as_tensor(x)
+    first, second = as_axis("swapaxes", axis1, x.shape), as_axis("swapaxes", axis2, x.shape)
+    return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@operation
+def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
+    """`x` without these axes of size 1, by default without all of them."""
+    x = as_tensor(x)
+    axes = as_axes("squeeze", axis, x.shape)
+    if axis is not None and any(x.shape[each] != 1 for each in axes):
+        raise ValueError(f"squeeze: axis {axis} of the shape {x.shape} does not have size 1")
+    return with_shape(x, tuple(size for i, size in enumerate(x.shape) if size != 1 or i not in axes))
+
+
+@operation
+def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
+    """`x` with new axes of size 1, at these positions of the result."""
+    x, new = as_tensor(x), as_ints("expand_dims", "axis", axis)
+    rank = x.ndim + len(new)
+    axes = {each % rank for each in new if -rank <= each < rank}
+    if len(axes) < len(new):
+        raise ValueError(f"expand_dims: the shape {x.shape} cannot take new axes at {axis}")
+    sizes = iter(x.shape)
+    return reshape(x, [1 if each in axes else next(sizes) for each in range(rank)])
 
 
 @operation

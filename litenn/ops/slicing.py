@@ -81,6 +81,15 @@ def sliced(node: Node, ranges: Sequence[range]) -> Node:
     return graph.viewed(node, node.view.sliced(ranges))
 
 
+def ranges_along(shape: Shape, axis: int, span: range) -> list[range]:
+    """The ranges that take `span` of one axis, and all of the others."""
+    return [span if i == axis else range(size) for i, size in enumerate(shape)]
+
+
+def take_span(x: Tensor, axis: int, span: range) -> Tensor:
+    return take_ranges(x, ranges_along(x.shape, axis, span))
+
+
 def take_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """The view of `x` at one range of positions for each axis."""
     return derive(sliced(node_of(x), ranges), [x], lambda grad, out, x: [embed(grad, ranges, x.shape)])

@@ -1,7 +1,7 @@
 """Sliding windows, which convolutions and pools share: their geometry, their view, and its adjoint."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from litenn.compiler import graph
@@ -42,21 +42,49 @@ def slides_for(
     op: str, sizes: Shape, taps: Sizes, stride: Sizes, dilation: Sizes, padding: Padding
 ) -> list[Slide]:
     """Check the options of a sliding op, and work out its geometry along each axis."""
-    rank = len(sizes)
-    options = zip(
-        sizes,
-        per_axis(op, "the window's size", taps, rank),
-        per_axis(op, "stride", stride, rank),
-        per_axis(op, "dilation", dilation, rank),
-        padding_per_axis(op, padding, rank),
-    )
-    slides = [_slide(*each) for each in options]
+    options = _options(op, len(sizes), taps, stride, dilation, padding)
+    slides = [_slide(size, *each) for size, each in zip(sizes, options)]
     if any(slide.windows < 1 for slide in slides):
         raise ValueError(
             f"{op}: a window of size {taps} with dilation {dilation} does not fit into {sizes} "
             f"with padding {padding!r}"
         )
     return slides
+
+
+def transposed_slides(
+    op: str, counts: Shape, taps: Sizes, stride: Sizes, dilation: Sizes, padding: Padding, extra: Sizes
+) -> list[Slide]:
+    """The geometry that has `counts` windows, over the smallest input that gives as many, plus `extra`."""
+    options = _options(op, len(counts), taps, stride, dilation, padding)
+    slides = []
+    for count, more, each in zip(
+        counts, per_axis(op, "output_padding", extra, len(counts), least=0), options
+    ):
+        length, step, spacing, pads = each
+        if more >= (1 if pads is None else max(step, spacing)):
+            raise ValueError(
+                f"{op}: output_padding must be below the stride or the dilation, and 0 with 'same', "
+                f"not {extra}"
+            )
+        size = count * step if pads is None else (count - 1) * step + spacing * (length - 1) + 1 - sum(pads)
+        if count < 1 or size + more < 1:
+            raise ValueError(
+                f"{op}: a window of size {taps} and padding {padding!r} leave nothing of {counts}"
+            )
+        slides.append(_slide(size + more, *each)._replace(windows=count))
+    return slides
+
+
+def _options(
+    op: str, rank: int, taps: Sizes, stride: Sizes, dilation: Sizes, padding: Padding
+) -> Iterator[tuple[int, int, int, tuple[int, ...] | None]]:
+    return zip(
+        per_axis(op, "the window's size", taps, rank),
+        per_axis(op, "stride", stride, rank),
+        per_axis(op, "dilation", dilation, rank),
+        padding_per_axis(op, padding, rank),
+    )
 
 
 def padding_per_axis(op: str, padding: Padding, rank: int) -> list[tuple[int, ...] | None]:

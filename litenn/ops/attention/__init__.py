@@ -1,0 +1,40 @@
+"""Scaled dot-product attention."""
+
+import math
+
+from litenn.compiler.dtypes import BOOL, FLOAT32
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.ops.attention.composite import composite_attention
+from litenn.ops.formulas import common_shape, promoted
+from litenn.ops.shapes import check_broadcasts_to
+
+
+@operation
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(q kᵀ · scale) v on (..., T, D), where `scale` is 1/√D by default.
+
+    A bool `mask` is True where attention is allowed, and a float one is added to the scores. `causal` lets
+    query i see the keys up to i + Tk - Tq. A query that may see nothing gives zeros.
+    """
+    q, k, v = promoted(q, k, v, least=FLOAT32, device=device_of(q, k, v, mask))
+    op = f"attention of q {q.shape}, k {k.shape} and v {v.shape}"
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError(f"{op}: the shapes must be (..., Tq, D), (..., Tk, D) and (..., Tk, Dv)")
+    batch = common_shape(op, q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    if mask is not None:
+        mask = as_tensor(mask, q.device)
+        if mask.dtype not in (BOOL, FLOAT32):
+            raise TypeError(f"attention: a mask is bool (True allows) or float (added), not {mask.dtype}")
+        batch = common_shape(f"{op}, with the mask {mask.shape}", batch, mask.shape[:-2])
+        check_broadcasts_to("attention (mask and scores)", mask.shape, (*batch, q.shape[-2], k.shape[-2]))
+    if scale is None:
+        scale = 1 / math.sqrt(max(q.shape[-1], 1))
+    return composite_attention(q, k, v, mask, causal, scale)

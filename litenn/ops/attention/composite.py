@@ -1,0 +1,39 @@
+"""Attention as a composite of other ops: its definition."""
+
+import math
+
+from litenn.compiler.dtypes import BOOL
+from litenn.core.context import no_grad
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor
+from litenn.ops.activations import as_softmax_of
+from litenn.ops.creation import positions
+from litenn.ops.functions import exp
+from litenn.ops.operators import where
+from litenn.ops.shapes import swapaxes
+
+
+@operation
+def composite_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    scores = (q @ swapaxes(k, -1, -2)) * scale
+    if mask is not None:
+        scores = where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
+    if causal:
+        queries, keys = scores.shape[-2:]
+        is_past = positions((keys,), q.device) <= positions((queries, 1), q.device) + (keys - queries)
+        scores = where(is_past, scores, -math.inf)
+    return _weights(scores) @ v
+
+
+def _weights(scores: Tensor) -> Tensor:
+    """A softmax that gives zeros, rather than NaN, for a row that is all -inf."""
+    if not scores.size:
+        return scores
+    with no_grad():
+        peak = scores.max(-1, keepdims=True)
+        powers = exp(scores - where(peak == -math.inf, 0.0, peak))
+        total = powers.sum(-1, keepdims=True)
+        weights = powers * where(total == 0, 0.0, 1 / total)
+    return as_softmax_of(scores, weights, -1)

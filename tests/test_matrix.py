@@ -50,6 +50,6 @@ def test_all_passes_of_a_convolution(x_shape, weight_shape, stride, groups, monk
     arrays = normal(*x_shape), normal(*weight_shape)
     tiled = nn.jit(passes)(*arrays)
     assert_close(tiled[0], conv2d(*map(np.float64, arrays), [(1, 1)] * 2, (stride, stride), groups=groups))
-    monkeypatch.setattr(contraction, "_choose", lambda *_: None)
+    monkeypatch.setattr(contraction, "choose", lambda *_: None)
     for result, plain in zip(tiled, nn.jit(passes)(*arrays)):
         assert_close(result, plain)

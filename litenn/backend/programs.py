@@ -9,13 +9,17 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import platformdirs
 
 from litenn.backend import pocl
 from litenn.backend.errors import KernelError
 from litenn.backend.opencl import cl
+
+# NVIDIA's driver builds for sm_90, and refuses the instructions of sm_90a. So kernels hide those behind
+# this comment. A program's binary is PTX text, which is built again without it, for the other target.
+SM_90A = "// sm_90a: "
 
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 _KERNELS_KEPT = 4096
@@ -35,6 +39,18 @@ class Source(NamedTuple):
 
 def cache_folder() -> Path:
     return Path(os.environ.get("LITENN_CACHE") or platformdirs.user_cache_dir("litenn"))
+
+
+def write_to_cache(path: Path, content: bytes) -> bool:
+    """Write a file that other processes see whole or not at all. Failing is no error: a cache is optional."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(content)
+        os.replace(file.name, path)
+    except OSError:
+        return False
+    return True
 
 
 class Programs:
@@ -72,13 +88,20 @@ class Programs:
             if program is None:
                 program = self._compile(text)
                 if self.uses_disk:
-                    _save(path, program.get_info(cl.program_info.BINARIES))
+                    binary = _binary(program)
+                    write_to_cache(path, hashlib.sha256(binary).digest() + binary)
         return program
 
     def _compile(self, text: str) -> cl.Program:
         self.builds += 1
         try:
-            return _built(cl.Program(self._context, text))
+            program = _built(cl.Program(self._context, text))
+            if SM_90A in text:
+                ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", _binary(program)).replace(
+                    SM_90A.encode(), b""
+                )
+                program = _built(cl.Program(self._context, [self._device], [ptx]))
+            return program
         except (cl.RuntimeError, cl.LogicError) as error:
             raise KernelError(_explain(str(error), text)) from None
 
@@ -96,13 +119,8 @@ def _built(program: cl.Program) -> cl.Program:
     return program
 
 
-def _save(path: Path, binaries: object) -> None:
-    assert isinstance(binaries, list)
-    with contextlib.suppress(OSError):  # without a cache, the next run only starts more slowly
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(binaries[0]).digest() + binaries[0])
-        os.replace(file.name, path)
+def _binary(program: cl.Program) -> bytes:
+    return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
 
 
 def _join(sources: Sequence[Source]) -> tuple[str, list[str]]:

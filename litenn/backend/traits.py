@@ -14,6 +14,7 @@ class Traits(NamedTuple):
     compute_units: int
     local_bytes: int
     max_arguments: int
+    compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
 
 
 def traits_of(device: cl.Device, style: str | None = None) -> Traits:
@@ -32,4 +33,12 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         compute_units=device.max_compute_units,
         local_bytes=min(device.local_mem_size, 48 * 1024),
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
+        compute_capability=_compute_capability(device),
     )
+
+
+def _compute_capability(device: cl.Device) -> int:
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return 0
+    major, minor = cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV, cl.device_info.COMPUTE_CAPABILITY_MINOR_NV
+    return int(f"{device.get_info(major)}{device.get_info(minor)}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
 from litenn.compiler.fusion import Group, Place
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import COPY, Node
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
 _MOST_POSTPONED = 512
@@ -28,17 +28,19 @@ def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Trai
             launches.extend(_bundles(rounds.pop(0), traits))
             rounds_run += 1
 
-    for group in groups:
+    # What needs nothing else, such as rearranging weights, can join the very first launch.
+    for group in sorted(groups, key=lambda group: not _is_preparation(group)):
         # To overwrite an input, a group must also follow the others that read it.
         overwritten = [updates[node] for node in group.members if node in updates]
         earlier = [*group.needs, *(reader for node in overwritten for reader in readers[node])]
         first_round = max([rounds_run, *(round_of[each] + 1 for each in earlier if each in round_of)])
-        if group.kernel is None and (group.size <= _SMALL or group.updates_state):
+        if group.kernel is None:
             if first_round == rounds_run + len(rounds):
                 rounds.append([])
             rounds[first_round - rounds_run].append(group)
             round_of[group] = first_round
-            run_rounds_before(rounds_run + len(rounds) - _MOST_POSTPONED)
+            may_wait = group.size <= _SMALL or group.updates_state
+            run_rounds_before(rounds_run + len(rounds) - _MOST_POSTPONED if may_wait else first_round + 1)
         else:
             run_rounds_before(first_round)
             launches.append([group])
@@ -46,6 +48,11 @@ def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Trai
             readers[node].append(group)
     run_rounds_before(rounds_run + len(rounds))
     return launches
+
+
+def _is_preparation(group: Group) -> bool:
+    is_rearranging = all(node.op is COPY for node in group.members)
+    return is_rearranging and not group.needs and not group.updates_state and group.size <= 4 * _SMALL
 
 
 def safe_overwrites(launches: Sequence[Bundle], updates: Mapping[Node, Node]) -> dict[Node, Node]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from litenn.compiler.dtypes import FLOAT32
 from litenn.compiler.graph import constant
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
-from litenn.core.context import grad_mode, no_grad
+from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 
@@ -77,7 +77,9 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         ]
         inputs = [wrap(node, source) for node, source in history.inputs]
         arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
-        for (_, source), part in zip(history.inputs, history.rule(*arguments, *inputs)):
+        with precision(history.precision):
+            parts = history.rule(*arguments, *inputs)
+        for (_, source), part in zip(history.inputs, parts):
             if source is not None and part is not None:
                 totals[source] = totals[source] + part if source in totals else part
     return totals

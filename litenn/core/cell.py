@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from litenn.compiler.graph import Node
-from litenn.core.context import JitError
+from litenn.core.context import JitError, context
 
 if TYPE_CHECKING:
     from litenn.core.recording import Recording
@@ -42,7 +42,7 @@ class Cell:
 class History:
     """One op as it ran: the values that it saw and gave, and its gradient rule."""
 
-    __slots__ = ("inputs", "outputs", "rule", "serial")
+    __slots__ = ("inputs", "outputs", "precision", "rule", "serial")
 
     def __init__(
         self, rule: Rule, inputs: Sequence[tuple[Node, Origin | None]], outputs: Sequence[Node]
@@ -50,6 +50,7 @@ class History:
         self.rule = rule
         self.inputs = inputs
         self.outputs = outputs
+        self.precision = context.precision  # its gradient has the same, wherever the backward pass runs
         self.serial = next(clock)
 
 

@@ -19,6 +19,7 @@ class JitError(RuntimeError):
 
 class _Context(threading.local):
     grad_enabled = True
+    precision = "float32"
     recording: Recording | None = None
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
     # While `pending` is set, this gets `(function, args, kwargs)` of each op and calls it, as exporters need.
@@ -40,6 +41,21 @@ def grad_mode(enabled: bool) -> Iterator[None]:
 def no_grad() -> AbstractContextManager[None]:
     """Inside this block, or a function it decorates, ops record no history for gradients."""
     return grad_mode(False)
+
+
+@contextmanager
+def precision(name: str) -> Iterator[None]:
+    """Let matrix products and their gradients round their inputs to "tf32" or "bf16", where that is faster.
+
+    Storage and sums stay float32. The default is "float32".
+    """
+    if name not in ("float32", "tf32", "bf16"):
+        raise ValueError(f"precision must be one of 'float32', 'tf32', 'bf16', not {name!r}")
+    before, context.precision = context.precision, name
+    try:
+        yield
+    finally:
+        context.precision = before
 
 
 def forbid_in_jit(action: str, cure: str) -> None:

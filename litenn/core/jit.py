@@ -84,7 +84,7 @@ class Jitted(Generic[P, R]):
             return self._function(*args, **kwargs)
         inputs: list[Tensor] = []
         form = trees.describe(functools.partial(_describe, inputs), (args, kwargs))
-        key = (form, context.grad_enabled, discovery.get_current())
+        key = (form, context.grad_enabled, context.precision, discovery.get_current())
         with self._lock:
             recorded, cells = self._find(key, inputs) or self._record(key, inputs, (args, kwargs))
             tensors = recorded.replay.run(cells)

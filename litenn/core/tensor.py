@@ -128,15 +128,7 @@ class Tensor:
         forbid_in_jit(
             "read a tensor's values on the host", "Return the tensor and read it outside, or use nn.where"
         )
-        node = node_of(self)
-        if node.base is not node and not node.view.is_contiguous:
-            node = graph.copied(node)
-        eager.compute([node])
-        array, buffer = np.empty(node.shape, node.dtype), node.base.buffer
-        assert buffer is not None
-        with node.device.lock:
-            node.device.runtime.download(buffer, array, node.view.offset * node.dtype.itemsize)
-        return array
+        return download(node_of(self))
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -275,6 +267,17 @@ def device_of(*operands: object) -> Device:
 def upload(array: NDArray[Any], device: Device) -> Node:
     with device.lock:
         return graph.stored(device.runtime.upload(array), array.shape, array.dtype, device)
+
+
+def download(node: Node) -> NDArray[Any]:
+    if node.base is not node and not node.view.is_contiguous:
+        node = graph.copied(node)
+    eager.compute([node])
+    array, buffer = np.empty(node.shape, node.dtype), node.base.buffer
+    assert buffer is not None
+    with node.device.lock:
+        node.device.runtime.download(buffer, array, node.view.offset * node.dtype.itemsize)
+    return array
 
 
 def wrap(node: Node, origin: Origin | None = None) -> Tensor:

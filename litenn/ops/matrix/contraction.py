@@ -3,19 +3,19 @@
 import functools
 import math
 
-from litenn.backend.traits import Traits
 from litenn.compiler import graph
 from litenn.compiler.dtypes import FLOAT32, INT32
 from litenn.compiler.graph import Formula, Node
 from litenn.compiler.view import Shape, View, contiguous_view
+from litenn.core.context import context
 from litenn.core.tensor import node_of, wrap
-from litenn.ops.matrix import cpu, gpu
-from litenn.ops.matrix.problem import Axis, Problem, Product
+from litenn.ops.matrix.choice import Choice, choose
+from litenn.ops.matrix.problem import Axis, Problem
 from litenn.ops.reducing import SUM, reduced, unrolled
 
 _MULTIPLY = Formula("multiply", "{0} * {1}")
-_SKINNY = 2  # rows or columns; with so few, a tile would reuse nothing that it loads
 _MOST_TERMS_UNROLLED = 9
+_WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
 
 
 def contracted(a: Node, b: Node, equation: str, name: str) -> Node:
@@ -23,16 +23,27 @@ def contracted(a: Node, b: Node, equation: str, name: str) -> Node:
     a_view, b_view, shape = _aligned(equation, a.view, b.view)
     if not a.size or not b.size:
         return graph.constant(0, shape, a.dtype, a.device)
-    choice = _choose(name, a_view, b_view, shape, a.device.traits) if a.dtype == FLOAT32 else None
-    if choice is None:
-        return plain_product(graph.viewed(a, a_view), graph.viewed(b, b_view), shape)
-    product, is_transposed = choice
-    # A constant has no strides to go by, so the kernel gets it as an array.
-    a, b = (graph.copied(x) if x.op is graph.CONSTANT else x for x in (a, b))
-    operands = (b, a) if is_transposed else (a, b)
-    if product.splits == 1:
-        return graph.apply(product, operands, shape, FLOAT32)
-    return _sum_first_axis(graph.apply(product, operands, (product.splits, *shape), FLOAT32), shape)
+    # A constant's views have no strides to go by, so it becomes an array.
+    a, b = (
+        graph.viewed(graph.copied(x) if x.op is graph.CONSTANT else x, view)
+        for x, view in ((a, a_view), (b, b_view))
+    )
+    if not a.device.traits.is_cpu and a.size >= _WORTH_REARRANGING:
+        a, b = _rearranged(a, b, len(shape))
+    problem = problem_of(a.view, b.view, shape)
+    choice = (
+        choose(name, problem, a.device, a.device.traits, context.precision) if a.dtype == FLOAT32 else None
+    )
+    return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
+
+
+def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
+    operands, splits = (b, a) if choice.is_transposed else (a, b), choice.product.splits
+    if splits == 1:
+        return graph.apply(choice.product, operands, shape, FLOAT32)
+    return graph.reshaped(
+        _sum(graph.apply(choice.product, operands, (splits, *shape), FLOAT32), range(1)), shape
+    )
 
 
 def plain_product(a: Node, b: Node, shape: Shape) -> Node:
@@ -41,22 +52,25 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
     The operands have the axes of the result, followed by those to sum over.
     """
     rank, summed = len(shape), range(len(shape), len(a.shape))
-    terms = math.prod(a.shape[rank:])
     larger = max(a, b, key=lambda operand: operand.base.size)
-    if terms < 32 or 1 not in larger.view.strides[rank:]:  # then neighbouring results read neighbours
-        order = [*summed, *range(rank)]
+    if math.prod(a.shape[rank:]) < 32 or 1 not in larger.view.strides[rank:]:
+        order = [*summed, *range(rank)]  # neighbouring results read neighbours, so they should run together
         a, b, summed = graph.permuted(a, order), graph.permuted(b, order), range(len(summed))
     products = graph.apply(_MULTIPLY, (a, b), a.shape, FLOAT32 if a.dtype == FLOAT32 else INT32)
-    total = graph.reshaped(_sum(products, summed, terms), shape)
+    total = graph.reshaped(_sum(products, summed), shape)
     return total if total.dtype == a.dtype else node_of(wrap(total).astype(a.dtype))
 
 
-def _sum(node: Node, axes: range, terms: int) -> Node:
-    return unrolled(node, SUM.formula, axes) if terms <= _MOST_TERMS_UNROLLED else reduced(node, SUM, axes)
+@functools.lru_cache(maxsize=4096)
+def problem_of(a: View, b: View, shape: Shape) -> Problem:
+    out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
+    axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
+    return Problem.of(axes[: len(shape)], axes[len(shape) :])
 
 
-def _sum_first_axis(node: Node, shape: Shape) -> Node:
-    return graph.reshaped(_sum(node, range(1), node.shape[0]), shape)
+def _sum(node: Node, axes: range) -> Node:
+    is_short = math.prod(node.shape[axis] for axis in axes) <= _MOST_TERMS_UNROLLED
+    return unrolled(node, SUM.formula, axes) if is_short else reduced(node, SUM, axes)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -75,18 +89,21 @@ def _aligned(equation: str, a: View, b: View) -> tuple[View, View, Shape]:
     return on_all_axes(a, a_axes), on_all_axes(b, b_axes), shape[: len(result)]
 
 
-@functools.lru_cache(maxsize=4096)
-def _choose(name: str, a: View, b: View, shape: Shape, traits: Traits) -> tuple[Product, bool] | None:
-    """The kernel, and whether it takes the operands swapped. None if tiles would not help."""
-    out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
-    axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
-    problem = Problem.of(axes[: len(shape)], axes[len(shape) :])
-    _, rows, columns, depth = problem.sizes
-    if min(rows, columns) < _SKINNY or depth == 1:
-        return None
-    engine = cpu if traits.is_cpu else gpu
-    options = [
-        (engine.plan(name, each, traits), each is not problem) for each in (problem, problem.transposed())
-    ]
-    (_, product), is_transposed = min(options, key=lambda option: option[0][0])
-    return product, is_transposed
+def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
+    """Count a convolution's depth as (channel block, tap, channel), and copy its weights into that order.
+
+    A GPU then reads the weights as vectors, and the image at even distances instead of dividing for each
+    address. A block of channels stays in cache while its taps go by.
+    """
+    summed = [axis for axis in range(rank, len(a.shape)) if a.shape[axis] > 1]
+    has_windows = math.prod(size for size, stride in zip(a.shape, a.view.strides) if stride) > a.base.size
+    if len(summed) < 2 or not has_windows or a.shape[summed[0]] % 2:
+        return a, b
+    first, block = summed[0], math.gcd(a.shape[summed[0]], 32)
+    shape = (*a.shape[:first], a.shape[first] // block, block, *a.shape[first + 1 :])
+    order = [*range(first + 1), *range(first + 2, len(shape)), first + 1]
+    a, b = (graph.permuted(graph.reshaped(x, shape), order) for x in (a, b))
+    distinct = b.view._replace(
+        shape=tuple(size if stride else 1 for size, stride in zip(b.shape, b.view.strides))
+    )
+    return a, graph.broadcast(graph.copied(graph.viewed(b, distinct)), b.shape)

@@ -11,15 +11,15 @@ __global const float* a = {{ a }};
 __global const float* b = {{ b }};
 
 {{ vector }} tile[TILE_ROWS][{{ tiles.vectors }}];
-{{ vector }} panel[PANEL_DEPTH][{{ tiles.vectors }}];
-int a_places[PANEL_DEPTH], b_places[PANEL_DEPTH];
+{{ vector }} panel[STEP][{{ tiles.vectors }}];
+int a_places[STEP], b_places[STEP];
 
 // Past the last row or column, the last one is read again. Those sums are never stored.
 int b_columns[TILE_COLUMNS];
 for (int j = 0; j < TILE_COLUMNS; j++) b_columns[j] = b_column(first_column + min(j, columns - 1));
 
-for (int panel_k = first_k; panel_k < last_k; panel_k += PANEL_DEPTH) {
-    const int depth = min(PANEL_DEPTH, last_k - panel_k);
+for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
+    const int depth = min(STEP, last_k - panel_k);
     for (int k = 0; k < depth; k++) {
         a_places[k] = a_depth(panel_k + k);
         b_places[k] = b_depth(panel_k + k);

@@ -1,5 +1,7 @@
 """The matrix kernel for CPUs: a block of sums stays in vector registers while a packed panel streams by."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,10 +10,12 @@ from litenn.compiler import helpers, templates
 from litenn.compiler.graph import Node
 from litenn.compiler.loops import ceil_div
 from litenn.compiler.writer import Call, KernelWriter
-from litenn.ops.matrix.problem import Axis, Problem, Product, as_seen_by, merged, run_length
+from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, as_seen_by, merged, run_length
 
 _PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache
 _MOST_TILE_ROWS = 288
+# (rows, vectors) of the sums in registers, of which AVX-512 has 32 and the others 16.
+_BLOCKS = {True: ((6, 4), (8, 3), (8, 2), (9, 2), (8, 1)), False: ((6, 2), (8, 1))}
 _LONG_RUN = 48  # results that are worth a vectorised loop of their own
 
 
@@ -33,18 +37,8 @@ class CpuProduct(Product):
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         problem, tiles = self.problem, self.tiles
-        batches, rows, columns, depth = problem.sizes
         operands = self.declare_operands(writer, node)
-        constants = {
-            "TILE_ROWS": tiles.rows,
-            "TILE_COLUMNS": tiles.columns,
-            "PANEL_DEPTH": tiles.depth,
-            "ROW_TILES": ceil_div(rows, tiles.rows),
-            "COLUMN_TILES": ceil_div(columns, tiles.columns),
-            "SPLIT_DEPTH": ceil_div(depth, self.splits),
-        }
-        for name, value in constants.items():
-            writer.define(f"#define {name} {value}")
+        work_items = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.depth)
         run = run_length(problem.depth, "b")
         writer.define(
             f"#define b_depth_run(i) ({run} - (i) % {run})  // how many from there on are neighbours"
@@ -60,34 +54,33 @@ class CpuProduct(Product):
             store=self.store_code(writer),
         )
         comment = f"{self.describe()}\nOne work-item owns a tile of {tiles.rows} × {tiles.columns} results."
-        work_items = self.splits * batches * constants["ROW_TILES"] * constants["COLUMN_TILES"]
         return writer.finish(self.name, comment, body, work_items, 1)
 
 
-def plan(name: str, problem: Problem, traits: Traits) -> tuple[float, Product]:
-    """The kernel for `problem`, and an estimate of its cycles."""
+def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]:
+    """A rough model: a core does two vector products a cycle; packing and storing cost for each float."""
     problem = _with_plain_stores(problem)
     batches, rows, columns, depth = problem.sizes
-    width = traits.vector_width
-    widest = 4 if width == 16 else 2  # AVX-512 has 32 registers, the others 16
-    vectors = min(
-        range(widest, 0, -1), key=lambda count: _rounded(columns, count * width) * (1 + 0.3 / count)
-    )
-    block_rows = 6 if vectors > widest // 2 else 8
-
-    column_tiles = batches * ceil_div(columns, vectors * width)
-    wanted = 4 * traits.compute_units
-    row_tiles = ceil_div(rows, _MOST_TILE_ROWS)
-    splits = max(min(wanted // (column_tiles * row_tiles), depth // 1024), ceil_div(depth, 1 << 18))
-    row_tiles = max(row_tiles, min(ceil_div(traits.compute_units, column_tiles * splits), rows // 24))
-    tile_rows = _rounded(ceil_div(rows, row_tiles), block_rows)
-    panel_depth = _rounded(ceil_div(depth, ceil_div(depth * vectors * width, _PANEL_FLOATS)), width)
-    tiles = Tiles(width, vectors, block_rows, tile_rows, panel_depth)
-
+    width, cores = traits.vector_width, traits.compute_units
     packing = {"rows": 0.1, "transposed": 0.35, "gathered": 1.2}[_packing(problem, width)]
-    per_column = depth * row_tiles * (tile_rows * (1 + 0.3 / vectors) / (2 * width) + packing)
-    stores = batches * rows * columns * splits * (0.4 if _stores_columns(problem) else 0.1)
-    return column_tiles * tiles.columns * per_column + stores, CpuProduct(name, problem, splits, tiles)
+    storing = 0.4 if _stores_columns(problem) else 0.1
+    row_cuts = {ceil_div(rows, most) for most in (_MOST_TILE_ROWS, 144, 72, 24)}
+    fewest_splits = ceil_div(depth, 1 << 18)  # longer sums lose too many digits
+    split_counts = {max(min(each, depth // 512), fewest_splits) for each in (1, cores, 2 * cores, 4 * cores)}
+    for (block_rows, vectors), row_tiles, splits in itertools.product(
+        _BLOCKS[width == 16], row_cuts, split_counts
+    ):
+        tile_rows, tile_columns = _rounded(ceil_div(rows, row_tiles), block_rows), vectors * width
+        step = _rounded(ceil_div(depth, ceil_div(depth * tile_columns, _PANEL_FLOATS)), width)
+        splits = ceil_div(depth, _rounded(ceil_div(depth, splits), step))
+        products = tile_rows * (1 + 0.3 / vectors) / (2 * width)
+        each = tile_columns * (depth / splits * (products + packing) + tile_rows * storing) + 200
+        items = splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
+        cycles = each * (ceil_div(items, cores) + 0.2)  # cores never finish quite together
+        cycles += (splits > 1) * (20_000 + splits * batches * rows * columns * 0.3)
+        yield Estimate(
+            cycles, CpuProduct(name, problem, splits, Tiles(width, vectors, block_rows, tile_rows, step))
+        )
 
 
 def _rounded(size: int, step: int) -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn.backend import macros
 from litenn.compiler.body import Body
 from litenn.compiler.graph import Kernel, Node
 from litenn.compiler.index import Index
+from litenn.compiler.loops import ceil_div
 from litenn.compiler.writer import KernelWriter
 
 
@@ -95,6 +96,7 @@ class Product(Kernel):
     name: str
     problem: Problem
     splits: int
+    tiles: tuple[Any, ...]
     fuses_stores = True
 
     def flops(self, node: Node) -> int:
@@ -116,6 +118,21 @@ class Product(Kernel):
             writer.define(f"#define {name} {size}")
         return starts
 
+    def declare_tiles(self, writer: KernelWriter, tile_rows: int, tile_columns: int, step: int) -> int:
+        """Define the sizes and counts of tiles, and return how many there are."""
+        batches, rows, columns, depth = self.problem.sizes
+        constants = {
+            "TILE_ROWS": tile_rows,
+            "TILE_COLUMNS": tile_columns,
+            "STEP": step,
+            "ROW_TILES": ceil_div(rows, tile_rows),
+            "COLUMN_TILES": ceil_div(columns, tile_columns),
+            "SPLIT_DEPTH": ceil_div(depth, self.splits * step) * step,
+        }
+        for name, value in constants.items():
+            writer.define(f"#define {name} {value}")
+        return self.splits * batches * constants["ROW_TILES"] * constants["COLUMN_TILES"]
+
     def store_code(self, writer: KernelWriter) -> str:
         """Code that stores `sum` as the element (split, batch, row, column), through any fused ops."""
         body, problem = Body(writer, writer.results), self.problem
@@ -132,3 +149,10 @@ class Product(Kernel):
         batches, rows, columns, depth = self.problem.sizes
         shapes = f"{f'{batches} × ' if batches > 1 else ''}({rows}, {depth}) @ ({depth}, {columns})"
         return f"{self.name} as {shapes}{f', summed in {self.splits} parts' if self.splits > 1 else ''}."
+
+
+class Estimate(NamedTuple):
+    """A way to compute a problem, and about how many cycles it would take."""
+
+    cycles: float
+    product: Product

@@ -1,0 +1,91 @@
+"""Chooses the kernel and tiles for a matrix problem: by what `litenn tune` measured, or by estimate."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from litenn.backend.device import Device
+from litenn.backend.errors import DeviceError, KernelError
+from litenn.backend.traits import Traits
+from litenn.compiler import graph
+from litenn.compiler.dtypes import FLOAT32
+from litenn.core.tensor import download, upload
+from litenn.ops.matrix import cpu, gpu, tensor_cores, tuning
+from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, run_length
+
+_SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
+
+
+class Choice(NamedTuple):
+    cycles: float
+    product: Product
+    is_transposed: bool  # whether the kernel takes the operands swapped
+
+    @property
+    def label(self) -> str:
+        """Tells the choices for one problem apart, in a form that can be stored."""
+        return f"{self.product.tiles} in {self.product.splits}{', transposed' * self.is_transposed}"
+
+
+@functools.lru_cache(maxsize=4096)
+def choose(name: str, problem: Problem, device: Device, traits: Traits, precision: str) -> Choice | None:
+    """None if tiles would not help."""
+    _, rows, columns, depth = problem.sizes
+    if (
+        min(rows, columns) < _SKINNY
+        or depth == 1
+        or (not traits.is_cpu and traits.group_size < gpu.SMALLEST_GROUP)
+    ):
+        return None
+    options = choices(name, problem, device, precision)
+    winner = tuning.winner(device, problem, precision)
+    return (
+        next((option for option in options if option.label == winner), options[0]) if winner else options[0]
+    )
+
+
+def choices(name: str, problem: Problem, device: Device, precision: str) -> list[Choice]:
+    """All ways to compute `problem`, the most promising first."""
+    found = [
+        Choice(*estimate, is_transposed)
+        for is_transposed, oriented in ((False, problem), (True, problem.transposed()))
+        for estimate in _estimates(name, oriented, device, precision)
+    ]
+    return sorted(found, key=lambda choice: choice.cycles)
+
+
+def _estimates(name: str, problem: Problem, device: Device, precision: str) -> Iterator[Estimate]:
+    traits = device.traits
+    if traits.is_cpu:
+        yield from cpu.estimates(name, problem, traits)
+    elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
+        yield from gpu.estimates(name, problem, traits)
+        if precision != "float32" and (is_async := _best_tensor_cores(device, traits, precision)) is not None:
+            yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
+
+
+@functools.cache
+def _best_tensor_cores(device: Device, traits: Traits, precision: str) -> bool | None:
+    """Whether to use `wgmma` (True) or `mma` (False). None if the device has neither in working order."""
+    if traits.compute_capability < 80 or traits.group_size < 256:
+        return None
+    kinds = (True, False) if traits.compute_capability == 90 else (False,)
+    return next((is_async for is_async in kinds if _works(device, precision, is_async)), None)
+
+
+def _works(device: Device, precision: str, is_async: bool) -> bool:
+    """No driver promises that PTX works. Try the largest tiles on a product that must come out exactly."""
+    size = 64
+    problem = Problem((), (Axis(size, size, 0, size),), (Axis(size, 0, 1, 1),), (Axis(size, 1, size, 0),))
+    tiles = max(tensor_cores.tilings(device.traits, precision, is_async), key=lambda each: each.local_bytes)
+    numbers = np.arange(size * size, dtype=np.float32).reshape(size, size) % 251
+    operands = upload(numbers, device), upload(np.eye(size, dtype=np.float32)[::-1].copy(), device)
+    product = graph.apply(
+        tensor_cores.TensorCoreProduct("probe", problem, 1, tiles), operands, (size, size), FLOAT32
+    )
+    try:
+        return np.array_equal(download(product), numbers[:, ::-1])
+    except (KernelError, DeviceError):
+        return False

@@ -1,0 +1,129 @@
+"""The matrix kernel for NVIDIA's tensor cores, through inline PTX. Operands are rounded on their way in."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from litenn.backend.programs import SM_90A
+from litenn.backend.traits import Traits
+from litenn.compiler import helpers, templates
+from litenn.compiler.graph import Node
+from litenn.compiler.loops import ceil_div
+from litenn.compiler.writer import Call, KernelWriter
+from litenn.ops.matrix import tiled
+from litenn.ops.matrix.problem import Estimate, Problem, Product
+from litenn.ops.matrix.tiled import Loader, Operand
+
+helpers.define_file(Path(__file__).with_name("ptx.cl"))
+
+_HOPPER_LOCAL_BYTES = 112 * 1024  # its driver reports 48 KB, yet runs kernels that declare far more
+
+
+class Tiles(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    warps_down: int
+    warps_across: int
+    precision: str
+    is_async: bool  # Hopper's `wgmma`, rather than the `mma` that all cards since Ampere have
+
+    @property
+    def group_size(self) -> int:
+        return 32 * self.warps_down * self.warps_across
+
+    @property
+    def blocks_down(self) -> int:
+        return self.rows // self.warps_down // 16
+
+    @property
+    def blocks_across(self) -> int:
+        return self.columns // self.warps_across // 8
+
+    @property
+    def chunk_depth(self) -> int:
+        """Values in 16 bytes."""
+        return 4 if self.precision == "tf32" else 8
+
+    @property
+    def padding(self) -> int:
+        """Chunks after each depth's lines, so that work-items side by side store to different banks."""
+        return max(8 * self.chunk_depth // self.depth, 1)
+
+    @property
+    def local_bytes(self) -> int:
+        operands = 2 * 16 * self.depth // self.chunk_depth * (self.rows + self.columns + 2 * self.padding)
+        return max(operands, 4 * 8 * self.warps_down * (self.columns + 8))
+
+
+@dataclass(frozen=True)
+class TensorCoreProduct(Product):
+    tiles: Tiles
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        tiles = self.tiles
+        operands = [Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs)]
+        body = templates.render(
+            "ops/matrix/tensor_cores.cl",
+            **self.declare_operands(writer, node),
+            tiles=tiles,
+            sm_90a=SM_90A,
+            loaders=[Loader.of(operand, tiles, in_fours=True) for operand in operands],
+            is_ragged=self.problem.sizes[3] % tiles.depth != 0,
+            store=self.store_code(writer),
+        )
+        groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.depth)
+        comment = (
+            f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
+            f"which tensor cores compute from {tiles.precision} inputs."
+        )
+        return writer.finish(self.name, comment, body, groups, tiles.group_size)
+
+
+def estimates(
+    name: str, problem: Problem, traits: Traits, precision: str, is_async: bool
+) -> Iterator[Estimate]:
+    """A step takes as long as its products, or its trips through local memory, or its loads."""
+    batches, rows, columns, depth = problem.sizes
+    operands = [Operand.of(problem, each) for each in "ab"]
+    for tiles in tilings(traits, precision, is_async):
+        if tiles.rows >= 4 * max(rows, 32) or tiles.columns >= 4 * max(columns, 16):
+            continue
+        floats = (tiles.rows + tiles.columns) * tiles.depth
+        products = tiles.rows * tiles.columns * tiles.depth / tiles.chunk_depth / (256 if is_async else 160)
+        loads = sum(Loader.of(operand, tiles, in_fours=True).instructions for operand in operands)
+        step = max(products, floats / 8) + tiles.group_size / 128 * loads
+        storing = tiles.rows * tiles.columns / 6
+        tile_count = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
+        for splits in tiled.split_counts(problem, tiles, traits):
+            steps = ceil_div(depth, splits * tiles.depth)
+            turns = ceil_div(splits * tile_count, traits.compute_units)
+            resident = min(turns, max(32768 // (tiles.rows * tiles.columns + floats), 1))
+            waiting = ceil_div(turns, resident) * (steps * (600 + step / 2) + 1500)
+            cycles = max(turns * (steps * step + storing), waiting) + tiled.summing_cycles(
+                problem, splits, traits
+            )
+            yield Estimate(cycles, TensorCoreProduct(name, problem, splits, tiles))
+
+
+@functools.cache
+def tilings(traits: Traits, precision: str, is_async: bool) -> list[Tiles]:
+    sides = (32, 64, 128, 256)
+    warps = ((4, 1), (4, 2), (8, 1)) if is_async else ((2, 2), (2, 4), (4, 2))
+    every = (
+        Tiles(rows, columns, depth, down, across, precision, is_async)
+        for rows, columns, depth, (down, across) in itertools.product(sides, sides, (16, 32, 64), warps)
+    )
+    return [
+        tiles
+        for tiles in every
+        if tiles.blocks_down >= 1
+        and tiles.blocks_across >= 2
+        and tiles.rows * tiles.columns <= 128 * tiles.group_size  # registers for the sums
+        and (tiles.rows + tiles.columns) * tiles.depth <= 64 * tiles.group_size  # and for what is in transit
+        and tiles.local_bytes <= (_HOPPER_LOCAL_BYTES if is_async else traits.local_bytes)
+        and tiled.fits(tiles)
+    ]

@@ -1,0 +1,67 @@
+{# What the two GPU matrix kernels share. See tiled.py for the loaders. #}
+{% macro find_tile(a, b, tiles, loaders) %}
+const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
+const uint first_row = group % ROW_TILES * TILE_ROWS;
+const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
+const uint batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;
+const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
+const uint first_k = split * SPLIT_DEPTH, last_k = min(first_k + SPLIT_DEPTH, (uint)DEPTH);
+__global const float* a = {{ a }};
+__global const float* b = {{ b }};
+
+// What this work-item fetches in each step. Its neighbours fetch the neighbouring floats.
+{% for loader in loaders %}
+{% set name, near, far = loader.operand.name, "id %% %d" % loader.neighbours, "id / %d" % loader.neighbours %}
+{% set near = near ~ " * 4" if loader.width == 4 else near %}
+{% if loader.operand.along_depth %}
+const uint {{ name }}_k = {{ near }}, {{ name }}_line = {{ far }} % {{ loader.lines }};
+{% else %}
+const uint {{ name }}_line = {{ near }}, {{ name }}_k = {{ far }} * {{ loader.reads }} % STEP;
+{% endif %}
+float{{ "4" if loader.width == 4 }} next_{{ name }}[{{ loader.reads }}];
+{% endfor %}
+{%- endmacro %}
+
+{# The line and the depth of a work-item's read number `i` within the tile. #}
+{% macro line_of(loader, tiles) %}
+{{ loader.operand.name }}_line{{ " + i * %d" % (tiles.group_size // loader.neighbours) if loader.operand.along_depth }}
+{%- endmacro %}
+{% macro depth_of(loader) %}
+{{ loader.operand.name }}_k{{ " + i" if not loader.operand.along_depth }}
+{%- endmacro %}
+
+{% macro fetch(loaders, tiles, start, is_ragged) %}
+{% for loader in loaders %}
+{% set name, line, regular = loader.operand.name, loader.operand.line, loader.regular %}
+{% set own = "first_%s + %s" % (line, line_of(loader, tiles)) %}
+{% set value = "*(__global const float4*)source" if loader.width == 4 else "*source" %}
+#pragma unroll
+for (uint i = 0; i < {{ loader.reads }}; i++) {
+{% if loader.is_ragged %}
+    const uint {{ line }} = min({{ own }}, (uint){{ line | upper }}S - {{ 1 if loader.operand.along_depth else loader.width }});  // sums past the edge are not stored
+{% else %}
+    const uint {{ line }} = {{ own }};
+{% endif %}
+    const uint k = {{ start }} + {{ name }}_k;
+    __global const float* source = {{ name }} + (int){{ name }}_{{ line }}({{ line }})
+{%- if loader.operand.along_depth %} + (int){{ name }}_depth(k);
+{% else %} + (int){{ name }}_depth(k + i / {{ regular }} * {{ regular }}) + (int){{ name }}_depth(i % {{ regular }});
+{% endif %}
+    next_{{ name }}[i] = {{ "k%s < last_k ? %s : 0.0f" % ("" if loader.operand.along_depth else " + i", value) if is_ragged else value }};
+}
+{% endfor %}
+{%- endmacro %}
+
+{# Stores a slab of `count` rows, which lies in `floats` with `pitch` floats a row. The caller defines `row` and `sum`. #}
+{% macro store_slab(tiles, count, store) %}
+barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 4
+for (uint y = id / TILE_COLUMNS; y < {{ count }}; y += {{ tiles.group_size // tiles.columns }}) {
+    const int x = id % TILE_COLUMNS, column = first_column + x;
+    {{ caller() | trim | indent }}
+    if (row < ROWS && column < COLUMNS) {
+        {{ store | indent(8) }}
+    }
+}
+barrier(CLK_LOCAL_MEM_FENCE);
+{%- endmacro %}

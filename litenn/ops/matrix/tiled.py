@@ -1,0 +1,115 @@
+"""What the two GPU matrix kernels share: how a work-group finds its tile and fetches its operands."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from litenn.backend.traits import Traits
+from litenn.compiler.loops import ceil_div
+from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
+
+_SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
+
+
+class GroupTiles(Protocol):
+    """A work-group's tile of results, and the depth that one step brings into local memory."""
+
+    @property
+    def rows(self) -> int: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def group_size(self) -> int: ...
+
+
+class Operand(NamedTuple):
+    """How an operand lies in memory. Its *lines* are the rows of `a`, or the columns of `b`."""
+
+    name: str
+    line: str
+    line_count: int
+    along_depth: bool  # whether neighbours in memory differ in depth, rather than in line
+    width: int  # 4 if they can be read as aligned vectors, else 1
+    depth_sizes: tuple[int, ...]
+
+    @staticmethod
+    def of(problem: Problem, name: str, offset: int = 0) -> "Operand":
+        line, lines = ("row", problem.rows) if name == "a" else ("column", problem.columns)
+        along_depth = _nearness(problem.depth, name) > _nearness(lines, name)
+        near, far = (problem.depth, lines) if along_depth else (lines, problem.depth)
+        strides = [*as_seen_by(near, name)[1][:-1], *as_seen_by((*problem.batch, *far), name)[1]]
+        is_aligned = all(each % 4 == 0 for each in (run_length(near, name), offset, *strides))
+        depth_sizes, _ = as_seen_by(problem.depth, name)
+        return Operand(name, line, extent(lines), along_depth, 4 if is_aligned else 1, depth_sizes)
+
+
+class Loader(NamedTuple):
+    """One work-item's share of an operand's tile. Neighbouring work-items read neighbouring floats."""
+
+    operand: Operand
+    lines: int  # in the tile
+    width: int  # floats in one read
+    neighbours: int  # work-items that read side by side
+    reads: int  # in one step
+    is_ragged: bool  # whether the last tile reaches past the last line
+    regular: int  # consecutive depths whose distances are the same in every step
+
+    @staticmethod
+    def of(operand: Operand, tiles: GroupTiles, in_fours: bool = False) -> "Loader":
+        """With `in_fours`, a work-item that reads along the lines gets the depths of one line in fours."""
+        lines = tiles.rows if operand.name == "a" else tiles.columns
+        gathers = in_fours and not operand.along_depth
+        width = 1 if gathers else operand.width
+        neighbours = (tiles.depth if operand.along_depth else lines) // width
+        reads = max(lines * tiles.depth // width // tiles.group_size, 4 if gathers else 1)
+        regular = _regular_run(operand.depth_sizes, reads)
+        return Loader(operand, lines, width, neighbours, reads, operand.line_count % lines != 0, regular)
+
+    @property
+    def instructions(self) -> float:
+        """About how many a work-item spends in one step: to read, to store, and to find addresses."""
+        addresses = 1 if self.operand.along_depth else self.reads // self.regular
+        stores = self.width if self.operand.along_depth else 1
+        return self.reads * (2 + stores) + addresses * 4 * len(self.operand.depth_sizes)
+
+
+def fits(tiles: GroupTiles) -> bool:
+    """Whether a loader can give each work-item one place along the direction of its reads."""
+    return max(tiles.rows, tiles.columns, tiles.depth) <= tiles.group_size
+
+
+def split_counts(problem: Problem, tiles: GroupTiles, traits: Traits) -> Iterator[int]:
+    """The numbers of parts worth trying for the depth. No part is empty."""
+    batches, rows, columns, depth = problem.sizes
+    groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
+    steps = ceil_div(depth, tiles.depth)
+    yield 1
+    useful = (
+        splits for splits in _SPLITS if steps >= 2 * splits and groups * splits <= 8 * traits.compute_units
+    )
+    yield from {ceil_div(steps, ceil_div(steps, splits)) for splits in useful}
+
+
+def summing_cycles(problem: Problem, splits: int, traits: Traits) -> float:
+    """What it costs to write the parts of a split product and add them up."""
+    batches, rows, columns, _ = problem.sizes
+    return 0 if splits == 1 else 6000 + splits * batches * rows * columns / (3 * traits.compute_units)
+
+
+def _nearness(axes: Axes, array: str) -> float:
+    """Higher if a few neighbours along `axes` lie closer together in memory."""
+    sizes, strides = as_seen_by(axes, array)
+    return min(sizes[-1], 32) / max(abs(strides[-1]), 1) ** 2
+
+
+def _regular_run(sizes: tuple[int, ...], run: int) -> int:
+    """The longest run, up to `run`, that is a box of whole inner axes wherever it starts at a multiple."""
+    left = run
+    for size in sizes[:0:-1]:
+        if size % left == 0:
+            break
+        if left % size:
+            return _regular_run(sizes, run // 2)
+        left //= size
+    return run

@@ -1,0 +1,59 @@
+"""What `litenn tune` works from and leaves behind: a file in the cache for each problem a device met."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from litenn.backend.device import Device
+from litenn.backend.programs import cache_folder, write_to_cache
+from litenn.ops.matrix.problem import Axis, Problem
+
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError)
+
+
+class Entry(NamedTuple):
+    problem: Problem
+    precision: str
+    winner: str | None  # the label of the fastest choice; None until tuned
+
+
+def winner(device: Device, problem: Problem, precision: str) -> str | None:
+    """What tuning found best. A problem that is new is noted for the next `litenn tune`."""
+    try:
+        return _read(_path(device, problem, precision)).winner
+    except _UNREADABLE:
+        store(device, Entry(problem, precision, None))
+        return None
+
+
+def store(device: Device, entry: Entry) -> bool:
+    """Returns whether the cache could be written."""
+    return write_to_cache(_path(device, entry.problem, entry.precision), json.dumps(entry._asdict()).encode())
+
+
+def entries(device: Device) -> Iterator[Entry]:
+    """The problems that the device has met, the latest first."""
+    for path in sorted(_folder(device).glob("*.json"), key=lambda path: -path.stat().st_mtime):
+        with contextlib.suppress(*_UNREADABLE):
+            yield _read(path)
+
+
+def _read(path: Path) -> Entry:
+    fields = json.loads(path.read_bytes())
+    problem = Problem(*(tuple(Axis(*axis) for axis in axes) for axes in fields["problem"]))
+    return Entry(problem, fields["precision"], fields["winner"])
+
+
+def _folder(device: Device) -> Path:
+    return cache_folder() / "tuning" / _digest((device.name, device.handle.driver_version, device.traits))
+
+
+def _path(device: Device, problem: Problem, precision: str) -> Path:
+    return _folder(device) / f"{_digest((problem, precision))}.json"
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]

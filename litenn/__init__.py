@@ -6,7 +6,7 @@ from litenn._api_c import *  # noqa: F403
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
-from litenn.core.context import JitError, no_grad
+from litenn.core.context import JitError, no_grad, precision
 from litenn.core.jit import jit
 from litenn.core.tensor import Tensor, tensor
 from litenn.modules.attention import MultiHeadAttention
@@ -177,6 +177,7 @@ __all__ = [
     "ones_like",
     "optim",
     "pad",
+    "precision",
     "prod",
     "rand",
     "randint",

@@ -11,6 +11,7 @@ from litenn.modules.initializers import (
     RandomUniform,
     Scalar,
 )
+from litenn.modules.snake import SnakeKaimingNormal, SnakeKaimingUniform
 
 __all__ = [
     "GlorotNormal",
@@ -22,4 +23,6 @@ __all__ = [
     "RandomNormal",
     "RandomUniform",
     "Scalar",
+    "SnakeKaimingNormal",
+    "SnakeKaimingUniform",
 ]

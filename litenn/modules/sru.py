@@ -1,0 +1,169 @@
+"""The Simple Recurrent Unit (Lei et al. 2017, first version): one matmul, then an element-wise recurrence."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.view import Shape
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.modules.initializers import uniform_with
+from litenn.modules.module import Module
+from litenn.ops.arguments import as_int, check_rate
+from litenn.ops.creation import positions
+from litenn.ops.formulas import as_float
+from litenn.ops.indexing import check_range
+from litenn.ops.joining import stack
+from litenn.ops.operators import where
+from litenn.ops.random import uniform
+from litenn.ops.sru.recurrence import composed_recurrence, sru_recurrence
+
+
+class SRUCell(Module):
+    """One layer, with D = `n_out` features for each direction.
+
+    `weight` is (n_in, D·k), where k is 3 if n_in = D and otherwise 4. `bias` holds D forget biases, then D reset
+    biases. `rnn_dropout` masks the input, `dropout` the activation,
+    the same at each step.
+    """
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        dropout: float = 0.0,
+        rnn_dropout: float = 0.0,
+        bidirectional: bool = False,
+        use_tanh: bool = True,
+        use_relu: bool = False,
+        use_kernel: bool = True,
+    ) -> None:
+        check_rate("SRU", "dropout", dropout)
+        check_rate("SRU", "rnn_dropout", rnn_dropout)
+        self.n_in, self.n_out = as_int("SRU", "n_in", n_in, least=1), as_int("SRU", "n_out", n_out, least=1)
+        self.dropout, self.rnn_dropout = dropout, rnn_dropout
+        self.bidirectional, self.use_kernel = bool(bidirectional), use_kernel
+        self.activation = "relu" if use_relu else "tanh" if use_tanh else "identity"
+        self.out_size = self.n_out * (2 if bidirectional else 1)
+        self.k = 3 if n_in == self.out_size else 4
+        init = partial(uniform_with, 1 / math.sqrt(n_in))
+        self.weight = Tensor((self.n_in, self.out_size * self.k), init, requires_grad=True)
+        self.bias = Tensor((2 * self.out_size,), requires_grad=True)
+
+    @operation
+    def set_bias(self, value: float = 0) -> None:
+        """Fill the reset gate's bias. Below 0, the layer starts out passing its input on."""
+        is_forget = positions(self.bias.shape, self.bias.device) < self.out_size
+        self.bias.assign(where(is_forget, self.bias.detach(), value))
+
+    @operation
+    def forward(
+        self, x: TensorLike, c0: TensorLike | None = None, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs (L, B, D) and the last state (B, D) for `x` (L, B, n_in); or one step, without L."""
+        device, width = self.weight.device, self.out_size
+        x = as_float(x, device)
+        if x.ndim not in (2, 3) or x.shape[-1] != self.n_in:
+            raise ValueError(f"SRU: x must be (L, B, {self.n_in}) or (B, {self.n_in}), not {x.shape}")
+        sequence = x if x.ndim == 3 else x[None]
+        steps, rows, _ = sequence.shape
+        if c0 is not None:
+            c0 = as_float(c0, device)
+            if c0.shape != (rows, width):
+                raise ValueError(f"SRU: for x of shape {x.shape}, c0 must be {(rows, width)}, not {c0.shape}")
+
+        if lengths is not None:
+            lengths = _as_lengths(lengths, sequence)
+            # Whatever the padding holds, even NaN, must not reach the weight's gradient.
+            sequence = where(positions((steps, 1, 1), device) < lengths.reshape(rows, 1), sequence, 0.0)
+        input_mask = self._mask((rows, self.n_in), self.rnn_dropout)
+        u = (sequence if input_mask is None else sequence * input_mask) @ self.weight
+        h, c = (sru_recurrence if self.use_kernel else composed_recurrence)(
+            u.reshape(steps, rows, width, self.k),
+            self.bias.reshape(2, width),
+            sequence if self.k == 3 else None,
+            c0,
+            self._mask((rows, width), self.dropout),
+            lengths,
+            self.activation,
+            self.bidirectional,
+        )
+        return h if x.ndim == 3 else h[0], c
+
+    def _mask(self, shape: Shape, rate: float) -> Tensor | None:
+        if not (rate and self.is_training()):
+            return None
+        return where(uniform(shape, self.weight.device) < rate, 0.0, 1 / (1 - rate))
+
+
+class SRU(Module):
+    """A stack of `SRUCell`s, in `cells`. The last has no `dropout`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 2,
+        dropout: float = 0.0,
+        rnn_dropout: float = 0.0,
+        bidirectional: bool = False,
+        use_tanh: bool = True,
+        use_relu: bool = False,
+        use_kernel: bool = True,
+    ) -> None:
+        check_rate("SRU", "dropout", dropout)
+        self.out_size = as_int("SRU", "hidden_size", hidden_size, least=1) * (2 if bidirectional else 1)
+        self.cells = [
+            SRUCell(
+                self.out_size if layer else input_size,
+                hidden_size,
+                dropout if layer < num_layers - 1 else 0.0,
+                rnn_dropout,
+                bidirectional,
+                use_tanh,
+                use_relu,
+                use_kernel,
+            )
+            for layer in range(as_int("SRU", "num_layers", num_layers, least=1))
+        ]
+
+    def set_bias(self, value: float = 0) -> None:
+        """Fill the reset gate's bias in each layer."""
+        for cell in self.cells:
+            cell.set_bias(value)
+
+    def forward(
+        self,
+        x: TensorLike,
+        c0: TensorLike | None = None,
+        return_hidden: bool = True,
+        lengths: TensorLike | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """The last layer's outputs and, with `return_hidden`, all last states (num_layers, B, D), as `c0`."""
+        device = self.cells[0].weight.device
+        h = as_float(x, device)
+        if c0 is not None:
+            c0 = as_float(c0, device)
+            expected = (len(self.cells), *h.shape[-2:-1], self.out_size)
+            if c0.shape != expected:
+                raise ValueError(f"SRU: for x of shape {h.shape}, c0 must be {expected}, not {c0.shape}")
+        states = []
+        for layer, cell in enumerate(self.cells):
+            h, c = cell(h, None if c0 is None else c0[layer], lengths)
+            states.append(c)
+        return (h, stack(states)) if return_hidden else h
+
+
+def _as_lengths(lengths: TensorLike, sequence: Tensor) -> Tensor:
+    steps, rows, _ = sequence.shape
+    counts = as_tensor(lengths, sequence.device)
+    if counts.shape != (rows,) or (counts.dtype == FLOAT32 and rows):
+        raise ValueError(f"SRU: lengths must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
+    counts = counts.astype(INT32)
+    if isinstance(lengths, Tensor):
+        check_range(counts, steps + 1)
+    elif not all(0 <= length <= steps for length in np.asarray(lengths)):
+        raise ValueError(f"SRU: lengths must lie between 0 and the {steps} steps of x, not {lengths}")
+    return counts

@@ -1,0 +1,1 @@
+"""The recurrence of the Simple Recurrent Unit (Lei et al. 2017)."""

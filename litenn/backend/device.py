@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.backend import pocl
+from litenn.backend import events, pocl
 from litenn.backend.errors import DeviceError
 from litenn.backend.memory import Buffer, Pool, block_size
 from litenn.backend.opencl import cl
@@ -51,7 +51,7 @@ class Runtime:
 
     def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
-        waiting = iter(launches)
+        waiting = iter(launches[self._timed.run(launches, descriptions) :] if events.observers else launches)
         try:
             deque(itertools.starmap(cl.enqueue_nd_range_kernel, waiting), maxlen=0)
         except cl.Error:
@@ -93,6 +93,10 @@ class Runtime:
 
     def largest_group(self, kernel: cl.Kernel) -> int:
         return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+
+    @cached_property
+    def _timed(self) -> events.TimedQueue:
+        return events.TimedQueue(self.queue)
 
     def _run_again(self, launches: Sequence[Launch]) -> None:
         """Drivers allocate lazily, so a launch can be the first to find the memory full."""

@@ -1,0 +1,1 @@
+"""Tools that show what a device does: the profiler, its report, and the command line."""

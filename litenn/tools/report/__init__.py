@@ -1,0 +1,1 @@
+"""The kernel report: one HTML page that needs no other file and no network."""

@@ -24,9 +24,8 @@ from litenn.ops.sru.recurrence import composed_recurrence, sru_recurrence
 class SRUCell(Module):
     """One layer, with D = `n_out` features for each direction.
 
-    `weight` is (n_in, D·k), where k is 3 if n_in = D and otherwise 4. `bias` holds D forget biases, then D reset
-    biases. `rnn_dropout` masks the input, `dropout` the activation,
-    the same at each step.
+    `weight` is (n_in, D·k), where k is 3 if n_in = D and otherwise 4. `bias` holds D forget biases, then D
+    reset biases. `rnn_dropout` masks the input and `dropout` the activation, the same at each step.
     """
 
     def __init__(

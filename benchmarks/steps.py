@@ -60,10 +60,10 @@ def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch
         optimizer.step()
         return loss.detach()
 
-    return step if mode == "eager" else _as_cuda_graph(step)
+    return step if mode == "eager" else as_cuda_graph(step)
 
 
-def _as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+def as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
     warm_up = torch.cuda.Stream()
     warm_up.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(warm_up):

@@ -32,6 +32,7 @@ class Source(NamedTuple):
     name: str
     text: str
     helpers: tuple[str, ...] = ()
+    is_program: bool = False  # a user's text is built alone: it keeps its names and its line numbers
 
     def __str__(self) -> str:
         return "\n\n".join((*self.helpers, self.text))
@@ -67,10 +68,11 @@ class Programs:
     def kernels(self, sources: Sequence[Source]) -> list[cl.Kernel]:
         """A kernel object of its own for each source. New ones are built together, which is much quicker."""
         new = [source for source in dict.fromkeys(sources) if source not in self._built]
-        if new:
-            text, names = _join(new)
+        self._built.update((each, (self._program(each.text), each.name)) for each in new if each.is_program)
+        if parts := [source for source in new if not source.is_program]:
+            text, names = _join(parts)
             program = self._program(text)
-            self._built.update((source, (program, name)) for source, name in zip(new, names))
+            self._built.update((source, (program, name)) for source, name in zip(parts, names))
         kernels = [cl.Kernel(*self._built[source]) for source in sources]
         for source in sources:
             self._built.move_to_end(source)

@@ -8,6 +8,9 @@ import torch
 
 import litenn as nn
 
+HEADS = 4
+TOKENS = 256
+
 
 class Net(NamedTuple):
     """Both models list their weights in the same order."""
@@ -36,21 +39,24 @@ def torch_cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Ten
 
 LOSSES: dict[str, tuple[Callable[..., nn.Tensor], Callable[..., torch.Tensor]]] = {
     "cross_entropy": (nn.cross_entropy, torch_cross_entropy),
+    "l1": (nn.l1_loss, torch.nn.functional.l1_loss),
 }
 
 # Ours, its options, theirs, its options.
 OPTIMIZERS: dict[str, tuple[Any, dict[str, float], Any, dict[str, float]]] = {
     "adam": (nn.optim.Adam, {"eps": 1e-8}, torch.optim.Adam, {"lr": 1e-3}),
+    "adamw": (nn.optim.Adam, {"eps": 1e-8, "weight_decay": 0.01}, torch.optim.AdamW, {"lr": 1e-3}),
+    "rmsprop": (nn.optim.RMSprop, {"lr": 1e-4, "eps": 1e-8}, torch.optim.RMSprop, {"lr": 1e-4, "alpha": 0.9}),
     "sgd": (nn.optim.SGD, {"lr": 0.01, "momentum": 0.9}, torch.optim.SGD, {"lr": 0.01, "momentum": 0.9}),
 }
 
 
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+def normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def labels(*shape: int, classes: int = 10) -> np.ndarray:
-    return np.random.default_rng(1).integers(classes, size=shape)
+def labels(*shape: int, classes: int = 10, seed: int = 1) -> np.ndarray:
+    return np.random.default_rng(seed).integers(classes, size=shape)
 
 
 def our_block(in_ch: int, out_ch: int, pool: bool = False) -> nn.Module:
@@ -79,6 +85,81 @@ class TheirResidual(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x + self.body(x)
+
+
+class TheirSnake(torch.nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.alpha = torch.nn.Parameter(torch.full((channels, 1), 0.5))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + torch.sin(self.alpha * x) ** 2 / self.alpha
+
+
+class TheirSRU(torch.nn.Module):
+    """PyTorch has no SRU, so this is one layer as its users would write it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(width, 3 * width) / width**0.5)
+        self.bias = torch.nn.Parameter(torch.zeros(2, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        candidates, forget, reset = (x @ self.weight).unflatten(-1, (-1, 3)).unbind(-1)
+        forget, reset = torch.sigmoid(forget + self.bias[0]), torch.sigmoid(reset + self.bias[1])
+        states = [torch.zeros_like(x[0])]
+        for candidate, kept in zip(candidates.unbind(0), forget.unbind(0)):
+            states.append(torch.lerp(candidate, states[-1], kept))
+        return torch.lerp(x, torch.stack(states[1:]).tanh(), reset)
+
+
+class OurSRU(nn.SRU):
+    def forward(self, x: nn.Tensor) -> nn.Tensor:
+        return super().forward(x, return_hidden=False)
+
+
+class OurTransformerBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Dense(width, 3 * width), nn.Dense(width, width)
+        self.mlp = nn.Sequential(nn.Dense(width, 4 * width), nn.gelu, nn.Dense(4 * width, width))
+
+    def forward(self, x: nn.Tensor) -> nn.Tensor:
+        q, k, v = self.qkv(self.first_norm(x)).reshape(*x.shape[:2], 3, HEADS, -1).transpose(2, 0, 3, 1, 4)
+        x = x + self.out(nn.attention(q, k, v, causal=True).swapaxes(1, 2).flatten(2))
+        return x + self.mlp(self.second_norm(x))
+
+
+class TheirTransformerBlock(torch.nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        t = torch.nn
+        self.first_norm, self.second_norm = t.LayerNorm(width), t.LayerNorm(width)
+        self.qkv, self.out = t.Linear(width, 3 * width), t.Linear(width, width)
+        self.mlp = t.Sequential(t.Linear(width, 4 * width), t.GELU(), t.Linear(4 * width, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.second_norm(x))
+
+
+class OurPositions(nn.Module):
+    def __init__(self, length: int, width: int) -> None:
+        self.table = nn.Tensor((length, width), requires_grad=True)
+
+    def forward(self, x: nn.Tensor) -> nn.Tensor:
+        return x + self.table
+
+
+class TheirPositions(torch.nn.Module):
+    def __init__(self, length: int, width: int) -> None:
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.randn(length, width) * 0.02)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.table
 
 
 def mlp(size: Size) -> Net:
@@ -131,4 +212,53 @@ def resnet9(size: Size) -> Net:
     )
 
 
-NETS: dict[str, Callable[[Size], Net]] = {"mlp": mlp, "cnn": cnn, "resnet9": resnet9}
+def sru(size: Size) -> Net:
+    t, steps, batch, width = torch.nn, 128, size(32), size(256)
+    return Net(
+        nn.Sequential(nn.Embedding(TOKENS, width), OurSRU(width, width, 2), nn.Dense(width, TOKENS)),
+        t.Sequential(t.Embedding(TOKENS, width), TheirSRU(width), TheirSRU(width), t.Linear(width, TOKENS)),
+        labels(steps, batch, classes=TOKENS, seed=0),
+        labels(steps, batch, classes=TOKENS),
+    )
+
+
+def snake(size: Size) -> Net:
+    t, batch, width = torch.nn, size(16) if size.on_gpu else 2, size(64)
+
+    def layers(activation: Any, convolution: Any) -> list[Any]:
+        convolutions = [convolution(width, width, 7, dilation=gap, padding=3 * gap) for gap in (1, 3, 9, 1)]
+        return [layer for each in convolutions for layer in (activation(width), each)]
+
+    return Net(
+        nn.Sequential(*layers(nn.Snake, nn.Conv1D)),
+        t.Sequential(*layers(TheirSnake, t.Conv1d)),
+        normal(batch, width, 4096),
+        normal(batch, width, 4096, seed=1),
+        optimizer="rmsprop",
+        loss="l1",
+    )
+
+
+def gpt(size: Size) -> Net:
+    t, batch, length, width = torch.nn, size(32), 128, size(128)
+
+    def layers(embedding: Any, positions: Any, block: Any, norm: Any, dense: Any) -> list[Any]:
+        blocks = [block(width) for _ in range(4)]
+        return [
+            embedding(TOKENS, width),
+            positions(length, width),
+            *blocks,
+            norm(width),
+            dense(width, TOKENS),
+        ]
+
+    return Net(
+        nn.Sequential(*layers(nn.Embedding, OurPositions, OurTransformerBlock, nn.LayerNorm, nn.Dense)),
+        t.Sequential(*layers(t.Embedding, TheirPositions, TheirTransformerBlock, t.LayerNorm, t.Linear)),
+        labels(batch, length, classes=TOKENS, seed=0),
+        labels(batch, length, classes=TOKENS),
+        optimizer="adamw",
+    )
+
+
+NETS: dict[str, Callable[[Size], Net]] = {net.__name__: net for net in (mlp, cnn, resnet9, sru, snake, gpt)}

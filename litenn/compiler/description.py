@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend.programs import Source
-from litenn.compiler.emit import op_names
 from litenn.compiler.fusion import Group
 from litenn.compiler.graph import Formula, Kernel, Node, Reduce
+from litenn.compiler.naming import op_names
 from litenn.compiler.view import Shape
 from litenn.compiler.writer import Call
 

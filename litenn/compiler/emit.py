@@ -3,15 +3,14 @@
 import textwrap
 from collections.abc import Sequence
 
+from litenn.compiler import naming
 from litenn.compiler.body import Body
 from litenn.compiler.cpu_loops import CpuElements, CpuRows, CpuStrips
 from litenn.compiler.fusion import Group, Layout
 from litenn.compiler.gpu_loops import GpuElements, GpuRows, lanes_for
-from litenn.compiler.graph import COPY, SEAL, Inline, Kernel, Node, Reduce
+from litenn.compiler.graph import Node, Reduce
 from litenn.compiler.loops import Loops, RowLoops
 from litenn.compiler.writer import Call, KernelWriter
-
-_OPS_IN_NAME = 5
 
 
 def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
@@ -29,9 +28,12 @@ def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
         comment = summaries[0]
         lines += ["const int group = get_group_id(0);", str(parts[0].body)]
     else:
-        comment = f"{len(parts)} independent jobs in one launch. Each takes its own range of work-groups."
+        comment = naming.wrapped(
+            f"{naming.in_words(bundle)}, as {len(parts)} independent jobs in one launch. "
+            "Each job owns a range of work-groups."
+        )
         lines += _dispatch(parts, summaries, writer)
-    name = "_".join(["fused", *op_names(bundle)[:_OPS_IN_NAME]])
+    name = f"fused_{naming.identifier(bundle)}"
     return writer.finish(name, comment, "\n".join(lines), sum(part.groups for part in parts), group_size)
 
 
@@ -50,25 +52,21 @@ def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWr
     return [*lines, "}"]
 
 
-def op_names(groups: Sequence[Group]) -> list[str]:
-    nodes = {node for group in groups for node in group.ops}
-    ops = [node.op for node in sorted(nodes, key=lambda node: node.serial) if node.op not in (COPY, SEAL)]
-    return list(dict.fromkeys(op.name for op in ops if isinstance(op, Inline | Reduce | Kernel))) or ["copy"]
-
-
 def _summary(group: Group, loops: Loops, writer: KernelWriter) -> str:
     first = next(iter(group.members))
     shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
-    what = ", ".join(op_names([group])) + (f" on {shape}" if writer.specialize else "")
-    return textwrap.fill(f"{what}. {loops.ownership}", 100)
+    what = naming.in_words([group]) + (f" on {shape}" if writer.specialize else "")
+    return naming.wrapped(f"{what}. {loops.ownership}")
 
 
 def _named_after_fused_ops(call: Call, group: Group) -> Call:
-    source = call.source
-    name = "_".join(op_names([group])[:_OPS_IN_NAME])
-    return call._replace(
-        source=source._replace(name=name, text=source.text.replace(f" {source.name}(", f" {name}("))
-    )
+    source, name = call.source, naming.identifier([group])
+    text = source.text.replace(f"void {source.name}(", f"void {name}(")
+    if fused := naming.telling_names([group])[1:]:
+        text = text.replace(
+            "\n", f"\n// Each result goes through {', '.join(fused)} before it is stored.\n", 1
+        )
+    return call._replace(source=source._replace(name=name, text=text))
 
 
 def _write_group(group: Group, writer: KernelWriter) -> Loops:

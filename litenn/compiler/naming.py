@@ -1,0 +1,44 @@
+"""What a kernel is called, and how its opening comment says what it computes."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from litenn.compiler.fusion import Group
+from litenn.compiler.graph import COPY, SEAL, Inline, Kernel, Node, Reduce
+
+_OPS_IN_IDENTIFIER = 4
+_BOOKKEEPING = re.compile(r"key|position|check_range|to_\w+|(less|greater)(_equal)?|(not_)?equal|and|or|not")
+
+
+def op_names(groups: Sequence[Group]) -> list[str]:
+    """All the primitive ops of a launch."""
+    return list(dict.fromkeys(_computations(groups).values())) or ["copy"]
+
+
+def telling_names(groups: Sequence[Group]) -> list[str]:
+    """The same without the casts and comparisons, which say little about what a launch is for."""
+    names = op_names(groups)
+    return [name for name in names if not _BOOKKEEPING.fullmatch(name)] or names
+
+
+def identifier(groups: Sequence[Group]) -> str:
+    return "_".join(telling_names(groups)[:_OPS_IN_IDENTIFIER])
+
+
+def in_words(groups: Sequence[Group]) -> str:
+    return ", ".join(telling_names(groups))
+
+
+def wrapped(comment: str) -> str:
+    return textwrap.fill(comment, 100, break_on_hyphens=False)
+
+
+def _computations(groups: Sequence[Group]) -> dict[Node, str]:
+    """The largest group's come first. In a group, a kernel of its own comes first, then the rest in order."""
+    return {
+        node: node.op.name
+        for group in sorted(groups, key=lambda group: -group.size)
+        for node in sorted(group.ops, key=lambda node: (not isinstance(node.op, Kernel), node.serial))
+        if isinstance(node.op, Inline | Reduce | Kernel) and node.op not in (COPY, SEAL)
+    }

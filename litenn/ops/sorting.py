@@ -10,6 +10,7 @@ from litenn.ops.kernels import for_each_item
 
 _WAYS = 8  # runs that one pass merges
 _SHORTEST_FIRST_RUN = 64
+_LONGEST_FIRST_RUN = 512  # a work-item makes this many comparisons one after another
 _GPU_COMPARISONS = 1 << 24  # that take about as long as a launch
 
 helpers.define("""
@@ -57,7 +58,7 @@ def sorted_rows(keys: Node, count: int) -> list[Node]:
     rows, length = keys.shape
     if not rows or not count:
         return [graph.constant(0, (rows, count), INT32, keys.device)] * 2
-    affordable = 0 if keys.device.traits.is_cpu else _GPU_COMPARISONS // keys.size
+    affordable = 0 if keys.device.traits.is_cpu else min(_GPU_COMPARISONS // keys.size, _LONGEST_FIRST_RUN)
     run, span, nodes = None, max(_SHORTEST_FIRST_RUN, affordable), [graph.packed(keys)]
     while run is None or length > count or run < length:
         merge = _Merge(rows, length, run, min(span, length), min(span, length, count))

@@ -3,9 +3,11 @@
 import math
 
 from litenn.compiler.dtypes import BOOL, FLOAT32
+from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.ops.attention.composite import composite_attention
+from litenn.ops.attention.tiled import suits_tiles, tiled_attention
 from litenn.ops.formulas import common_shape, promoted
 from litenn.ops.shapes import check_broadcasts_to
 
@@ -37,4 +39,6 @@ def attention(
         check_broadcasts_to("attention (mask and scores)", mask.shape, (*batch, q.shape[-2], k.shape[-2]))
     if scale is None:
         scale = 1 / math.sqrt(max(q.shape[-1], 1))
+    if context.interceptor is None and suits_tiles(q, k, v, mask, batch):  # an exporter wants the parts
+        return tiled_attention(q, k, v, mask, causal, float(scale), batch)
     return composite_attention(q, k, v, mask, causal, scale)

@@ -62,19 +62,24 @@ def _estimates(name: str, problem: Problem, device: Device, precision: str) -> I
         yield from cpu.estimates(name, problem, traits)
     elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
         yield from gpu.estimates(name, problem, traits)
-        if precision != "float32" and (is_async := _best_tensor_cores(device, traits, precision)) is not None:
+        is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
+        if is_async is not None:
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
+def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
+    """Whether `mma`, or with `is_async` `wgmma`, is there for this precision and in working order."""
+    traits = device.traits
+    is_there = traits.compute_capability == 90 if is_async else traits.compute_capability >= 80
+    return (
+        precision != "float32"
+        and is_there
+        and traits.group_size >= 256
+        and _works(device, precision, is_async)
+    )
+
+
 @functools.cache
-def _best_tensor_cores(device: Device, traits: Traits, precision: str) -> bool | None:
-    """Whether to use `wgmma` (True) or `mma` (False). None if the device has neither in working order."""
-    if traits.compute_capability < 80 or traits.group_size < 256:
-        return None
-    kinds = (True, False) if traits.compute_capability == 90 else (False,)
-    return next((is_async for is_async in kinds if _works(device, precision, is_async)), None)
-
-
 def _works(device: Device, precision: str, is_async: bool) -> bool:
     """No driver promises that PTX works. Try the largest tiles on a product that must come out exactly."""
     size = 64

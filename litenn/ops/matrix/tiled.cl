@@ -52,16 +52,22 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% endfor %}
 {%- endmacro %}
 
-{# Stores a slab of `count` rows, which lies in `floats` with `pitch` floats a row. The caller defines `row` and `sum`. #}
-{% macro store_slab(tiles, count, store) %}
+{# Stores a slab of `count` rows from local memory. The caller defines `row` and `sum`.
+   With no edge to check, the compiler can start all the loads of the fused ops at once. #}
+{% macro store_slab(tiles, loaders, count, store) %}
+{% set together = tiles.group_size // tiles.columns %}
 barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll 4
-for (uint y = id / TILE_COLUMNS; y < {{ count }}; y += {{ tiles.group_size // tiles.columns }}) {
-    const int x = id % TILE_COLUMNS, column = first_column + x;
+#pragma unroll 8
+for (uint turn = 0; turn < {{ count // together }}; turn++) {
+    const int y = turn * {{ together }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
     {{ caller() | trim | indent }}
+{% if loaders[0].is_ragged or loaders[1].is_ragged %}
     if (row < ROWS && column < COLUMNS) {
         {{ store | indent(8) }}
     }
+{% else %}
+    {{ store | indent }}
+{% endif %}
 }
 barrier(CLK_LOCAL_MEM_FENCE);
 {%- endmacro %}

@@ -39,6 +39,10 @@ from litenn.ops.arranging import flip, pad, repeat, roll, rot90, tile, tril, tri
 from litenn.ops.attention import attention
 from litenn.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
 from litenn.ops.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
+from litenn.ops.custom.gradients import custom_gradient
+from litenn.ops.custom.kernels import CLKernel
+from litenn.ops.custom.statements import dualwise, elementwise
+from litenn.ops.einsum import einsum
 from litenn.ops.functions import (
     abs,
     ceil,
@@ -60,12 +64,17 @@ from litenn.ops.functions import (
     tan,
     tanh,
 )
+from litenn.ops.gradcheck import gradcheck
+from litenn.ops.images.patches import depth_to_space, fold2d, space_to_depth, unfold2d
+from litenn.ops.images.resizing import resize2d_bilinear, resize2d_nearest
+from litenn.ops.images.similarity import ssim
+from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
 from litenn.ops.joining import concat, split, stack
 from litenn.ops.lookups import embedding, one_hot, take_along_axis, topk
 from litenn.ops.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss
 from litenn.ops.norms import layer_norm, rms_norm
 from litenn.ops.operators import clip, maximum, minimum, where
-from litenn.ops.pooling import max_pool2d
+from litenn.ops.pooling import avg_pool2d, max_pool2d, min_pool2d
 from litenn.ops.random import dropout, rand, randint, randn, seed
 from litenn.ops.reductions import (
     all,
@@ -90,6 +99,7 @@ __all__ = [
     "LSTM",
     "BatchNorm1D",
     "BatchNorm2D",
+    "CLKernel",
     "Conv1D",
     "Conv2D",
     "ConvTranspose1D",
@@ -112,12 +122,14 @@ __all__ = [
     "Sequential",
     "Tensor",
     "abs",
+    "affine_transform2d",
     "all",
     "any",
     "arange",
     "argmax",
     "argmin",
     "attention",
+    "avg_pool2d",
     "binary_cross_entropy_with_logits",
     "broadcast_to",
     "ceil",
@@ -130,11 +142,16 @@ __all__ = [
     "cos",
     "cross_entropy",
     "cumsum",
+    "custom_gradient",
     "data",
     "dense",
+    "depth_to_space",
     "depthwise_conv2d",
     "devices",
     "dropout",
+    "dualwise",
+    "einsum",
+    "elementwise",
     "elu",
     "embedding",
     "erf",
@@ -145,9 +162,11 @@ __all__ = [
     "flatten",
     "flip",
     "floor",
+    "fold2d",
     "full",
     "gelu",
     "grad",
+    "gradcheck",
     "huber_loss",
     "initializer",
     "isfinite",
@@ -168,6 +187,7 @@ __all__ = [
     "mean",
     "memory_stats",
     "min",
+    "min_pool2d",
     "minimum",
     "moments",
     "mse_loss",
@@ -185,6 +205,8 @@ __all__ = [
     "relu",
     "repeat",
     "reshape",
+    "resize2d_bilinear",
+    "resize2d_nearest",
     "rms_norm",
     "roll",
     "rot90",
@@ -197,10 +219,13 @@ __all__ = [
     "sin",
     "softmax",
     "softplus",
+    "space_to_depth",
+    "spatial_transform2d",
     "split",
     "sqrt",
     "square",
     "squeeze",
+    "ssim",
     "stack",
     "std",
     "sum",
@@ -215,6 +240,7 @@ __all__ = [
     "transpose",
     "tril",
     "triu",
+    "unfold2d",
     "var",
     "where",
     "zeros",

@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def counting():
 class Case(NamedTuple):
     """A row of the op table. `reference` is NumPy code; both may return one array or several."""
 
-    name: str  # the op's public name, then any detail after a space
+    name: str  # the public names of its ops, joined by commas, then any detail after a space
     function: Callable
     reference: Callable
     inputs: tuple
@@ -58,8 +59,19 @@ def case(name, function, reference, *inputs):
     return Case(name, function, reference, inputs)
 
 
+def together(*rows):
+    """One row for several on the same inputs. They share kernels, and building those is the slow part."""
+    names = ",".join(dict.fromkeys(row.name.split()[0] for row in rows))
+    assert all(row.inputs[0] is rows[0].inputs[0] for row in rows)
+
+    def all_of(part):
+        return lambda *xs: [y for row in rows for y in _as_list(getattr(row, part)(*xs))]
+
+    return Case(names, all_of("function"), all_of("reference"), rows[0].inputs)
+
+
 def check(row):
-    """Values and gradients in eager mode; those and second derivatives under jit, on a replay."""
+    """Values and gradients in eager mode; those and second derivatives on views, in a replay of jit."""
     floats = [position for position, x in enumerate(row.inputs) if x.dtype == np.float32]
     wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in row.inputs]
     expected = _as_list(row.reference(*wide))
@@ -90,14 +102,41 @@ def check(row):
     first = slopes(0)
     second = [(up - down) / 2e-4 for up, down in zip(slopes(1e-4), slopes(-1e-4))]
     tolerances = [2e-5] * len(expected) + [1e-4] * len(first) + [2e-3] * len(second)
-    jitted = nn.jit(derivatives)
-    jitted(2, *(x * np.float32(0.5) if x.dtype == np.float32 else x for x in row.inputs))
+    jitted = nn.jit(lambda *turned: derivatives(2, *(nn.flip(x).T for x in turned)))
+    turned = [np.flip(x).T for x in row.inputs]
+    jitted(*(x * np.float32(0.5) if x.dtype == np.float32 else x for x in turned))
     for results, wanted in (
         (derivatives(1, *row.inputs), [*expected, *first]),
-        (jitted(2, *row.inputs), [*expected, *first, *second]),
+        (jitted(*turned), [*expected, *first, *second]),
     ):
         for (result, value), tolerance in zip(zip(results, wanted, strict=True), tolerances):
             assert_close(result, value, tolerance)
+
+
+def emptied(row):
+    """The row on an empty batch, or None if its reference refuses one."""
+    first = row.inputs[0]
+    inputs = tuple(
+        x[:0] if x.ndim and x.shape[:1] == first.shape[:1] and x.ndim >= first.ndim - 1 else x
+        for x in row.inputs
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            expected = row.reference(*inputs)
+    except (ValueError, IndexError, ZeroDivisionError):
+        return None
+    return row._replace(reference=lambda *inputs: expected, inputs=inputs)
+
+
+def check_empty(row):
+    xs = [nn.tensor(x, requires_grad=x.dtype == np.float32) for x in row.inputs]
+    outputs, leaves = _as_list(row.function(*xs)), [x for x in xs if x.requires_grad]
+    for result, wanted in zip(outputs, _as_list(row.reference()), strict=True):
+        assert_close(result, wanted)
+        if result.requires_grad and not result.size:
+            for x, grad in zip(leaves, nn.grad(result, leaves, np.ones(result.shape))):
+                assert_close(grad, np.zeros(x.shape))
 
 
 def _as_list(results):

@@ -80,6 +80,10 @@ class Programs:
             self._built.popitem(last=False)
         return kernels
 
+    def check(self, text: str) -> None:
+        """Raise `KernelError` unless `text` builds."""
+        self._program(text)
+
     def _program(self, text: str) -> cl.Program:
         device = self._device
         key = "\0".join((device.platform.version, device.name, device.driver_version, *_OPTIONS, text))

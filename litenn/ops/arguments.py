@@ -57,3 +57,8 @@ def check_choice(op: str, name: str, value: object, choices: Collection[object])
 def check_rate(op: str, name: str, value: float) -> None:
     if not 0 <= value < 1:
         raise ValueError(f"{op}: {name} must lie in [0, 1), not {value}")
+
+
+def check_images(op: str, shape: Sequence[int]) -> None:
+    if len(shape) != 4:
+        raise ValueError(f"{op}: x must be (N, C, H, W), not {tuple(shape)}")

@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.dtypes import BOOL, UINT8
+from litenn.compiler.dtypes import BOOL, INT32, UINT8
 from litenn.compiler.graph import Formula
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
 from litenn.ops.creation import positions
 from litenn.ops.formulas import as_float
-from litenn.ops.operators import where
-from litenn.ops.reducing import INTEGER_MIN, unrolled
+from litenn.ops.operators import maximum, minimum, where
+from litenn.ops.reducing import INTEGER_MIN, SUM, unrolled
 from litenn.ops.reductions import is_extreme
-from litenn.ops.shapes import with_shape
+from litenn.ops.shapes import expanded, with_shape
 from litenn.ops.windows import Padding, Sizes, Slide, fold, slides_for, windows
 
 _TAP_AXES = (2, 3)
@@ -29,6 +29,40 @@ def max_pool2d(
     """The largest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
     x = as_float(x)
     return _largest(x, _pool_slides("max_pool2d", x, pool_size, stride, padding))
+
+
+@operation
+def min_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The smallest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    x = as_float(x)
+    return 0 - _largest(-x, _pool_slides("min_pool2d", x, pool_size, stride, padding))
+
+
+@operation
+def avg_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of (N, C, H, W). Padding does not count."""
+    x = as_float(x)
+    slides = _pool_slides("avg_pool2d", x, pool_size, stride, padding)
+    taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
+    if tap_count <= _MOST_TAPS_UNROLLED:
+        node = unrolled(node_of(taps), SUM.formula, _TAP_AXES)
+        totals = derive(node, [taps], lambda grad, out, taps: [expanded(grad, taps.shape)])
+    else:
+        totals = taps.sum(_TAP_AXES, keepdims=True)
+    rows, columns = (_real_tap_counts(x, slide) for slide in slides)
+    return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (rows[:, None] * columns)
+
+
+def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
+    """For each window along one axis, how many of its taps fall on `x`; but at least 1, to divide by."""
+    if not slide.is_padded:
+        return wrap(graph.constant(slide.taps, (slide.windows,), INT32, x.device))
+    starts = positions((slide.windows,), x.device) * slide.stride - slide.before
+    return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
 
 
 def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding) -> list[Slide]:

@@ -2,13 +2,14 @@ import math
 import operator
 
 import numpy as np
-from checks import case, integers, normal, positive
+from checks import case, integers, normal, positive, together
 
 import litenn as nn
 
 X, Y, ROW = normal(3, 5), normal(3, 5, seed=1), normal(5)
 WHOLE, DIVISOR = integers(3, 5, low=-9, high=9), np.int32([-4, -1, 1, 2, 7])
 SAME_AS_NUMPY = "abs sign square exp expm1 sin cos tanh floor ceil round"
+erf = np.vectorize(math.erf, otypes=[float])
 
 
 def same(name, function, *inputs):
@@ -20,6 +21,19 @@ def softmax(x, axis=-1):
     return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
 
 
+def elu(x, alpha):
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def tanh_gelu(x):
+    return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+
+def dropout_with_its_mask_undone(x):
+    is_dropped = nn.dropout(nn.ones_like(x), 0.25, seed=3) == 0
+    return 0.75 * nn.dropout(x, 0.25, seed=3) + x * is_dropped
+
+
 def compare(a, b):
     return a < b, a <= b, a > b, a >= b, a == b, a != b
 
@@ -29,13 +43,23 @@ CASES = [
     *(case(name, getattr(nn, name), getattr(np, name), positive(3, 5)) for name in ("sqrt", "log", "log1p")),
     case("tan", nn.tan, np.tan, X / 3),
     case("rsqrt", nn.rsqrt, lambda x: x**-0.5, positive(3, 5)),
-    case("erf", nn.erf, np.vectorize(math.erf), X),
+    case("erf", nn.erf, erf, X),
     case("isnan", nn.isnan, np.isnan, np.float32([1, np.nan, np.inf])),
     case("isfinite", nn.isfinite, np.isfinite, np.float32([1, np.nan, -np.inf])),
     case("minimum", nn.minimum, np.minimum, X, ROW),
     case("maximum", nn.maximum, np.maximum, X, ROW),
     case("clip", lambda x: nn.clip(x, -0.5, 0.7), lambda x: np.clip(x, -0.5, 0.7), X),
     case("where", nn.where, np.where, X > 0, Y, ROW),
+    together(
+        case("leaky_relu", nn.leaky_relu, lambda x: np.maximum(x, 0.2 * x), X),
+        case("elu", lambda x: nn.elu(x, 0.7), lambda x: elu(x, 0.7), X),
+        case("selu", nn.selu, lambda x: 1.050700987 * elu(x, 1.673263242), X),
+        case("swish", nn.swish, lambda x: x / (1 + np.exp(-x)), X),
+        case("softplus", nn.softplus, lambda x: np.logaddexp(x, 0), X),
+        case("gelu", nn.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, X),
+        case("gelu", lambda x: nn.gelu(x, approximate=True), tanh_gelu, X),
+    ),
+    case("dropout", dropout_with_its_mask_undone, lambda x: x, X),
     case("relu", nn.relu, lambda x: np.maximum(x, 0), X),
     case("sigmoid", nn.sigmoid, lambda x: 1 / (1 + np.exp(-x)), X),
     case("softmax", nn.softmax, softmax, X),

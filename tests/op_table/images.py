@@ -32,6 +32,23 @@ def convolution(weight_shape, padding, pads, **options):
     )
 
 
+def conv_transpose2d(x, weight, stride, before, size):
+    full = np.zeros((len(x), weight.shape[1], 20, 20))
+    for j, i in np.ndindex(weight.shape[2:]):
+        rows, columns = (slice(at, at + n * step, step) for at, n, step in zip((j, i), x.shape[2:], stride))
+        full[:, :, rows, columns] += np.einsum("ncyx,co->noyx", x, weight[:, :, j, i])
+    return full[:, :, before[0] : before[0] + size[0], before[1] : before[1] + size[1]]
+
+
+def average_pool(size, stride, padding, pads):
+    return case(
+        f"avg_pool2d {size} {stride} {padding}",
+        lambda x: nn.avg_pool2d(x, size, stride, padding),
+        lambda x: np.nanmean(patches(x, size, stride, (1, 1), pads, np.nan), (4, 5)),
+        normal(1, 2, 5, 6),
+    )
+
+
 def max_pool(size, stride, padding, pads):
     return case(
         f"max_pool2d {size} {stride} {padding}",
@@ -47,6 +64,42 @@ CASES = [
     convolution((3, 2, 2, 3), (2, (0, 3)), [(2, 2), (0, 3)], stride=(3, 2), dilation=(1, 2)),
     convolution((4, 2, 1, 2), "valid", [(0, 0), (0, 0)], stride=(2, 1), groups=2),
     convolution((3, 1, 3, 3), 1, [(1, 1), (1, 1)], groups=3),
+    case(
+        "depthwise_conv2d",
+        lambda x, w: nn.depthwise_conv2d(x, w, stride=(2, 1), dilation=(1, 2)),
+        lambda x, w: conv2d(x, w, [(2, 2), (2, 2)], (2, 1), (1, 2), groups=3),
+        normal(2, 3, 5, 6),
+        normal(3, 1, 5, 3) / 3,
+    ),
+    case(
+        "conv1d",
+        lambda x, w: nn.conv1d(x, w, stride=3),
+        lambda x, w: conv2d(x[:, :, None], w[:, :, None], [(0, 0), (1, 3)], (1, 3))[:, :, 0],
+        normal(2, 2, 7),
+        normal(3, 2, 5) / 3,
+    ),
+    case(
+        "conv_transpose2d",
+        lambda x, w: nn.conv_transpose2d(x, w, stride=(2, 3)),
+        lambda x, w: conv_transpose2d(x, w, (2, 3), (1, 1), (6, 6)),
+        normal(1, 2, 3, 2),
+        normal(2, 3, 3, 4) / 3,
+    ),
+    case(
+        "conv_transpose1d",
+        lambda x, w: nn.conv_transpose1d(x, w, padding=1, output_padding=1),
+        lambda x, w: conv_transpose2d(x[:, :, None], w[:, :, None], (1, 2), (0, 1), (1, 10))[:, :, 0],
+        normal(1, 2, 5),
+        normal(2, 3, 3) / 3,
+    ),
+    average_pool((3, 2), (2, 2), 1, [(1, 1), (1, 1)]),
+    average_pool((5, 4), (1, 2), "valid", [(0, 0), (0, 0)]),
+    case(
+        "min_pool2d",
+        nn.min_pool2d,
+        lambda x: patches(x, (2, 2), (2, 2), (1, 1), [(0, 0), (0, 0)]).min((4, 5)),
+        normal(1, 2, 5, 6),
+    ),
     max_pool((2, 2), (2, 2), "valid", [(0, 0), (0, 0)]),
     max_pool((3, 3), (2, 1), "same", [(1, 1), (1, 1)]),
     max_pool((5, 4), (1, 2), 1, [(1, 1), (1, 1)]),

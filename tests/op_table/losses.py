@@ -1,10 +1,15 @@
 import numpy as np
-from checks import case, integers, normal
+from checks import case, integers, normal, together
 
 import litenn as nn
 from op_table.elementwise import softmax
 
 LOGITS, LABELS = normal(2, 3, 5), integers(2, 3)
+PAIR = LOGITS, normal(2, 3, 5, seed=1)
+
+
+def huber(error, delta):
+    return np.where(error <= delta, error**2 / 2, delta * (error - delta / 2)).mean()
 
 
 def cross_entropies(logits, labels, smoothing=0.0):
@@ -28,5 +33,15 @@ CASES = [
         LOGITS,
         softmax(normal(2, 3, 5, seed=1)),
     ),
-    case("mse_loss", nn.mse_loss, lambda a, b: ((a - b) ** 2).mean(), LOGITS, normal(2, 3, 5, seed=1)),
+    together(
+        case("mse_loss", nn.mse_loss, lambda a, b: ((a - b) ** 2).mean(), *PAIR),
+        case("l1_loss", lambda a, b: nn.l1_loss(a, b, "none"), lambda a, b: abs(a - b), *PAIR),
+        case("huber_loss", lambda a, b: nn.huber_loss(a, b, 0.7), lambda a, b: huber(abs(a - b), 0.7), *PAIR),
+        case(
+            "binary_cross_entropy_with_logits",
+            nn.binary_cross_entropy_with_logits,
+            lambda x, t: (t * np.logaddexp(0, -x) + (1 - t) * np.logaddexp(0, x)).mean(),
+            *PAIR,
+        ),
+    ),
 ]

@@ -1,0 +1,85 @@
+"""Element-wise ops from statements in OpenCL C. Each becomes a function that a fused kernel can call."""
+
+import functools
+import hashlib
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+
+from litenn.compiler import helpers
+from litenn.compiler.graph import Formula
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike
+from litenn.ops.custom.gradients import refusal
+from litenn.ops.custom.signature import without_comments
+from litenn.ops.formulas import apply_formula, as_floats
+
+_COST = 12  # a guess: cheap enough to repeat once, but not in a chain of such ops
+
+
+def elementwise(forward: str, backward: str | None = None) -> Callable[[TensorLike], Tensor]:
+    """An op of one tensor. `forward` sets `O` from `I`, and `backward` sets `dI` from `I`, `O` and `dO`."""
+    apply = _from_statements("elementwise", "I", forward, backward)
+
+    def elementwise(x: TensorLike) -> Tensor:
+        return apply(as_floats(x))
+
+    return operation(elementwise)
+
+
+def dualwise(forward: str, backward: str | None = None) -> Callable[[TensorLike, TensorLike], Tensor]:
+    """An op of two tensors that broadcast. `forward` sets `O` from `A` and `B`, `backward` `dA` and `dB`."""
+    apply = _from_statements("dualwise", "AB", forward, backward)
+
+    def dualwise(a: TensorLike, b: TensorLike) -> Tensor:
+        return apply(as_floats(a, b))
+
+    return operation(dualwise)
+
+
+def _from_statements(
+    op: str, inputs: str, forward: str, backward: str | None
+) -> Callable[[Sequence[Tensor]], Tensor]:
+    if not isinstance(forward, str) or not isinstance(backward, str | None):
+        raise TypeError(f"{op} takes statements in OpenCL C as text, such as 'O = 2.0f * {inputs[0]};'")
+    if not _mentions(forward, "O"):
+        raise ValueError(f"{op}: the forward code must set O, but it is {forward!r}")
+    value = _formula(op, forward, tuple(inputs), ("O",), "O")
+    names = tuple(f"d{name}" for name in inputs)
+    slopes = {
+        name: _formula(f"{op}_{name}", backward, (*inputs, "O", "dO"), names, name)
+        for name in names
+        if backward and _mentions(backward, name)
+    }
+    twice = refusal(f"{op} ops differentiate only once; for more, give nn.custom_gradient a backward of ops")
+
+    def rule(grad: Tensor, out: Tensor, *xs: Tensor) -> list[Tensor | None]:
+        for name, x in zip(names, xs):
+            if x.requires_grad and name not in slopes:
+                raise NotImplementedError(f"{op}({forward!r}) has no backward code that sets {name}")
+        return [
+            apply_formula(slopes[name], [*xs, out, grad], twice) if x.requires_grad else None
+            for name, x in zip(names, xs)
+        ]
+
+    return lambda operands: apply_formula(value, operands, rule)
+
+
+def _mentions(code: str, name: str) -> bool:
+    return name in re.findall(r"\w+", without_comments(code))
+
+
+@functools.cache  # an op that is defined again, as in a loop, finds its compiled plans again
+def _formula(name: str, code: str, inputs: Sequence[str], outputs: Sequence[str], result: str) -> Formula:
+    function = f"{name}_{hashlib.sha256(code.encode()).hexdigest()[:12]}"
+    lines = (
+        f"float {function}({', '.join(f'float {each}' for each in inputs)}) {{",
+        f"    float {', '.join(f'{each} = NAN' for each in outputs)};",
+        textwrap.indent(inspect.cleandoc(code), "    "),
+        f"    return {result};",
+        *(f"#undef {macro}" for macro in re.findall(r"#\s*define\s+(\w+)", code)),
+        "}",
+    )
+    helpers.define("\n".join(lines))
+    return Formula(name, f"{function}({', '.join(f'{{{i}}}' for i in range(len(inputs)))})", _COST)

@@ -1,0 +1,1 @@
+"""Ops on images (N, C, H, W), other than convolutions and pools."""

@@ -1,14 +1,14 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
-from litenn import _api_b, _api_c, data, devices, initializer, macros, optim
-from litenn._api_b import *  # noqa: F403
-from litenn._api_c import *  # noqa: F403
+from litenn import data, devices, distributed, initializer, macros, optim
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
 from litenn.core.context import JitError, no_grad, precision
 from litenn.core.jit import jit
 from litenn.core.tensor import Tensor, tensor
+from litenn.io.checkpoints import load_checkpoint, save_checkpoint
+from litenn.io.tensors import load, save
 from litenn.modules.attention import MultiHeadAttention
 from litenn.modules.convolutions import (
     Conv1D,
@@ -22,6 +22,8 @@ from litenn.modules.layers import Dense, Dropout, Embedding, PReLU, Sequential
 from litenn.modules.module import Module
 from litenn.modules.norms import BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm
 from litenn.modules.recurrent import GRU, LSTM
+from litenn.modules.snake import Snake
+from litenn.modules.sru import SRU, SRUCell
 from litenn.ops.activations import (
     elu,
     gelu,
@@ -37,11 +39,13 @@ from litenn.ops.activations import (
 from litenn.ops.algebra import dense, matmul
 from litenn.ops.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
 from litenn.ops.attention import attention
+from litenn.ops.bias_act import fused_bias_act
 from litenn.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
 from litenn.ops.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
 from litenn.ops.custom.gradients import custom_gradient
 from litenn.ops.custom.kernels import CLKernel
 from litenn.ops.custom.statements import dualwise, elementwise
+from litenn.ops.cyclic.symmetry import cyclic_convroll, cyclic_pool, cyclic_roll, cyclic_slice
 from litenn.ops.einsum import einsum
 from litenn.ops.functions import (
     abs,
@@ -93,10 +97,13 @@ from litenn.ops.reductions import (
 )
 from litenn.ops.scans import cumsum
 from litenn.ops.shapes import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
+from litenn.ops.snake import snake, snake_correction, snake_gain, snake_second_moment, snake_variance
+from litenn.tools.profiler import profile
 
 __all__ = [
     "GRU",
     "LSTM",
+    "SRU",
     "BatchNorm1D",
     "BatchNorm2D",
     "CLKernel",
@@ -118,8 +125,10 @@ __all__ = [
     "MultiHeadAttention",
     "PReLU",
     "RMSNorm",
+    "SRUCell",
     "SeparableConv2D",
     "Sequential",
+    "Snake",
     "Tensor",
     "abs",
     "affine_transform2d",
@@ -143,11 +152,16 @@ __all__ = [
     "cross_entropy",
     "cumsum",
     "custom_gradient",
+    "cyclic_convroll",
+    "cyclic_pool",
+    "cyclic_roll",
+    "cyclic_slice",
     "data",
     "dense",
     "depth_to_space",
     "depthwise_conv2d",
     "devices",
+    "distributed",
     "dropout",
     "dualwise",
     "einsum",
@@ -164,6 +178,7 @@ __all__ = [
     "floor",
     "fold2d",
     "full",
+    "fused_bias_act",
     "gelu",
     "grad",
     "gradcheck",
@@ -175,6 +190,8 @@ __all__ = [
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "load",
+    "load_checkpoint",
     "log",
     "log1p",
     "log_softmax",
@@ -199,6 +216,7 @@ __all__ = [
     "pad",
     "precision",
     "prod",
+    "profile",
     "rand",
     "randint",
     "randn",
@@ -212,11 +230,18 @@ __all__ = [
     "rot90",
     "round",
     "rsqrt",
+    "save",
+    "save_checkpoint",
     "seed",
     "selu",
     "sigmoid",
     "sign",
     "sin",
+    "snake",
+    "snake_correction",
+    "snake_gain",
+    "snake_second_moment",
+    "snake_variance",
     "softmax",
     "softplus",
     "space_to_depth",
@@ -246,5 +271,3 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__all__ += _api_b.__all__
-__all__ += _api_c.__all__

@@ -48,7 +48,7 @@ def pools(x):
 
 CASES = [
     case(
-        "snake, with a correction, and with alpha at 0",
+        "snake with a correction, and with alpha at 0",
         nn.snake,
         lambda x, alpha, correction: snake(x, alpha[:, None]) / correction[:, None],
         X,
@@ -63,9 +63,13 @@ CASES = [
         positive(1),
     ),
     case(
-        "snake_variance and snake_second_moment",
-        lambda alpha: [nn.snake_variance(alpha), nn.snake_second_moment(alpha)],
-        lambda alpha: [variance(alpha), second_moment(alpha)],
+        "snake_variance,snake_second_moment,snake_correction",
+        lambda alpha: [
+            nn.snake_variance(alpha),
+            nn.snake_second_moment(alpha),
+            nn.snake_correction("std", alpha),
+        ],
+        lambda alpha: [variance(alpha), second_moment(alpha), np.sqrt(variance(alpha))],
         np.float32([0.04, 0.06, -0.5, 3]),
     ),
     case(

@@ -75,5 +75,16 @@ def test_a_product_is_named_before_what_is_fused_into_it():
     with dry_run("gpu") as sources:
         nn.jit(lambda x, a: nn.relu(2 * x + a @ a))(normal(32, 32), normal(32, 32, seed=1))
     (source,) = sources
-    assert source.name == "matmul_multiply_add_relu"
+    assert source.name == "matmul_multiply_add"
     assert "// Each result goes through multiply, add, relu before it is stored.\n" in source.text
+
+
+def test_kernels_go_by_the_names_of_ops_modules_and_optimizers():
+    norm = type("<Größe\nNorm>", (nn.BatchNorm1D,), {})(5)
+    optimizer = nn.optim.Adam(norm.trainables())
+    with dry_run("gpu") as sources:
+        nn.softmax(norm(normal(33, 5))).backward(normal(33, 5))
+        optimizer.step()
+    names = {source.name for source in sources}
+    assert {"fused_grenorm", "fused_softmax", "fused_adam"} <= names
+    assert any("softmax_grad" in name for name in names)

@@ -51,7 +51,7 @@ def _simplified(job: Job) -> tuple[list[Node], dict[Node, Node]]:
         key = node if node in numbers else (type(op), op, inputs, node.shape, node.dtype, repr(node.value))
         if key not in distinct:
             distinct[key] = Node(op, inputs, node.shape, node.dtype, node.device)
-            distinct[key].value = node.value
+            distinct[key].value, distinct[key].purpose = node.value, node.purpose
         twin[node] = distinct[key]
     return list(distinct.values()), twin
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,12 +22,13 @@ if TYPE_CHECKING:
     from litenn.compiler.writer import Call, KernelWriter
 
 _serials = itertools.count()
+purpose = ContextVar("purpose", default="")  # the op that the user called, after which kernels are named
 
 
 class Node:
     """One value. Computing it gives it a `buffer`, and it then forgets its op and inputs."""
 
-    __slots__ = ("buffer", "device", "dtype", "inputs", "op", "serial", "shape", "size", "value")
+    __slots__ = ("buffer", "device", "dtype", "inputs", "op", "purpose", "serial", "shape", "size", "value")
 
     def __init__(self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, device: Device) -> None:
         self.op = op
@@ -36,6 +38,7 @@ class Node:
         self.dtype = dtype
         self.device = device
         self.serial = next(_serials)
+        self.purpose = purpose.get()
         self.buffer: Buffer | None = None
         self.value: Any = None  # of a constant, as a NumPy scalar
 

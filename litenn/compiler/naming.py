@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from litenn.compiler.fusion import Group
 from litenn.compiler.graph import COPY, SEAL, Inline, Kernel, Node, Reduce
 
-_OPS_IN_IDENTIFIER = 4
+_OPS_IN_IDENTIFIER = 3
 _BOOKKEEPING = re.compile(r"key|position|check_range|to_\w+|(less|greater)(_equal)?|(not_)?equal|and|or|not")
 
 
@@ -17,13 +17,22 @@ def op_names(groups: Sequence[Group]) -> list[str]:
 
 
 def telling_names(groups: Sequence[Group]) -> list[str]:
-    """The same without the casts and comparisons, which say little about what a launch is for."""
-    names = op_names(groups)
+    """Several primitives from one op go by its name, such as softmax. Casts and comparisons are left out."""
+    by_purpose: dict[str, dict[str, None]] = {}
+    for node, name in _computations(groups).items():
+        # A purpose can be the name of a user's class, which need not suit C.
+        purpose = "" if isinstance(node.op, Kernel) else re.sub(r"[^a-z0-9_]", "", node.purpose.lower())
+        by_purpose.setdefault(purpose.strip("_"), {})[name] = None
+    found = [
+        [purpose] if purpose and len(names) > 1 else list(names) for purpose, names in by_purpose.items()
+    ]
+    names = list(dict.fromkeys(name for each in found for name in each)) or ["copy"]
     return [name for name in names if not _BOOKKEEPING.fullmatch(name)] or names
 
 
 def identifier(groups: Sequence[Group]) -> str:
-    return "_".join(telling_names(groups)[:_OPS_IN_IDENTIFIER])
+    names = telling_names(groups)
+    return "_".join([name for name in names if f"{name}_grad" not in names][:_OPS_IN_IDENTIFIER])
 
 
 def in_words(groups: Sequence[Group]) -> str:

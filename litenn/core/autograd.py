@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from litenn.compiler.dtypes import FLOAT32
-from litenn.compiler.graph import constant
+from litenn.compiler.graph import constant, purpose
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
 from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.operation import operation
@@ -77,6 +77,7 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         ]
         inputs = [wrap(node, source) for node, source in history.inputs]
         arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
+        purpose.set(f"{history.purpose}_grad")  # until the outermost op returns
         with precision(history.precision):
             parts = history.rule(*arguments, *inputs)
         for (_, source), part in zip(history.inputs, parts):

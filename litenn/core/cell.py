@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import Node, purpose
 from litenn.core.context import JitError, context
 
 if TYPE_CHECKING:
@@ -42,12 +42,13 @@ class Cell:
 class History:
     """One op as it ran: the values that it saw and gave, and its gradient rule."""
 
-    __slots__ = ("inputs", "outputs", "precision", "rule", "serial")
+    __slots__ = ("inputs", "outputs", "precision", "purpose", "rule", "serial")
 
     def __init__(
         self, rule: Rule, inputs: Sequence[tuple[Node, Origin | None]], outputs: Sequence[Node]
     ) -> None:
         self.rule = rule
+        self.purpose = purpose.get()
         self.inputs = inputs
         self.outputs = outputs
         self.precision = context.precision  # its gradient has the same, wherever the backward pass runs

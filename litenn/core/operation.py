@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from litenn.backend.device import Device
 from litenn.compiler import eager
 from litenn.compiler.dtypes import FLOAT32, DType
-from litenn.compiler.graph import ARGUMENT, Node, constant
+from litenn.compiler.graph import ARGUMENT, Node, constant, purpose
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, cell_of, wrap
@@ -18,9 +18,17 @@ R = TypeVar("R")
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns."""
+    name = function.__name__
+    goes_by_class = name in ("__call__", "forward", "step")
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not purpose.get():
+            token = purpose.set(type(args[0]).__name__ if goes_by_class else name)
+            try:
+                return run(*args, **kwargs)
+            finally:
+                purpose.reset(token)
         if context.pending is not None:
             if context.interceptor is not None:
                 return cast(R, context.interceptor(function, args, kwargs))

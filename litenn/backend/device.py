@@ -4,7 +4,7 @@ import itertools
 import operator
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -30,6 +30,11 @@ class Launch(NamedTuple):
     kernel: cl.Kernel
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+
+
+def number_setter(kernel: cl.Kernel) -> Callable[[int, np.generic], None]:
+    """`kernel.set_arg` first tries a number as a buffer, and the C++ exception costs more than a launch."""
+    return kernel._set_arg_buf  # type: ignore[attr-defined,no-any-return]
 
 
 class Runtime:

@@ -57,10 +57,11 @@ class Pool:
                 self._peak = self._in_use
             return block
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, *blocks: Block) -> None:
         with self._lock:
-            self._in_use -= block.size
-            self._idle[block.size].append(block)
+            for block in blocks:
+                self._in_use -= block.size
+                self._idle[block.size].append(block)
 
     def release_idle(self) -> None:
         """Return all unused memory to the driver."""

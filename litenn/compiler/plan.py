@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from litenn.backend.device import Device, Launch
-from litenn.backend.memory import Buffer
+from litenn.backend.device import Device, Launch, number_setter
+from litenn.backend.memory import Block, Buffer
 from litenn.backend.programs import Source
 from litenn.compiler.description import Description
 from litenn.compiler.graph import Node
@@ -84,9 +84,9 @@ class Plan:
                     kernel.set_arg(position, runtime.index_fault)
                     self._checks_indices = True
                 elif not isinstance(argument, Node):
-                    kernel.set_arg(position, argument)
+                    number_setter(kernel)(position, argument)
                 elif position in call.by_value:
-                    number_uses[argument].append((kernel.set_arg, position))
+                    number_uses[argument].append((number_setter(kernel), position))
                 else:
                     self._buffer_uses[slots.of[argument]].append((kernel.set_arg, position))
             self._launches.append(Launch(runtime.queue, kernel, call.global_size, call.local_size))
@@ -102,9 +102,10 @@ class Plan:
         pool = runtime.pool
         with self.device.lock:
             runtime.throttle()
-            blocks = [buffer.block for buffer in buffers]
+            scratch: list[Block] = []
             try:
-                blocks += map(pool.take, self._scratch_sizes)
+                scratch += map(pool.take, self._scratch_sizes)
+                blocks = [buffer.block for buffer in buffers] + scratch
                 serials = [block.serial for block in blocks]
                 if serials != self._bound:
                     for block, bound, uses in zip(blocks, self._bound, self._buffer_uses):
@@ -124,5 +125,4 @@ class Plan:
                 self._bound = [-1] * len(self._bound)
                 raise
             finally:
-                while len(blocks) > len(buffers):  # last first, so that the next run gets the same ones
-                    pool.give_back(blocks.pop())
+                pool.give_back(*reversed(scratch))  # last first, so that the next run gets the same ones

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from litenn.compiler.graph import Node, purpose
@@ -22,16 +23,27 @@ clock = itertools.count()
 class Cell:
     """The mutable part of a tensor. `assign` puts a new node here, so old nodes keep their values."""
 
-    __slots__ = ("grad", "is_state", "node", "origin", "recording", "requires_grad", "serial")
+    __slots__ = ("_grad", "is_state", "node", "origin", "recording", "requires_grad", "serial")
 
     def __init__(self, node: Node, origin: Origin | None, recording: Recording | None) -> None:
         self.node = node
         self.origin = origin  # None in a leaf
         self.requires_grad = origin is not None
-        self.grad: Tensor | None = None
+        self._grad: Tensor | partial[Tensor] | None = None
         self.is_state = False  # of a module or an optimizer
         self.recording = recording  # in which it was made
         self.serial = next(clock)
+
+    @property
+    def grad(self) -> Tensor | None:
+        if isinstance(self._grad, partial):
+            self._grad = self._grad()
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | partial[Tensor] | None) -> None:
+        """A replay leaves only the means to make the tensor, as most gradients are never looked at."""
+        self._grad = value
 
     @property
     def source(self) -> Origin | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from litenn.compiler.description import Site
@@ -22,7 +23,6 @@ class StandIn(Cell):
     """Takes the place of a cell from outside, so that recording changes nothing real."""
 
     __slots__ = (
-        "_grad",
         "first_origin",
         "grad_is_written",
         "input",
@@ -50,10 +50,10 @@ class StandIn(Cell):
         if not self.knows_grad:
             assert self.recording is not None
             self._grad, self.knows_grad = self.recording.read_grad(self), True
-        return self._grad
+        return super().grad
 
     @grad.setter
-    def grad(self, value: Tensor | None) -> None:
+    def grad(self, value: Tensor | partial[Tensor] | None) -> None:
         self._grad = value
         self.knows_grad = self.grad_is_written = True
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from functools import partial
+from sys import getrefcount
 from typing import NamedTuple
 
 from litenn.backend.device import Device
@@ -14,10 +15,10 @@ from litenn.compiler.dtypes import DType
 from litenn.compiler.graph import Node
 from litenn.compiler.plan import Plan
 from litenn.compiler.view import Shape, View
-from litenn.core.cell import Cell, cut_history
+from litenn.core.cell import Cell, Origin, cut_history
 from litenn.core.context import JitError
 from litenn.core.recording import Recording, StandIn
-from litenn.core.tensor import Tensor, around, wrap
+from litenn.core.tensor import Tensor, around
 
 
 class _Place(NamedTuple):
@@ -29,9 +30,12 @@ class _Place(NamedTuple):
     device: Device
     view: View | None
 
-    def node(self, buffers: Sequence[Buffer]) -> Node:
-        base = graph.stored(buffers[self.slot], self.shape, self.dtype, self.device)
+    def node(self, buffer: Buffer) -> Node:
+        base = graph.stored(buffer, self.shape, self.dtype, self.device)
         return base if self.view is None else graph.viewed(base, self.view)
+
+    def tensor(self, buffer: Buffer, origin: Origin | None = None) -> Tensor:
+        return around(Cell(self.node(buffer), origin, None))
 
 
 class _Result(NamedTuple):
@@ -102,12 +106,12 @@ class Replay:
         return flags == self._flags and all(guard() for guard in self._guards)
 
     def run(self, cells: Sequence[Cell]) -> list[Tensor]:
-        for port in self._input_ports:
-            if cells[port].node.buffer is None:
-                cells[port].node = _with_buffer(cells[port].node)
         for port in self._overwritten:
-            _make_sole_owner(cells[port])
-        buffers: list[Buffer] = [cells[port].node.buffer for port in self._input_ports]  # type: ignore[misc]
+            # Only a value that no view, history or other tensor can see may be overwritten.
+            cell = cells[port]
+            if getrefcount(cell.node) > 2 or getrefcount(cell.node.buffer) > 2:  # one is getrefcount's own
+                _make_sole_owner(cell)
+        buffers = [cells[port].node.buffer or _give_buffer(cells[port]) for port in self._input_ports]
         buffers += self._constants
         numbers = [
             dtype.type(value) for action, dtypes in self._actions for value, dtype in zip(action(), dtypes)
@@ -119,9 +123,9 @@ class Replay:
             self._plan.run(buffers, [numbers[place] for place in self._number_places])
 
         for port, place in self._writes:
-            cells[port].node = place.node(buffers)
+            cells[port].node = place.node(buffers[place.slot])
         for port, grad in self._grad_writes:
-            cells[port].grad = None if grad is None else wrap(grad.node(buffers))
+            cells[port].grad = None if grad is None else partial(grad.tensor, buffers[grad.slot])
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
@@ -179,25 +183,25 @@ def _flags(cell: Cell) -> tuple[bool, bool]:
 
 
 def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:
-    tensor = wrap(result.value.node(buffers), cut_history() if result.has_history else None)
-    tensor._cell.requires_grad = result.requires_grad
-    tensor._cell.grad = None if result.grad is None else wrap(result.grad.node(buffers))
+    value, has_history, requires_grad, grad = result
+    tensor = value.tensor(buffers[value.slot], cut_history() if has_history else None)
+    tensor._cell.requires_grad = requires_grad
+    tensor._cell.grad = None if grad is None else grad.tensor(buffers[grad.slot])
     return tensor
 
 
-def _with_buffer(node: Node) -> Node:
-    """The same value in a buffer of its own layout, which is how a plan takes its inputs."""
+def _give_buffer(cell: Cell) -> Buffer:
+    """Put the value in a buffer of its own layout, which is how a plan takes its inputs."""
+    node = cell.node
     whole = graph.packed(node).base
     eager.compute([whole])
     assert whole.buffer is not None
-    return graph.stored(whole.buffer, node.shape, node.dtype, node.device)
+    cell.node = graph.stored(whole.buffer, node.shape, node.dtype, node.device)
+    return whole.buffer
 
 
 def _make_sole_owner(cell: Cell) -> None:
-    """Copy on write: a plan may only overwrite a value that no view, history or other tensor can see."""
-    if sys.getrefcount(cell.node) > 2 or sys.getrefcount(cell.node.buffer) > 2:  # one is getrefcount's own
-        node = cell.node
-        assert node.buffer is not None
-        with node.device.lock:
-            copy = node.device.runtime.duplicate(node.buffer, node.nbytes)
-        cell.node = graph.stored(copy, node.shape, node.dtype, node.device)
+    node, shared = cell.node, cell.node.buffer or _give_buffer(cell)
+    with node.device.lock:
+        copy = node.device.runtime.duplicate(shared, node.nbytes)
+    cell.node = graph.stored(copy, node.shape, node.dtype, node.device)

@@ -1,5 +1,9 @@
-"""Convolution and its two gradients. All three are contractions, and each one's gradients are the others."""
+"""Convolution and its two gradients. Each one's gradients are the others.
 
+All three are contractions, unless they are depthwise.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +12,7 @@ from litenn.compiler.graph import Node
 from litenn.compiler.loops import ceil_div
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of, node_of
+from litenn.ops import depthwise
 from litenn.ops.arguments import as_int
 from litenn.ops.formulas import as_float
 from litenn.ops.matrix.contraction import contracted
@@ -41,6 +46,10 @@ class Geometry(NamedTuple):
         """`x` with the channels on `axis` split into (group, channel)."""
         shape = (*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
         return graph.reshaped(node_of(x), shape)
+
+    def is_depthwise(self, x: Tensor, *channels: int) -> bool:
+        """Whether the kernels for one channel in each group should do the work on `x`."""
+        return {x.shape[1], *channels} == {self.groups} and depthwise.suits(node_of(x), self.slides)
 
 
 @operation
@@ -187,10 +196,12 @@ def add_channel_bias(op: str, x: Tensor, bias: TensorLike | None) -> Tensor:
 
 def convolve(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     taps, pixels = geometry.taps, geometry.pixels
-    patches = window_view(geometry.grouped(x, 1), geometry.slides)
-    result = contracted(
-        patches, geometry.grouped(weight, 0), f"ngc{taps}{pixels},goc{taps}->ngo{pixels}", "conv"
-    )
+    if geometry.is_depthwise(x, len(weight)) and not _is_short(geometry):
+        result = depthwise.filtered(node_of(x), node_of(weight), geometry.slides, "depthwise_conv")
+    else:
+        patches = window_view(geometry.grouped(x, 1), geometry.slides)
+        equation = f"ngc{taps}{pixels},goc{taps}->ngo{pixels}"
+        result = contracted(patches, geometry.grouped(weight, 0), equation, "conv")
     return derive(
         graph.reshaped(result, (len(x), len(weight), *result.shape[3:])),
         [x, weight],
@@ -203,11 +214,14 @@ def convolve(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 
 def weight_gradient(x: Tensor, dy: Tensor, geometry: Geometry) -> Tensor:
     taps, pixels = geometry.taps, geometry.pixels
-    patches = window_view(geometry.grouped(x, 1), geometry.slides)
-    equation = f"ngo{pixels},ngc{taps}{pixels}->goc{taps}"
-    result = contracted(geometry.grouped(dy, 1), patches, equation, "conv_weight_gradient")
+    if geometry.is_depthwise(x, dy.shape[1]):
+        result = depthwise.correlated(node_of(x), node_of(dy), geometry.slides, "depthwise_weight_gradient")
+    else:
+        patches = window_view(geometry.grouped(x, 1), geometry.slides)
+        equation = f"ngo{pixels},ngc{taps}{pixels}->goc{taps}"
+        result = contracted(geometry.grouped(dy, 1), patches, equation, "conv_weight_gradient")
     return derive(
-        graph.reshaped(result, (dy.shape[1], *result.shape[2:])),
+        graph.reshaped(result, (dy.shape[1], *result.shape[-1 - len(taps) :])),
         [x, dy],
         lambda grad, out, x, dy: [input_gradient(dy, grad, geometry), convolve(x, grad, geometry)],
     )
@@ -226,7 +240,6 @@ def input_gradient(dy: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     leading = dy_node.shape[:3]
     places = [*map(range, leading), *(axis.places for axis in axes)]
     padded = embedded(dy_node, places, (*leading, *(axis.slide.span for axis in axes)))
-    patches = strided_windows(padded, [axis.slide for axis in axes])
 
     kernel = geometry.grouped(weight, 0)
     channels = kernel.shape[:3]
@@ -237,9 +250,14 @@ def input_gradient(dy: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     flipped = [each for a in axes for each in (range(a.slide.taps)[::-1], range(a.period))]
     kernel = sliced(kernel, [*map(range, channels), *flipped])
 
-    equation = f"ngo{taps}{pixels},goc{_interleaved(taps, phases)}->ngc{_interleaved(pixels, phases)}"
-    result = contracted(patches, kernel, equation, "conv_input_gradient")
     images = (len(dy), geometry.groups * channels[2])
+    is_strided = any(axis.period > 1 for axis in axes)
+    if geometry.is_depthwise(dy, images[1]) and (is_strided or not _is_short(geometry)):
+        result = _depthwise_phases(padded, kernel, axes)
+    else:
+        patches = strided_windows(padded, [axis.slide for axis in axes])
+        equation = f"ngo{taps}{pixels},goc{_interleaved(taps, phases)}->ngc{_interleaved(pixels, phases)}"
+        result = contracted(patches, kernel, equation, "conv_input_gradient")
     result = graph.reshaped(result, (*images, *(axis.slide.windows * axis.period for axis in axes)))
     return derive(
         sliced(result, [*map(range, images), *(axis.wanted for axis in axes)]),
@@ -266,6 +284,22 @@ class _Phases(NamedTuple):
         start = (taps - 1) * forward.dilation - first
         places = range(start, start + forward.windows * spread, spread)
         return _Phases(period, slide, places, range(skipped, skipped + forward.size))
+
+
+def _is_short(geometry: Geometry) -> bool:
+    """A depthwise sum of few taps becomes element-wise ops, which fuse with their padding and neighbours."""
+    return math.prod(slide.taps for slide in geometry.slides) <= 9
+
+
+def _depthwise_phases(padded: Node, kernel: Node, axes: Sequence[_Phases]) -> Node:
+    """Each phase is one more filter of its channel. The result is (N, C, pixel, phase, pixel, phase)."""
+    (images, channels), rank = padded.shape[:2], len(axes)
+    slides, periods = [a.slide._replace(size=a.slide.span) for a in axes], [a.period for a in axes]
+    by_phase = graph.permuted(kernel, [0, 1, 2, *range(4, 3 + 2 * rank, 2), *range(3, 3 + 2 * rank, 2)])
+    filters = graph.reshaped(by_phase, (channels, math.prod(periods), *(slide.taps for slide in slides)))
+    result = depthwise.filtered(padded, filters, slides, "depthwise_input_gradient")
+    result = graph.reshaped(result, (images, channels, *periods, *result.shape[3:]))
+    return graph.permuted(result, [0, 1, *(2 + axis + shift for axis in range(rank) for shift in (rank, 0))])
 
 
 def _interleaved(first: str, second: str) -> str:

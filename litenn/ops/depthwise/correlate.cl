@@ -1,0 +1,30 @@
+const int lane = item % LANES;
+const int j = item / LANES % TAPS_Y;
+const int channel = item / (LANES * TAPS_Y) % CHANNELS;
+const int first_line = item / (LANES * TAPS_Y * CHANNELS) * SHARE;  // lines count (image, y)
+
+{{ vector }} sums[TAPS_X] = {0};
+for (int line = first_line; line < min(first_line + SHARE, {{ lines }}); line++) {
+    const int plane = line / OUT_H * CHANNELS + channel, y = line % OUT_H;
+    __global const float* pixels = {{ image }} + plane * PLANE + y * STRIDE_Y * LINE;
+    __global const float* grads = {{ dy }} + (plane * OUT_H + y) * OUT_W;
+    for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
+{% if is_ragged %}
+        // The last vector steps back to end at the edge, and leaves out what the one before it has counted.
+        const int left = min(first_x, OUT_W - WIDTH);
+        const int{{ width }} is_new = left + (int{{ width }})({{ range(width) | join(", ") }}) >= first_x;
+        #pragma unroll
+        for (int i = 0; i < TAPS_X; i++) {
+            sums[i] = is_new ? sums[i] + load(grads + left) * load(pixels + left + tap(j, i)) : sums[i];
+        }
+{% else %}
+        #pragma unroll
+        for (int i = 0; i < TAPS_X; i++) sums[i] += load(grads + first_x) * load(pixels + first_x + tap(j, i));
+{% endif %}
+    }
+}
+#pragma unroll
+for (int i = 0; i < TAPS_X; i++) {
+    __global float* place = partial_sums + ((item / LANES * TAPS_X + i) * LANES + lane) * WIDTH;
+    for (int k = 0; k < WIDTH; k++) place[k] = ((float*)&sums[i])[k];
+}

@@ -1,0 +1,35 @@
+const int lane = item % LANES;
+const int first_y = item / LANES % BANDS * BAND;
+const int plane = item / (LANES * BANDS);  // counts (image, channel, filter)
+// The last band and the last vector step back to end at the edge, so that no load needs a check.
+const int top = min(first_y, OUT_H - BAND);
+__global const float* pixels = image + plane / FILTERS * PLANE + top * STRIDE_Y * LINE;
+__global const float* weights = filters + plane % (CHANNELS * FILTERS) * (TAPS_Y * TAPS_X);
+
+for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
+    const int left = min(first_x, OUT_W - WIDTH);
+    {{ vector }} sums[BAND] = {0};
+{% if is_small %}
+    #pragma unroll
+{% endif %}
+    for (int j = 0; j < TAPS_Y; j++) {
+        #pragma unroll
+        for (int i = 0; i < TAPS_X; i++) {
+            const float weight = weights[j * TAPS_X + i];
+            #pragma unroll
+            for (int r = 0; r < BAND; r++) {
+                sums[r] += weight * load(pixels + r * STRIDE_Y * LINE + left + tap(j, i));
+            }
+        }
+    }
+    #pragma unroll
+    for (int r = 0; r < BAND; r++) {
+        const int y = top + r;
+        if (y < first_y) continue;  // the band above has it
+        for (int k = 0; k < WIDTH; k++) {
+            const int x = left + k;
+            const float sum = ((float*)&sums[r])[k];
+            {{ store | indent(12) }}
+        }
+    }
+}

@@ -123,3 +123,28 @@ def test_a_label_out_of_range_raises_at_the_next_read(run, label):
     with pytest.raises(IndexError, match=f"{label}, out of range for size 3"):
         run(lambda x: nn.cross_entropy(x, [0, label]), np.zeros((2, 3))).item()
     assert nn.ones(1).item() == 1
+
+
+def test_sines_of_any_angle(run, rng):
+    anywhere = np.ldexp(rng.uniform(-1, 1, 4000), rng.integers(-10, 128, 4000))
+    x = np.float32([*anywhere, *np.arange(-500, 500) * np.pi / 2, 1, 1e-30, inf, -inf, nan])
+    results = run(lambda x: (nn.sin(x), nn.cos(x), nn.tan(x)), x)
+    with np.errstate(invalid="ignore"):
+        for result, function in zip(results, (np.sin, np.cos, np.tan)):
+            np.testing.assert_allclose(result, function(np.float64(x)), rtol=6e-7)
+
+
+def test_a_root_at_zero(run):
+    assert_close(run(gradient_of(nn.std), [2, 2, 2]), np.zeros(3))
+
+
+def test_binary_cross_entropy_does_not_overflow(run):
+    def loss(x):
+        return nn.binary_cross_entropy_with_logits(x, [0, 1, 0], reduction="sum")
+
+    assert run(loss, [100, -100, 0]).item() == pytest.approx(200.6931)
+    assert_close(run(gradient_of(loss), [100, -100, 0]), [1, -1, 0.5])
+
+
+def test_layer_norm_does_not_cancel(run):
+    assert run(nn.layer_norm, 100 + 0.001 * np.arange(16))[0].item() == pytest.approx(-1.341, abs=0.01)

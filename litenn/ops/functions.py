@@ -74,9 +74,17 @@ log1p = unary(
     lambda grad, out, x: grad / (1 + x),
     "log(1 + x), accurate near 0.",
 )
-sin: Unary = unary(Formula("sin", "sin({0})", 12), lambda grad, out, x: grad * cos(x), "The sine.")
-cos: Unary = unary(Formula("cos", "cos({0})", 12), lambda grad, out, x: -grad * sin(x), "The cosine.")
-tan = unary(Formula("tan", "tan({0})", 16), lambda grad, out, x: grad * (1 + square(out)), "The tangent.")
+sin: Unary = unary(
+    Formula("sin", "sin({0})", 18, "vector_sin({0})"), lambda grad, out, x: grad * cos(x), "The sine."
+)
+cos: Unary = unary(
+    Formula("cos", "cos({0})", 18, "vector_cos({0})"), lambda grad, out, x: -grad * sin(x), "The cosine."
+)
+tan = unary(
+    Formula("tan", "tan({0})", 20, "vector_sin({0}) / vector_cos({0})"),
+    lambda grad, out, x: grad * (1 + square(out)),
+    "The tangent.",
+)
 tanh = unary(
     Formula("tanh", "bounded_tanh({0})", 12, "vector_tanh({0})"),
     lambda grad, out, x: grad * (1 - square(out)),

@@ -111,3 +111,47 @@ float vector_erf(float x) {
     const float beyond = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * high)) * vector_exp(-z);
     return z < 0.5f ? near_zero : copysign(beyond, x);
 }
+
+// The 32 bits that begin `shift` bits into the first of two words.
+uint bits_from(uint first, uint second, int shift) {
+    return first << shift | second >> 1 >> (31 - shift);
+}
+
+// The fraction of x / 2pi in 64 bits, for any x >= 1 (Payne and Hanek 1983). x is an integer times a power of
+// two, and that power decides which bits of 1 / 2pi count: earlier ones give whole turns, later ones nothing.
+__attribute__((always_inline)) ulong fraction_of_turn(float x) {
+    const int power = (as_int(x) >> 23) - 127;
+    const uint whole = as_uint(x) & 0x7fffff | 0x800000;
+    const bool skips_64 = power & 64, skips_32 = power & 32;
+    const uint a = skips_64 ? 0x220a94fe : 0x00000051, b = skips_64 ? 0x13abe8fa : 0x7cc1b727;
+    const uint c = skips_64 ? 0x9a6ee06d : 0x220a94fe, d = skips_64 ? 0xb14acc9e : 0x13abe8fa;
+    const uint e = skips_64 ? 0x21c820ff : 0x9a6ee06d;
+    const uint high = bits_from(skips_32 ? b : a, skips_32 ? c : b, power & 31);
+    const uint middle = bits_from(skips_32 ? c : b, skips_32 ? d : c, power & 31);
+    const uint low = bits_from(skips_32 ? d : c, skips_32 ? e : d, power & 31);
+    return ((ulong)(whole * high) << 32) + (ulong)whole * middle + ((ulong)whole * low >> 32);
+}
+
+// sin(|x| + quarters * pi / 2), in the manner of vector_exp: a Taylor series around the nearest quarter turn.
+__attribute__((always_inline)) float shifted_sine(float x, uint quarters) {
+    const float size = fabs(x);
+    const ulong turn = fraction_of_turn(size);
+    const uint quarter = (size < 1.0f ? 0 : ((uint)(turn >> 32) + (1 << 29)) >> 30) + quarters;
+    const float rest = as_int((uint)(turn >> 30)) * 0x1p-32f + (int)((uint)turn & 0x3fffffff) * 0x1p-62f;
+    const float r = size < 1.0f ? size : rest * M_PI_2_F, s = r * r;
+    const float sine = r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
+    const float tail = -1.0f / 720 + s * (1.0f / 40320 - s * (1.0f / 3628800));
+    const float cosine = 1.0f + s * (-0.5f + s * (1.0f / 24 + s * tail));
+    const float value = quarter & 1 ? cosine : sine;
+    return size < INFINITY ? (quarter & 2 ? -value : value) : NAN;
+}
+
+// sin x, in the manner of vector_exp.
+__attribute__((always_inline)) float vector_sin(float x) {
+    return shifted_sine(x, as_int(x) < 0 ? 2 : 0);
+}
+
+// cos x, in the manner of vector_exp.
+__attribute__((always_inline)) float vector_cos(float x) {
+    return shifted_sine(x, 1);
+}

@@ -123,6 +123,8 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
     if isinstance(exponent, int | float) and exponent in (2, 3):  # `pow` costs as much as thirty products
         x, _ = promoted(base, exponent)
         return functions.square(x) if exponent == 2 else functions.square(x) * x
+    if isinstance(exponent, float) and exponent in (0.5, -0.5):
+        return functions.sqrt(base) if exponent > 0 else functions.rsqrt(base)
     if isinstance(exponent, int) and exponent < 0 and promoted(base, exponent, least=INT32)[0].dtype == INT32:
         raise ValueError("power: integers have no negative integer powers; write the exponent as a float")
     return _power(base, exponent)

@@ -1,7 +1,7 @@
 """LSTM and GRU, with PyTorch's names, shapes and starting values."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import RandomUniform
@@ -10,7 +10,7 @@ from litenn.ops.algebra import dense
 from litenn.ops.arguments import as_int
 from litenn.ops.formulas import as_float
 from litenn.ops.joining import concat, stack, unstack
-from litenn.ops.recurrent import gru_step, lstm_step
+from litenn.ops.recurrent import Cell, gru_cell, lstm_cell, through_time
 from litenn.ops.shapes import broadcast_to
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -38,7 +38,7 @@ class _Recurrent(Module):
         return ("", "_reverse") if self.bidirectional else ("",)
 
     def _run(
-        self, step: Callable[..., list[Tensor]], x: TensorLike, starts: Sequence[TensorLike | None]
+        self, cell: Cell, x: TensorLike, starts: Sequence[TensorLike | None]
     ) -> tuple[Tensor, list[Tensor]]:
         """The last layer's outputs, and each kind of state after the last step."""
         x = as_float(x, self.weight_ih_l0.device)
@@ -54,11 +54,8 @@ class _Recurrent(Module):
             for direction in self._directions():
                 w_ih, w_hh, b_ih, b_hh = (getattr(self, f"{kind}_l{layer}{direction}") for kind in _WEIGHTS)
                 order = -1 if direction else 1
-                state, hidden = list(next(firsts)), []
-                for from_input in unstack(dense(x, w_ih, b_ih))[::order]:
-                    state = step(from_input, w_hh, b_hh, *state)
-                    hidden.append(state[0])
-                outputs.append(stack(hidden[::order]))
+                hidden, *state = through_time(cell, dense(x, w_ih, b_ih)[::order], w_hh, b_hh, *next(firsts))
+                outputs.append(hidden[::order])
                 lasts.append(state)
             x = concat(outputs, -1)
         return x, [stack(kind) for kind in zip(*lasts)]
@@ -81,7 +78,7 @@ class LSTM(_Recurrent):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError("LSTM: the state is a pair (h, c)")
-        output, (h, c) = self._run(lstm_step, x, hx or (None, None))
+        output, (h, c) = self._run(lstm_cell, x, hx or (None, None))
         return output, (h, c)
 
 
@@ -91,5 +88,5 @@ class GRU(_Recurrent):
     _gates = 3
 
     def forward(self, x: TensorLike, hx: TensorLike | None = None) -> tuple[Tensor, Tensor]:
-        output, (h,) = self._run(gru_step, x, [hx])
+        output, (h,) = self._run(gru_cell, x, [hx])
         return output, h

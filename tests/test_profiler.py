@@ -42,6 +42,14 @@ def test_a_jitted_step_names_its_kernels_and_lines(product):
     assert "GB/s" in str(p)
 
 
+def test_the_inner_kernels_of_an_op_get_its_line():
+    line = next_line()
+    step = nn.jit(lambda a: a @ a.T)  # so long a sum is split, and a second kernel adds the parts
+    with nn.profile() as p:
+        step(normal(8, 1 << 19))
+    assert [[site.line for site in kernel.sites] for kernel in p.kernels] == [[line], [line]]
+
+
 def test_the_trace_has_each_launch_in_order(product, tmp_path):
     p, _ = product
     p.save_trace(tmp_path / "trace.json")

@@ -1,11 +1,12 @@
 """What a launch does, in the terms that a profile shows."""
 
+import heapq
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend.programs import Source
 from litenn.compiler.fusion import Group
-from litenn.compiler.graph import Formula, Kernel, Node, Reduce
+from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce
 from litenn.compiler.naming import op_names
 from litenn.compiler.view import Shape
 from litenn.compiler.writer import Call
@@ -38,7 +39,7 @@ def describe(
     return Description(
         call.source,
         tuple(op_names(bundle)),
-        tuple(dict.fromkeys(sites[node] for node in nodes if node in sites)),
+        _sites_of(nodes, sites),
         tuple(node.shape for node in read),
         tuple(node.shape for node in written),
         sum(node.nbytes for node in (*read, *written)),
@@ -46,6 +47,17 @@ def describe(
         call.global_size,
         call.local_size,
     )
+
+
+def _sites_of(nodes: Sequence[Node], sites: Mapping[Node, Site]) -> tuple[Site, ...]:
+    """A step inside an op has no line. It takes that of the next node that has one: the op's result."""
+    own = [node for node in nodes if node in sites and not isinstance(node.op, Leaf)]
+    if not own:
+        own = heapq.nsmallest(
+            1, (node for node in sites if node.serial > nodes[-1].serial), lambda n: n.serial
+        )
+    own.sort(key=lambda node: not isinstance(node.op, Kernel))
+    return tuple(dict.fromkeys(sites[node] for node in own))
 
 
 def _flops(node: Node) -> int:

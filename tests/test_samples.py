@@ -1,0 +1,59 @@
+"""The autoencoder, the GAN and the transformer learn, and leave their pictures."""
+
+import re
+import sys
+
+import autoencoder
+import pytest
+import transformer
+import wgan
+
+POEM = "Où sont les neiges d’antan ?\nPrince, n’enquerez de semaine.\n"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    def run(sample, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [sample.__file__, *map(str, arguments)])
+        sample.main()
+        assert (tmp_path / f"{sample.__name__}.png").read_bytes().startswith(b"\x89PNG")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_autoencoder_learns(run):
+    assert float(re.search(r"test SSIM (.*)", run(autoencoder, "--epochs", 2))[1]) > 0.6
+
+
+@pytest.mark.slow
+def test_the_gan_finds_every_cluster(run):
+    inside, rarest = map(int, re.findall(r"(\d+)%", run(wgan, "--steps", 2000)))
+    assert inside > 60
+    assert rarest > 3
+
+
+@pytest.mark.slow
+def test_the_transformer_learns_a_text_by_heart(run, tmp_path):
+    (tmp_path / "poem").write_text(POEM * 20, "utf-8")
+    printed = run(transformer, "poem", "--steps", 120, "--length", 200)
+    assert POEM in printed
+    assert float(re.search(r"held-out loss (\S+)", printed)[1]) < 0.1
+
+
+def test_a_text_reads_the_same_however_it_was_saved(tmp_path):
+    saved = "\ufeff" + POEM.replace("\n", "\r\n").replace("ù", "u\u0300") * 20
+    (tmp_path / "poem").write_bytes(saved.encode())
+    assert transformer.read_text(tmp_path / "poem") == POEM * 20
+    assert len(transformer.read_text(None)) > 400_000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"short", "has 5 characters"), ((POEM * 20).encode("cp1252"), "Save it as UTF-8")],
+)
+def test_a_text_that_cannot_serve_is_named(tmp_path, content, message):
+    (tmp_path / "poem").write_bytes(content)
+    with pytest.raises(transformer.TextError, match=f"poem.*{message}"):
+        transformer.read_text(tmp_path / "poem")

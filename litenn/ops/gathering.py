@@ -19,6 +19,7 @@ from litenn.ops.kernels import for_each_item
 from litenn.ops.reducing import SUM, Reducer
 from litenn.ops.sorting import sorted_rows
 
+_JOB = "Combines rows of values into the rows of a table that ids name."
 _MOST_IDS_SCANNED = 32  # by each element of the table; more are sorted first
 _NARROWEST_STRIP = 64  # features; cores that shared a cache line would take turns
 
@@ -76,12 +77,14 @@ class _Scatter(Kernel):
         }
         if not writer.traits.is_cpu:
             code = templates.render("ops/scatter_gpu.cl", is_sorted=len(node.inputs) == 3, **values)
-            comment = "An item is one element of the table, which looks up the ids that name its row."
+            comment = (
+                f"{_JOB}\nAn item is one element of the table, which looks up the ids that name its row."
+            )
             return for_each_item(writer, self.name, comment, node.size, code)
         strip = _NARROWEST_STRIP * ceil_div(features, _NARROWEST_STRIP * writer.traits.compute_units)
         strips = ceil_div(features, strip)
         values |= {"strip": writer.size(strip, "strip"), "strips": writer.size(strips, "strips")}
-        comment = "An item is a strip of a table's columns, which goes through the ids once."
+        comment = f"{_JOB}\nAn item is a strip of a table's columns, which goes through the ids once."
         code = templates.render("ops/scatter_cpu.cl", **values)
         return for_each_item(writer, self.name, comment, batches * strips, code)
 

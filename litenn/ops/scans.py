@@ -35,7 +35,8 @@ class _RunningSum(Kernel):
             spacing=writer.size(spacing, "spacing"),
             type="float" if node.dtype == FLOAT32 else "uint",  # which may overflow, unlike an int
         )
-        return for_each_item(writer, self.name, "An item is one line of terms.", node.size // length, code)
+        comment = "Running sums along one axis. An item is one line of terms."
+        return for_each_item(writer, self.name, comment, node.size // length, code)
 
 
 @operation

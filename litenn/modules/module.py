@@ -51,6 +51,7 @@ class Module:
         assign_all(f"{type(self).__name__}.load_state", self.state(), mapping, strict)
 
     def is_training(self) -> bool:
+        """Whether dropout and batch norm act as in training. A new module's do."""
         return self._training
 
     def set_training(self, flag: bool) -> None:

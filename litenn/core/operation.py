@@ -51,6 +51,18 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     return run
 
 
+def interceptable(function: Callable[P, R]) -> Callable[P, R]:
+    """Let an exporter translate a function that is not an op. One that builds nodes by hand needs this."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if context.interceptor is None:
+            return function(*args, **kwargs)
+        return cast(R, context.interceptor(function, args, kwargs))
+
+    return run
+
+
 def derive(node: Node, inputs: Sequence[Tensor], rule: Rule | None) -> Tensor:
     """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`."""
     history = _history(rule, inputs, (node,)) if rule and node.dtype == FLOAT32 else None

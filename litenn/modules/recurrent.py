@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from litenn.core.operation import interceptable
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import RandomUniform
 from litenn.modules.module import Module
@@ -37,6 +38,7 @@ class _Recurrent(Module):
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)
 
+    @interceptable
     def _run(
         self, cell: Cell, x: TensorLike, starts: Sequence[TensorLike | None]
     ) -> tuple[Tensor, list[Tensor]]:

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of
 from litenn.ops.formulas import as_float, as_floats, common_shape, promoted
 from litenn.ops.matrix.contraction import contracted
@@ -48,6 +48,7 @@ def dense(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> 
     return product + bias
 
 
+@interceptable
 def contract(a: Tensor, b: Tensor, a_axes: str, b_axes: str, result_axes: str) -> Tensor:
     """Multiply, and sum over the axes that the result lacks. Each letter is in at least two of the three."""
     return derive(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from litenn.compiler import graph
 from litenn.compiler.graph import Node
 from litenn.compiler.loops import ceil_div
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of, node_of
 from litenn.ops import depthwise
 from litenn.ops.arguments import as_int
@@ -194,6 +194,7 @@ def add_channel_bias(op: str, x: Tensor, bias: TensorLike | None) -> Tensor:
     return x + with_shape(bias, (*bias.shape, *[1] * (x.ndim - 2)))
 
 
+@interceptable
 def convolve(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     taps, pixels = geometry.taps, geometry.pixels
     if geometry.is_depthwise(x, len(weight)) and not _is_short(geometry):
@@ -227,6 +228,7 @@ def weight_gradient(x: Tensor, dy: Tensor, geometry: Geometry) -> Tensor:
     )
 
 
+@interceptable
 def input_gradient(dy: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """A convolution of `dy` with the flipped weight.
 

@@ -14,7 +14,7 @@ from litenn.compiler.graph import Inline, Node
 from litenn.compiler.index import Index
 from litenn.compiler.view import Shape
 from litenn.core.arrays import ShapeLike, as_array, as_dtype, as_shape
-from litenn.core.operation import operation
+from litenn.core.operation import interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.shapes import broadcast_to
 
@@ -28,6 +28,7 @@ class _Position(Inline):
         return body.let(INT32, body.integer(index), self.name)
 
 
+@interceptable
 def positions(shape: Shape, device: Device) -> Tensor:
     """Each element's own flat index. It takes no memory when fused."""
     return wrap(

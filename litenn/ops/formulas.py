@@ -13,7 +13,7 @@ from litenn.compiler.graph import Formula, Inline
 from litenn.compiler.view import Shape
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Rule
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
@@ -69,6 +69,7 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
     ]
 
 
+@interceptable
 def apply_formula(
     formula: Inline, operands: Sequence[Tensor], rule: Rule | None, dtype: DType | None = None
 ) -> Tensor:

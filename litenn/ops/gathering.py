@@ -13,7 +13,7 @@ from litenn.compiler.graph import Inline, Kernel, Node
 from litenn.compiler.index import Index
 from litenn.compiler.loops import ceil_div
 from litenn.compiler.writer import Call, KernelWriter
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, node_of
 from litenn.ops.kernels import for_each_item
 from litenn.ops.reducing import SUM, Reducer
@@ -109,6 +109,7 @@ def scatter(values: Tensor, ids: Tensor, rows: int) -> Tensor:
     return derive(node, [values, ids], lambda grad, out, values, ids: [gather(grad, ids), None])
 
 
+@interceptable
 def scattered(values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
     """A table in which each row combines the values whose id names it."""
     batches, count, features = values.shape

@@ -7,7 +7,7 @@ from litenn.compiler import graph
 from litenn.compiler.dtypes import BOOL, INT32, UINT8
 from litenn.compiler.graph import Formula
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
 from litenn.ops.creation import positions
 from litenn.ops.formulas import as_float
@@ -71,6 +71,7 @@ def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, pad
     return slides_for(op, x.shape[2:], pool_size, pool_size if stride is None else stride, 1, padding)
 
 
+@interceptable
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     tap_count = math.prod(slide.taps for slide in slides)
     is_short = tap_count <= _MOST_TAPS_UNROLLED

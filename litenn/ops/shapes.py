@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from litenn.compiler import graph
 from litenn.compiler.view import Shape
 from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
 from litenn.ops.arguments import Axes, as_axes, as_axis, as_ints
 from litenn.ops.formulas import unbroadcast
@@ -30,6 +30,7 @@ def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     return with_shape(x, sizes)
 
 
+@interceptable
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` without its checks, for use inside ops, which may need more axes than users get."""
     return derive(graph.reshaped(node_of(x), shape), [x], lambda grad, out, x: [with_shape(grad, x.shape)])
@@ -97,6 +98,7 @@ def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     return expanded(x, sizes)
 
 
+@interceptable
 def expanded(x: Tensor, shape: Shape) -> Tensor:
     """`broadcast_to` without its checks."""
     return derive(graph.broadcast(node_of(x), shape), [x], lambda grad, out, x: [unbroadcast(grad, x.shape)])

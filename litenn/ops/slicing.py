@@ -9,7 +9,7 @@ from litenn.compiler.dtypes import C_TYPES, INT32, literal
 from litenn.compiler.graph import Inline, Node
 from litenn.compiler.index import Index
 from litenn.compiler.view import Shape, contiguous_view
-from litenn.core.operation import derive
+from litenn.core.operation import derive, interceptable
 from litenn.core.tensor import Tensor, node_of
 
 
@@ -90,11 +90,13 @@ def take_span(x: Tensor, axis: int, span: range) -> Tensor:
     return take_ranges(x, ranges_along(x.shape, axis, span))
 
 
+@interceptable
 def take_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """The view of `x` at one range of positions for each axis."""
     return derive(sliced(node_of(x), ranges), [x], lambda grad, out, x: [embed(grad, ranges, x.shape)])
 
 
+@interceptable
 def embed(x: Tensor, places: Sequence[range], shape: Shape, fill: float = 0) -> Tensor:
     """A tensor of `shape` that has `x` at `places`, which all lie inside it, and `fill` elsewhere."""
     return derive(

@@ -8,7 +8,7 @@ from litenn.compiler import graph
 from litenn.compiler.graph import SEAL, Node
 from litenn.compiler.loops import ceil_div
 from litenn.compiler.view import Shape, View
-from litenn.core.operation import derive
+from litenn.core.operation import derive, interceptable
 from litenn.core.tensor import Tensor, node_of
 from litenn.ops.arguments import per_axis
 from litenn.ops.reducing import SUM
@@ -127,11 +127,13 @@ def strided_windows(padded: Node, slides: Sequence[Slide]) -> Node:
     return graph.viewed(padded, view)
 
 
+@interceptable
 def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
     """(..., sizes) → (..., taps, windows), as a view of `x` once it is padded."""
     return derive(window_view(node_of(x), slides, fill), [x], lambda grad, out, x: [fold(grad, slides)])
 
 
+@interceptable
 def fold(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     """The adjoint of `windows`: each tap of each window is added to the element that it came from."""
     node = node_of(x)

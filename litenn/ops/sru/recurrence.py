@@ -79,14 +79,21 @@ def composed_recurrence(
         is_inside = positions((steps, 1, 1), u.device) < lengths.reshape(rows, 1)
         candidate, forget = where(is_inside, candidate, 0.0), where(is_inside, forget, 1.0)
     c = filled(0, candidate.sum(0)) if c0 is None else c0.astype(FLOAT32)
-    states = []
-    for kept, added in zip(in_walking_order(forget), in_walking_order((1 - forget) * candidate)):
-        c = kept * c + added
-        states.append(c)
-    activated = _ACTIVATIONS[activation](in_walking_order(stack(states)) if states else candidate)
+    states, c = running_states(in_walking_order(forget), in_walking_order((1 - forget) * candidate), c)
+    activated = _ACTIVATIONS[activation](in_walking_order(states))
     h = reset * (activated if mask is None else activated * mask)
     h = h + (1 - reset) * (u[..., 3] if skip is None else skip)
     return h if lengths is None else where(is_inside, h, 0.0), c
+
+
+@operation
+def running_states(kept: Tensor, added: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """c ← kept[t]·c + added[t] for each step t. Gives all the states, and the last."""
+    states = []
+    for factor, term in zip(kept, added):
+        c = factor * c + term
+        states.append(c)
+    return stack(states) if states else added, c
 
 
 def _kernel_gradients(

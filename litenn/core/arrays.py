@@ -1,6 +1,9 @@
 """Brings data from the host into litenn's four element types."""
 
+import decimal
+import numbers
 import operator
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +16,13 @@ from litenn.compiler.view import Shape
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end
 
+_CURES = {
+    **dict.fromkeys("SUT", "this is text, so parse it or number its categories first"),
+    **dict.fromkeys("mM", "turn times into numbers first"),
+    "c": "take the real and imaginary parts apart",
+    "V": "pick one field, or stack the fields",
+}
+
 ShapeLike = int | Iterable[int]
 
 
@@ -23,9 +33,10 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
         return given
     if given.kind in "iu":
         return INT32
-    if given.kind == "f":
+    if given.kind == "f" or np.can_cast(given, FLOAT32):  # bfloat16 is of no kind that NumPy knows
         return FLOAT32
-    raise TypeError(f"tensors hold float32, int32, uint8 or bool, not {given}")
+    cure = _CURES.get(given.kind, "")
+    raise TypeError(f"tensors hold float32, int32, uint8 or bool, not {given}{cure and f': {cure}'}")
 
 
 def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
@@ -34,9 +45,9 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         raise ValueError("a masked array has gaps that a tensor cannot hold; use .filled(value) first")
     array = np.asarray(data)
     if array.dtype == object:  # as pandas gives for mixed columns
-        array = np.array(array.tolist())
-        if array.dtype == object and all(isinstance(each, int) for each in array.flat):
-            raise ValueError("an integer is too large for int32; pass it as a float")
+        array = _unboxed(array, dtype)
+    if array.ndim > MAX_RANK:
+        raise ValueError(f"a tensor has at most {MAX_RANK} axes, and the shape {array.shape} has more")
     own_type = as_dtype(array.dtype)
     target = own_type if dtype is None else as_dtype(dtype)
     if target.kind in "iu" and array.size and not np.can_cast(array.dtype, target):
@@ -46,6 +57,24 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
                 raise ValueError(f"the value {value} does not fit {target}; pass dtype='float32' instead")
     with np.errstate(over="ignore"):
         return np.array(array, target, order="C")
+
+
+def _unboxed(objects: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
+    """The numbers, or the equally long arrays, that an array of Python objects holds."""
+    array = np.array(objects.tolist()) if objects.size else np.zeros(objects.shape)
+    if array.dtype != object and array.dtype.kind not in "SU":
+        return array
+    for place, each in np.ndenumerate(array if array.dtype == object else objects):
+        if not isinstance(each, numbers.Real | decimal.Decimal | np.bool_):
+            raise TypeError(
+                f"tensors hold numbers, not the {type(each).__name__} {reprlib.repr(each)}"
+                + (f" at {list(place)}. Fill in missing values, and parse text" if place else "")
+            )
+    if all(isinstance(each, numbers.Integral) for each in array.flat) and (
+        dtype is None or as_dtype(dtype) != FLOAT32
+    ):
+        raise ValueError("an integer is too large for int32; pass it as a float")
+    return array.astype(np.float64)
 
 
 def as_shape(shape: ShapeLike) -> Shape:

@@ -1,6 +1,6 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
-from litenn import data, devices, distributed, initializer, macros, optim
+from litenn import data, devices, distributed, initializer, interop, macros, onnx, optim
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
@@ -184,6 +184,7 @@ __all__ = [
     "gradcheck",
     "huber_loss",
     "initializer",
+    "interop",
     "isfinite",
     "isnan",
     "jit",
@@ -212,6 +213,7 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "onnx",
     "optim",
     "pad",
     "precision",

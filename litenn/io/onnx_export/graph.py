@@ -1,0 +1,118 @@
+"""An ONNX graph in the making, which knows the name of each of litenn's values."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+
+from litenn.backend.device import Device
+from litenn.compiler.dtypes import INT32, DType
+from litenn.compiler.graph import CONSTANT, STORED, Node, Pick
+from litenn.compiler.view import Shape
+from litenn.core.operation import derive
+from litenn.core.tensor import Tensor, download, node_of
+
+Array = NDArray[Any]
+Operand = Any  # a name, a tensor, a node, NumPy data, Python ints (which become int64), or None
+
+
+class Step(NamedTuple):
+    """One ONNX node. Its attributes are fixed, while its constant inputs may follow the batch size."""
+
+    operator: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+class Refusal(ValueError):
+    """The model does what ONNX cannot, whatever the batch size."""
+
+
+def unknown_kernel(name: str) -> Refusal:
+    return Refusal(f"ONNX has no counterpart of the kernel {name!r}; for export, write it with built-in ops")
+
+
+def _refuse_gradient(*_: Tensor) -> NoReturn:
+    raise Refusal("a gradient inside the model cannot pass a pool, a batch norm or a recurrent layer")
+
+
+class Graph:
+    def __init__(self, name_of_weight: Callable[[Node], str | None]) -> None:
+        self.steps: list[Step] = []
+        self.constants: dict[str, Array] = {}
+        self.names: dict[Node, str] = {}
+        self.is_recurrent = False
+        self._name_of_weight = name_of_weight
+
+    def __call__(self, operator: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node with one output, and return that output's name."""
+        return self.several(operator, 1, *inputs, **attributes)[0]
+
+    def several(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> tuple[str, ...]:
+        names = tuple(map(self.name, inputs))
+        outputs = tuple(f"/{operator}_{len(self.steps)}{f'_{i}' * (count > 1)}" for i in range(count))
+        self.steps.append(Step(operator, names, outputs, attributes))
+        return outputs
+
+    def cast(self, value: Operand, dtype: DTypeLike) -> str:
+        if isinstance(value, Tensor) and value.dtype == dtype:
+            return self.name(value)
+        return self("Cast", value, to=element_type(dtype))
+
+    def count(self, shape: Shape) -> str:
+        """Each element's own flat index."""
+        numbers = self("Range", *map(INT32.type, (0, np.prod(shape), 1)))
+        return numbers if len(shape) == 1 else self.reshape(numbers, shape)
+
+    def reshape(self, value: Operand, shape: Shape) -> str:
+        return self("Reshape", value, shape)
+
+    def node(self, name: str, shape: Shape, dtype: DType, device: Device) -> Node:
+        """What later ops see of a value in this graph."""
+        node = Node(STORED, (), shape, dtype, device)
+        self.names[node] = name
+        return node
+
+    def tensor(self, name: str, shape: Shape, like: Tensor) -> Tensor:
+        """The result of a node that stands for several ops, and so has no gradient rule of its own."""
+        return derive(self.node(name, shape, like.dtype, like.device), [like], _refuse_gradient)
+
+    def name(self, value: Operand) -> str:
+        if value is None or isinstance(value, str):
+            return value or ""
+        if not isinstance(value, Tensor | Node):
+            name = f"/constant_{len(self.constants)}"
+            is_typed = isinstance(value, np.ndarray | np.generic)
+            self.constants[name] = np.asarray(value, None if is_typed else np.int64)
+            return name
+        node = node_of(value) if isinstance(value, Tensor) else value
+        if node not in self.names:
+            self.names[node] = self._source(node)
+        return self.names[node]
+
+    def _source(self, node: Node) -> str:
+        """A value that no translated op gave."""
+        if name := self._name_of_weight(node):
+            return name
+        if node.op is CONSTANT:
+            return self._filled(node.value, node.shape)
+        if node.buffer is None:
+            maker = node.base.inputs[0] if isinstance(node.base.op, Pick) else node.base
+            raise unknown_kernel(getattr(maker.op, "name", "view"))
+        array = download(node)
+        # These two can follow the batch size, as np.zeros((len(x), 8)) and np.arange(len(x)) must.
+        if array.size and (array == array.flat[0]).all():
+            return self._filled(array.flat[0], array.shape)
+        if array.size and array.dtype != bool and (array.ravel() == np.arange(array.size)).all():
+            return self.cast(self.count(array.shape), array.dtype)
+        return self.name(array)
+
+    def _filled(self, value: np.generic, shape: Shape) -> str:
+        return self("Expand", value, shape) if shape else self.name(value)
+
+
+def element_type(dtype: DTypeLike) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,5 @@
+"""litenn's ops, written with ONNX's operators. `registry.py` says how to read them."""
+
+from litenn.io.onnx_export.translations import elementwise, recurrent, reductions, shapes, sliding
+
+__all__ = ["elementwise", "recurrent", "reductions", "shapes", "sliding"]

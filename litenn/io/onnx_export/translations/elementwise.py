@@ -1,0 +1,122 @@
+"""Formulas, casts and random numbers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from litenn.compiler.dtypes import BOOL, FLOAT32, INT32, DType
+from litenn.compiler.graph import CONSTANT, Formula
+from litenn.core.sites import current_site
+from litenn.core.tensor import Tensor, node_of
+from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
+from litenn.io.onnx_export.registry import rewrites, translates
+from litenn.ops import formulas, random
+from litenn.ops.activations import sigmoid
+from litenn.ops.creation import filled
+from litenn.ops.functions import abs, erf, exp, floor, log, round, sin, sqrt, tanh
+from litenn.ops.operators import clip, minimum, where
+
+_SAME_NAME = """abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp floor greater less
+    log not relu round sigmoid sign sin sinh softplus sqrt tan tanh where"""
+_OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
+    "and": "BitwiseAnd",
+    "divide": "Div",
+    "greater_equal": "GreaterOrEqual",
+    "invert": "BitwiseNot",
+    "isnan": "IsNaN",
+    "less_equal": "LessOrEqual",
+    "maximum": "Max",
+    "minimum": "Min",
+    "multiply": "Mul",
+    "negate": "Neg",
+    "or": "BitwiseOr",
+    "power": "Pow",
+    "subtract": "Sub",
+    "xor": "BitwiseXor",
+}
+_ON_BOOLS = {"not": "Not", "and": "And", "or": "Or", "xor": "Xor"}
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """Near 0, the last term makes up for what rounding 1 + x lost."""
+    rounded = 1 + x
+    return log(rounded) + where(abs(x) < 0.5, (x - (rounded - 1)) / rounded, 0.0)
+
+
+def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    return round((a - a % b) / b)
+
+
+def _snake(x: Tensor, alpha: Tensor) -> Tensor:
+    sine = sin(alpha * x)
+    return x + sine * sine / where(alpha == 0, 1.0, alpha)
+
+
+# Formulas that ONNX has no operator for.
+_COMPOSITES: dict[str, Callable[..., Tensor]] = {
+    "expm1": lambda x: tanh(x / 2) * (exp(x) + 1),  # exp(x) - 1 would cancel
+    "gelu": lambda x: x * (erf(x / math.sqrt(2)) + 1) * 0.5,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "log1p": _log1p,
+    "not_equal": lambda a, b: ~(a == b),
+    "rsqrt": lambda x: 1 / sqrt(x),
+    "snake": _snake,
+    "square": lambda x: x * x,
+    "swish": lambda x: x * sigmoid(x),
+    "zero": lambda x: filled(0, x),
+}
+
+
+@translates(formulas.apply_formula)
+def formula(graph: Graph, out: Tensor, op: Formula, operands: Sequence[Tensor], *_: Any) -> str:
+    name, dtype = op.name, operands[-1].dtype
+    if name in _COMPOSITES:
+        return graph.name(_COMPOSITES[name](*operands))
+    if name == "uniform":
+        if node_of(operands[0]).op is CONSTANT:
+            raise Refusal("ONNX cannot repeat the mask of a dropout with a seed")
+        return graph("RandomUniformLike", graph.cast(operands[-1], FLOAT32))
+    if name in ("remainder", "floor_divide"):
+        return _division(graph, name, *operands)
+    if name not in _OPERATORS:
+        raise unknown_kernel(f"{name} at {':'.join(map(str, current_site()))}")
+    if dtype == FLOAT32 or (dtype == INT32 and name not in ("floor", "ceil", "round")):
+        return graph(_OPERATORS[name], *operands)
+    if name in ("floor", "ceil", "round"):
+        return graph.name(operands[0])
+    if dtype == BOOL and name in _ON_BOOLS:
+        return graph(_ON_BOOLS[name], *operands)
+    # Runtimes have few operators for bools and bytes.
+    wide = [x if name == "where" and place == 0 else graph.cast(x, INT32) for place, x in enumerate(operands)]
+    return graph.cast(graph(_OPERATORS[name], *wide), out.dtype)
+
+
+def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
+    if a.dtype == FLOAT32:
+        if name == "floor_divide":
+            return graph.name(_floor_divide(a, b))
+        rest = graph.tensor(graph("Mod", a, b, fmod=1), formulas.common_shape(name, a.shape, b.shape), a)
+        return graph.name(where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
+    is_zero = b == 0  # NumPy gives 0 there
+    top, bottom = (where(is_zero, instead, x.astype(INT32)) for instead, x in ((0, a), (1, b)))
+    left = graph("Mod", top, bottom)
+    result = left if name == "remainder" else graph("Div", graph("Sub", top, left), bottom)
+    return graph.cast(result, a.dtype)
+
+
+@translates(formulas.astype)
+def astype(graph: Graph, out: Tensor, x: Tensor, dtype: DType) -> str:
+    if x.dtype == FLOAT32 and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
+        bounded = where(x != x, 0.0, clip(x, -(2.0**31), float(np.nextafter(np.float32(2**31), 0))))
+        whole = graph.cast(bounded, INT32)
+        return whole if out.dtype == INT32 else graph.cast(whole, out.dtype)
+    return graph.cast(x, out.dtype)
+
+
+@rewrites(random.randint)
+def randint(graph: Graph, low: int, high: int, shape: Any) -> Tensor:
+    if high - low > 2**24:
+        raise Refusal("ONNX draws only floats, which cannot tell more than 2**24 integers apart")
+    return low + minimum(floor(random.rand(shape) * (high - low)).astype(INT32), high - low - 1)

@@ -1,0 +1,142 @@
+"""Reductions, norms and matrix products."""
+
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.io.onnx_export.graph import Graph
+from litenn.io.onnx_export.registry import rewrites, translates
+from litenn.modules.norms import _BatchNorm, _ChannelNorm
+from litenn.ops import activations, algebra, norms, reductions, scans
+from litenn.ops.arguments import Axes, as_axes
+from litenn.ops.einsum import einsum
+from litenn.ops.formulas import as_float, promoted
+from litenn.ops.functions import square
+
+
+def _reduction(op: Callable[..., Tensor], operator: str) -> None:
+    @translates(op)
+    def reduce(graph: Graph, out: Tensor, x: TensorLike, axis: Axes, keepdims: bool) -> str | None:
+        x = as_tensor(x)
+        if not x.size:
+            return None
+        axes = as_axes(operator, axis, x.shape)
+        dtype = FLOAT32 if out.dtype == FLOAT32 else INT32
+        result = graph.cast(x, dtype)
+        if axes:
+            result = graph(operator, result, axes, keepdims=int(keepdims))
+        return result if dtype == out.dtype else graph.cast(result, out.dtype)
+
+
+_reduction(reductions.sum, "ReduceSum")
+_reduction(reductions.mean, "ReduceMean")
+_reduction(reductions.prod, "ReduceProd")
+_reduction(reductions.max, "ReduceMax")
+_reduction(reductions.min, "ReduceMin")
+
+
+def _location(op: Callable[..., Tensor], operator: str) -> None:
+    @translates(op)
+    def locate(graph: Graph, out: Tensor, x: TensorLike, axis: Axes, keepdims: bool) -> str:
+        x = as_tensor(x)
+        x, axes = x if x.dtype == FLOAT32 else x.astype(INT32), sorted(as_axes(operator, axis, x.shape))
+        if len(axes) == 1:
+            return graph.cast(graph(operator, x, axis=axes[0], keepdims=int(keepdims)), INT32)
+        lines = x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes]).reshape(out.size, -1)
+        return graph.reshape(op(lines, 1), out.shape)
+
+
+_location(reductions.argmax, "ArgMax")
+_location(reductions.argmin, "ArgMin")
+
+
+@rewrites(reductions.moments)
+def moments(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool) -> tuple[Tensor, Tensor]:
+    x = as_float(x)
+    return x.mean(axis, keepdims), square(x - x.mean(axis, True)).mean(axis, keepdims)
+
+
+@rewrites(reductions.var)
+def variance(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool, ddof: float) -> Tensor | None:
+    """Its factor, count / (count - ddof), is no polynomial of the batch size."""
+    x = as_float(x)
+    count = math.prod(x.shape[each] for each in as_axes("var", axis, x.shape))
+    return x.var(axis, keepdims) * float(count) / float(count - ddof) if 0 < ddof < count else None
+
+
+@translates(scans.cumsum)
+def cumsum(graph: Graph, out: Tensor, x: TensorLike, axis: int | None) -> str:
+    return graph("CumSum", as_tensor(x).astype(out.dtype).reshape(out.shape), axis or 0)
+
+
+@translates(activations.softmax)
+def softmax(graph: Graph, out: Tensor, x: TensorLike, axis: int) -> str:
+    return graph("Softmax", as_float(x), axis=int(axis))
+
+
+@translates(activations.log_softmax)
+def log_softmax(graph: Graph, out: Tensor, x: TensorLike, axis: int) -> str:
+    return graph("LogSoftmax", as_float(x), axis=int(axis))
+
+
+@translates(norms.layer_norm)
+def layer_norm(graph: Graph, out: Tensor, x: TensorLike, gamma: Any, beta: Any, eps: float) -> str | None:
+    if not all(isinstance(each, Tensor) and each.shape == out.shape[-1:] for each in (gamma, beta)):
+        return None
+    return graph("LayerNormalization", *map(as_float, (x, gamma, beta)), epsilon=float(eps))
+
+
+@rewrites(_ChannelNorm.forward)
+def batch_norm(graph: Graph, norm: _ChannelNorm, x: TensorLike) -> Tensor | None:
+    if not isinstance(norm, _BatchNorm) or norm.is_training():
+        return None
+    x, tensors = as_float(x), (norm.gamma, norm.beta, norm.running_mean, norm.running_var)
+    if x.shape[1:2] != norm.gamma.shape:
+        return None
+    return graph.tensor(graph("BatchNormalization", x, *tensors, epsilon=float(norm.eps)), x.shape, x)
+
+
+@translates(algebra.dense)
+def dense(
+    graph: Graph, out: Tensor, x: TensorLike, weight: TensorLike, bias: TensorLike | None
+) -> str | None:
+    x, weight = as_float(x), as_float(weight)
+    if not x.size:
+        return None
+    biases = [] if bias is None else [as_float(bias)]
+    if x.ndim == 2:
+        return graph("Gemm", x, weight, *biases, transB=1)
+    product = graph("MatMul", x, weight.T)
+    return graph("Add", product, *biases) if biases else product
+
+
+@translates(algebra.matmul)
+def matmul(graph: Graph, out: Tensor, a: TensorLike, b: TensorLike) -> str | None:
+    return _product(graph, out, "MatMul", (a, b))
+
+
+@translates(einsum)
+def sum_of_products(graph: Graph, out: Tensor, equation: str, *operands: TensorLike) -> str | None:
+    """With two operands there is no order to choose, so its parts are the same at every size."""
+    return (
+        _product(graph, out, "Einsum", operands, equation="".join(equation.split())) if operands[2:] else None
+    )
+
+
+@translates(algebra.contract)
+def contract(graph: Graph, out: Tensor, a: Tensor, b: Tensor, *axes: str) -> str | None:
+    letters = dict(zip(map(ord, dict.fromkeys("".join(axes))), string.ascii_lowercase))
+    return _product(graph, out, "Einsum", (a, b), equation="{},{}->{}".format(*axes).translate(letters))
+
+
+def _product(
+    graph: Graph, out: Tensor, operator: str, operands: Sequence[TensorLike], **more: str
+) -> str | None:
+    factors = promoted(*operands, least=INT32)
+    if not all(x.size for x in factors):
+        return None
+    result = graph(operator, *factors, **more)
+    return result if factors[0].dtype == out.dtype else graph.cast(result, out.dtype)

@@ -1,0 +1,162 @@
+"""Ops that move elements, or read them by position."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from litenn.compiler.dtypes import BOOL, FLOAT32, INT32
+from litenn.compiler.graph import Node
+from litenn.compiler.view import Shape
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.io.onnx_export.graph import Graph
+from litenn.io.onnx_export.registry import rewrites, translates
+from litenn.ops import creation, gathering, joining, lookups, shapes, slicing, state
+from litenn.ops.arguments import as_axes
+from litenn.ops.arranging import roll, rot90
+from litenn.ops.cyclic import symmetry
+from litenn.ops.formulas import promoted
+from litenn.ops.operators import where
+from litenn.ops.reducing import SUM, Reducer
+
+_BEFORE_THE_START = -(2**31)  # as the end of a backward slice, since -1 is the last element
+
+
+@translates(creation.positions)
+def positions(graph: Graph, out: Tensor, *_: Any) -> str:
+    return graph.count(out.shape)
+
+
+@translates(shapes.with_shape)
+def reshape(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
+    return graph.reshape(x, shape)
+
+
+@translates(shapes.expanded)
+def expand(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
+    return graph("Expand", x, shape)
+
+
+@translates(shapes.transpose)
+def transpose(graph: Graph, out: Tensor, x: TensorLike, axes: Sequence[int] | None) -> str:
+    x = as_tensor(x)
+    order = list(range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.shape))
+    return graph.name(x) if order == sorted(order) else graph("Transpose", x, perm=order)
+
+
+@translates(slicing.take_ranges)
+def take_ranges(graph: Graph, out: Tensor, x: Tensor, ranges: Sequence[range]) -> str:
+    cuts = [
+        (span.start, span.stop if span.stop >= 0 else _BEFORE_THE_START, axis, span.step)
+        for axis, span in enumerate(ranges)
+        if span != range(x.shape[axis])
+    ]
+    return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
+
+
+@translates(slicing.embed)
+def embed(
+    graph: Graph, out: Tensor, x: Tensor, places: Sequence[range], shape: Shape, fill: float
+) -> str | None:
+    if not x.size:
+        return None
+    x = slicing.take_ranges(x, [range(len(place))[:: 1 if place.step > 0 else -1] for place in places])
+    places = [place if place.step > 0 else place[::-1] for place in places]
+    for axis, place in enumerate(places):
+        if place.step > 1:  # each element gets a row of its own, whose padding becomes the gap
+            rows = shapes.with_shape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+            rows = padded(
+                graph, rows, [(0, (place.step - 1) * (i == axis + 1)) for i in range(rows.ndim)], fill
+            )
+            spread = shapes.with_shape(rows, (*x.shape[:axis], len(place) * place.step, *x.shape[axis + 1 :]))
+            x = slicing.take_span(spread, axis, range(place[-1] - place.start + 1))
+    return graph.name(padded(graph, x, [(p.start, size - 1 - p[-1]) for p, size in zip(places, shape)], fill))
+
+
+def padded(graph: Graph, x: Tensor, widths: Sequence[tuple[int, int]], fill: float) -> Tensor:
+    if not any(map(any, widths)):
+        return x
+    name = graph("Pad", x, [width for side in zip(*widths) for width in side], x.dtype.type(fill))
+    return graph.tensor(name, tuple(size + sum(pair) for size, pair in zip(x.shape, widths)), x)
+
+
+@translates(joining.concat)
+def concat(graph: Graph, out: Tensor, xs: Sequence[TensorLike], axis: int) -> str:
+    return graph("Concat", *(x for x in promoted(*xs) if x.size), axis=int(axis))
+
+
+@rewrites(joining.split)
+def split(graph: Graph, x: TensorLike, sections: Any, axis: int) -> list[Tensor]:
+    x = as_tensor(x)
+    size = x.shape[axis]
+    cuts = sections if np.iterable(sections) else [size // sections * part for part in range(1, sections)]
+    spans = [range(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
+    return [slicing.take_span(x, axis % x.ndim, span) for span in spans]
+
+
+@rewrites(state.assign)
+def assign(graph: Graph, x: Tensor, value: TensorLike) -> Tensor | None:
+    given = as_tensor(value, x.device)
+    return None if given.shape == x.shape else state.assign(x, shapes.broadcast_to(given, x.shape))
+
+
+@translates(lookups.embedding)
+def embedding(graph: Graph, out: Tensor, ids: TensorLike, weight: TensorLike) -> str:
+    return graph("Gather", as_tensor(weight), graph.cast(as_tensor(ids), INT32))
+
+
+@translates(gathering.gather)
+def gather(graph: Graph, out: Tensor, table: Tensor, ids: Tensor) -> str | None:
+    if not table.size:
+        return None
+    is_inside = (ids >= 0) & (ids < table.shape[1])
+    safe = where(is_inside, ids, 0)
+    if len(table) == 1:
+        rows = graph("Gather", table[0], safe)
+    else:
+        rows = graph("GatherND", table, graph.cast(safe[..., None], np.int64), batch_dims=1)
+    zero = False if out.dtype == BOOL else 0
+    return graph.name(where(is_inside[..., None], graph.tensor(rows, out.shape, out), zero))
+
+
+@translates(gathering.scattered)
+def scatter(graph: Graph, out: Node, values: Node, ids: Node, rows: int, reducer: Reducer) -> str | None:
+    """An id outside the table goes to a spare row."""
+    if not values.size:
+        return None
+    batches, count, features = values.shape
+    is_inside = graph(
+        "And", graph("GreaterOrEqual", ids, INT32.type(0)), graph("Less", ids, INT32.type(rows))
+    )
+    safe = graph.reshape(graph("Where", is_inside, ids, INT32.type(rows)), (batches, count, 1))
+    table = graph("Expand", out.dtype.type(reducer.identity), (batches, rows + 1, features))
+    reduction = "add" if reducer is SUM else reducer.formula.name
+    table = graph(
+        "ScatterElements", table, graph("Expand", safe, values.shape), values, axis=1, reduction=reduction
+    )
+    return graph("Slice", table, [0], [rows], [1])
+
+
+@translates(lookups.topk)
+def topk(graph: Graph, out: Sequence[Tensor], x: TensorLike, k: int, axis: int) -> tuple[str, str]:
+    x = as_tensor(x)
+    values, indices = graph.several(
+        "TopK", 2, x if x.dtype == FLOAT32 else x.astype(INT32), [k], axis=int(axis)
+    )
+    return graph.cast(values, x.dtype), graph.cast(indices, INT32)
+
+
+@rewrites(symmetry.cyclic_slice)
+def cyclic_slice(graph: Graph, x: TensorLike) -> Tensor:
+    return joining.concat([rot90(x, turns) for turns in range(4)])
+
+
+@rewrites(symmetry.cyclic_roll, symmetry.cyclic_convroll)
+def cyclic_roll(graph: Graph, x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    blocks = shapes.reshape(x, (4, len(x) // 4, *x.shape[1:]))
+    copies = [roll(blocks, -turns, 0).reshape(x.shape) for turns in range(4)]
+    return joining.concat(
+        [rot90(each, -turns) if x.ndim == 4 else each for turns, each in enumerate(copies)], 1
+    )

@@ -1,0 +1,108 @@
+"""Convolutions, pools, windows and resizing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from litenn.compiler.dtypes import FLOAT32
+from litenn.core.tensor import Tensor, TensorLike
+from litenn.io.onnx_export.graph import Graph
+from litenn.io.onnx_export.registry import rewrites, translates
+from litenn.io.onnx_export.translations.shapes import padded
+from litenn.ops import convolution, pooling, windows
+from litenn.ops.convolution import Geometry
+from litenn.ops.creation import filled
+from litenn.ops.formulas import as_float
+from litenn.ops.images.resizing import resize2d_bilinear
+from litenn.ops.operators import maximum, where
+from litenn.ops.shapes import with_shape
+from litenn.ops.windows import Slide
+
+
+@translates(convolution.convolve)
+def convolve(graph: Graph, out: Tensor, x: Tensor, weight: Tensor, geometry: Geometry) -> str:
+    return graph("Conv", x, weight, group=geometry.groups, **_window(geometry.slides))
+
+
+@translates(convolution.input_gradient)
+def convolve_transposed(graph: Graph, out: Tensor, x: Tensor, weight: Tensor, geometry: Geometry) -> str:
+    unreached = [max(-_after(slide), 0) for slide in geometry.slides]
+    window = _window(geometry.slides)
+    return graph("ConvTranspose", x, weight, group=geometry.groups, output_padding=unreached, **window)
+
+
+@rewrites(pooling._largest)
+def max_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if _each_window_reaches_x(slides):
+        return _pool(graph, "MaxPool", x, slides)
+    return where(_real_taps(x, slides) > 0, windows.windows(x, slides, -math.inf).max((2, 3)), 0.0)
+
+
+@rewrites(pooling.avg_pool2d)
+def average_pool(graph: Graph, x: TensorLike, *options: Any) -> Tensor:
+    x = as_float(x)
+    slides = pooling._pool_slides("avg_pool2d", x, *options)
+    if _each_window_reaches_x(slides):
+        return _pool(graph, "AveragePool", x, slides)
+    return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
+
+
+@translates(windows.windows)
+def take_windows(graph: Graph, out: Tensor, x: Tensor, slides: Sequence[Slide], fill: float) -> str:
+    first = x.ndim - len(slides)
+    name = graph.name(
+        padded(graph, x, [(0, 0)] * first + [(s.before, max(_after(s), 0)) for s in slides], fill)
+    )
+    for axis, slide in reversed(list(enumerate(slides, first))):
+        taps = np.arange(slide.taps)[:, None] * slide.dilation
+        starts = graph("Range", 0, slide.windows * slide.stride, slide.stride)
+        name = graph("Gather", name, graph("Add", taps, starts), axis=axis)
+    order = [*range(first), *range(first, out.ndim, 2), *range(first + 1, out.ndim, 2)]
+    return graph("Transpose", name, perm=order)
+
+
+@translates(windows.fold)
+def fold(graph: Graph, out: Tensor, x: Tensor, slides: Sequence[Slide]) -> str:
+    window, planes = _window(slides), math.prod(out.shape[: -len(slides)])
+    taps = window.pop("kernel_shape")
+    columns = with_shape(x.astype(FLOAT32), (planes, math.prod(taps), x.size // planes // math.prod(taps)))
+    images = graph("Col2Im", columns, [slide.size for slide in slides], taps, **window)
+    return graph.cast(graph.reshape(images, out.shape), out.dtype)
+
+
+@translates(resize2d_bilinear)
+def resize(graph: Graph, out: Tensor, x: TensorLike, size: Any, align_corners: bool) -> str:
+    mode = "align_corners" if align_corners else "half_pixel"
+    return graph(
+        "Resize", as_float(x), None, None, out.shape, mode="linear", coordinate_transformation_mode=mode
+    )
+
+
+def _after(slide: Slide) -> int:
+    """How far the last window reaches past the end."""
+    return slide.span - slide.before - slide.size
+
+
+def _window(slides: Sequence[Slide]) -> dict[str, list[int]]:
+    return {
+        "kernel_shape": [slide.taps for slide in slides],
+        "strides": [slide.stride for slide in slides],
+        "dilations": [slide.dilation for slide in slides],
+        "pads": [*(slide.before for slide in slides), *(max(_after(slide), 0) for slide in slides)],
+    }
+
+
+def _each_window_reaches_x(slides: Sequence[Slide]) -> bool:
+    return all(max(slide.before, _after(slide)) < slide.taps for slide in slides)
+
+
+def _pool(graph: Graph, operator: str, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    window = _window(slides)
+    del window["dilations"]
+    return graph.tensor(graph(operator, x, **window), (*x.shape[:2], *(slide.windows for slide in slides)), x)
+
+
+def _real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    return windows.windows(filled(1, x[0, 0]), slides).sum((0, 1))

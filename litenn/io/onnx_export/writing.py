@@ -1,0 +1,191 @@
+"""From a model and its example inputs to the file."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from litenn.core.arrays import as_array
+from litenn.core.tensor import Tensor, device_of, download
+from litenn.core.trees import map_leaves
+from litenn.io.atomic import PathLike, write_atomically
+from litenn.io.onnx_export.free_axes import Axes, General, Varies, generalize
+from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step, element_type
+from litenn.io.onnx_export.tracing import Port, Slot, Tracer
+from litenn.modules.module import Module
+from litenn.ops.arguments import as_axis
+
+OPSET, IR_VERSION = 18, 8
+
+
+def write_model(
+    model: Callable[..., Any], example_inputs: Any, path: PathLike, batch_axes: Sequence[int | None] | None
+) -> None:
+    if not callable(model):
+        raise TypeError(f"onnx.export takes a module or a function first, not a {type(model).__name__}")
+    examples: list[Any] = []
+
+    def as_slot(leaf: Any) -> Any:
+        if not hasattr(type(leaf), "__array__"):
+            return leaf
+        examples.append(leaf)
+        return Slot(len(examples) - 1)
+
+    is_single = not isinstance(example_inputs, tuple | list)
+    arguments = map_leaves(as_slot, (example_inputs,) if is_single else example_inputs)
+    inputs = [_port(place, x) for place, x in enumerate(examples)]
+    owner = _module_of(model)
+    state = owner.state() if owner is not None else {}
+    names = {
+        x._cell: name for name, x in reversed(state.items()) if not name.startswith(("input_", "output_"))
+    }
+    tracer = Tracer(model, arguments, names, device_of(*state.values(), *examples))
+    try:
+        with _inference_mode(owner):
+            general = generalize(tracer, inputs, _checked_axes(batch_axes, inputs))
+    except Refusal as error:
+        raise ValueError(f"onnx.export: {error}") from None
+    except Varies as error:
+        raise ValueError(
+            f"onnx.export: the batch axis cannot stay free, because {error}. "
+            f"Name the right axes in batch_axes, or fix all sizes with batch_axes={[None] * len(inputs)}"
+        ) from error
+    write_atomically(
+        path, _model(general, type(model if owner is None else owner).__name__).SerializeToString()
+    )
+
+
+def _port(place: int, x: Any) -> Port:
+    """Indices are int64 if the example's are, so that the file takes the same arrays as the model."""
+    held = x if isinstance(x, Tensor) else as_array(x)
+    is_wide = not isinstance(x, Tensor) and np.asarray(x).dtype == np.int64
+    return Port(f"input_{place}", held.shape, np.dtype(np.int64) if is_wide else held.dtype)
+
+
+def _checked_axes(batch_axes: Sequence[int | None] | None, inputs: Sequence[Port]) -> Axes | None:
+    if batch_axes is None:
+        return None
+    if not isinstance(batch_axes, list | tuple) or len(batch_axes) != len(inputs):
+        raise ValueError(
+            f"onnx.export: batch_axes must list an axis or None for each of {len(inputs)} inputs"
+        )
+    return tuple(
+        None if axis is None else as_axis("onnx.export", axis, port.shape)
+        for axis, port in zip(batch_axes, inputs)
+    )
+
+
+def _module_of(model: Any) -> Module | None:
+    """Also through `jit`, and from a method."""
+    model = getattr(model, "__wrapped__", model) if not hasattr(model, "__self__") else model
+    model = getattr(model, "__self__", model)
+    return model if isinstance(model, Module) else None
+
+
+@contextlib.contextmanager
+def _inference_mode(model: Module | None) -> Iterator[None]:
+    modes = [(each, each.is_training()) for each in (model._modules() if model is not None else ())]
+    try:
+        if model is not None:
+            model.set_training(False)
+        yield
+    finally:
+        for module, mode in modes:
+            module._training = mode
+
+
+def _model(general: General, title: str) -> onnx.ModelProto:
+    trace = general.traces[0]
+    steps, constants = _with_free_sizes(general)
+    steps, needed = _without_waste(steps, constants, [port.name for port in trace.outputs])
+    arrays = {name: array for name, array in constants.items() if name in needed}
+    arrays |= {name: download(node) for name, node in trace.weights.items() if name in needed}
+    if (size := sum(array.nbytes for array in arrays.values())) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
+        raise ValueError(f"onnx.export: the weights take {size:,} bytes, and one ONNX file holds only 2 GB")
+    graph = helper.make_graph(
+        [helper.make_node(step.operator, step.inputs, step.outputs, **step.attributes) for step in steps],
+        title,
+        [_value_info(general, ports) for ports in zip(*(each.inputs for each in general.traces))],
+        [_value_info(general, ports) for ports in zip(*(each.outputs for each in general.traces))],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="litenn")
+
+
+def _with_free_sizes(general: General) -> tuple[list[Step], dict[str, Array]]:
+    """The trace's steps, after those that compute its varying constants from the inputs' shapes."""
+    trace, polynomials = general.traces[0], dict(general.polynomials)
+    constants, graph = dict(trace.constants), Graph(lambda node: None)
+    graph.steps, graph.constants = list(trace.steps), constants  # so that new names follow on
+    has_units = any(each.unit > 1 for each in general.free)
+    for step in trace.steps:
+        if step.operator == "Reshape" and step.inputs[1] in polynomials and not has_units:
+            sizes = np.array([each.constants[step.inputs[1]] for each in general.traces])
+            varies = (sizes != sizes[0]).any(0)
+            if varies.sum() == 1:
+                constants[step.inputs[1]] = np.where(varies, -1, sizes[0])
+                del polynomials[step.inputs[1]]
+    counts: list[str] = []
+    renamed: dict[str, str] = {}
+    for each in general.free:
+        port, axis = next(pair for pair in zip(trace.inputs, each.axes) if pair[1] is not None)
+        shape = graph("Shape", port.name)
+        counts.append(graph("Gather", shape, axis))
+        if each.unit > 1:  # a size that is no multiple of it fails here, rather than giving wrong results
+            counts[-1] = graph("Div", counts[-1], each.unit)
+            units = [each.unit if i == axis else 1 for i in range(len(port.shape))]
+            rounded = graph("Mul", graph("Div", shape, units), units)
+            renamed[port.name] = graph("Reshape", renamed.get(port.name, port.name), rounded)
+    for name, (terms, is_reciprocal) in polynomials.items():
+        parts = []
+        for powers, factor in terms.items():
+            bases = [graph.cast(count, factor.dtype) for count, n in zip(counts, powers) for _ in range(n)]
+            parts.append(functools.reduce(functools.partial(graph, "Mul"), bases, graph.name(factor)))
+        total = functools.reduce(functools.partial(graph, "Add"), parts)
+        renamed[name] = graph("Reciprocal", total) if is_reciprocal else total
+    own = [
+        step._replace(inputs=tuple(renamed.get(name, name) for name in step.inputs)) for step in trace.steps
+    ]
+    return graph.steps[len(own) :] + own, constants
+
+
+def _without_waste(
+    steps: Sequence[Step], constants: dict[str, Array], outputs: Sequence[str]
+) -> tuple[list[Step], set[str]]:
+    """Each distinct constant and step once, if the outputs need it. Also the names that those read."""
+    first: dict[object, Any] = {}
+    same = {name: first.setdefault((x.dtype, x.shape, x.tobytes()), name) for name, x in constants.items()}
+    distinct = []
+    for step in steps:
+        step = step._replace(inputs=tuple(same.get(name, name) for name in step.inputs))
+        key = (
+            step.outputs
+            if step.operator in ("Identity", "RandomUniformLike")
+            else repr(step._replace(outputs=()))
+        )
+        same.update(zip(step.outputs, first.setdefault(key, step.outputs)))
+        distinct.append(step)
+    needed, kept = set(outputs), []
+    for step in reversed(distinct):
+        if not needed.isdisjoint(step.outputs):
+            needed.update(step.inputs)
+            kept.append(step)
+    return kept[::-1], needed
+
+
+def _value_info(general: General, ports: Sequence[Port]) -> onnx.ValueInfoProto:
+    """`ports` are the same input or output in each trace."""
+    labels = {}
+    for number, each in enumerate(general.free):
+        place, axis = next((place, axis) for place, axis in enumerate(each.axes) if axis is not None)
+        sizes = tuple(trace.inputs[place].shape[axis] for trace in general.traces)
+        labels[sizes] = "batch" if len(general.free) == 1 else f"size_{number}"
+    shape = [
+        sizes[0] if len(set(sizes)) == 1 else labels.get(sizes) for sizes in zip(*(p.shape for p in ports))
+    ]
+    return helper.make_tensor_value_info(ports[0].name, element_type(ports[0].dtype), shape)

@@ -1,0 +1,102 @@
+"""Branches, loops and sequences. They run in Python, so a jitted call records the path that was taken."""
+
+import itertools
+
+import numpy as np
+
+from litenn.core.tensor import Tensor
+from litenn.io.onnx_import.element_types import ElementType
+from litenn.io.onnx_import.registry import Array, Flag, Ints, Subgraph, Value, on_device, on_host, operator
+from litenn.ops.arranging import flip
+from litenn.ops.joining import concat, split, stack, unstack
+
+
+@operator("If", outputs=None)
+def branch(condition: bool, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+    return tuple(then_branch() if condition else else_branch())
+
+
+@operator("Loop", outputs=None)
+def loop(
+    turns: int | None = None, condition: bool | None = None, *states: Value, body: Subgraph
+) -> tuple[Value, ...]:
+    goes_on, collected = condition is not False, []
+    for turn in itertools.count() if turns is None else range(turns):
+        if not goes_on:
+            break
+        answer, *results = body(on_host(turn), on_host(True), *states)
+        goes_on = condition is None or bool(answer)
+        states = tuple(results[: len(states)])
+        collected.append([on_device(each) for each in results[len(states) :]])
+    return *states, *map(stack, zip(*collected))
+
+
+@operator("Scan", outputs=None)
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints | None = None,
+    scan_input_directions: Ints | None = None,
+    scan_output_axes: Ints | None = None,
+    scan_output_directions: Ints | None = None,
+) -> tuple[Value, ...]:
+    count, zeros = len(inputs) - num_scan_inputs, itertools.repeat(0)
+    states, collected = list(inputs[:count]), []
+    sequences = [
+        unstack(flip(x, axis) if is_backward else x, axis)
+        for x, axis, is_backward in zip(
+            inputs[count:], scan_input_axes or zeros, scan_input_directions or zeros
+        )
+    ]
+    for items in zip(*sequences, strict=True):
+        results = body(*states, *items)
+        states = results[:count]
+        collected.append(results[count:])
+    outputs = zip(zip(*collected), scan_output_axes or zeros, scan_output_directions or zeros)
+    return *states, *(
+        stack(items[::-1] if is_backward else items, axis) for items, axis, is_backward in outputs
+    )
+
+
+@operator("SequenceEmpty")
+def empty_sequence(*, dtype: ElementType = 1) -> list[Value]:
+    return []
+
+
+@operator("SequenceConstruct")
+def sequence_of(*items: Value) -> list[Value]:
+    return list(items)
+
+
+@operator("SequenceInsert")
+def insert(sequence: Value, item: Value, position: int | None = None) -> list[Value]:
+    place = len(sequence) if position is None else position
+    return [*sequence[:place], item, *sequence[place:]]
+
+
+@operator("SequenceAt")
+def item_at(sequence: Value, position: int) -> Value:
+    return sequence[position]
+
+
+@operator("SequenceLength")
+def length_of(sequence: Value) -> Array:
+    return on_host(len(sequence))
+
+
+@operator("SplitToSequence")
+def split_to_sequence(
+    x: Tensor, sizes: Array | None = None, *, axis: int = 0, keepdims: Flag = 1
+) -> list[Tensor]:
+    if sizes is None and not keepdims:
+        return unstack(x, axis)
+    if sizes is not None and sizes.ndim:
+        return split(x, np.cumsum(sizes)[:-1].tolist(), axis)
+    size = 1 if sizes is None else sizes.item()
+    return split(x, range(size, x.shape[axis], size), axis)
+
+
+@operator("ConcatFromSequence")
+def join_sequence(sequence: Value, *, axis: int, new_axis: Flag = 0) -> Tensor:
+    return (stack if new_axis else concat)(sequence, axis)

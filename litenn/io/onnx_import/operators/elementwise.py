@@ -1,0 +1,207 @@
+"""Arithmetic, logic, activations and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from litenn.compiler.dtypes import BOOL, FLOAT32
+from litenn.compiler.graph import Formula
+from litenn.core.tensor import Tensor
+from litenn.io.onnx_import.element_types import DTYPES, ElementType
+from litenn.io.onnx_import.registry import Flag, Value, on_device, on_host, operator
+from litenn.ops import activations, functions, operators
+from litenn.ops.creation import filled
+from litenn.ops.functions import abs, rsqrt, square, unary
+from litenn.ops.operators import clip, where
+from litenn.ops.random import dropout
+
+
+def _function(name: str, slope: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """One of OpenCL's built-in functions that litenn has no op for."""
+    return unary(Formula(name, f"{name}({{0}})", 16), lambda grad, out, x: grad * slope(x), name)
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == FLOAT32:
+        return a / b
+    below = a // b
+    return below + ((below < 0) & (below * b != a))  # integers round towards zero
+
+
+_cosh: Callable[[Tensor], Tensor] = _function("cosh", lambda x: _sinh(x))
+_sinh: Callable[[Tensor], Tensor] = _function("sinh", _cosh)
+
+_FOLDING_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": abs,
+    "BitwiseNot": operators.invert,
+    "Ceil": functions.ceil,
+    "Floor": functions.floor,
+    "Neg": operators.negative,
+    "Not": operators.invert,
+    "Reciprocal": lambda x: 1 / x,
+    "Round": functions.round,
+    "Sign": functions.sign,
+    "Sqrt": functions.sqrt,
+}
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Acos": _function("acos", lambda x: -rsqrt(1 - square(x))),
+    "Acosh": _function("acosh", lambda x: rsqrt(square(x) - 1)),
+    "Asin": _function("asin", lambda x: rsqrt(1 - square(x))),
+    "Asinh": _function("asinh", lambda x: rsqrt(square(x) + 1)),
+    "Atan": _function("atan", lambda x: 1 / (1 + square(x))),
+    "Atanh": _function("atanh", lambda x: 1 / (1 - square(x))),
+    "Cos": functions.cos,
+    "Cosh": _cosh,
+    "Erf": functions.erf,
+    "Exp": functions.exp,
+    "Expm1": functions.expm1,
+    "HardSwish": lambda x: x * clip(x / 6 + 0.5, 0, 1),
+    "IsNaN": functions.isnan,
+    "Log": functions.log,
+    "Log1p": functions.log1p,
+    "Mish": lambda x: x * functions.tanh(activations.softplus(x)),
+    "Relu": activations.relu,
+    "Sigmoid": activations.sigmoid,
+    "Sin": functions.sin,
+    "Sinh": _sinh,
+    "Softplus": activations.softplus,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Tan": functions.tan,
+    "Tanh": functions.tanh,
+}
+_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    **dict.fromkeys(("Add", "Sum"), operators.add),
+    **dict.fromkeys(("And", "BitwiseAnd"), operators.bitwise_and),
+    **dict.fromkeys(("Or", "BitwiseOr"), operators.bitwise_or),
+    **dict.fromkeys(("Xor", "BitwiseXor"), operators.bitwise_xor),
+    "Div": _divide,
+    "Equal": operators.equal,
+    "Greater": operators.greater,
+    "GreaterOrEqual": operators.greater_equal,
+    "Less": operators.less,
+    "LessOrEqual": operators.less_equal,
+    "Max": operators.maximum,
+    "Min": operators.minimum,
+    "Mul": operators.multiply,
+    "Sub": operators.subtract,
+}
+
+
+def _of_one(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    def apply(x: Tensor) -> Tensor:
+        return function(x)
+
+    return apply
+
+
+def _of_several(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def apply(*xs: Tensor) -> Tensor:
+        return functools.reduce(function, xs)
+
+    return apply
+
+
+for _name, _unary in (_UNARY | _FOLDING_UNARY).items():
+    operator(_name, folds=_name in _FOLDING_UNARY)(_of_one(_unary))
+for _name, _binary in _BINARY.items():
+    operator(_name, folds=True)(_of_several(_binary))
+
+
+@operator("Mean")
+def mean(*xs: Tensor) -> Tensor:
+    return functools.reduce(operators.add, xs) / len(xs)
+
+
+@operator("Mod", folds=True)
+def remainder(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
+    return where(a < 0, -(abs(a) % abs(b)), abs(a) % abs(b)) if fmod else a % b
+
+
+@operator("Pow", folds=True)
+def power(base: Tensor, exponent: Value) -> Tensor:
+    is_number = isinstance(exponent, np.ndarray) and not exponent.ndim  # small whole powers become products
+    return (base ** (exponent.item() if is_number else on_device(exponent, base.device))).astype(base.dtype)
+
+
+@operator("Where", folds=True)
+def choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return where(condition, a, b)
+
+
+@operator("Clip", folds=True)
+def limit(x: Tensor, lowest: Tensor | None = None, highest: Tensor | None = None) -> Tensor:
+    return clip(x, lowest, highest)
+
+
+@operator("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Tensor:
+    return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
+
+
+# `saturate` and `round_mode` apply to 8-bit floats alone, which `to` cannot name.
+@operator("Cast", folds=True)
+def cast(x: Tensor, *, to: ElementType, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    return x.astype(DTYPES[to])
+
+
+@operator("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: Flag = 1, round_mode: str = "up") -> Value:
+    return x.astype(like.dtype) if isinstance(x, Tensor) else on_host(x.astype(like.dtype))
+
+
+@operator("Dropout", outputs=2)
+def drop(
+    x: Tensor, ratio: float | None = None, training_mode: bool = False, *, seed: int | None = None
+) -> tuple[Tensor, Tensor]:
+    if not training_mode:
+        return x, filled(True, x, BOOL)
+    scale = dropout(filled(1, x), 0.5 if ratio is None else ratio, seed)
+    return x * scale, scale != 0
+
+
+@operator("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return activations.leaky_relu(x, alpha)
+
+
+@operator("PRelu")
+def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x > alpha, x, 0.0)
+
+
+@operator("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return activations.elu(x, alpha)
+
+
+@operator("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x > 0, x, alpha * functions.expm1(where(x > 0, 0.0, x) / alpha))
+
+
+@operator("Selu")
+def selu(x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+    return gamma * activations.elu(x, alpha)
+
+
+@operator("Gelu")
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return activations.gelu(x, approximate == "tanh")
+
+
+@operator("Swish")
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return x * activations.sigmoid(alpha * x)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return clip(alpha * x + beta, 0, 1)

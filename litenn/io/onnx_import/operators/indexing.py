@@ -1,0 +1,134 @@
+"""Operators that read or write by position."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from litenn.compiler.dtypes import FLOAT32, INT32, DType
+from litenn.compiler.graph import Formula
+from litenn.core.operation import derive
+from litenn.core.tensor import Tensor, node_of
+from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
+from litenn.ops.arguments import as_axis
+from litenn.ops.creation import positions
+from litenn.ops.gathering import gather as gather_rows
+from litenn.ops.gathering import scatter, scattered
+from litenn.ops.indexing import from_front
+from litenn.ops.joining import unstack
+from litenn.ops.lookups import take_along_axis
+from litenn.ops.operators import maximum, minimum, where
+from litenn.ops.reducing import INTEGER_MAX, Reducer
+from litenn.ops.reductions import is_extreme
+from litenn.ops.shapes import expand_dims
+
+Reduction = Literal["none", "add", "max", "min"]
+_FLOAT_MAX = Reducer(Formula("max", "{0} > {1} || {0} != {0} ? {0} : {1}"), -math.inf)
+_INTEGER_MAX = INTEGER_MAX._replace(identity=1 - 2**31)  # which can be negated
+
+
+@operator("Slice", folds=True)
+def take_slices(
+    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Tensor:
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts)):
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)  # a backward slice starts inside, too
+    return x[tuple(index)]
+
+
+@operator("Gather", folds=True)
+def gather(x: Tensor, indices: Value, *, axis: int = 0) -> Tensor:
+    is_number = isinstance(indices, np.ndarray) and not indices.ndim  # which gives a view
+    index = indices.item() if is_number else on_device(indices, x.device)
+    return x[(*[slice(None)] * as_axis("Gather", axis, x.shape), index)]
+
+
+@operator("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    reached = [slice(size) for size in indices.shape]
+    reached[axis] = slice(None)
+    return take_along_axis(x[tuple(reached)], indices, axis)
+
+
+@operator("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return x[(*_counters(indices[..., 0])[:batch_dims], *unstack(indices, -1))]
+
+
+@operator("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    return _scattered(x, unstack(indices, -1), updates, reduction)
+
+
+@operator("ScatterElements")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
+    index = _counters(indices)
+    index[axis] = indices
+    return _scattered(x, index, updates, reduction)
+
+
+@operator("OneHot")
+def one_hot(indices: Tensor, depth: int, values: Tensor, *, axis: int = -1) -> Tensor:
+    labels = expand_dims(indices.astype(int), axis)
+    classes = positions((depth, *[1] * (indices.ndim - axis % labels.ndim)), indices.device)
+    return where((labels == classes) | (labels + depth == classes), values[1], values[0])
+
+
+@operator("ReverseSequence")
+def reverse_sequence(
+    x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Tensor:
+    step = _counters(x)[time_axis]
+    ends = lengths.reshape(-1, *[1] * (x.ndim - batch_axis - 1))
+    source = where(step < ends, ends - 1 - step, step)
+    return take_along_axis(x, source, time_axis)
+
+
+@operator("NonZero")
+def nonzero(x: Array) -> Array:
+    """The result's shape depends on the values, so they must be known on the host."""
+    return on_host(np.argwhere(x).T)
+
+
+def _counters(like: Tensor) -> list[Tensor]:
+    """For each axis, the positions along it, shaped to broadcast against `like`."""
+    return [
+        positions((size, *[1] * (like.ndim - axis - 1)), like.device) for axis, size in enumerate(like.shape)
+    ]
+
+
+def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        result = x.astype(x.dtype)  # a new tensor, for `x` may be read again
+        result[tuple(index)] = updates
+        return result
+    row: Any = 0
+    for size, along in zip(x.shape, index):
+        row = row * size + from_front(along, size)
+    rows, features = math.prod(x.shape[: len(index)]), math.prod(x.shape[len(index) :])
+    values, ids = updates.reshape(1, row.size, features), row.reshape(1, row.size)
+    if reduction == "add":
+        return x + scatter(values, ids, rows).reshape(x.shape)
+    if reduction == "max":
+        return maximum(x, _largest_by_row(values, ids, rows).reshape(x.shape)).astype(x.dtype)
+    return minimum(x, -_largest_by_row(-values.astype(_wide(x)), ids, rows).reshape(x.shape)).astype(x.dtype)
+
+
+def _wide(x: Tensor) -> DType:
+    return FLOAT32 if x.dtype == FLOAT32 else INT32
+
+
+def _largest_by_row(values: Tensor, ids: Tensor, rows: int) -> Tensor:
+    """Like `scatter`, with the maximum for the sum. Ties share the gradient."""
+
+    def rule(grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor | None]:
+        is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
+        return [is_chosen * gather_rows(grad / maximum(scatter(is_chosen, ids, rows), 1), ids), None]
+
+    values = values.astype(_wide(values))
+    reducer = _FLOAT_MAX if values.dtype == FLOAT32 else _INTEGER_MAX
+    return derive(scattered(node_of(values), node_of(ids), rows, reducer), [values, ids], rule)

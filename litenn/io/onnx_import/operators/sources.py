@@ -1,0 +1,64 @@
+"""Operators that make values from nothing: constants, ranges and random numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from litenn.compiler.dtypes import FLOAT32
+from litenn.core.tensor import Tensor
+from litenn.io.onnx_import.element_types import DTYPES, ElementType, FloatType
+from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, on_host, operator
+from litenn.ops.creation import positions
+from litenn.ops.random import rand, randn
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Floats | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Array:
+    if value_ints is not None:
+        return np.array(value_ints, np.int64)
+    given: list[Any] = [value, value_float, value_floats, value_int]
+    return on_host(next(each for each in given if each is not None))
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Array:
+    return np.broadcast_to(FLOAT32.type(0) if value is None else value.reshape(()), shape)
+
+
+@operator("Range")
+def count(start: Array, limit: Array, delta: Array, *, stash_type: FloatType = 1) -> Array:
+    return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: ElementType | None = None, k: int = 0) -> Tensor:
+    rows, columns = x.shape
+    is_diagonal = positions((rows, 1), x.device) + k == positions((columns,), x.device)
+    return is_diagonal.astype(x.dtype if dtype is None else DTYPES[dtype])
+
+
+@operator("RandomNormal")
+def normal(*, shape: Ints, dtype: FloatType = 1, mean: float = 0.0, scale: float = 1.0) -> Tensor:
+    return mean + scale * randn(shape)
+
+
+@operator("RandomNormalLike")
+def normal_like(x: Value, *, dtype: FloatType = 1, mean: float = 0.0, scale: float = 1.0) -> Tensor:
+    return normal(shape=x.shape, mean=mean, scale=scale)
+
+
+@operator("RandomUniform")
+def uniform(*, shape: Ints, dtype: FloatType = 1, low: float = 0.0, high: float = 1.0) -> Tensor:
+    return low + (high - low) * rand(shape)
+
+
+@operator("RandomUniformLike")
+def uniform_like(x: Value, *, dtype: FloatType = 1, low: float = 0.0, high: float = 1.0) -> Tensor:
+    return uniform(shape=x.shape, low=low, high=high)

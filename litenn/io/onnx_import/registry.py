@@ -1,0 +1,119 @@
+"""The table of supported operators. Each is a function, and its signature says all that it supports.
+
+Positional parameters are the inputs, and attributes are passed by name. So what was an attribute in an old
+opset and is an input now needs one parameter. Annotations decide the rest:
+
+- `Tensor` is put on the device, and `Value` is left where it is.
+- `int`, `float`, `bool`, `Ints`, `Floats` and `Array` are read on the host, as sizes and axes must be.
+- A `Literal` lists the values that an attribute may have.
+
+A function may also ask for the file's `opset`, and for the node's `output_count`.
+"""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from litenn.backend.device import Device
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, as_tensor
+
+Array = NDArray[Any]
+Ints = list[int]
+Floats = list[float]
+Value = Any  # a Tensor, an Array on the host, or a sequence of them as a list
+Subgraph = Callable[..., list[Value]]
+Flag = Literal[0, 1]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_READERS: dict[object, Callable[[Array], Any]] = {
+    **{kind: (lambda array, kind=kind: kind(array.item())) for kind in (int, float, bool)},
+    Ints: lambda array: array.ravel().tolist(),
+    Floats: lambda array: array.ravel().tolist(),
+    Array: lambda array: array,
+}
+
+
+class Operator:
+    def __init__(self, function: Callable[..., Any], most_outputs: int | None, folds: bool) -> None:
+        self.function = operation(function)
+        self.signature = inspect.signature(function)
+        self.most_outputs, self.folds = most_outputs, folds
+        self._parameters = list(self.signature.parameters.values())
+        self._kinds = [_without_none(each.annotation) for each in self._parameters]
+        self.checks: list[Callable[[Mapping[str, Any]], Iterator[str]]] = []
+
+    def problems(self, input_count: int, attributes: Mapping[str, Any], output_count: int) -> Iterator[str]:
+        """What a node asks for that the function cannot give."""
+        for name, value in attributes.items():
+            if name not in self.signature.parameters:
+                yield f"the attribute {name}"
+                continue
+            kind = _without_none(self.signature.parameters[name].annotation)
+            if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
+                yield f"{name}={value!r}"
+        try:
+            self.signature.bind_partial(*range(input_count))
+        except TypeError:
+            yield f"{input_count} inputs"
+        if self.most_outputs is not None and output_count > self.most_outputs:
+            yield f"{output_count} outputs"
+        for check in self.checks:
+            yield from check(attributes)
+
+    def reads_on_host(self, position: int) -> bool:
+        return self._kind(position) in _READERS
+
+    def converted(self, position: int, value: Value, device: Device) -> Any:
+        kind = self._kind(position)
+        if value is None or kind is Value:
+            return value
+        return on_device(value, device) if kind is Tensor else _READERS[kind](np.asarray(value))
+
+    def _kind(self, position: int) -> Any:
+        for kind, parameter in zip(self._kinds[: position + 1], self._parameters):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                return kind
+        return self._kinds[position]
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(name: str, outputs: int | None = 1, folds: bool = False) -> Callable[[Function], Function]:
+    """Support an operator, with at most so many `outputs`.
+
+    One that `folds` turns up in shape arithmetic. If all its inputs are on the host, so is its result.
+    """
+
+    def register(function: Function) -> Function:
+        OPERATORS[name] = Operator(function, outputs, folds)
+        return function
+
+    return register
+
+
+def on_device(value: Value, device: Device | None = None) -> Tensor:
+    """Graphs write "no limit" as the largest int64, so the host's integers saturate."""
+    if isinstance(value, np.ndarray) and value.dtype == np.int64:
+        value = np.asarray(value.clip(-(2**31), 2**31 - 1))
+    return as_tensor(value, device)
+
+
+def on_host(value: Any) -> Array:
+    """An array in which, as on the device, all floats are of one type and so are all wide integers."""
+    array = np.asarray(value)
+    if array.dtype in (np.bool_, np.uint8):
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
+
+
+def _without_none(annotation: Any) -> Any:
+    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
+    return typing.get_args(annotation)[0] if is_union else annotation

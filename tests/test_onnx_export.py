@@ -1,0 +1,205 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from checks import assert_close, counting, integers, normal
+from onnx_checks import assert_file_gives, leaves, run_file
+from op_table import custom
+from test_ops import CASES
+
+import litenn as nn
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "mon modèle.onnx"
+
+
+# Users' kernels, and a dropout's mask from a seed, are refused.
+EXPORTABLE = [row for row in CASES if not row.name.startswith(("CLKernel", "dropout"))]
+
+
+@pytest.mark.parametrize("row", EXPORTABLE, ids=lambda row: row.name)
+def test_each_op(row, path):
+    nn.onnx.export(row.function, row.inputs, path, batch_axes=[None] * len(row.inputs))
+    wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in row.inputs]
+    assert_file_gives(path, [np.asarray(x) for x in row.inputs], row.reference(*wide))
+
+
+def gated(x):
+    x[:, ::2] = -x[:, :2]
+    x[np.arange(len(x)), 1] = x[::-1, 0]
+    return x
+
+
+# Each takes litenn or NumPy, and x of shape (B, 3). The export sees one batch size, and the file gets others.
+FOLLOWING_THE_BATCH = {
+    "reshape": lambda lib, x: x.reshape(x.shape[0], 1, 3).T.reshape(3 * len(x)),
+    "two free sizes": lambda lib, x: (x @ x.T).reshape(len(x) * len(x)).reshape(len(x), len(x)),
+    "slices": lambda lib, x: lib.concat([x[1:] - x[:-1], x[::-1], x[-1:], lib.roll(x, 1, 0)]),
+    "numbers": lambda lib, x: x.sum(0) / len(x) + x.mean() * (1 / len(x)) + x.var(0, ddof=1) * 0.3 * len(x),
+    "sources": lambda lib, x: (lib.zeros((len(x), 1)) + lib.eye(len(x)) * lib.arange(len(x))) @ x,
+    "arrays": lambda lib, x: x[np.arange(len(x)), x.argmax(1)] + np.ones((2, len(x)), np.float32),
+    "writes": lambda lib, x: gated(x + 0),
+    "tile and pad": lambda lib, x: lib.pad(lib.tile(x, (2, 1)), 1, "edge"),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWING_THE_BATCH)
+@pytest.mark.parametrize("example", [2, 3])
+def test_sizes_follow_the_batch(name, example, path):
+    function = FOLLOWING_THE_BATCH[name]
+    nn.onnx.export(lambda x: function(nn, x), (normal(example, 3),), path)
+    for size in (2, 3, 8):
+        assert_file_gives(path, normal(size, 3), function(np, normal(size, 3)))
+
+
+class Cyclic(nn.Module):
+    def __init__(self):
+        self.conv, self.norm, self.snake = nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.Snake(2, 0.7, "std")
+        self.head = nn.Sequential(nn.Dropout(0.5), nn.Dense(32, 3), nn.cyclic_roll, nn.cyclic_pool)
+        self.norm.running_mean.assign([0.5, -1])
+
+    def forward(self, x):
+        maps = nn.max_pool2d(self.snake(self.norm(self.conv(nn.cyclic_slice(x)))))
+        return self.head(nn.cyclic_convroll(maps).reshape(maps.shape[0], -1))
+
+
+class Tagger(nn.Module):
+    """The batch comes first, and a mask has the size of the example's batch by chance."""
+
+    def __init__(self):
+        self.words, self.attention = nn.Embedding(7, 4), nn.MultiHeadAttention(4, 2)
+        self.norm = nn.LayerNorm(4)
+
+    def forward(self, ids, mask):
+        states = self.norm(self.attention(self.words(ids), mask=mask, causal=True))
+        return {"states": states, "best": states.argmax(-1)}
+
+
+def sequences(batch, steps):
+    return (normal(steps, batch, 4),)
+
+
+MODELS = {
+    "cyclic": (Cyclic, lambda batch, steps: (normal(batch, 1, 4, 4),)),
+    "tagger": (Tagger, lambda batch, steps: (integers(batch, 3).astype(np.int64), normal(3, 3) > -1)),
+    "LSTM": (
+        lambda: nn.LSTM(4, 3, 2, bidirectional=True),
+        lambda batch, steps: (normal(steps, batch, 4), (normal(4, batch, 3), normal(4, batch, 3, seed=1))),
+    ),
+    "GRU": (lambda: nn.GRU(4, 3), sequences),
+    "SRU": (
+        lambda: nn.SRU(4, 3, dropout=0.5, bidirectional=True),
+        lambda batch, steps: (normal(steps, batch, 4), None, True, integers(batch, high=steps + 1)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_match_at_other_sizes(name, path):
+    make, inputs = MODELS[name]
+    model = make()
+    with counting() as counts:
+        nn.onnx.export(model, inputs(3, 3), path)
+    assert counts.launches == 0 and model.is_training()
+    model.set_training(False)
+    given = inputs(5, 2)
+    arrays, expected = [x for x in leaves(given) if isinstance(x, np.ndarray)], leaves(nn.jit(model)(*given))
+    assert_file_gives(path, arrays, expected)
+    assert len(run_file(path, *(x for x in leaves(inputs(1, 4)) if isinstance(x, np.ndarray)))) == len(
+        expected
+    )
+
+
+def test_a_plain_net_gives_a_plain_graph(path):
+    model = nn.Sequential(
+        nn.Conv2D(1, 2, 3, use_bias=False), nn.BatchNorm2D(2), nn.relu, nn.flatten, nn.Dense(8, 3)
+    )
+    nn.onnx.export(nn.jit(model), nn.zeros((1, 1, 2, 2)), path)
+    graph = onnx.load(path).graph
+    assert [node.op_type for node in graph.node] == [
+        "Conv",
+        "BatchNormalization",
+        "Relu",
+        "Reshape",
+        "Gemm",
+        "Identity",
+    ]
+    assert set(model.state()) <= {each.name for each in graph.initializer}
+    assert [size.dim_param or size.dim_value for size in graph.output[0].type.tensor_type.shape.dim] == [
+        "batch",
+        3,
+    ]
+
+
+def test_a_batch_that_must_be_a_multiple_is_checked_by_the_file(path):
+    nn.onnx.export(lambda x: x[: len(x) // 2], (normal(4, 3),), path)
+    assert_file_gives(path, normal(10, 3), normal(10, 3)[:5])
+    with pytest.raises(Exception, match="reshape"):
+        run_file(path, normal(5, 3))
+
+
+def test_the_batch_axis_can_be_chosen(path):
+    nn.onnx.export(lambda x, y: x.sum(0) * y, (normal(3, 3), normal(3)), path, batch_axes=[1, 0])
+    assert_file_gives(path, (normal(3, 7), normal(7)), normal(3, 7).sum(0) * normal(7))
+
+
+def test_gradients_and_random_numbers_inside_a_model(path):
+    def model(x):
+        x = nn.tensor(x, requires_grad=True)
+        return (
+            *nn.grad(nn.tanh(x[:, 1:] @ normal(2, 4)).sum(), [x]),
+            nn.randn(x.shape),
+            nn.randint(2, 5, len(x)),
+        )
+
+    nn.onnx.export(model, (normal(2, 3),), path)
+    x = normal(2000, 3)
+    slopes, noise, draws = run_file(path, x)
+    assert_close(
+        slopes, np.pad((1 - np.tanh(x[:, 1:] @ normal(2, 4)) ** 2) @ normal(2, 4).T, [(0, 0), (1, 0)])
+    )
+    assert abs(noise.mean()) < 0.1 and abs(noise.std() - 1) < 0.1 and set(draws) == {2, 3, 4}
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        self.calls = nn.Tensor(())
+
+    def forward(self, x):
+        return x * self.calls.assign(self.calls + 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: custom.mirror_op, "the kernel 'mirror'"),
+        (lambda: lambda x: custom.cube(x), r"the kernel 'elementwise at .*test_onnx_export.py:\d+"),
+        (lambda: lambda x: x if x.sum() > 0 else -x, "read a tensor's values"),
+        (lambda: lambda x: nn.stack([row * 2 for row in x]), r"Python loop.*batch_axes=\[None\]"),
+        (lambda: lambda x: x.reshape(2, 3), "cannot stay free.*do not fill"),
+        (lambda: lambda x: x[:100] + 1, "cannot stay free"),
+        (lambda: lambda x: x / len(x) ** 0.5, "no simple rule"),
+        (lambda: lambda x: len(x), "must return tensors"),
+        (lambda: nn.Dense(4, 2), "dense: the last axis"),
+        (lambda: lambda x: nn.dropout(x, 0.5, seed=1), "dropout with a seed"),
+        (Counter, "changes calls"),
+    ],
+)
+def test_refusals_name_the_cause_and_keep_the_old_file(make, message, path):
+    path.write_text("old")
+    with pytest.raises(ValueError, match=message):
+        nn.onnx.export(make(), (normal(2, 3),), path)
+    assert path.read_text() == "old"
+    assert_close(nn.tensor([1.0]), [1.0])
+
+
+def test_without_the_library_the_extra_is_named():
+    code = "import sys; sys.modules['onnx'] = None; import litenn; litenn.onnx.load('x')"
+    assert (
+        "its extra `onnx`"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )

@@ -90,7 +90,8 @@ def load(text, path):
 
 def test_sequences(tmp_path):
     text = """net (float[2] x) => (float[3, 2] y, float[2] last, int64 count) <int64 at = {-1}> {
-        negative = Neg (x)  none = SequenceEmpty ()  one = SequenceInsert (none, x)  count = SequenceLength (one)
+        negative = Neg (x)  none = SequenceEmpty ()  one = SequenceInsert (none, x)
+        count = SequenceLength (one)
         two = SequenceConstruct (x, x)  three = SequenceInsert (two, negative, at)
         y = ConcatFromSequence <axis = 0, new_axis = 1> (three)  last = SequenceAt (three, at) }"""
     x, path = np.float32([1, 2]), tmp_path / "model.onnx"

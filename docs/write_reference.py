@@ -37,7 +37,7 @@ FAMILIES = [
     (
         "Reductions",
         "sum mean min max prod var std moments argmin argmax any all logsumexp cumsum",
-        "`axis` is None for all axes, an int or, except for `argmin`, `argmax` and `cumsum`, a tuple.",
+        "`axis` is None for all axes, an int or, except for `cumsum`, a tuple.",
     ),
     (
         "Shapes",

@@ -7,7 +7,7 @@ from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.modules.initializers import Scalar
 from litenn.modules.module import Module
-from litenn.ops.arguments import as_int
+from litenn.ops.arguments import as_int, as_number
 from litenn.ops.formulas import as_float
 from litenn.ops.functions import rsqrt
 from litenn.ops.norms import layer_norm, rms_norm, standardize
@@ -19,7 +19,7 @@ class LayerNorm(Module):
     def __init__(self, features: int, eps: float = 1e-5) -> None:
         self.gamma = _ones("LayerNorm", "features", features)
         self.beta = Tensor(self.gamma.shape, requires_grad=True)
-        self.eps = eps
+        self.eps = as_number(type(self).__name__, "eps", eps, least=0)
 
     def forward(self, x: TensorLike) -> Tensor:
         return layer_norm(x, self.gamma, self.beta, self.eps)
@@ -30,7 +30,7 @@ class RMSNorm(Module):
 
     def __init__(self, features: int, eps: float = 1e-5) -> None:
         self.gamma = _ones("RMSNorm", "features", features)
-        self.eps = eps
+        self.eps = as_number(type(self).__name__, "eps", eps, least=0)
 
     def forward(self, x: TensorLike) -> Tensor:
         return rms_norm(x, self.gamma, self.eps)
@@ -45,7 +45,7 @@ class _ChannelNorm(Module):
     def __init__(self, in_ch: int, eps: float) -> None:
         self.gamma = _ones(type(self).__name__, "in_ch", in_ch)
         self.beta = Tensor(self.gamma.shape, requires_grad=True)
-        self.eps = eps
+        self.eps = as_number(type(self).__name__, "eps", eps, least=0)
 
     @operation
     def forward(self, x: TensorLike) -> Tensor:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def as_axes(op: str, axes: Axes, shape: Sequence[int]) -> tuple[int, ...]:
 
 def per_axis(op: str, name: str, value: int | Sequence[int], rank: int, least: int = 1) -> tuple[int, ...]:
     """An option that is one int, or one for each of `rank` axes."""
-    values = value if isinstance(value, list | tuple) else (value,) * rank
+    values = tuple(value) if np.iterable(value) else (value,) * rank
     if len(values) != rank:
         raise ValueError(f"{op}: {name} must be an int or {rank} ints, not {value!r}")
     return tuple(as_int(op, name, each, least) for each in values)
@@ -54,8 +54,16 @@ def check_choice(op: str, name: str, value: object, choices: Collection[object])
         raise ValueError(f"{op}: {name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def as_number(op: str, name: str, value: Any, least: float | None = None) -> float:
+    if isinstance(value, str | bytes) or not isinstance(value, SupportsFloat):
+        raise TypeError(f"{op}: {name} must be a number, not {value!r}")
+    if least is not None and not float(value) >= least:
+        raise ValueError(f"{op}: {name} must be at least {least}, not {value}")
+    return float(value)
+
+
 def check_rate(op: str, name: str, value: float) -> None:
-    if not 0 <= value < 1:
+    if not 0 <= as_number(op, name, value) < 1:
         raise ValueError(f"{op}: {name} must lie in [0, 1), not {value}")
 
 

@@ -149,7 +149,9 @@ class _Selection:
             for array, _ in self.arrays
             for each in (_true_places(array) if array.dtype == BOOL else [array])
         ]
-        common_shape("x[...] (the index arrays)", *(array.shape for array in arrays))
+        shape = common_shape("x[...] (the index arrays)", *(array.shape for array in arrays))
+        if not all(shape):  # no index is used, so none is out of range
+            return wrap(graph.constant(0, shape, INT32, self.device))
         ids = as_tensor(0, self.device)
         for array, axis in zip(arrays, self.picked):
             size = self.shape[axis]

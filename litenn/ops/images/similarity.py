@@ -4,6 +4,7 @@ import math
 
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.ops.arguments import as_number
 from litenn.ops.convolution import depthwise_conv2d
 from litenn.ops.formulas import as_floats
 from litenn.ops.functions import square
@@ -27,7 +28,7 @@ def ssim(a: TensorLike, b: TensorLike, max_value: float = 1.0) -> Tensor:
             f"ssim: a and b must have one shape (N, C, H, W), of at least {_TAPS}×{_TAPS} pixels, "
             f"not {a.shape} and {b.shape}"
         )
-    if not 0 < max_value < math.inf:
+    if not 0 < as_number("ssim", "max_value", max_value) < math.inf:
         raise ValueError(f"ssim: max_value must be above 0, not {max_value}")
     # Both ratios are written with the sum and the difference, whose moments do not cancel as those of two
     # similar images do. The sum is taken around the middle of its range for the same reason.

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from litenn.backend.traits import Traits
 from litenn.compiler import templates
 from litenn.compiler.graph import Node
-from litenn.compiler.loops import ceil_div, powers_of_two
+from litenn.compiler.loops import powers_of_two
 from litenn.compiler.writer import Call, KernelWriter
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, Problem, Product
-from litenn.ops.matrix.tiled import Loader, Operand
+from litenn.ops.matrix.tiled import Costs, Loader, Operand
 
 _PADDING = 4  # floats after each line of a tile, which put the lines on different banks
 SMALLEST_GROUP = 4
@@ -70,27 +70,29 @@ class GpuProduct(Product):
 
 
 def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]:
-    """A rough model: a compute unit issues 128 instructions a cycle, and a step waits for its loads."""
-    batches, rows, columns, depth = problem.sizes
+    _, rows, columns, _ = problem.sizes
     operands = [Operand.of(problem, each) for each in "ab"]
     for tiles in _tilings(traits):
-        if tiles.rows >= 4 * max(rows, 8) or tiles.columns >= 4 * max(columns, 8):
-            continue
-        sums = tiles.item_rows * tiles.item_columns
-        per_k = max(sums * 1.15, 4 * (tiles.item_rows + tiles.item_columns))  # products, or local reads
-        loads = sum(Loader.of(operand, tiles).instructions for operand in operands)
-        step = tiles.group_size / 128 * (per_k * tiles.depth / tiles.slices + 2 * loads + 20)
-        storing = tiles.group_size / 128 * sums * (3 + 16 / tiles.slices)
-        tile_count = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
-        for splits in tiled.split_counts(problem, tiles, traits):
-            steps = ceil_div(depth, splits * tiles.depth)
-            turns = ceil_div(splits * tile_count, traits.compute_units)
-            resident = min(turns, (512 if sums > 16 else 1024) // tiles.group_size)
-            waiting = ceil_div(turns, resident) * (steps * (600 + step / 2) + 1500)
-            cycles = max(turns * (steps * step + storing), waiting) + tiled.summing_cycles(
-                problem, splits, traits
-            )
-            yield Estimate(cycles, GpuProduct(name, problem, splits, tiles))
+        if tiles.rows < 4 * max(rows, 8) and tiles.columns < 4 * max(columns, 8):
+            for splits, cycles in tiled.timings(problem, tiles, _costs(tiles, *operands), traits):
+                yield Estimate(cycles, GpuProduct(name, problem, splits, tiles))
+
+
+def _costs(tiles: Tiles, *operands: Operand) -> Costs:
+    loaders = [Loader.of(operand, tiles) for operand in operands]
+    sums, reads = tiles.item_rows * tiles.item_columns, tiles.item_rows + tiles.item_columns
+    multiplying = tiles.depth / tiles.slices * (0.48 * sums + 1.65 * reads)
+    loading = 2.4 * sum(loader.instructions for loader in loaders)
+    turning = 0.1 * tiles.depth * sum(loader.lines for loader in loaders if loader.operand.along_depth)
+    share = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
+    step = share * (multiplying + loading) + turning
+    return Costs(
+        step,
+        latency=340 + 2 * step / share,
+        ends=tiles.rows * tiles.columns * (0.06 + 0.09 * tiles.slices),
+        registers=sums + 59 + 1.55 * (tiles.rows + tiles.columns) * tiles.depth / tiles.group_size,
+        local_bytes=4 * tiles.local_floats,
+    )
 
 
 @functools.cache

@@ -11,11 +11,10 @@ from litenn.backend.programs import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler import helpers, templates
 from litenn.compiler.graph import Node
-from litenn.compiler.loops import ceil_div
 from litenn.compiler.writer import Call, KernelWriter
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, Problem, Product
-from litenn.ops.matrix.tiled import Loader, Operand
+from litenn.ops.matrix.tiled import Costs, Loader, Operand
 
 helpers.define_file(Path(__file__).with_name("ptx.cl"))
 
@@ -86,27 +85,28 @@ class TensorCoreProduct(Product):
 def estimates(
     name: str, problem: Problem, traits: Traits, precision: str, is_async: bool
 ) -> Iterator[Estimate]:
-    """A step takes as long as its products, or its trips through local memory, or its loads."""
-    batches, rows, columns, depth = problem.sizes
+    _, rows, columns, _ = problem.sizes
     operands = [Operand.of(problem, each) for each in "ab"]
     for tiles in tilings(traits, precision, is_async):
-        if tiles.rows >= 4 * max(rows, 32) or tiles.columns >= 4 * max(columns, 16):
-            continue
-        floats = (tiles.rows + tiles.columns) * tiles.depth
-        products = tiles.rows * tiles.columns * tiles.depth / tiles.chunk_depth / (256 if is_async else 160)
-        loads = sum(Loader.of(operand, tiles, in_fours=True).instructions for operand in operands)
-        step = max(products, floats / 8) + tiles.group_size / 128 * loads
-        storing = tiles.rows * tiles.columns / 6
-        tile_count = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
-        for splits in tiled.split_counts(problem, tiles, traits):
-            steps = ceil_div(depth, splits * tiles.depth)
-            turns = ceil_div(splits * tile_count, traits.compute_units)
-            resident = min(turns, max(32768 // (tiles.rows * tiles.columns + floats), 1))
-            waiting = ceil_div(turns, resident) * (steps * (600 + step / 2) + 1500)
-            cycles = max(turns * (steps * step + storing), waiting) + tiled.summing_cycles(
-                problem, splits, traits
-            )
-            yield Estimate(cycles, TensorCoreProduct(name, problem, splits, tiles))
+        if tiles.rows < 4 * max(rows, 32) and tiles.columns < 4 * max(columns, 16):
+            for splits, cycles in tiled.timings(problem, tiles, _costs(tiles, *operands), traits):
+                yield Estimate(cycles, TensorCoreProduct(name, problem, splits, tiles))
+
+
+def _costs(tiles: Tiles, *operands: Operand) -> Costs:
+    results, floats = tiles.rows * tiles.columns, (tiles.rows + tiles.columns) * tiles.depth
+    multiplying = results * tiles.depth / tiles.chunk_depth / (600 if tiles.is_async else 250)
+    sharing = floats / 16 + tiles.rows * tiles.depth * tiles.warps_across / 36
+    loading = 1.5 * sum(Loader.of(operand, tiles, in_fours=True).instructions for operand in operands)
+    share = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
+    step = multiplying + sharing + share * loading
+    return Costs(
+        step,
+        latency=680 + 0.6 * step / share,
+        ends=0.155 * results,
+        registers=(results + floats / 4) / tiles.group_size + 2,
+        local_bytes=tiles.local_bytes,
+    )
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What the two GPU matrix kernels share: how a work-group finds its tile and fetches its operands."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,10 @@ from litenn.compiler.loops import ceil_div
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
+_UNIT_REGISTERS = 65536
+_UNIT_LOCAL_BYTES = 220 * 1024
+_WAVE_CYCLES = 2400
+_LAUNCH_CYCLES = 10_000
 
 
 class GroupTiles(Protocol):
@@ -79,22 +84,35 @@ def fits(tiles: GroupTiles) -> bool:
     return max(tiles.rows, tiles.columns, tiles.depth) <= tiles.group_size
 
 
-def split_counts(problem: Problem, tiles: GroupTiles, traits: Traits) -> Iterator[int]:
-    """The numbers of parts worth trying for the depth. No part is empty."""
+class Costs(NamedTuple):
+    """What one work-group asks of its compute unit. The constants behind these were fitted on an H200."""
+
+    step: float  # cycles for which a step keeps the unit busy
+    latency: float  # cycles that a step takes on an otherwise idle unit
+    ends: float  # cycles to start, and to store the results
+    registers: float  # of each work-item
+    local_bytes: int
+
+
+def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -> Iterator[tuple[int, float]]:
+    """The numbers of parts worth trying for the depth, each with about how many cycles the product takes."""
     batches, rows, columns, depth = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
-    steps = ceil_div(depth, tiles.depth)
-    yield 1
-    useful = (
-        splits for splits in _SPLITS if steps >= 2 * splits and groups * splits <= 8 * traits.compute_units
-    )
-    yield from {ceil_div(steps, ceil_div(steps, splits)) for splits in useful}
+    steps, units = ceil_div(depth, tiles.depth), traits.compute_units
+    room = min(_UNIT_REGISTERS / (costs.registers * tiles.group_size), _UNIT_LOCAL_BYTES / costs.local_bytes)
+    resident = max(int(room), 1)
 
+    def wave(together: int, length: int) -> float:
+        """Groups that share a unit fill each other's waits."""
+        step = math.hypot(together * costs.step, costs.latency)
+        return length * step + together * costs.ends + _WAVE_CYCLES if together else 0
 
-def summing_cycles(problem: Problem, splits: int, traits: Traits) -> float:
-    """What it costs to write the parts of a split product and add them up."""
-    batches, rows, columns, _ = problem.sizes
-    return 0 if splits == 1 else 6000 + splits * batches * rows * columns / (3 * traits.compute_units)
+    useful = (splits for splits in _SPLITS if steps >= 2 * splits and groups * splits <= 8 * units)
+    for length in {steps, *(ceil_div(steps, splits) for splits in useful)}:
+        splits = ceil_div(steps, length)  # so that no part is empty
+        waves, rest = divmod(ceil_div(splits * groups, units), resident)
+        summing = 0 if splits == 1 else _LAUNCH_CYCLES + splits * batches * rows * columns / (3 * units)
+        yield splits, waves * wave(resident, length) + wave(rest, length) + summing
 
 
 def _nearness(axes: Axes, array: str) -> float:

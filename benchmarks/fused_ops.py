@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from steps import as_cuda_graph
-from timing import measure
+from timing import announce_devices, copied_bytes_per_ms, our_ms, print_heading, their_ms
 
 import litenn as nn
-from litenn.backend.opencl import cl
 
 CHANNELS, SIDE = 64, 32
 STEPS, BATCH, WIDTH, LAYERS = 128, 32, 256, 2
@@ -69,23 +68,6 @@ def ops(megabytes: int) -> Iterator[Op]:
     yield Op("cyclic_roll", nn.cyclic_roll, their_roll, [(batch // 4, features)], is_linear=True)
     yield Op("cyclic_convroll", nn.cyclic_convroll, their_convroll, [quarter], is_linear=True)
     yield Op("cyclic_pool, rms", partial(nn.cyclic_pool, op="rms"), their_rms_pool, [(batch, features)])
-
-
-def our_ms(step: Callable[[], object]) -> float:
-    return measure(step, nn.devices.wait).milliseconds
-
-
-def their_ms(step: Callable[[], object], device: str) -> float:
-    return measure(step, torch.cuda.synchronize if device == "cuda" else lambda: None).milliseconds
-
-
-def copied_bytes_per_ms(megabytes: int) -> float:
-    """Read plus written, by the driver's own copy or by a kernel, whichever is faster."""
-    size, queue = megabytes << 20, nn.devices.get_current().runtime.queue
-    source, target = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size) for _ in range(2))
-    cl.enqueue_fill_buffer(queue, source, np.float32(1), 0, size)
-    by_driver = our_ms(lambda: cl.enqueue_copy(queue, target, source))
-    return 2 * size / min(by_driver, our_ms(partial(nn.jit(lambda x: -x), nn.randn((size // 4,)))))
 
 
 def compare_op(op: Op, device: str, bandwidth: float) -> str:
@@ -145,21 +127,15 @@ def compare_recurrences(device: str, precision: str) -> str:
     return f"| {precision} | {sru_ms:.3g} | {' | '.join(cells)} |"
 
 
-def print_heading(*columns: str) -> None:
-    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--megabytes", type=int, default=256, choices=(4, 16, 64, 256), help="of each op's largest array"
     )
     megabytes = parser.parse_args().megabytes
-    current = nn.devices.get_current()
-    on_cuda = not current.traits.is_cpu and torch.cuda.is_available()
-    device = "cuda" if on_cuda else "cpu"
+    device = announce_devices()
+    on_cuda = device == "cuda"
     torch.manual_seed(0)
-    print(f"litenn on {current.name}; PyTorch {torch.__version__} on {device}")
 
     bandwidth = copied_bytes_per_ms(megabytes)
     print(f"\nForward plus backward on {megabytes} MB, in ms. A copy moves {bandwidth / 1e6:,.0f} GB/s.\n")

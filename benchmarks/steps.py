@@ -8,6 +8,8 @@ from nets import LOSSES, NETS, OPTIMIZERS, Net, Size
 
 import litenn as nn
 
+GRAPH_WARM_UP = 3  # steps that are taken before a CUDA graph is captured
+
 
 def make_net(name: str, size: Size) -> Net:
     """The net, with PyTorch's starting weights on both sides."""
@@ -67,7 +69,7 @@ def as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor
     warm_up = torch.cuda.Stream()
     warm_up.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(warm_up):
-        for _ in range(3):
+        for _ in range(GRAPH_WARM_UP):
             step()
     torch.cuda.current_stream().wait_stream(warm_up)
     graph = torch.cuda.CUDAGraph()

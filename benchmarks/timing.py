@@ -3,19 +3,20 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+
+import numpy as np
+import torch
+
+import litenn as nn
+from litenn.backend.opencl import cl
 
 BURSTS = 5
 SECONDS_A_BURST = 0.4
 
 
-class Timing(NamedTuple):
-    first_seconds: float
-    milliseconds: float
-
-
-def measure(step: Callable[[], object], wait: Callable[[], object]) -> Timing:
-    """Time the first call and then, after a warm-up, the median of five bursts that each end in a wait."""
+def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> float:
+    """After a warm-up, the median of five bursts that each end in a wait."""
 
     def burst(count: int) -> float:
         start = time.perf_counter()
@@ -24,7 +25,40 @@ def measure(step: Callable[[], object], wait: Callable[[], object]) -> Timing:
         wait()
         return (time.perf_counter() - start) / count
 
-    first = burst(1)
-    burst(3)
+    burst(4)
     count = max(1, min(200, int(SECONDS_A_BURST / burst(1))))
-    return Timing(first, 1e3 * statistics.median(burst(count) for _ in range(BURSTS)))
+    return 1e3 * statistics.median(burst(count) for _ in range(BURSTS))
+
+
+def our_ms(step: Callable[[], object]) -> float:
+    return milliseconds(step, nn.devices.wait)
+
+
+def their_ms(step: Callable[[], object], device: str) -> float:
+    return milliseconds(step, torch.cuda.synchronize if device == "cuda" else lambda: None)
+
+
+def copied_bytes_per_ms(megabytes: int) -> float:
+    """Read plus written, by the driver's own copy or by a kernel, whichever is faster."""
+    size, queue = megabytes << 20, nn.devices.get_current().runtime.queue
+    source, target = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size) for _ in range(2))
+    cl.enqueue_fill_buffer(queue, source, np.float32(1), 0, size)
+    by_driver = our_ms(lambda: cl.enqueue_copy(queue, target, source))
+    return 2 * size / min(by_driver, our_ms(partial(nn.jit(lambda x: -x), nn.randn((size // 4,)))))
+
+
+def announce_devices() -> str:
+    """Print what is compared with what. Returns PyTorch's device: a GPU only if both sides have one."""
+    ours = nn.devices.get_current()
+    theirs = "cuda" if not ours.traits.is_cpu and torch.cuda.is_available() else "cpu"
+    print(f"litenn on {ours.name} ({ours.handle.driver_version}); PyTorch {torch.__version__} on {theirs}")
+    return theirs
+
+
+def print_heading(*columns: str) -> None:
+    print_row(*columns)
+    print(f"{'|---' * len(columns)}|")
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -1,35 +1,93 @@
 """Time a training step in litenn and in PyTorch, in one run, on the current device."""
 
 import argparse
+import gc
+import tempfile
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from nets import NETS, Size
-from steps import make_net, our_step, their_step
-from timing import measure
+from first_step import first_step
+from nets import NETS, Net, Size
+from steps import GRAPH_WARM_UP, make_net, our_step, their_step
+from timing import announce_devices, our_ms, print_heading, print_row, their_ms
 
 import litenn as nn
 
-STEPS_COMPARED = 3
+STEPS_COMPARED = GRAPH_WARM_UP + 1
+TOLERANCE = 0.02  # a few steps of training magnify differences in rounding
+
+# Each precision of ours, and the modes of PyTorch that it is compared with.
+CONTESTS = {"cpu": {"float32": ["eager"]}, "cuda": {"float32": ["eager"], "tf32": ["graph", "compiled"]}}
+
+
+def losses(step: Callable[[], Any], count: int) -> list[float]:
+    return [step().item() for _ in range(count)]
+
+
+def contest(net: Net, precision: str, modes: list[str], device: str) -> list[str]:
+    """Our time, then each of theirs with the ratio. All must give the same losses from the same weights."""
+    with nn.precision(precision):
+        step = our_step(net)
+        expected, ours = losses(step, STEPS_COMPARED), our_ms(step)
+    cells = [f"{ours:.3g}"]
+    for mode in modes:
+        their, taken = their_step(net, device, mode), 0 if mode == "eager" else GRAPH_WARM_UP
+        found = losses(their, STEPS_COMPARED - taken)
+        np.testing.assert_allclose(found, expected[taken:], TOLERANCE, err_msg=f"the {mode} losses differ")
+        theirs = their_ms(their, device)
+        cells.append(f"{theirs:.3g} (**{ours / theirs:.2f}**)")
+    return cells
+
+
+def launches(net: Net) -> int:
+    step = our_step(net)
+    step()
+    with nn.profile() as profile:
+        step()
+    return profile.launches
+
+
+def their_peak_bytes(net: Net) -> int:
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    losses(their_step(net, "cuda"), 2)
+    return torch.cuda.max_memory_allocated() - before
+
+
+def footprint(name: str, net: Net, device: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as empty:
+        cold = first_step(name, empty)
+    peaks = [cold.peak_bytes, *([their_peak_bytes(net)] if device == "cuda" else [])]
+    return [" / ".join(f"{peak / 2**20:.0f}" for peak in peaks), f"{cold.seconds:.1f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=list(NETS), help=f"any of {', '.join(NETS)}")
-    device = nn.devices.get_current()
-    on_gpu = not device.traits.is_cpu
-    torch_device = "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
-    torch_wait = torch.cuda.synchronize if torch_device == "cuda" else lambda: None
-    print(f"litenn on {device.name}; PyTorch {torch.__version__} on {torch_device}")
-    print("| Net | litenn, ms | PyTorch, ms | Ratio |\n|---|---|---|---|")
-    for name in parser.parse_args().nets:
+    names = parser.parse_args().nets
+    if unknown := set(names) - set(NETS):
+        parser.error(f"there is no net called {', '.join(unknown)}")
+    device = announce_devices()
+    contests, on_gpu = CONTESTS[device], not nn.devices.get_current().traits.is_cpu
+    print("Milliseconds a step. In brackets, litenn's time over PyTorch's.\n")
+    sides = [
+        side
+        for precision, modes in contests.items()
+        for side in (f"litenn, {precision}", *(f"PyTorch, {mode}" for mode in modes))
+    ]
+    peak = "Peak MB" + ", ours / eager" * (device == "cuda")
+    print_heading("Net", *sides, "Launches", peak, "Cold first step, s")
+    for name in names:
         net = make_net(name, Size(on_gpu))
-        ours, theirs = our_step(net), their_step(net, torch_device)
-        losses = [(ours().item(), theirs().item()) for _ in range(STEPS_COMPARED)]
-        np.testing.assert_allclose(*zip(*losses), rtol=1e-2, err_msg=f"{name}: the losses differ")
-        our_ms = measure(ours, nn.devices.wait).milliseconds
-        their_ms = measure(theirs, torch_wait).milliseconds
-        print(f"| {name} | {our_ms:.3g} | {their_ms:.3g} | {our_ms / their_ms:.2f} |", flush=True)
+        times = [cell for each in contests.items() for cell in contest(net, *each, device)]
+        print_row(name, *times, launches(net), *footprint(name, net, device))
+    for name in names:
+        net = make_net(name, Size(on_gpu, is_round=False))
+        times = [cell for each, modes in contests.items() for cell in contest(net, each, modes[:1], device)]
+        print_row(f"{name}, odd sizes", *times, *[""] * (len(sides) - len(times)), launches(net), "", "")
 
 
 if __name__ == "__main__":

@@ -98,11 +98,12 @@ def _costs(tiles: Tiles, *operands: Operand) -> Costs:
 @functools.cache
 def _tilings(traits: Traits) -> list[Tiles]:
     sides = [side for side in powers_of_two(256) if side >= 4]
-    shapes = itertools.product(sides, sides, powers_of_two(64), (4, 8), (4, 8), powers_of_two(16))
+    shapes = itertools.product(sides, sides, powers_of_two(64), (4, 8, 16), (4, 8), powers_of_two(16))
     return [
         tiles
         for tiles in itertools.starmap(Tiles, shapes)
         if tiles.item_columns <= tiles.item_rows <= tiles.rows
+        and tiles.item_rows <= 2 * tiles.item_columns
         and tiles.item_columns <= tiles.columns
         and min(traits.group_size, 128) <= tiles.group_size <= traits.group_size
         and tiles.depth >= min(max(4 * tiles.slices, 8), tiles.group_size)

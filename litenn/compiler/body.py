@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from litenn.compiler.writer import KernelWriter
 
 _DECLARATION = re.compile(r"\s*const \w+ (\w+) = ")
+_VARIABLE = re.compile(r"(\w+) = ")
 
 
 class Body:
@@ -45,6 +46,28 @@ class Body:
         self._known = self._known.parents
         self._depth -= 1
         self.line("}")
+
+    @contextmanager
+    def guarded(self, condition: str, coordinates: Iterable[str]) -> Iterator[None]:
+        """An `if` that keeps `coordinates` in range. Temporaries that do not depend on them come before it.
+
+        A compiler dares not move a load out of an `if`, and one that stays there keeps a loop from being
+        vectorised.
+        """
+        start = len(self._lines)
+        with self.block(f"if ({condition})"):
+            yield
+        header, *lines = self._lines[start:]
+        dependent, indent = set(coordinates), "    " * (self._depth + 1)
+        before, inside = [], []
+        for line in lines:
+            words = re.findall(r"\w+", line)
+            if line.startswith(f"{indent}const ") and dependent.isdisjoint(words):
+                before.append(line[4:])
+            else:
+                inside.append(line)
+                dependent.update(_VARIABLE.findall(line))
+        self._lines[start:] = [*before, header, *inside]
 
     def name(self, prefix: str) -> str:
         self._names[prefix] += 1

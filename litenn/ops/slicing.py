@@ -25,20 +25,21 @@ class _Embed(Inline):
     def emit(self, body: Body, node: Node, index: Index) -> str:
         sizes, places = self._merged_axes(node.shape)
         coordinates = body.unravel(index, sizes)
-        conditions, moved = [], {}
+        conditions, guarded, moved = [], [], {}
         for axis, (size, place) in enumerate(zip(sizes, places)):
             if place != range(size):
                 start = body.writer.size(place.start, "start")
                 at = body.let(
                     INT32, f"{body.integer(coordinates[axis])} - {start}".removesuffix(" - 0"), "at"
                 )
+                guarded.append(at)
                 conditions += [f"{at} >= 0"] * (place.start > 0)
                 conditions += [f"{at} < {body.writer.size(len(place) * place.step, 'span')}"]
                 conditions += [f"{at} % {place.step} == 0"] * (place.step > 1)
                 moved[axis] = f"{at} / {place.step}" if place.step > 1 else at
         result = body.name(self.name)
         body.line(f"{C_TYPES[node.dtype]} {result} = {self.fill};")
-        with body.block(f"if ({' && '.join(conditions)})"):
+        with body.guarded(" && ".join(conditions), guarded):
             for axis, expression in moved.items():
                 coordinates[axis] = body.variable(expression, len(places[axis]))
             source = Index.combine(coordinates, contiguous_view(tuple(map(len, places))).strides)

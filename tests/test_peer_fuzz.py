@@ -92,6 +92,8 @@ def test_resampling(data, kind, align):
             images,
         )
     elif kind == "nearest":
+        # Where the size stays or doubles, PyTorch takes a shortcut that ignores the scale's fraction.
+        assume(all(by in (1, 2) or int(n * by) not in (n, 2 * n) for n, by in zip(sizes, scale)))
         compare(lambda x: nn.resize2d_nearest(x, scale), lambda f, x: f.interpolate(x, None, scale), images)
     elif kind == "affine":
         compare(

@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import pkgutil
 import tempfile
-import types
 
 import numpy as np
 import op_table
@@ -19,6 +18,13 @@ from litenn.compiler import eager
 FAMILIES = [each.name for each in pkgutil.iter_modules(op_table.__path__)]
 
 
+class Unbuilt:
+    """Stands in for a kernel. Its methods do nothing."""
+
+    def __getattr__(self, name):
+        return lambda *_: None
+
+
 @contextlib.contextmanager
 def dry_run(style):
     """Gives a list that fills with litenn's own "cpu" or "gpu" kernels. All values read as 0."""
@@ -26,7 +32,7 @@ def dry_run(style):
 
     def kernels(programs, wanted):
         sources.extend(each for each in dict.fromkeys(wanted) if not each.is_program and each not in sources)
-        return [types.SimpleNamespace(set_arg=lambda *_: None) for _ in wanted]
+        return [Unbuilt() for _ in wanted]
 
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as cache:
         patch.setenv("LITENN_CACHE", cache)

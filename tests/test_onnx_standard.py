@@ -20,8 +20,8 @@ RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLik
 # The standard has no example of these alone that takes tensors. `test_sequences` has them.
 SEQUENCES = {name for name in OPERATORS if re.fullmatch("Sequence.*|ConcatFromSequence", name)}
 DOCUMENTED_REFUSALS = r"of type|to=\d+|not a tensor|Optional|training_mode=1|reduction='(mul|mean)'"
-# These hold NumPy's random numbers, or need float64.
-BEYOND_REACH = r"test_training_dropout(?!_zero)|near_negative_one_float64"
+# These hold NumPy's random numbers, need float64, or have the form of opset 8.
+BEYOND_REACH = r"test_training_dropout(?!_zero)|near_negative_one_float64|test_scan_sum$"
 # This one counts the room for a partial window as elements, which onnxruntime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 

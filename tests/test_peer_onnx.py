@@ -48,6 +48,7 @@ def audio(torch, t, f):
 
 def transformer(torch, t, f):
     layers = [t.Embedding(11, 8), t.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True)]
+    layers.append(t.Linear(4, 11, bias=False))
 
     def forward(ids):
         x = layers[1](
@@ -55,9 +56,7 @@ def transformer(torch, t, f):
         )
         q, k = x[:, None].chunk(2, -1)
         x = f.scaled_dot_product_attention(torch.cat([-q[..., 2:], q[..., :2]], -1), k, k, is_causal=True)
-        scores = torch.einsum("bhtd,vd->btv", x, layers[0].weight[:, :4]).masked_fill(
-            ids[..., None] == 3, -9.0
-        )
+        scores = torch.einsum("bhtd,vd->btv", x, layers[2].weight).masked_fill(ids[..., None] == 3, -9.0)
         return scores.log_softmax(-1), scores[:, -1].argmax(-1), ids.ne(0).cumsum(1)
 
     return layers, forward, lambda batch: integers(batch, 5, high=11).astype(np.int64)
@@ -74,6 +73,8 @@ def test_outputs_and_gradients_match(build, opset, tmp_path):
     torch.manual_seed(0)
     layers, forward, inputs = build(torch, torch.nn, torch.nn.functional)
     theirs = type("Net", (torch.nn.ModuleList,), {"forward": lambda self, x: forward(x)})(layers).eval()
+    for each in theirs.parameters():  # an exporter ties those that are equal
+        each.data += torch.randn(each.shape) / 10
     old = {"dynamo": False, "opset_version": opset, "input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
     options = old if opset else {"dynamic_shapes": [{0: torch.export.Dim.AUTO}]}
     with warnings.catch_warnings():

@@ -47,7 +47,8 @@ class Step:
     def run(self, scope: Scope, find_weight: WeightFinder, device: Device) -> Sequence[Value]:
         values = {name: scope[name] for name in self.inputs if name}
         if self.operator.folds and all(isinstance(value, np.ndarray) for value in values.values()):
-            return [on_host(result) for result in self._folder.run(None, values)]
+            with np.errstate(all="ignore"):
+                return [on_host(result) for result in self._folder.run(None, values)]
         arguments = [
             self.operator.converted(position, values.get(name), device)
             for position, name in enumerate(self.inputs)

@@ -22,7 +22,7 @@ _STANDARD = ("", "ai.onnx")
 # The standard defines these by other operators, and its library writes them out.
 EXPANDED = (
     *("AffineGrid", "Attention", "BlackmanWindow", "CenterCropPad", "GeGLU", "HammingWindow", "HannWindow"),
-    *("MeanVarianceNormalization", "RotaryEmbedding", "Shrink", "SwiGLU"),
+    *("MeanVarianceNormalization", "RotaryEmbedding", "SwiGLU"),
 )
 
 

@@ -177,6 +177,11 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(x > alpha, x, 0.0)
 
 
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0.0)).astype(x.dtype)
+
+
 @operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return activations.elu(x, alpha)

@@ -82,7 +82,7 @@ def find(choice: DeviceLike) -> Device:
 
 def _search() -> list[cl.Device]:
     handles: list[cl.Device] = []
-    with contextlib.suppress(cl.Error):  # the loader raises if there is no driver at all
+    with pocl.writable_cache(), contextlib.suppress(cl.Error):  # the loader raises if there is no driver
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):  # one broken driver must not hide the others
                 handles += [

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
+import secrets
 import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -44,12 +44,14 @@ def cache_folder() -> Path:
 
 def write_to_cache(path: Path, content: bytes) -> bool:
     """Write a file that other processes see whole or not at all. Failing is no error: a cache is optional."""
+    draft = path.with_name(f"{secrets.token_hex(6)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(content)
-        os.replace(file.name, path)
+        draft.write_bytes(content)
+        draft.replace(path)
     except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
         return False
     return True
 

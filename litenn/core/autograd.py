@@ -6,6 +6,7 @@ from litenn.compiler.dtypes import FLOAT32
 from litenn.compiler.graph import constant, purpose
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
 from litenn.core.context import grad_mode, no_grad, precision
+from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 
@@ -21,6 +22,7 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
     with no_grad():
         for leaf, total in _propagate(source, _seed(y, grad), None).items():
             if isinstance(leaf, Cell) and leaf.requires_grad:
+                will_change(leaf, "grad")
                 leaf.grad = (total if leaf.grad is None else leaf.grad + total).detach()
                 compute_soon(node_of(leaf.grad))
 

@@ -25,6 +25,9 @@ class _Context(threading.local):
     # While `pending` is set, this gets `(function, args, kwargs)` of each op and calls it, as exporters need.
     interceptor: Callable[..., Any] | None = None
 
+    def __init__(self) -> None:
+        self.changes: list[tuple[object, str, Any]] = []  # the old values of what the op under way has set
+
 
 context = _Context()
 

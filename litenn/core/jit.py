@@ -131,8 +131,9 @@ class Jitted(Generic[P, R]):
             is_inner = isinstance(leaf, Tensor) and leaf._cell.recording is not None
             return cells.setdefault(cell_of(leaf), _Slot(len(cells))) if is_inner else leaf
 
-        outer_pending, context.pending, context.recording = context.pending, [], recording
+        outer_pending = context.pending
         try:
+            context.pending, context.recording = [], recording
             results = trees.map_leaves(as_slot, self._function(*args, **kwargs))
         finally:
             context.pending, context.recording = outer_pending, None

@@ -10,6 +10,7 @@ from litenn.compiler.dtypes import FLOAT32, DType
 from litenn.compiler.graph import ARGUMENT, Node, constant, purpose
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
+from litenn.core.interrupts import roll_back
 from litenn.core.tensor import Tensor, cell_of, wrap
 
 P = ParamSpec("P")
@@ -34,21 +35,30 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
                 return cast(R, context.interceptor(function, args, kwargs))
             return function(*args, **kwargs)
         pending: list[Node] = []
-        context.pending = pending
         try:
+            context.pending = pending
             result = function(*args, **kwargs)
-        finally:
             context.pending = None
-        has_history = False
-        for each in result if isinstance(result, tuple | list) else (result,):
-            if isinstance(each, Tensor):
-                cell = cell_of(each)
-                pending.append(cell.node)
-                has_history |= cell.origin is not None
-        eager.compute(pending, keep_all=has_history)  # a backward pass may want what was stored on the way
+            _finish(result, pending)
+        except BaseException:
+            context.pending = None
+            roll_back()  # or state would hold a value that is too large to compute, or half of a step
+            raise
+        finally:
+            context.changes.clear()
         return result
 
     return run
+
+
+def _finish(result: object, pending: list[Node]) -> None:
+    has_history = False
+    for each in result if isinstance(result, tuple | list) else (result,):
+        if isinstance(each, Tensor):
+            cell = cell_of(each)
+            pending.append(cell.node)
+            has_history |= cell.origin is not None
+    eager.compute(pending, keep_all=has_history)  # a backward pass may want what was stored on the way
 
 
 def interceptable(function: Callable[P, R]) -> Callable[P, R]:

@@ -16,7 +16,8 @@ from litenn.compiler.graph import Node
 from litenn.compiler.plan import Plan
 from litenn.compiler.view import Shape, View
 from litenn.core.cell import Cell, Origin, cut_history
-from litenn.core.context import JitError
+from litenn.core.context import JitError, context
+from litenn.core.interrupts import roll_back, uninterrupted
 from litenn.core.recording import Recording, StandIn
 from litenn.core.tensor import Tensor, around
 
@@ -75,6 +76,9 @@ class Replay:
             for each in stand_ins
             if each.requires_grad != each.outer.requires_grad or each.origin is not each.first_origin
         ]
+        read_grads = {owner for owner, _ in self._grad_ports}
+        self._discarded_grads = [port for port, _ in self._grad_writes if port not in read_grads]
+        self._changes_state = bool(assigned or self._grad_writes or self._flag_writes or self._actions)
         self._results = [
             cell.port
             if isinstance(cell, StandIn)
@@ -113,15 +117,35 @@ class Replay:
                 _make_sole_owner(cell)
         buffers = [cells[port].node.buffer or _give_buffer(cells[port]) for port in self._input_ports]
         buffers += self._constants
+        if self._changes_state:
+            uninterrupted(self._step, cells, buffers)
+        else:
+            self._launch(buffers)
+        return [
+            around(cells[each]) if isinstance(each, int) else _tensor(each, buffers) for each in self._results
+        ]
+
+    def _launch(self, buffers: list[Buffer]) -> None:
         numbers = [
             dtype.type(value) for action, dtypes in self._actions for value, dtype in zip(action(), dtypes)
         ]
-        for port, _ in self._grad_writes:  # early, so that the new gradients can have the same buffers
-            cells[port].grad = None
         if self._plan is not None:
             buffers += self._plan.new_outputs()
             self._plan.run(buffers, [numbers[place] for place in self._number_places])
 
+    def _step(self, cells: Sequence[Cell], buffers: list[Buffer]) -> None:
+        """Launch, and hand the new values to their tensors."""
+        for port in self._discarded_grads:  # early, so that the new gradients can have the same buffers
+            cells[port].grad = None
+        changes = context.changes
+        earlier = len(changes)
+        try:
+            self._launch(buffers)
+        except BaseException:
+            roll_back(earlier)  # an optimizer has counted a step that did not happen
+            raise
+        finally:
+            del changes[earlier:]
         for port, place in self._writes:
             cells[port].node = place.node(buffers[place.slot])
         for port, grad in self._grad_writes:
@@ -129,9 +153,6 @@ class Replay:
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
-        return [
-            around(cells[each]) if isinstance(each, int) else _tensor(each, buffers) for each in self._results
-        ]
 
     def _connect(self, cells: list[Cell], ports: dict[Cell, int], port: int, cell: Cell) -> bool:
         """Tensors that were one when recorded must be one now, and those that were two must be two."""

@@ -30,6 +30,7 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_cell")
     __array_priority__ = 100  # so that `array * tensor` comes to us
+    __pandas_priority__ = 5000  # and `column * tensor`
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from litenn.core.context import forbid_in_jit
+from litenn.core.interrupts import uninterrupted
 from litenn.core.tensor import Tensor
 from litenn.distributed.team import team
 from litenn.io.atomic import PathLike
@@ -64,8 +65,18 @@ def load_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None)
     _check_optimizers(name, optimizers, record, arrays)
     if not optimizers:
         arrays = {key: array for key, array in arrays.items() if not key.startswith("optimizer.")}
-    assign_all(f"{name} does not fit", _state({**models, **optimizers}), arrays)
+    uninterrupted(_restore, name, models, optimizers, arrays, record)
+    return record.extra
 
+
+def _restore(
+    path: str,
+    models: Mapping[str, Module],
+    optimizers: Mapping[str, Optimizer],
+    arrays: Arrays,
+    record: _Record,
+) -> None:
+    assign_all(f"{path} does not fit", _state({**models, **optimizers}), arrays)
     for prefix, each in optimizers.items():
         each.iteration = arrays[f"{prefix}.iteration"].item()
         _, lr = record.optimizers[prefix]
@@ -73,7 +84,6 @@ def load_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None)
             each.lr = lr
     stream.restart(*record.random[team.rank if len(record.random) == team.size else 0])
     team.restore_random_states(record.random)
-    return record.extra
 
 
 def _parts(model: Models, optimizer: Optimizers) -> tuple[dict[str, Module], dict[str, Optimizer]]:

@@ -63,10 +63,14 @@ class Module:
                 each["_training"] = bool(flag)
             return ()
 
-        switch()
         if context.recording is not None:
+            context.recording.undo += [
+                functools.partial(each.__setitem__, "_training", each.get("_training", True))
+                for each in attributes
+            ]
             context.recording.unguarded.update((id(module), "_training") for module in self._modules())
             on_host(switch)
+        switch()
 
     def set_trainable(self, flag: bool) -> None:
         """Freeze all weights, or thaw those that were frozen. Running statistics never train."""

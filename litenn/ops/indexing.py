@@ -16,6 +16,7 @@ from litenn.compiler.index import Index
 from litenn.compiler.view import Shape
 from litenn.core.arrays import as_array
 from litenn.core.context import context, forbid_in_jit
+from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 from litenn.ops.arguments import as_int
@@ -94,6 +95,8 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     new = with_shape(_fitted(new, selection.shape), tuple(map(len, selection.ranges)))
     is_new = embed(filled(True, new, BOOL), selection.ranges, x.shape)
     result = cell_of(where(is_new, embed(new, selection.ranges, x.shape), x))
+    for attribute in ("node", "origin", "requires_grad"):
+        will_change(cell, attribute)
     cell.node = result.node
     if result.origin is not None:
         cell.origin, cell.requires_grad = result.origin, True

@@ -7,6 +7,7 @@ from litenn.backend.discovery import DeviceLike
 from litenn.compiler import graph
 from litenn.core.arrays import as_array
 from litenn.core.context import forbid_in_jit
+from litenn.core.interrupts import will_change
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
 from litenn.ops.shapes import check_broadcasts_to
@@ -20,6 +21,7 @@ def assign(x: Tensor, value: TensorLike) -> Tensor:
         raise ValueError("assign: this tensor has a history for gradients; detach() it first")
     source = _converted(value, x)
     check_broadcasts_to("assign", source.shape, x.shape)
+    will_change(cell, "node")
     cell.node = graph.packed(graph.broadcast(node_of(source), x.shape))
     compute_soon(cell.node)
     return x

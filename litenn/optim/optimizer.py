@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from litenn.compiler.dtypes import FLOAT32
 from litenn.core.context import context, forbid_in_jit, no_grad
+from litenn.core.interrupts import will_change
 from litenn.core.operation import on_host, operation
 from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
@@ -121,10 +122,12 @@ class Optimizer(ABC):
         slots = {f"{at}.{name}": slot for at, own in enumerate(self._slots) for name, slot in own.items()}
         return {"iteration": tensor(self.iteration), **slots}
 
+    @operation
     def load_state(self, mapping: Mapping[str, TensorLike]) -> None:
         """Take over all of an earlier `state()` or, if it does not fit, none of it."""
         state = self.state()
         assign_all(f"{self._name}.load_state", state, mapping)
+        will_change(self, "_iteration")
         self.iteration = state["iteration"].item()
 
     def _settings(self) -> list[str]:
@@ -156,6 +159,7 @@ class Optimizer(ABC):
         rate = float(self._lr(step) if callable(self._lr) else self._lr)
         if not math.isfinite(rate):
             raise ValueError(f"{self._name}: the schedule gave the learning rate {rate} for step {step}")
+        will_change(self, "_iteration")
         self._iteration += 1
         return (rate / (1 + self._lr_decay * step),)
 

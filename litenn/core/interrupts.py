@@ -1,0 +1,42 @@
+"""Keeps a failure or a Ctrl-C from leaving half a change behind."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in conversions that cost two launches
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from litenn.core.context import context
+
+R = TypeVar("R")
+
+
+def will_change(owner: object, attribute: str) -> None:
+    """If the op or replay that is under way fails, the attribute gets its present value back."""
+    if context.recording is None:
+        context.changes.append((owner, attribute, getattr(owner, attribute)))
+
+
+def roll_back(since: int = 0) -> None:
+    for change in reversed(context.changes[since:]):
+        setattr(*change)
+
+
+def uninterrupted(action: Callable[..., R], *arguments: Any) -> R:
+    """Run what cannot be rolled back. A Ctrl-C waits for its end, but a second one does not."""
+    handler = _signal.getsignal(_signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return action(*arguments)
+    caught: list[tuple[Any, ...]] = []
+
+    def hold_back(*details: Any) -> None:
+        caught.append(details)
+        if len(caught) > 1:
+            handler(*details)
+
+    try:
+        _signal.signal(_signal.SIGINT, hold_back)
+        return action(*arguments)
+    finally:
+        _signal.signal(_signal.SIGINT, handler)
+        if len(caught) == 1:
+            handler(*caught[0])

@@ -27,9 +27,10 @@ def test_matmul_in_each_orientation(rows, depth, columns):
         assert_close(result, a.astype(np.float64) @ b)
 
 
-def test_batches_offsets_and_constants():
+def test_batches_offsets_flips_and_constants():
     a, b = normal(3, 21, 41), normal(3, 40, 24)
     assert_close(nn.tensor(a)[:, :, 1:] @ b, a[:, :, 1:] @ b)
+    assert_close(nn.flip(a)[:, :, 1:] @ nn.flip(b), np.flip(a)[:, :, 1:] @ np.flip(b))
     assert_close(nn.jit(lambda b: nn.ones((5, 40)) @ b)(b), np.ones((5, 40)) @ b)
 
 

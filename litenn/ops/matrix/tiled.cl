@@ -3,7 +3,7 @@
 const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
 const uint first_row = group % ROW_TILES * TILE_ROWS;
 const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
-const uint batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;
+const int batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
 const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
 const uint first_k = split * SPLIT_DEPTH, last_k = min(first_k + SPLIT_DEPTH, (uint)DEPTH);
 __global const float* a = {{ a }};

@@ -45,7 +45,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         raise ValueError("a masked array has gaps that a tensor cannot hold; use .filled(value) first")
     array = np.asarray(data)
     if array.dtype == object:  # as pandas gives for mixed columns
-        array = _unboxed(array, dtype)
+        array = unboxed(array, dtype)
     if array.ndim > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} axes, and the shape {array.shape} has more")
     own_type = as_dtype(array.dtype)
@@ -59,7 +59,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         return np.array(array, target, order="C")
 
 
-def _unboxed(objects: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
+def unboxed(objects: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
     """The numbers, or the equally long arrays, that an array of Python objects holds."""
     array = np.array(objects.tolist()) if objects.size else np.zeros(objects.shape)
     if array.dtype != object and array.dtype.kind not in "SU":

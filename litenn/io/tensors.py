@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from litenn.core.arrays import as_dtype, unboxed
 from litenn.core.context import forbid_in_jit
 from litenn.core.tensor import TensorLike
 from litenn.io.atomic import PathLike, write_atomically
@@ -69,9 +70,13 @@ def _storable(name: object, value: TensorLike) -> NDArray[Any]:
     if np.ma.is_masked(value):
         raise ValueError(f"save: {name!r} is a masked array with gaps; use .filled(value) first")
     array = np.asarray(value)
-    stored_type = array.dtype.newbyteorder("<")
-    if stored_type not in map(np.dtype, _TYPES.values()):
-        raise TypeError(f"save: {name!r} must be a tensor or an array of real numbers, not of {array.dtype}")
+    try:
+        array = unboxed(array) if array.dtype == object else array
+        stored_type = array.dtype.newbyteorder("<")
+        if stored_type not in map(np.dtype, _TYPES.values()):  # bfloat16 and long doubles can be converted
+            stored_type = np.dtype("<f8") if array.dtype == np.longdouble else as_dtype(array.dtype)
+    except TypeError as error:
+        raise TypeError(f"save: {name!r} must be a tensor or an array of real numbers: {error}") from None
     return np.asarray(array, stored_type, order="C")  # the library writes memory as it lies
 
 

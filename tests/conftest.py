@@ -20,7 +20,7 @@ def poisoned_memory():
 
     def take_poisoned(pool, size):
         block = take(pool, size)
-        owner = next(each for each in nn.devices.get_all() if each.handle == pool._device)
+        (owner,) = [each for each in nn.devices.get_all() if each.handle == pool._device]
         cl.enqueue_fill_buffer(owner.runtime.queue, block.memory, np.float32("nan"), 0, size)
         return block
 

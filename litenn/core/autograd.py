@@ -79,7 +79,7 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         ]
         inputs = [wrap(node, source) for node, source in history.inputs]
         arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
-        purpose.set(f"{history.purpose}_grad")  # until the outermost op returns
+        purpose.set(f"{history.purpose.removesuffix('_grad')}_grad")  # until the outermost op returns
         with precision(history.precision):
             parts = history.rule(*arguments, *inputs)
         for (_, source), part in zip(history.inputs, parts):

@@ -98,9 +98,8 @@ def _along_channels(name: str, values: Tensor, x: Tensor) -> Tensor:
     if not values.ndim:
         return values
     if x.ndim < 2 or values.shape not in ((1,), (x.shape[1],)):
-        raise ValueError(
-            f"snake: x must be (B, C, ...) and {name} a number, (1,) or (C,), not {x.shape}, {values.shape}"
-        )
+        shapes = f"{x.shape} and {values.shape}"
+        raise ValueError(f"snake: x must be (B, C, ...) and {name} a number, (1,) or (C,), not {shapes}")
     return with_shape(values, (len(values), *[1] * (x.ndim - 2)))
 
 

@@ -86,7 +86,7 @@ class _Correlate(_Depthwise):
             width=self.width,
             is_ragged=self.across.windows % self.width,
         )
-        comment = "The gradient of a filter for each channel. An item sums a row of taps over some lines."
+        comment = "The gradient of a filter for each channel. An item is a row of taps over some lines."
         return for_each_item(writer, self.name, comment, math.prod(node.shape[:3]) * self.lanes, code)
 
     def flops(self, node: Node) -> int:

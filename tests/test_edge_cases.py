@@ -134,8 +134,10 @@ def test_sines_of_any_angle(run, rng):
             np.testing.assert_allclose(result, function(np.float64(x)), rtol=6e-7)
 
 
-def test_a_root_at_zero(run):
-    assert_close(run(gradient_of(nn.std), [2, 2, 2]), np.zeros(3))
+@pytest.mark.parametrize("equal", [[2] * 3, [0.1] * 7, [1e6 / 3] * 1001])
+def test_equal_numbers_have_no_deviation_and_its_root_has_no_gradient(run, equal):
+    assert run(nn.std, equal).item() == 0
+    assert not run(gradient_of(nn.std), equal).numpy().any()
 
 
 def test_binary_cross_entropy_does_not_overflow(run):

@@ -17,6 +17,7 @@ from litenn.ops.functions import exp, isfinite, log, sqrt, square
 from litenn.ops.operators import where
 from litenn.ops.reducing import INTEGER_MAX, INTEGER_MIN, PRODUCT, SUM, chunks_for, kept_shape, reduced
 from litenn.ops.shapes import expanded, inverse_order, transpose, with_shape
+from litenn.ops.slicing import take_ranges
 
 # Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
 SORT_KEY = Formula("key", "sort_key({0})", 2)
@@ -61,7 +62,9 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 
     """The sum of squared deviations along `axis`, divided by their number less `ddof`."""
     x = as_float(x)
     axes = as_axes("var", axis, x.shape)
-    count, (_, variance) = _count(x, axes), moments(x, axes, keepdims)
+    # The mean of equal numbers may be a rounding off. Their distances from the first are exactly 0.
+    starts = [range(size)[:kept] for size, kept in zip(x.shape, kept_shape(x.shape, axes))]
+    count, (_, variance) = _count(x, axes), moments(x - take_ranges(x.detach(), starts), axes, keepdims)
     return variance * (count / (count - ddof) if count > ddof else math.inf) if ddof else variance
 
 

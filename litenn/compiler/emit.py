@@ -92,12 +92,14 @@ def _write_loops(group: Group, layout: Layout, writer: KernelWriter) -> Loops:
             body.compute_and_store(list(group.members), loops.element_index)
         return loops
 
+    stages = _stages(group)
     if traits.is_cpu:
         rows: RowLoops = CpuRows(body, layout) if layout[-1][1] else CpuStrips(body, layout)
     else:
-        rows = GpuRows(body, layout, lanes_for(group.layout, traits.group_size))
+        passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
+        rows = GpuRows(body, layout, lanes_for(group.layout, traits.group_size), passes)
     with rows.whole_kernel():
-        for stage in _stages(group):
+        for stage in stages:
             _write_row_step([node for node in stage if _is_row_step(node, group)], rows)
             _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
     return rows

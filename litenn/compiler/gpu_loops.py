@@ -62,9 +62,11 @@ def lanes_for(layout: Layout, group_size: int) -> int:
 class GpuRows(RowLoops):
     """The lanes of a row take its elements in turn, then combine their results in local memory."""
 
-    def __init__(self, body: Body, layout: Layout, lanes: int) -> None:
+    def __init__(self, body: Body, layout: Layout, lanes: int, passes: int) -> None:
         super().__init__(body, layout)
-        self._lanes = lanes
+        self._lanes, self._turns = lanes, ceil_div(self.columns, lanes)
+        spare_registers = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most
+        self._holds_row = body.writer.specialize and passes > 1 and self._turns <= spare_registers
         self._rows_per_group = body.writer.traits.group_size // lanes
         self._lanes_are_neighbours = layout[-1][1]
         self.groups = ceil_div(self.rows, self._rows_per_group)
@@ -88,12 +90,24 @@ class GpuRows(RowLoops):
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
-        self.body.line(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
-        with self.body.block(
-            f"for (uint column = lane; column < {self._column_count}; column += {self._lanes})"
-        ):
+        with self._each_column_unrolled() if self._holds_row else self._each_column():
             self.declare_coordinates("column", self.column_axes)
             yield
+
+    def _each_column(self) -> Scope:
+        self.body.line(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
+        return self.body.block(
+            f"for (uint column = lane; column < {self._column_count}; column += {self._lanes})"
+        )
+
+    @contextmanager
+    def _each_column_unrolled(self) -> Iterator[None]:
+        body = self.body
+        body.line("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
+        with body.block(f"for (uint turn = 0; turn < {self._turns}; turn++)"):
+            body.line(f"const uint column = turn * {self._lanes} + lane;")
+            with body.block(f"if (column < {self.columns})") if self.columns % self._lanes else nullcontext():
+                yield
 
     def row_owner(self) -> Scope:
         return self.body.block("if (lane == 0)") if self._lanes > 1 else nullcontext()

@@ -77,7 +77,9 @@ class Replay:
             if each.requires_grad != each.outer.requires_grad or each.origin is not each.first_origin
         ]
         read_grads = {owner for owner, _ in self._grad_ports}
-        self._discarded_grads = [port for port, _ in self._grad_writes if port not in read_grads]
+        # The pool hands out first what it got last. In this order, each gradient keeps its buffer.
+        last_first = sorted(self._grad_writes, key=lambda write: -write[1].slot if write[1] else 0)
+        self._discarded_grads = [port for port, _ in last_first if port not in read_grads]
         self._changes_state = bool(assigned or self._grad_writes or self._flag_writes or self._actions)
         self._results = [
             cell.port

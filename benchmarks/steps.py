@@ -7,6 +7,7 @@ import torch
 from nets import LOSSES, NETS, OPTIMIZERS, Net, Size
 
 import litenn as nn
+from litenn.optim.optimizer import Optimizer
 
 GRAPH_WARM_UP = 3  # steps that are taken before a CUDA graph is captured
 
@@ -20,10 +21,13 @@ def make_net(name: str, size: Size) -> Net:
     return net
 
 
-def our_step(net: Net) -> Callable[[], nn.Tensor]:
+def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> Callable[[], nn.Tensor]:
+    """`prepare` gets the optimizer before the first step."""
     model, (loss_of, _) = copy.deepcopy(net.ours), LOSSES[net.loss]
     make_optimizer, options, _, _ = OPTIMIZERS[net.optimizer]
     optimizer = make_optimizer(model.trainables(), **options)
+    if prepare is not None:
+        prepare(optimizer)
 
     @nn.jit
     def step(x: nn.Tensor, y: nn.Tensor) -> nn.Tensor:

@@ -1,6 +1,8 @@
 """Evidence about devices that we do not own, from Debian's packages `oclgrind` and `clang`."""
 
+import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from portable_jobs import FAULTS, JOBS, results_of
 
 import litenn as nn
 from litenn.backend import programs
+from litenn.backend.traits import traits_of
 from litenn.compiler import helpers, templates
 
 pytestmark = [pytest.mark.portable, pytest.mark.slow]
@@ -32,6 +35,7 @@ OCLGRIND = [
 STRICT = [
     *("-target", "spir64", "-fsyntax-only", "-Wall", "-pedantic", "-Werror"),
     *("-Xclang", "-cl-ext=-all"),  # so no `double`
+    *("-Wno-unused-variable", "-Wno-constant-logical-operand"),  # an axis of size 1 leaves both behind
 ]
 AMD = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-nogpulib", "-O2", "-S", "-o", "-"]
 
@@ -121,3 +125,20 @@ def test_strict_means_no_doubles_and_no_extensions(value):
     kernel = "__kernel void k(__global float* y) {{ y[0] = {}; }}\n"
     assert clang(kernel.format("0.1f"), STRICT).returncode == 0
     assert clang(kernel.format(value), STRICT).returncode != 0
+
+
+@pytest.mark.parametrize(("group_size", "local_bytes"), [(1, 16384), (64, 16384), (256, 16384), (256, 32768)])
+@pytest.mark.parametrize("job", [job for job in JOBS if not job.startswith("table")])
+def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypatch):
+    expected = results_of(job)
+    limits = {"group_size": group_size, "local_bytes": local_bytes, "max_arguments": 120}
+    monkeypatch.setattr(device, "traits", traits_of(device.handle, "gpu")._replace(**limits))
+    with nn.profile() as profile:
+        results = results_of(job)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted, 2e-4)
+
+    launches = [kernel.description for kernel in profile.kernels]
+    assert max(math.prod(each.local_size or ()) for each in launches) <= group_size
+    assembly = clang(programs._join(list({each.source for each in launches}))[0], AMD).stdout
+    assert max(map(int, re.findall(r"amdhsa_group_segment_fixed_size (\d+)", assembly))) <= local_bytes

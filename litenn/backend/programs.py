@@ -141,7 +141,7 @@ def _join(sources: Sequence[Source]) -> tuple[str, list[str]]:
         text = source.text.replace(f" {source.name}(", f" {name}(", 1)
         macros = dict.fromkeys(re.findall(r"^\s*#\s*define\s+(\w+)", text, re.MULTILINE))
         sections.append("\n".join((text, *(f"#undef {macro}" for macro in macros))))
-    return "\n\n".join(sections), names
+    return "\n\n".join(sections) + "\n", names
 
 
 def _explain(log: str, text: str) -> str:

@@ -1,6 +1,7 @@
 """Brings data from the host into litenn's four element types."""
 
 import decimal
+import math
 import numbers
 import operator
 import reprlib
@@ -44,6 +45,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     if np.ma.is_masked(data):
         raise ValueError("a masked array has gaps that a tensor cannot hold; use .filled(value) first")
     array = np.asarray(data)
+    check_size(array.shape)
     if array.dtype == object:  # as pandas gives for mixed columns
         array = unboxed(array, dtype)
     if array.ndim > MAX_RANK:
@@ -75,6 +77,11 @@ def unboxed(objects: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[An
     ):
         raise ValueError("an integer is too large for int32; pass it as a float")
     return array.astype(np.float64)
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MAX_SIZE:
+        raise MemoryError(f"the shape {shape} has more than the {MAX_SIZE:,} elements a tensor can hold")
 
 
 def as_shape(shape: ShapeLike) -> Shape:

@@ -14,7 +14,7 @@ from litenn.compiler import eager, graph
 from litenn.compiler.dtypes import FLOAT32, DType
 from litenn.compiler.graph import Node
 from litenn.compiler.view import Shape
-from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape
+from litenn.core.arrays import as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit
 
@@ -54,10 +54,7 @@ class Tensor:
         self.requires_grad = requires_grad
 
     def _start(self, node: Node, origin: Origin | None) -> None:
-        if node.size > MAX_SIZE:
-            raise MemoryError(
-                f"the shape {node.shape} has more than the {MAX_SIZE:,} elements a tensor can hold"
-            )
+        check_size(node.shape)
         recording = context.recording
         self._cell = Cell(node, origin, recording)
         if recording is not None:

@@ -121,7 +121,7 @@ uint bits_from(uint first, uint second, int shift) {
 // two, and that power decides which bits of 1 / 2pi count: earlier ones give whole turns, later ones nothing.
 __attribute__((always_inline)) ulong fraction_of_turn(float x) {
     const int power = (as_int(x) >> 23) - 127;
-    const uint whole = as_uint(x) & 0x7fffff | 0x800000;
+    const uint whole = (as_uint(x) & 0x7fffff) | 0x800000;
     const bool skips_64 = power & 64, skips_32 = power & 32;
     const uint a = skips_64 ? 0x220a94fe : 0x00000051, b = skips_64 ? 0x13abe8fa : 0x7cc1b727;
     const uint c = skips_64 ? 0x9a6ee06d : 0x220a94fe, d = skips_64 ? 0xb14acc9e : 0x13abe8fa;

@@ -41,8 +41,10 @@ class Copies(Kernel):
             groups, parts = rows * sizes["RUNS"], 1
             owner = f"One work-item owns up to {run} maps of one row."
         else:
+            room = traits.local_bytes // 16  # elements for each copy; a tile's lines may have one to spare
             tile = min(side, _LARGEST_TILE if traits.group_size >= 64 else 4)
-            maps = max(4 * traits.group_size // tile**2, 1)
+            tile = tile if tile * (tile | 1) <= room else _LARGEST_TILE // 2
+            maps = max(min(4 * traits.group_size // tile**2, room // (tile * (tile | 1))), 1)
             sizes = {"TILE": tile, "TILES": ceil_div(side, tile), "MAPS": maps}
             groups = ceil_div(rows * channels, maps) * sizes["TILES"] ** 2
             parts = ceil_div(maps * tile**2, traits.group_size)

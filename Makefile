@@ -1,17 +1,28 @@
-# Each target sets up what it needs in .venv. None needs root or an OpenCL driver.
+# Each target sets up what it needs in .venv. CONTRIBUTING.md says what some need from the system.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
 
-.PHONY: demo test test-peers lint bench
+.PHONY: demo test test-peers test-slow test-portable test-long lint bench
 
 demo: .venv/has-cpu
 	$(BIN)/python samples/fashion_mnist.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
+	$(PYTEST)
 
 test-peers: .venv/has-test .venv/has-peers
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 -m peer
+	$(PYTEST) -m "peer and not slow"
+
+test-slow: .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distributed $(BIN)/mpiexec
+	$(PYTEST) -m "slow and not portable"
+
+test-portable: .venv/has-test
+	$(PYTEST) -m portable
+	LITENN_KERNELS=gpu $(PYTEST) tests/test_ops.py
+
+test-long: .venv/has-test .venv/has-peers
+	$(PYTEST) -m "hypothesis" --hypothesis-profile=long
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check
@@ -24,6 +35,9 @@ bench: .venv/has-peers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+$(BIN)/mpiexec: | $(BIN)/pip
+	$(BIN)/pip install --quiet mpich
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[cpu,$*]"

@@ -20,6 +20,7 @@ TOLERANCE = 0.02  # a few steps of training magnify differences in rounding
 
 # Each precision of ours, and the modes of PyTorch that it is compared with.
 CONTESTS = {"cpu": {"float32": ["eager"]}, "cuda": {"float32": ["eager"], "tf32": ["graph", "compiled"]}}
+NOT_COMPILED = {"sru"}  # PyTorch's is a Python loop over time, which torch.compile would unroll
 
 
 def losses(step: Callable[[], Any], count: int) -> list[float]:
@@ -80,14 +81,19 @@ def main() -> None:
     ]
     peak = "Peak MB" + ", ours / eager" * (device == "cuda")
     print_heading("Net", *sides, "Launches", peak, "Cold first step, s")
+
+    def times(net: Net, compiles: bool) -> list[str]:
+        cells = []
+        for precision, modes in contests.items():
+            cells += contest(net, precision, modes if compiles else modes[:1], device)
+        return cells + [""] * (len(sides) - len(cells))
+
     for name in names:
         net = make_net(name, Size(on_gpu))
-        times = [cell for each in contests.items() for cell in contest(net, *each, device)]
-        print_row(name, *times, launches(net), *footprint(name, net, device))
+        print_row(name, *times(net, name not in NOT_COMPILED), launches(net), *footprint(name, net, device))
     for name in names:
         net = make_net(name, Size(on_gpu, is_round=False))
-        times = [cell for each, modes in contests.items() for cell in contest(net, each, modes[:1], device)]
-        print_row(f"{name}, odd sizes", *times, *[""] * (len(sides) - len(times)), launches(net), "", "")
+        print_row(f"{name}, odd sizes", *times(net, compiles=False), launches(net), "", "")
 
 
 if __name__ == "__main__":

@@ -49,6 +49,14 @@ class Trainer:
         self.before.assign(before)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts background jobs with that signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def interrupted(action, moment):
     """Press Ctrl-C as the `moment`-th function returns. False if the action has fewer."""
     returns = itertools.count()

@@ -81,9 +81,10 @@ def init() -> World:
 
     Each rank gets its own random stream and, unless one was chosen or is in use, its own device.
     """
+    devices = discovery.get_all()  # first, as starting Open MPI can cut $OCL_ICD_FILENAMES short
     team.join()
     if team.size > 1 and not discovery.is_chosen():
-        discovery.set_current(team.rank_on_host % max(len(discovery.get_all()), 1))
+        discovery.set_current(team.rank_on_host % max(len(devices), 1))
     return World()
 
 

@@ -114,8 +114,9 @@ class Optimizer(ABC):
             rate_on = on_host(self._advance, [FLOAT32])
             with gradients.drawing() if self._lr_dropout else nullcontext():
                 for weight, slots, grad in zip(self._tensors, self._slots, grads):
+                    rate = self._dropped(wrap(rate_on(weight.device)[0]), weight)
                     if grad is not None:
-                        self._update(weight, slots, grad, wrap(rate_on(weight.device)[0]))
+                        self._update(weight, slots, grad, rate)
 
     def state(self) -> dict[str, Tensor]:
         """`iteration`, and the live state of each tensor by its position: `0.m`, `0.v`, `0.a`, `0.steps`."""
@@ -135,10 +136,14 @@ class Optimizer(ABC):
         options = {name: each for name, each in vars(self).items() if isinstance(each, numbers.Real)}
         return [self._name, *(f"{name.lstrip('_')}={each}" for name, each in options.items())]
 
+    def _dropped(self, rate: Tensor, weight: Tensor) -> Tensor:
+        """Drawn for skipped tensors too, so that later draws are the same on any number of ranks."""
+        if not self._lr_dropout:
+            return rate
+        return where(uniform(weight.shape, weight.device) < self._lr_dropout, 0.0, rate)
+
     def _update(self, weight: Tensor, slots: Slots, grad: Gradient, rate: Tensor) -> None:
         before = [] if grad.exists is None else [(x, x.detach()) for x in (weight, *slots.values())]
-        if self._lr_dropout:
-            rate = where(uniform(weight.shape, weight.device) < self._lr_dropout, 0.0, rate)
         decayed = weight * (1 - rate * self._weight_decay) if self._weight_decay else weight
         weight.assign(decayed + self._change(grad.value, rate, slots))
         if grad.exists is not None:

@@ -65,6 +65,7 @@ def test_pools_ignore_padding(run):
 
     assert_close(run(pool, [[[[-inf]]]]), [[[[0, -inf]]]])
     assert_close(run(gradient_of(pool), [[[[-inf]]]]), [[[[1.0]]]])
+    assert_close(run(gradient_of(pool), [[[[0]]]]), [[[[1.0]]]])
 
 
 def test_functions_at_their_extremes(run):

@@ -56,7 +56,7 @@ def test_random_graphs(program):
     ],
 )
 def test_reductions_of_each_layout(shape, axes):
-    x = normal(*shape) + np.float32(3)
+    x = normal(*shape) + np.float32(7)  # so that a stray 0 would be the minimum
     results = nn.jit(lambda x: (x.sum(axes), x.min(axes), *nn.moments(x, axes)))(x)
     wide = x.astype(np.float64)
     for result, expected in zip(results, (wide.sum(axes), wide.min(axes), wide.mean(axes), wide.var(axes))):

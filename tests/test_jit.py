@@ -65,6 +65,12 @@ def test_state_is_read_at_its_current_value_and_old_values_are_kept():
     assert_close(add(nn.ones(2)), [1.0, 1])
 
 
+def test_a_returned_value_of_the_state_is_not_overwritten():
+    total = nn.tensor(0.0)
+    count = nn.jit(lambda: total.assign(total + 1).detach())
+    assert [each.item() for each in [count() for _ in range(3)]] == [1, 2, 3]
+
+
 def test_swapping_and_returning_the_old_value():
     a, b = nn.tensor([1.0]), nn.tensor([2.0])
 

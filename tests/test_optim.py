@@ -59,6 +59,14 @@ def test_steps_follow_their_formulas(kind, options, change, wrap):
             assert_close(weight, wanted)
 
 
+@pytest.mark.parametrize(("kind", "root"), [(nn.optim.Adam, 1), (nn.optim.RMSprop, 0.1**0.5)])
+def test_eps_is_added_after_the_root(kind, root):
+    weight = nn.tensor([0.0], requires_grad=True)
+    weight.grad = [-1e-7]
+    kind([weight], lr=1).step()
+    assert_close(weight, [1 / (root + 1)])
+
+
 def test_a_new_rate_or_schedule_takes_effect_and_compiles_nothing(wrap):
     weight = nn.tensor([0.0], requires_grad=True)
     weight.grad = [-1.0]

@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. CONTRIBUTING.md says what some need from the system.
+# Each target sets up what it needs in .venv. docs/testing.md says what some need from the system.
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8

@@ -26,39 +26,57 @@ class Costs(NamedTuple):
     device: str
     megabytes: float
     buckets: int
-    plain_ms: float
+    alone_ms: float  # with no exchange, while the other rank sleeps
+    plain_ms: float  # with no exchange, both ranks at once
     synchronized_ms: float
+
+
+def milliseconds(step, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    nn.devices.wait()
+    return 1e3 * (time.perf_counter() - start) / count
 
 
 def measure_on_this_rank(names: list[str]) -> None:
     world = nn.distributed.init()
     device = nn.devices.get_current()
 
-    def burst(step, count: int) -> float:
+    def together(step, count: int) -> float:
         world.barrier()
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        nn.devices.wait()
-        return world.mean(1e3 * (time.perf_counter() - start) / count).item()  # so all agree on counts
+        return world.mean(milliseconds(step, count)).item()  # so all agree on counts
+
+    def in_turns(step, count: int) -> float:
+        for turn in range(world.size):
+            world.barrier()
+            if turn == world.rank:
+                own = milliseconds(step, count)
+            else:
+                time.sleep(1.5 * SECONDS_A_BURST)  # waiting in MPI would keep a core busy
+        return world.mean(own).item()
 
     for name in names:
         net = make_net(name, Size(on_gpu=not device.traits.is_cpu))
-        steps = [our_step(net), our_step(net, world.synchronize)]
-        for step in steps:
-            burst(step, 3)
-        count = max(2, int(1e3 * SECONDS_A_BURST / burst(steps[1], 2)))
-        rounds = [[burst(step, count) for step in steps] for _ in range(BURSTS)]
+        plain, synchronized = our_step(net), our_step(net, world.synchronize)
+        for step in (plain, synchronized):
+            together(step, 3)
+        count = max(2, int(1e3 * SECONDS_A_BURST / together(synchronized, 2)))
+        # The three alternate, so that a change in the machine's pace touches all alike.
+        rounds = [
+            (in_turns(plain, count), together(plain, count), together(synchronized, count))
+            for _ in range(BURSTS)
+        ]
         sizes = [each.size for each in net.ours.trainables()]
         times = map(statistics.median, zip(*rounds))
         if world.rank == 0:
             print(json.dumps(Costs(device.name, 4e-6 * sum(sizes), len(bucket_places(sizes)), *times)))
 
 
-def launch(ranks: int, names: list[str]) -> list[Costs]:
+def launch_two_ranks(names: list[str]) -> list[Costs]:
     """Each rank is tied to one core, and PoCL to one thread."""
     command = ["mpiexec"]
-    for core in sorted(os.sched_getaffinity(0))[:ranks]:
+    for core in sorted(os.sched_getaffinity(0))[:2]:
         command += ["-n", "1", "taskset", "-c", str(core), sys.executable, __file__, "--as-rank", *names, ":"]
     one_thread = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1", "OMP_NUM_THREADS": "1"}
     environment = {"LITENN_DEVICE": "0"} | os.environ | one_thread
@@ -66,11 +84,11 @@ def launch(ranks: int, names: list[str]) -> list[Costs]:
     return [Costs(*json.loads(line)) for line in lines if line.startswith('["')]
 
 
-def estimate(alone: Costs, pair: Costs, machines: int, gigabits: int) -> float:
+def estimate(costs: Costs, machines: int, gigabits: int) -> float:
     """The measured step of two ranks, plus an all-reduce that overlaps nothing."""
-    wire_ms = 2 * (machines - 1) / machines * 8 * pair.megabytes / gigabits
-    waiting_ms = 2 * (pair.buckets + 1) * math.log2(machines) * LATENCY_MS
-    return alone.plain_ms / (pair.synchronized_ms + wire_ms + waiting_ms)
+    wire_ms = 2 * (machines - 1) / machines * 8 * costs.megabytes / gigabits
+    waiting_ms = 2 * (costs.buckets + 1) * math.log2(machines) * LATENCY_MS
+    return costs.alone_ms / (costs.synchronized_ms + wire_ms + waiting_ms)
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
@@ -80,27 +98,27 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 
 def report(names: list[str]) -> None:
-    results = list(zip(names, launch(1, names), launch(2, names), strict=True))
+    results = list(zip(names, launch_two_ranks(names), strict=True))
     print(f"Measured on {results[0][1].device}, with one core and the net's whole batch for each rank:\n")
     print_table(
         ["Net", "Gradients, MB", "One rank, ms", "Two ranks, ms", "The exchange's share", "Efficiency"],
         [
             [
                 name,
-                f"{pair.megabytes:.1f}",
-                f"{alone.plain_ms:.1f}",
-                f"{pair.synchronized_ms:.1f}",
-                f"{1 - pair.plain_ms / pair.synchronized_ms:.0%}",
-                f"{alone.plain_ms / pair.synchronized_ms:.0%}",
+                f"{costs.megabytes:.1f}",
+                f"{costs.alone_ms:.1f}",
+                f"{costs.synchronized_ms:.1f}",
+                f"{1 - costs.plain_ms / costs.synchronized_ms:.0%}",
+                f"{costs.alone_ms / costs.synchronized_ms:.0%}",
             ]
-            for name, alone, pair in results
+            for name, costs in results
         ],
     )
     print(f"**An estimate** of the efficiency on such machines, at {1e3 * LATENCY_MS:.0f} µs a message:\n")
     clusters = [(machines, gigabits) for machines in MACHINES for gigabits in GIGABITS]
     print_table(
         ["Net", *(f"{machines} on {gigabits} Gbit/s" for machines, gigabits in clusters)],
-        [[name, *(f"{estimate(*costs, *each):.0%}" for each in clusters)] for name, *costs in results],
+        [[name, *(f"{estimate(costs, *each):.0%}" for each in clusters)] for name, costs in results],
     )
 
 

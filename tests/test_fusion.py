@@ -88,3 +88,12 @@ def test_takes_one_launch(function):
     with counting() as counts:
         jitted(x)
     assert counts.launches == 1
+
+
+@pytest.mark.parametrize("length", [24, 1000])
+def test_sums_of_negated_terms(length):
+    """Intel's CPU compiler loses these if it is left to turn them into subtractions."""
+    x, weights = normal(3, length), normal(3, length, seed=1) + 1
+    shift = nn.tensor(normal(3, 1), requires_grad=True)
+    [grad] = nn.grad(nn.tensor(x) - shift, [shift], weights)
+    assert_close(grad, -weights.sum(1, keepdims=True))

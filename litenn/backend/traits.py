@@ -15,6 +15,7 @@ class Traits(NamedTuple):
     local_bytes: int
     max_arguments: int
     compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
+    loses_subtractions: bool  # Intel's CPU compiler turns a loop of `sum -= x` into 0, with AVX-512
 
 
 def traits_of(device: cl.Device, style: str | None = None) -> Traits:
@@ -34,6 +35,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         local_bytes=min(device.local_mem_size, 48 * 1024),
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
         compute_capability=_compute_capability(device),
+        loses_subtractions="Intel" in device.platform.name and bool(device.type & cl.device_type.CPU),
     )
 
 

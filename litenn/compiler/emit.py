@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from litenn.compiler import naming
 from litenn.compiler.body import Body
 from litenn.compiler.cpu_loops import CpuElements, CpuRows, CpuStrips
+from litenn.compiler.dtypes import FLOAT32
 from litenn.compiler.fusion import Group, Layout
 from litenn.compiler.gpu_loops import GpuElements, GpuRows, lanes_for
 from litenn.compiler.graph import Node, Reduce
@@ -38,15 +39,16 @@ def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
 
 
 def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWriter) -> list[str]:
-    lines = []
+    # Read once: PoCL 7 aborts on a chain of conditions that each call `get_group_id`.
+    lines = ["const int group_in_launch = get_group_id(0);"]
     start, end = "", 0
     for position, (part, summary) in enumerate(zip(parts, summaries)):
         end += part.groups
         limit = writer.size(end, f"end{position}")
-        lines.append(f"{'} else ' if position else ''}if (get_group_id(0) < {limit}) {{")
+        lines.append(f"{'} else ' if position else ''}if (group_in_launch < {limit}) {{")
         comment = textwrap.indent(summary, "// ")
         lines.append(
-            textwrap.indent(f"{comment}\nconst int group = get_group_id(0){start};\n{part.body}", "    ")
+            textwrap.indent(f"{comment}\nconst int group = group_in_launch{start};\n{part.body}", "    ")
         )
         start = f" - {limit}"
     return [*lines, "}"]
@@ -147,6 +149,11 @@ def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
     with loops.each_element():
         for node, op in reductions.items():
             term = body.value(node.inputs[0], loops.element_index)
+            if body.writer.traits.loses_subtractions and (op.name, node.dtype) == ("sum", FLOAT32):
+                body.line(
+                    "// Adding 0 keeps this compiler from subtracting a negated term, which it gets wrong."
+                )
+                term = f"({term} + 0.0f)"
             body.line(f"{totals[node]} = {op.combine.format(totals[node], term)};")
         body.compute_and_store(stored, loops.element_index)
     for node, op in reductions.items():

@@ -1,5 +1,6 @@
 """Writes the kernel for a bundle of fused groups."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 
@@ -39,19 +40,18 @@ def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
 
 
 def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWriter) -> list[str]:
-    # Read once: PoCL 7 aborts on a chain of conditions that each call `get_group_id`.
-    lines = ["const int group_in_launch = get_group_id(0);"]
-    start, end = "", 0
-    for position, (part, summary) in enumerate(zip(parts, summaries)):
-        end += part.groups
-        limit = writer.size(end, f"end{position}")
-        lines.append(f"{'} else ' if position else ''}if (group_in_launch < {limit}) {{")
-        comment = textwrap.indent(summary, "// ")
-        lines.append(
-            textwrap.indent(f"{comment}\nconst int group = group_in_launch{start};\n{part.body}", "    ")
-        )
-        start = f" - {limit}"
-    return [*lines, "}"]
+    """PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition."""
+    limits = [
+        writer.size(end, f"end{position}")
+        for position, end in enumerate(itertools.accumulate(part.groups for part in parts[:-1]))
+    ]
+    conditions = [f"if (group_in_launch < {limit}) " for limit in limits]
+    offsets = [f" - {limit}" for limit in limits]
+    branches = []
+    for part, summary, condition, offset in zip(parts, summaries, [*conditions, ""], ["", *offsets]):
+        job = f"{textwrap.indent(summary, '// ')}\nconst int group = group_in_launch{offset};\n{part.body}"
+        branches.append(f"{condition}{{\n{textwrap.indent(job, '    ')}\n}}")
+    return ["const int group_in_launch = get_group_id(0);", " else ".join(branches)]
 
 
 def _summary(group: Group, loops: Loops, writer: KernelWriter) -> str:

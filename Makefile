@@ -24,7 +24,7 @@ test-portable: .venv/has-test
 test-long: .venv/has-test .venv/has-peers
 	$(PYTEST) -m "hypothesis" --hypothesis-profile=long
 
-lint: .venv/has-test .venv/has-lint
+lint: .venv/has-test .venv/has-distributed .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

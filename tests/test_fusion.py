@@ -23,7 +23,7 @@ STEPS = {
     "centre rows": lambda lib, a, b: a - b.mean(1, keepdims=True),
     "peak of columns": lambda lib, a, b: a - b.max(0),
     "outer sum": lambda lib, a, b: a.mean(1) + b.mean(1, keepdims=True),
-    "total": lambda lib, a, b: a + lib.cos(b.sum()),
+    "total": lambda lib, a, b: a + lib.cos(b.sum() / 36),  # undivided, a chain of these magnifies rounding
     "matmul": lambda lib, a, b: a @ b / 6,
 }
 programs = st.lists(
@@ -97,3 +97,17 @@ def test_sums_of_negated_terms(length):
     shift = nn.tensor(normal(3, 1), requires_grad=True)
     [grad] = nn.grad(nn.tensor(x) - shift, [shift], weights)
     assert_close(grad, -weights.sum(1, keepdims=True))
+
+
+def test_one_coordinate_may_serve_two_axes():
+    """Rows and columns of these windows start at the same place, which the kernel computes once."""
+    x = normal(2, 3, 3, 2)
+
+    def corners_and_grad(x):
+        x = nn.tensor(x, requires_grad=True)
+        y = nn.max_pool2d(x, 2, (4, 3), (1, 1))
+        return y, *nn.grad(y, [x], normal(2, 3, 1, 1))
+
+    y, grad = nn.jit(corners_and_grad)(x)
+    assert_close(y, x[..., :1, :1])
+    assert_close(grad, np.pad(normal(2, 3, 1, 1), [(0, 0), (0, 0), (0, 2), (0, 1)]))

@@ -126,6 +126,11 @@ def indexed_arrays(draw):
         index.append(draw(st.one_of(places, st.slices(size), ids, ids, arrays.arrays(bool, size))))
     for extra in draw(st.lists(st.sampled_from([None, ..., True]), max_size=2)):
         index.insert(draw(st.integers(0, len(index))), extra)
+    # NumPy lets an empty mask fit an axis of any size, where litenn refuses it.
+    has_empty_mask = any(
+        isinstance(each, np.ndarray) and each.dtype == bool and not each.size for each in index
+    )
+    assume(not (has_empty_mask and any(each is ... for each in index)))
     return normal(*shape), tuple(index)
 
 

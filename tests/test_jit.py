@@ -97,6 +97,13 @@ def test_arguments_that_are_one_tensor_or_a_captured_one():
     assert bump(other, nn.zeros(1)).item() == 2
 
 
+def test_a_returned_argument_is_that_very_tensor():
+    second = nn.jit(lambda a, b: b)
+    for _ in range(2):
+        x, y = nn.randn((3,)), nn.randn((3,))
+        assert second(x, y) is y
+
+
 def test_gradients_accumulate_over_calls():
     w = nn.tensor([1.0], requires_grad=True)
     accumulate = nn.jit(lambda x: (w * x).sum().backward())

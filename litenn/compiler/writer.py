@@ -117,7 +117,9 @@ class KernelWriter:
                 steps = [
                     1 if step == 1 else self.size(step, f"{name}_step{i}") for i, step in enumerate(strides)
                 ]
-                self.define(macros.define_strided_accessor(name, names, steps))
+                is_repeated = len(set(names)) < len(names)  # one variable can stand for two axes
+                parameters = [f"i{axis}" for axis in range(len(names))] if is_repeated else names
+                self.define(macros.define_strided_accessor(name, parameters, steps))
             place = f"{self._accessors[key]}_idx({', '.join(names)})"
         offset = self.size(index.offset, f"{buffer}_offset") if index.offset else ""
         return f"{buffer}[{' + '.join(filter(None, (place, offset))) or 0}]"

@@ -87,7 +87,7 @@ class Jitted(Generic[P, R]):
         key = (form, context.grad_enabled, context.precision, discovery.get_current())
         with self._lock:
             recorded, cells = self._find(key, inputs) or self._record(key, inputs, (args, kwargs))
-            tensors = recorded.replay.run(cells)
+            tensors = recorded.replay.run(cells, inputs)
         results: R = trees.map_leaves(
             lambda leaf: tensors[leaf.position] if isinstance(leaf, _Slot) else leaf, recorded.results
         )

@@ -111,7 +111,7 @@ class Replay:
         flags = [(cell.requires_grad, cell.origin is None) for cell in cells]
         return flags == self._flags and all(guard() for guard in self._guards)
 
-    def run(self, cells: Sequence[Cell]) -> list[Tensor]:
+    def run(self, cells: Sequence[Cell], arguments: Sequence[Tensor]) -> list[Tensor]:
         for port in self._overwritten:
             # Only a value that no view, history or other tensor can see may be overwritten.
             cell = cells[port]
@@ -124,7 +124,8 @@ class Replay:
         else:
             self._launch(buffers)
         return [
-            around(cells[each]) if isinstance(each, int) else _tensor(each, buffers) for each in self._results
+            _holder(cells[each], arguments) if isinstance(each, int) else _tensor(each, buffers)
+            for each in self._results
         ]
 
     def _launch(self, buffers: list[Buffer]) -> None:
@@ -203,6 +204,14 @@ class Replay:
 
 def _flags(cell: Cell) -> tuple[bool, bool]:
     return cell.requires_grad, cell.origin is None
+
+
+def _holder(cell: Cell, arguments: Sequence[Tensor]) -> Tensor:
+    """A function that returns its argument gives back the caller's own tensor."""
+    for argument in arguments:
+        if argument._cell is cell:
+            return argument
+    return around(cell)
 
 
 def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:

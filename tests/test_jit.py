@@ -104,6 +104,22 @@ def test_a_returned_argument_is_that_very_tensor():
         assert second(x, y) is y
 
 
+def test_a_returned_gradient_is_its_owners():
+    weight = nn.tensor([1.0, 2.0], requires_grad=True)
+
+    @nn.jit
+    def differentiate(x):
+        weight.grad, leaf = None, nn.tensor(x, requires_grad=True)
+        (weight * leaf).sum().backward()
+        return weight.grad, leaf.grad, leaf
+
+    for _ in range(2):
+        grad, leaf_grad, leaf = differentiate(np.float32([3, 4]))
+        grad.assign(grad / 2)
+        assert_close(weight.grad, np.float32([1.5, 2]))
+        assert leaf.grad is leaf_grad
+
+
 def test_gradients_accumulate_over_calls():
     w = nn.tensor([1.0], requires_grad=True)
     accumulate = nn.jit(lambda x: (w * x).sum().backward())

@@ -114,10 +114,11 @@ class JitEqualsEager(RuleBasedStateMachine):
                 action(world)
             except nn.JitError:
                 assert world is self.jitted
-                return
+                return []
             except ValueError as error:
                 errors.append(str(error))
         assert not errors or errors == [errors[0]] * 2
+        return errors
 
     @rule(
         name=st.sampled_from(CALLS),
@@ -133,7 +134,9 @@ class JitEqualsEager(RuleBasedStateMachine):
                 world.held[target_place] = result
 
         for _ in range(times):
-            self.both(action)
+            if self.both(action) and name == "train":
+                # A recording that raises is undone, while the plain function had got as far as this.
+                self.jitted.optimizer.zero_grad()
 
     @rule(name=st.sampled_from(["train", "accumulate", "overwrite", "swap"]), a=PLACES)
     def call_again(self, name, a):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from sys import getrefcount
 from typing import NamedTuple
@@ -89,6 +89,7 @@ class Replay:
             )
             for cell in results
         ]
+        self._returned_grads = _returned_grads(results, grads)
         del self._slot_of
 
     def bind(self, arguments: Sequence[Tensor]) -> list[Cell] | None:
@@ -123,10 +124,13 @@ class Replay:
             uninterrupted(self._step, cells, buffers)
         else:
             self._launch(buffers)
-        return [
+        results = [
             _holder(cells[each], arguments) if isinstance(each, int) else _tensor(each, buffers)
             for each in self._results
         ]
+        for position, is_port, owner in self._returned_grads:
+            (cells[owner] if is_port else results[owner]._cell).grad = results[position]
+        return results
 
     def _launch(self, buffers: list[Buffer]) -> None:
         numbers = [
@@ -204,6 +208,18 @@ class Replay:
 
 def _flags(cell: Cell) -> tuple[bool, bool]:
     return cell.requires_grad, cell.origin is None
+
+
+def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tuple[int, bool, int]]:
+    """Which results are also the `.grad` of a port or of another result, and must stay so."""
+    positions = {cell: position for position, cell in enumerate(results)}
+    return [
+        (positions[owner.grad._cell], True, owner.port)
+        if isinstance(owner, StandIn)
+        else (positions[owner.grad._cell], False, positions[owner])
+        for owner in owners
+        if owner.grad is not None and owner.grad._cell in positions
+    ]
 
 
 def _holder(cell: Cell, arguments: Sequence[Tensor]) -> Tensor:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nets import NETS, Size
 from steps import make_net, our_step
-from timing import BURSTS, SECONDS_A_BURST
+from timing import BURSTS, SECONDS_A_BURST, burst_ms, print_heading, print_row
 
 import litenn as nn
 from litenn.distributed.buckets import bucket_places
@@ -31,27 +31,19 @@ class Costs(NamedTuple):
     synchronized_ms: float
 
 
-def milliseconds(step, count: int) -> float:
-    start = time.perf_counter()
-    for _ in range(count):
-        step()
-    nn.devices.wait()
-    return 1e3 * (time.perf_counter() - start) / count
-
-
 def measure_on_this_rank(names: list[str]) -> None:
     world = nn.distributed.init()
     device = nn.devices.get_current()
 
     def together(step, count: int) -> float:
         world.barrier()
-        return world.mean(milliseconds(step, count)).item()  # so all agree on counts
+        return world.mean(burst_ms(step, nn.devices.wait, count)).item()  # so all agree on counts
 
     def in_turns(step, count: int) -> float:
         for turn in range(world.size):
             world.barrier()
             if turn == world.rank:
-                own = milliseconds(step, count)
+                own = burst_ms(step, nn.devices.wait, count)
             else:
                 time.sleep(1.5 * SECONDS_A_BURST)  # waiting in MPI would keep a core busy
         return world.mean(own).item()
@@ -91,35 +83,26 @@ def estimate(costs: Costs, machines: int, gigabits: int) -> float:
     return costs.alone_ms / (costs.synchronized_ms + wire_ms + waiting_ms)
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
-
-
 def report(names: list[str]) -> None:
     results = list(zip(names, launch_two_ranks(names), strict=True))
     print(f"Measured on {results[0][1].device}, with one core and the net's whole batch for each rank:\n")
-    print_table(
-        ["Net", "Gradients, MB", "One rank, ms", "Two ranks, ms", "The exchange's share", "Efficiency"],
-        [
-            [
-                name,
-                f"{costs.megabytes:.1f}",
-                f"{costs.alone_ms:.1f}",
-                f"{costs.synchronized_ms:.1f}",
-                f"{1 - costs.plain_ms / costs.synchronized_ms:.0%}",
-                f"{costs.alone_ms / costs.synchronized_ms:.0%}",
-            ]
-            for name, costs in results
-        ],
+    print_heading(
+        "Net", "Gradients, MB", "One rank, ms", "Two ranks, ms", "The exchange's share", "Efficiency"
     )
-    print(f"**An estimate** of the efficiency on such machines, at {1e3 * LATENCY_MS:.0f} µs a message:\n")
+    for name, costs in results:
+        print_row(
+            name,
+            f"{costs.megabytes:.1f}",
+            f"{costs.alone_ms:.1f}",
+            f"{costs.synchronized_ms:.1f}",
+            f"{1 - costs.plain_ms / costs.synchronized_ms:.0%}",
+            f"{costs.alone_ms / costs.synchronized_ms:.0%}",
+        )
+    print(f"\n**An estimate** of the efficiency on such machines, at {1e3 * LATENCY_MS:.0f} µs a message:\n")
     clusters = [(machines, gigabits) for machines in MACHINES for gigabits in GIGABITS]
-    print_table(
-        ["Net", *(f"{machines} on {gigabits} Gbit/s" for machines, gigabits in clusters)],
-        [[name, *(f"{estimate(costs, *each):.0%}" for each in clusters)] for name, costs in results],
-    )
+    print_heading("Net", *(f"{machines} on {gigabits} Gbit/s" for machines, gigabits in clusters))
+    for name, costs in results:
+        print_row(name, *(f"{estimate(costs, *each):.0%}" for each in clusters))
 
 
 if __name__ == "__main__":

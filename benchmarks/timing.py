@@ -15,19 +15,21 @@ BURSTS = 5
 SECONDS_A_BURST = 0.4
 
 
+def burst_ms(step: Callable[[], object], wait: Callable[[], object], count: int) -> float:
+    """The time of one step, in a burst of `count` that ends in a wait."""
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    wait()
+    return 1e3 * (time.perf_counter() - start) / count
+
+
 def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> float:
-    """After a warm-up, the median of five bursts that each end in a wait."""
-
-    def burst(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        wait()
-        return (time.perf_counter() - start) / count
-
+    """After a warm-up, the median of five bursts."""
+    burst = partial(burst_ms, step, wait)
     burst(4)
-    count = max(1, min(200, int(SECONDS_A_BURST / burst(1))))
-    return 1e3 * statistics.median(burst(count) for _ in range(BURSTS))
+    count = max(1, min(200, int(1e3 * SECONDS_A_BURST / burst(1))))
+    return statistics.median(burst(count) for _ in range(BURSTS))
 
 
 def our_ms(step: Callable[[], object]) -> float:

@@ -58,6 +58,7 @@ def train(world, names=tuple(OPTIMIZERS)):
 def agree(world, folder):
     buckets._SMALLEST_BUCKET = 1  # so that even this net takes several
     nn.save(folder / f"{world.rank}", train(world))
+    (folder / f"device{world.rank}").write_text(nn.devices.get_current().name)
     nn.seed(0)
     nn.save(folder / f"random{world.rank}", {"x": nn.rand((8, 3))})
 

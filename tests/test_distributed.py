@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import subprocess
@@ -18,21 +19,21 @@ from litenn.distributed.team import team
 ROOT = Path(__file__).parent.parent
 
 
-def mpiexec(ranks, script, *arguments):
+def mpiexec(ranks, script, *arguments, share_device=True):
     launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert launcher, "these tests need MPI: pip install mpi4py mpich"
     command = [launcher, "-n", str(ranks), sys.executable, script, *arguments]
     environment = os.environ | {
         "PYTHONPATH": str(ROOT),
-        "LITENN_DEVICE": os.environ.get("LITENN_DEVICE", "0"),
+        "LITENN_DEVICE": os.environ.get("LITENN_DEVICE", "0") if share_device else "",
     }
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600
     )
 
 
-def run_job(ranks, *arguments):
-    job = mpiexec(ranks, mpi_jobs.__file__, *arguments)
+def run_job(ranks, *arguments, **options):
+    job = mpiexec(ranks, mpi_jobs.__file__, *arguments, **options)
     assert job.returncode == 0, job.stdout
 
 
@@ -126,6 +127,17 @@ def test_ranks_end_with_the_weights_of_one_process(ranks, tmp_path, trained_alon
     assert together["adam.unused"].tolist() == [1, 1]
     assert all(same_bits(tmp_path / "0", tmp_path / str(rank)) for rank in range(1, ranks))
     assert len({(tmp_path / f"random{rank}").read_bytes() for rank in range(ranks)}) == ranks
+
+
+@pytest.mark.slow
+def test_ranks_on_unlike_devices_end_with_the_weights_of_one_process(tmp_path, trained_alone):
+    """The machine's first two devices: a GPU and a CPU if it has both, and in CI two releases of PoCL."""
+    run_job(2, "agree", tmp_path, share_device=False)
+    for rank, device in zip(range(2), itertools.cycle(nn.devices.get_all())):
+        assert (tmp_path / f"device{rank}").read_text() == device.name
+        together = nn.load(tmp_path / str(rank))
+        for name, expected in trained_alone.items():
+            assert_close(together[name], expected, 1e-4)
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """Compares ops with float64 NumPy references, whose derivatives come from finite differences."""
 
 import contextlib
+import os
+import sys
 import types
 import warnings
 from collections.abc import Callable
@@ -44,6 +46,11 @@ def counting():
     yield counts
     counts.launches += runtime.launch_count
     counts.builds += runtime.programs.builds
+
+
+def child_environment(**variables):
+    """For a child process that must import what this one does."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
 
 
 class Case(NamedTuple):

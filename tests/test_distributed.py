@@ -8,7 +8,7 @@ from pathlib import Path
 import mpi_jobs
 import numpy as np
 import pytest
-from checks import assert_close, normal
+from checks import assert_close, child_environment, normal
 
 import litenn as nn
 from litenn.backend import discovery
@@ -23,10 +23,10 @@ def mpiexec(ranks, script, *arguments, share_device=True):
     launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert launcher, "these tests need MPI: pip install mpi4py mpich"
     command = [launcher, "-n", str(ranks), sys.executable, script, *arguments]
-    environment = os.environ | {
-        "PYTHONPATH": str(ROOT),
-        "LITENN_DEVICE": os.environ.get("LITENN_DEVICE", "0") if share_device else "",
-    }
+    environment = child_environment(
+        LITENN_DEVICE=os.environ.get("LITENN_DEVICE", "0") if share_device else "",
+        HWLOC_COMPONENTS="-opencl",
+    )
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600
     )
@@ -75,6 +75,25 @@ def test_ranks_take_turns_at_a_hosts_devices_unless_one_is_chosen(
     monkeypatch.setenv("LITENN_DEVICE", chosen)
     nn.distributed.init()
     assert nn.devices.get_current() is devices[expected]
+
+
+@pytest.mark.parametrize(
+    ("change", "warns"),
+    [
+        ({}, True),
+        ({"OCL_ICD_FILENAMES": "libpocl.so.2:libnvidia-opencl.so.1"}, False),
+        ({"OCL_ICD_FILENAMES": ""}, False),
+        ({"HWLOC_COMPONENTS": "-opencl"}, False),
+        ({"OMPI_COMM_WORLD_SIZE": ""}, False),
+    ],
+)
+def test_ranks_are_told_when_open_mpi_may_hide_drivers(device, monkeypatch, recwarn, change, warns):
+    cut_short = {"OMPI_COMM_WORLD_SIZE": "2", "OCL_ICD_FILENAMES": "libpocl.so.2", "HWLOC_COMPONENTS": ""}
+    for name, value in (cut_short | change).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(team, "join", lambda: None)
+    nn.distributed.init()
+    assert any("HWLOC_COMPONENTS=-opencl" in str(each.message) for each in recwarn) == warns
 
 
 def test_buckets_carry_views_scalars_and_empty_tensors(twin_rank, each_style, monkeypatch):

@@ -1,15 +1,12 @@
 """At and beyond litenn's limits, in a child process whose memory and time are capped."""
 
-import os
 import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
-
-import litenn as nn
+from checks import child_environment
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +28,7 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 def run_capped(code, seconds):
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(nn.__file__).parents[1]), *sys.path])},
+        env=child_environment(),
         capture_output=True,
         text=True,
         timeout=seconds,

@@ -1,7 +1,6 @@
 """Evidence about devices that we do not own, from Debian's packages `oclgrind` and `clang`."""
 
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import portable_jobs
 import pytest
-from checks import assert_close
+from checks import assert_close, child_environment
 from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
 
@@ -46,7 +45,7 @@ def simulate(job, style, folder):
     log, saved = folder / "findings", folder / "results.npz"
     done = subprocess.run(
         [*OCLGRIND, "--log", log, sys.executable, portable_jobs.__file__, job, saved],
-        env=os.environ | settings | {"PYTHONPATH": str(PACKAGE.parent)},
+        env=child_environment(**settings),
         capture_output=True,
         text=True,
     )

@@ -1,6 +1,8 @@
 """What a training script calls."""
 
 import itertools
+import os
+import warnings
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -83,9 +85,23 @@ def init() -> World:
     """
     devices = discovery.get_all()  # first, as starting Open MPI can cut $OCL_ICD_FILENAMES short
     team.join()
+    if team.rank_on_host == 0:
+        _warn_of_hidden_drivers()
     if team.size > 1 and not discovery.is_chosen():
         discovery.set_current(team.rank_on_host % max(len(devices), 1))
     return World()
+
+
+def _warn_of_hidden_drivers() -> None:
+    """Open MPI's launcher looks at the devices, whereupon some loaders cut the list that ranks inherit."""
+    drivers = os.getenv("OCL_ICD_FILENAMES")
+    launcher_looked = os.getenv("OMPI_COMM_WORLD_SIZE") and not os.getenv("HWLOC_COMPONENTS")
+    if launcher_looked and drivers and ":" not in drivers:
+        warnings.warn(
+            f"OCL_ICD_FILENAMES names only {drivers}. Open MPI can drop the other drivers from it, "
+            "which hides their devices. Start the job as: HWLOC_COMPONENTS=-opencl mpiexec ...",
+            stacklevel=3,
+        )
 
 
 def _check_alike(task: str, facts: Sequence[str]) -> None:

@@ -57,7 +57,8 @@ def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch
     def forward() -> torch.Tensor:
         return loss_of(model(x), y)
 
-    run_forward = torch.compile(forward) if mode == "compiled" else forward
+    # All nets share this function, so PyTorch would take their shapes to vary, and compile slower code.
+    run_forward = torch.compile(forward, dynamic=False) if mode == "compiled" else forward
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()

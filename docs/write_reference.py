@@ -26,7 +26,11 @@ FAMILIES = [
         "A tensor has `shape`, `ndim`, `size`, `dtype`, `device`, `T` and `requires_grad`. The operators "
         "`+ - * / ** // % @ & | ^ ~` and the comparisons broadcast.",
     ),
-    ("Gradients and jit", "grad no_grad gradcheck jit precision JitError", "See the [guide](guide.md)."),
+    (
+        "Gradients and jit",
+        "grad no_grad gradcheck jit precision JitError PitfallWarning",
+        "See the [guide](guide.md).",
+    ),
     (
         "Element-wise",
         "abs sign sqrt rsqrt square exp expm1 log log1p sin cos tan tanh erf floor ceil round isnan "

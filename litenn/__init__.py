@@ -5,7 +5,8 @@ from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
 from litenn.core.context import JitError, no_grad, precision
-from litenn.core.jit import jit
+from litenn.core.jit.jitted import jit
+from litenn.core.pitfalls import PitfallWarning
 from litenn.core.tensor import Tensor, tensor
 from litenn.io.checkpoints import load_checkpoint, save_checkpoint
 from litenn.io.tensors import load, save
@@ -124,6 +125,7 @@ __all__ = [
     "Module",
     "MultiHeadAttention",
     "PReLU",
+    "PitfallWarning",
     "RMSNorm",
     "SRUCell",
     "SeparableConv2D",

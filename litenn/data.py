@@ -20,6 +20,8 @@ class Batches:
     processes share each pass equally. They must then agree on the order, so `seed` defaults to 0.
     """
 
+    _drawn_after: object = None  # the checkpoint after which the seed was drawn
+
     def __init__(
         self,
         *arrays: TensorLike,
@@ -40,6 +42,7 @@ class Batches:
             raise ValueError(f"Batches: shard must be (rank, size) with 0 <= rank < size, not {shard}")
         if seed is None:
             seed = abs(stream.next_key()[0]) if shard is None and shuffle else 0
+            self._drawn_after = stream.resumption if shard is None and shuffle else None
         self._seed = as_int("Batches", "seed", seed, least=0)
         self._epoch = self._position = 0
         self._resumes = False
@@ -52,7 +55,7 @@ class Batches:
         forbid_in_jit("draw from Batches", "Loop over the batches outside, and pass each one in")
         if self._position and not self._resumes:  # the last pass was left halfway
             self._epoch, self._position = self._epoch + 1, 0
-        self._resumes = False
+        self._resumes, self._drawn_after = False, None
         epoch, count = self._epoch, len(self._arrays[0])
         order = (
             np.random.default_rng((self._seed, epoch)).permutation(count)
@@ -66,15 +69,23 @@ class Batches:
             self._epoch, self._position = (
                 (epoch, position + 1) if position + 1 < len(self) else (epoch + 1, 0)
             )
+            self._resumes = False
             yield batch
 
     def state(self) -> dict[str, int]:
-        """JSON data that says which batch comes next."""
+        """JSON data that says which batch comes next.
+
+        If the pass is left at this point, the next one goes on from here, just as after `load_state`.
+        """
+        self._resumes = True
+        return self._state()
+
+    def _state(self) -> dict[str, int]:
         return {"seed": self._seed, "epoch": self._epoch, "position": self._position, **self._layout()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on where `state` was taken."""
-        missing = [key for key in self.state() if key not in state]
+        missing = [key for key in self._state() if key not in state]
         if missing:
             raise ValueError(f"Batches.load_state: the state lacks {missing}")
         for key, own in self._layout().items():
@@ -82,10 +93,16 @@ class Batches:
                 raise ValueError(
                     f"Batches.load_state: the state has {key}={state[key]}, but these batches have {own}"
                 )
-        self._seed, self._epoch, self._position = (
+        seed, epoch, position = (
             as_int("Batches.load_state", key, state[key], least=0) for key in ("seed", "epoch", "position")
         )
-        self._resumes = True
+        if position >= max(len(self), 1):
+            raise ValueError(
+                f"Batches.load_state: the state is at batch {position}, but a pass has {len(self)}"
+            )
+        self._seed, self._epoch, self._position, self._resumes = seed, epoch, position, True
+        stream.take_back_draw(self._drawn_after)  # the run that saved this state made that draw too
+        self._drawn_after = None
 
     def _layout(self) -> dict[str, int]:
         """What must not change for a position to mean the same."""

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from litenn.core.tensor import Tensor
 from litenn.modules.attention import MultiHeadAttention
+from litenn.modules.members import Member, walk
 from litenn.modules.module import Module
 from litenn.modules.norms import LayerNorm, RMSNorm, _ChannelNorm
-from litenn.ops.state import assign_all
+from litenn.ops.state import Skipped, assign_all
 
 __all__ = ["load_torch_weights", "torch_weights"]
 
@@ -34,10 +35,11 @@ def torch_weights(model: Module) -> dict[str, NDArray[Any]]:
     }
 
 
-def load_torch_weights(model: Module, mapping: Mapping[str, Any], strict: bool = True) -> None:
+def load_torch_weights(model: Module, mapping: Mapping[str, Any], strict: bool = True) -> Skipped:
     """Assign a PyTorch `state_dict()`, or the arrays of its safetensors file: all of them or none.
 
-    Without `strict`, names that only one side has are passed over.
+    Without `strict`, names that only one side has are passed over. It returns those, as `.missing` and
+    `.unexpected`.
     """
     op = "load_torch_weights"
     wanted = _by_torch_name(op, model)
@@ -55,14 +57,14 @@ def load_torch_weights(model: Module, mapping: Mapping[str, Any], strict: bool =
             del tensors[name]
             for place, (x, value) in enumerate(zip(parts, np.split(np.asarray(whole), len(parts)))):
                 tensors[f"{name}[{place}]"], values[f"{name}[{place}]"] = x, value
-    assign_all(op, tensors, values, strict)
+    return assign_all(op, tensors, values, strict)
 
 
 def _by_torch_name(op: str, model: Module) -> dict[str, list[Tensor]]:
     if not isinstance(model, Module):
         raise TypeError(f"{op} takes a litenn Module first, not a {type(model).__name__}")
     renamed: dict[str, str] = {}
-    for path, member in (("", model), *model._walk("", ())):
+    for path, member, _ in (Member("", model), *walk(model)):
         prefix = path and f"{path}."
         for kinds, names in _RENAMED.items():
             if isinstance(member, kinds):

@@ -77,6 +77,19 @@ def test_doctor_reports_wrong_results_and_crashes_and_goes_on(capsys):
     assert f"Found {3 * count} faults." in report
 
 
+@pytest.mark.parametrize(
+    ("working", "finding"),
+    [
+        ((True, False), "tf32 uses wgmma, bf16 uses wgmma"),
+        ((False,), "wgmma fails for tf32, wgmma fails for bf16, tf32 uses mma, bf16 uses mma"),
+    ],
+)
+def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working, finding):
+    monkeypatch.setattr(device, "traits", device.traits._replace(compute_capability=90, group_size=256))
+    monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
+    assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
+
+
 def test_doctor_gives_up_on_a_device_that_hangs():
     (finding,) = doctor._findings(0, [doctor.checking(hang), doctor.checking(right_kernel)], patience=0.5)
     assert finding == doctor.Finding("no answer within 0.5 s", is_fault=True)

@@ -121,7 +121,7 @@ def test_empty_tensors(run):
 
 @pytest.mark.parametrize("label", [3, -1])
 def test_a_label_out_of_range_raises_at_the_next_read(run, label):
-    with pytest.raises(IndexError, match=f"{label}, out of range for size 3"):
+    with pytest.raises(IndexError, match=f"{label} is out of range for size 3"):
         run(lambda x: nn.cross_entropy(x, [0, label]), np.zeros((2, 3))).item()
     assert nn.ones(1).item() == 1
 

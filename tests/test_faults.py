@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import traceback
 
 import pytest
 from checks import assert_close, normal
@@ -62,8 +61,6 @@ def interrupted(action, moment):
     returns = itertools.count()
 
     def trace(frame, event, argument):
-        if any(each.f_code.co_name == "__del__" for each, _ in traceback.walk_stack(frame)):
-            return None  # Python drops what is raised in there
         if event == "return" and next(returns) == moment:
             signal.raise_signal(signal.SIGINT)
         return trace
@@ -257,3 +254,43 @@ def test_writers_of_a_shared_cache_leave_whole_files_and_no_drafts(tmp_path, has
     (tmp_path / "taken").mkdir()
     assert not write_to_cache(tmp_path / "taken", b"content")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["entry", "taken"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_ctrl_c_is_never_swallowed_by_a_finalizer():
+    code = """if True:
+        import random, signal, time, litenn as nn
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        x, lost = nn.tensor([1.0]), 0
+        (x + 1).item()
+        for _ in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0002, 0.002))
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    x + 1
+                time.sleep(1)
+                lost += 1
+            except KeyboardInterrupt:
+                pass
+        print(lost)"""
+    assert run_python(code) == "0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_running_out_of_address_space_raises(device):
+    code = """if True:
+        import resource, litenn as nn
+        block, kept = nn.ones(1 << 20), []
+        (block + 1).numpy()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2)
+        try:
+            for _ in range(200):
+                kept.append(block + 1)
+                nn.devices.wait()
+        except MemoryError:
+            pass
+        print(len(kept) < 200)"""
+    is_refused = run_python(code) == "True\n"
+    assert is_refused or not device.traits.is_cpu  # a GPU's memory need not lie in the address space

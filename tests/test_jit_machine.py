@@ -28,6 +28,7 @@ class World:
             nn.tensor(normal(3, 3)),
             nn.tensor(normal(3, 3), requires_grad=True),
         ]
+        self.ring, self.options = [nn.Tensor((3, 3)) for _ in range(3)], {"gain": 1.0}
         self.functions = {name: wrap(function) for name, function in vars(Functions).items() if name in CALLS}
         self.saved = self.snapshot()
 
@@ -35,7 +36,7 @@ class World:
         return copy.deepcopy((self.model.state(), self.optimizer.state()))
 
     def observe(self):
-        tensors = [*self.held, self.weight, self.count, *self.model.state().values()]
+        tensors = [*self.held, self.weight, self.count, *self.ring, *self.model.state().values()]
         tensors += self.optimizer.state().values()
         flags = [(x.requires_grad, x.grad is None, [x is y for y in tensors]) for x in tensors]
         grads = [x.grad for x in tensors if x.grad is not None]
@@ -70,7 +71,8 @@ class Functions:
     def swap(world, a, b):
         old = world.count.detach()
         world.count.assign(b)
-        b.detach().assign(old)
+        twin = b.detach()
+        twin.assign(old)
         return old[::-1]
 
     def overwrite(world, a, b):
@@ -81,6 +83,16 @@ class Functions:
         with nn.no_grad():
             a[1] = b[:, 0]
         return a.detach()
+
+    def rotate(world, a, b):
+        world.ring.append(world.ring.pop(0).assign(a))
+        return world.ring[0] * world.options["gain"] * getattr(world.model, "mask", 1.0)
+
+    def adapt(world, a, b):
+        optimizer = nn.optim.SGD([world.weight], lr=0.1, lr_decay=1.0)
+        optimizer.zero_grad()
+        Functions.accumulate(world, a, b)
+        optimizer.step()
 
     def evaluate(world, a, b):
         world.model.set_training(False)
@@ -134,11 +146,11 @@ class JitEqualsEager(RuleBasedStateMachine):
                 world.held[target_place] = result
 
         for _ in range(times):
-            if self.both(action) and name == "train":
+            if self.both(action) and name in ("train", "adapt"):
                 # A recording that raises is undone, while the plain function had got as far as this.
                 self.jitted.optimizer.zero_grad()
 
-    @rule(name=st.sampled_from(["train", "accumulate", "overwrite", "swap"]), a=PLACES)
+    @rule(name=st.sampled_from(["train", "accumulate", "overwrite", "swap", "rotate"]), a=PLACES)
     def call_again(self, name, a):
         """A few calls, made often, so that replays meet what has changed since their recording."""
         self.call(name, a, 2, 4, 1)
@@ -170,11 +182,31 @@ class JitEqualsEager(RuleBasedStateMachine):
 
         self.both(action)
 
+    @rule(gain=st.sampled_from([1.0, 0.5]), rate=st.sampled_from([0.0, 0.25]), decay=st.sampled_from([0, 1]))
+    def set_options(self, gain, rate, decay):
+        def action(world):
+            world.options["gain"], world.model[1].rate, world.optimizer.weight_decay = gain, rate, decay
+
+        self.both(action)
+
+    @rule(kind=st.sampled_from(["absent", "number", "tensor"]))
+    def set_the_mask(self, kind):
+        def action(world):
+            world.model.mask = nn.tensor(normal(3, 3)) if kind == "tensor" else 0.5
+            if kind == "absent":
+                del world.model.mask
+
+        self.both(action)
+
+    @rule()
+    def replace_the_optimizer(self):
+        self.both(lambda world: setattr(world, "optimizer", nn.optim.SGD([world.weight], momentum=0.5)))
+
     @rule(loads=st.booleans())
     def save_or_load(self, loads):
         def action(world):
             if loads:
-                world.model.load_state(world.saved[0])
+                world.model.load_state(world.saved[0], strict=False)
                 world.optimizer.load_state(world.saved[1])
             else:
                 world.saved = world.snapshot()

@@ -19,6 +19,7 @@ NAMES = ["layers.0.weight", "layers.0.bias"]
 NAMES += [f"layers.1.norm.{name}" for name in ("gamma", "beta", "running_mean", "running_var")] + ["tied"]
 
 
+@pytest.mark.filterwarnings("ignore:the weights in Net._private")
 def test_state_and_trainables():
     net = Net()
     assert list(net.state()) == NAMES
@@ -53,6 +54,7 @@ def test_load_state_is_all_or_nothing(change, message):
     assert_close(net.layers[0].bias, np.zeros(3))
 
 
+@pytest.mark.filterwarnings("ignore:the weights in Net._private")
 def test_freezing_and_thawing_leaves_statistics_alone():
     net = Net()
     net.set_trainable(False)

@@ -56,6 +56,22 @@ def test_sizes_follow_the_batch(name, example, path):
         assert_file_gives(path, normal(size, 3), function(np, normal(size, 3)))
 
 
+@pytest.mark.parametrize("example", [1, 3])
+def test_a_model_that_treats_a_batch_of_one_apart(example, path):
+    def centred(x):
+        return x - x.mean(0) if len(x) > 1 else x * 1
+
+    nn.onnx.export(centred, (normal(example, 2),), path)
+    for size in (1, 2, 7):
+        assert_file_gives(path, normal(size, 2), centred(normal(size, 2)))
+
+
+@pytest.mark.parametrize("layer", [nn.Dense, nn.LSTM, nn.SRU])
+def test_other_models_need_no_branch_for_it(layer, path):
+    nn.onnx.export(layer(4, 4), (normal(3, 2, 4),), path)
+    assert "If" not in {node.op_type for node in onnx.load(path).graph.node}
+
+
 class Cyclic(nn.Module):
     def __init__(self):
         self.conv, self.norm, self.snake = nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.Snake(2, 0.7, "std")

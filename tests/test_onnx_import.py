@@ -167,3 +167,22 @@ def test_the_docs_list_exactly_the_supported_operators():
     page = (Path(__file__).parent.parent / "docs" / "onnx.md").read_text("utf-8")
     listed = re.findall(r"\w+", page.split("## Supported operators")[1].split("\n\n")[1])
     assert listed == sorted({*OPERATORS, *EXPANDED})
+
+
+@pytest.mark.parametrize(
+    ("step", "fitting", "too_large"),
+    [("Mul (x, x)", 46_000, 50_000), ("Add (x, x)", -(2**30), 2**30), ("Pow (x, x)", 9, 10)],
+)
+def test_an_int64_result_is_right_or_raises(write, step, fitting, too_large):
+    path = write(f"g (int64[1] x) => (int64[1] y) {{ y = {step} }}", opset=18)
+    model = nn.onnx.load(path)
+    assert_close(model(np.int64([fitting])), run_file(path, np.int64([fitting]))[0])
+    with pytest.raises(OverflowError, match="int32"):
+        model(np.int64([too_large])).numpy()
+
+
+def test_the_nyquist_bin_of_a_real_signal_is_real(write):
+    path = write("g (float[1, 512, 1] x) => (float[1, 257, 2] y) { y = DFT <onesided = 1> (x) }", opset=17)
+    signal = normal(1, 512, 1)
+    real, imaginary = nn.onnx.load(path)(signal).numpy()[0, -1]
+    assert (real, imaginary) == (pytest.approx(np.fft.rfft(np.float64(signal.ravel()))[-1].real, 2e-6), 0)

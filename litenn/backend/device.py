@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from litenn.backend import events, pocl
 from litenn.backend.errors import DeviceError
+from litenn.backend.faults import Faults
 from litenn.backend.memory import Buffer, Pool, block_size
 from litenn.backend.opencl import cl
 from litenn.backend.programs import Programs
@@ -51,8 +52,7 @@ class Runtime:
         self._marker: cl.Event | None = None
         self._next_marker = _QUEUE_DEPTH
         self._uploads: deque[cl.Event] = deque(maxlen=_UPLOADS_IN_FLIGHT)  # dropping one waits for it
-        self.index_fault = self._new_index_fault()
-        self.may_have_index_fault = False
+        self.faults = Faults(self.queue)
 
     def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
@@ -87,11 +87,11 @@ class Runtime:
     def download(self, buffer: Buffer, array: NDArray[Any], first_byte: int = 0) -> None:
         if array.size:
             cl.enqueue_copy(self.queue, array, buffer.block.memory, src_offset=first_byte)
-        if self.may_have_index_fault:
-            self._report_index_fault()
+        self.faults.raise_for(buffer)
 
     def duplicate(self, buffer: Buffer, byte_count: int) -> Buffer:
         copy = self.allocate(byte_count)
+        copy.suspects = buffer.suspects
         if byte_count:
             cl.enqueue_copy(self.queue, copy.block.memory, buffer.block.memory, byte_count=byte_count)
         return copy
@@ -114,20 +114,6 @@ class Runtime:
             raise MemoryError(f"{self.device.name} is out of memory; use a smaller batch") from error
         except cl.Error as error:
             raise DeviceError(f"{self.device.name} could not run a kernel: {error}") from error
-
-    def _new_index_fault(self) -> cl.Buffer:
-        """Where a kernel reports an index out of range: a flag, the index, and the size it had to fit."""
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.context, flags, hostbuf=np.zeros(3, np.int32))
-
-    def _report_index_fault(self) -> None:
-        self.may_have_index_fault = False
-        report = np.empty(3, np.int32)
-        cl.enqueue_copy(self.queue, report, self.index_fault)
-        found, index, size = report
-        if found:
-            cl.enqueue_copy(self.queue, self.index_fault, np.zeros_like(report))
-            raise IndexError(f"an earlier op got the index or label {index}, out of range for size {size}")
 
 
 class Device:

@@ -3,8 +3,11 @@
 import gc
 import itertools
 import threading
-from collections import defaultdict
-from typing import NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from litenn.backend.opencl import cl
 
@@ -40,16 +43,23 @@ class Pool:
         self._context = context
         self._device = context.devices[0]
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
-        self._lock = threading.RLock()  # re-entrant: the garbage collector gives blocks back at any moment
+        self.dropped: deque[Block] = deque()  # by their buffers, at any moment and in any thread
+        self._lock = threading.RLock()
         self._in_use = self._peak = self._reserved = 0
+        # Unless it is asked for host memory, PoCL allocates at the first launch, and aborts if it cannot.
+        is_cpu = self._device.type & cl.device_type.CPU
+        self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if is_cpu else 0)
         self.largest_block = self._device.max_mem_alloc_size
 
     def stats(self) -> MemoryStats:
+        self.give_back()
         return MemoryStats(self._in_use, self._peak, self._reserved)
 
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which `block_size` has rounded."""
         with self._lock:
+            if self.dropped:
+                self.give_back()
             idle = self._idle[size]
             block = idle.pop() if idle else self._reserve(size)
             self._in_use += size
@@ -59,7 +69,9 @@ class Pool:
 
     def give_back(self, *blocks: Block) -> None:
         with self._lock:
-            for block in blocks:
+            self.dropped += blocks
+            while self.dropped:
+                block = self.dropped.popleft()
                 self._in_use -= block.size
                 self._idle[block.size].append(block)
 
@@ -67,6 +79,7 @@ class Pool:
         """Return all unused memory to the driver."""
         gc.collect()
         with self._lock:
+            self.give_back()
             self._idle.clear()
             self._reserved = self._in_use
 
@@ -94,7 +107,7 @@ class Pool:
         if self._reserved + size > self._device.global_mem_size:  # many drivers would only fail later
             return None
         try:
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+            return cl.Buffer(self._context, self._flags, size)
         except (cl.MemoryError, cl.RuntimeError):
             return None
 
@@ -102,12 +115,17 @@ class Pool:
 class Buffer:
     """A block that returns to its pool when nothing refers to it any more."""
 
-    __slots__ = ("block", "pool")
+    __slots__ = ("_give_back", "block", "suspects")
 
-    def __init__(self, pool: Pool, size: int) -> None:
-        self.block = pool.take(size)
-        self.pool = pool
+    def __new__(cls, pool: Pool, size: int) -> "Buffer":
+        block = pool.take(size)
+        buffer = object.__new__(cls)
+        buffer.block, buffer._give_back = block, partial(pool.dropped.append, block)
+        buffer.suspects = ()
+        return buffer
 
-    def __del__(self) -> None:
-        if hasattr(self, "pool"):  # not so if `take` raised
-            self.pool.give_back(self.block)
+    block: Block
+    suspects: tuple[Any, ...]  # the reports of faults that may have spoilt its values
+    _give_back: Callable[[], None]
+    # Python drops what a finalizer raises, even a Ctrl-C. This one runs no bytecode, so none can land in it.
+    __del__ = property(attrgetter("_give_back"))

@@ -54,13 +54,16 @@ class Plan:
         self, device: Device, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
     ) -> None:
         self.device = device
+        self._input_count = slots.input_count
         self._output_sizes, self._scratch_sizes = slots.output_sizes, slots.scratch_sizes
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
         self._bound = [-1] * slot_count  # the serial of the block that each slot's kernels point to
         number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
         self._number_uses = list(number_uses.values())
-        self._checks_indices = False
+        self._numbers: Sequence[Any] = [None] * len(number_uses)  # those that are set now
+        self._report_uses: Uses = []
+        self._report: object = None  # the memory that those point to
         self._pauses: list[_Pause] = []
         self._launches: list[Launch] = []  # after the last pause
         self._descriptions: list[Description] = []
@@ -81,8 +84,7 @@ class Plan:
                 raise GroupTooLarge
             for position, argument in enumerate(call.arguments):
                 if argument is Special.INDEX_FAULT:
-                    kernel.set_arg(position, runtime.index_fault)
-                    self._checks_indices = True
+                    self._report_uses.append((kernel.set_arg, position))
                 elif not isinstance(argument, Node):
                     number_setter(kernel)(position, argument)
                 elif position in call.by_value:
@@ -113,16 +115,22 @@ class Plan:
                             for set_arg, position in uses:
                                 set_arg(position, block.memory)
                     self._bound = serials
-                for number, uses in zip(numbers, self._number_uses):
-                    for set_arg, position in uses:
-                        set_arg(position, number)
-                runtime.may_have_index_fault |= self._checks_indices
+                for number, bound_number, uses in zip(numbers, self._numbers, self._number_uses):
+                    if number is not bound_number:
+                        for set_arg, position in uses:
+                            set_arg(position, number)
+                self._numbers = numbers
+                if self._report_uses and (report := runtime.faults.own_report().memory) is not self._report:
+                    for set_arg, position in self._report_uses:
+                        set_arg(position, report)
+                    self._report = report
+                runtime.faults.pass_on(buffers, buffers[self._input_count :])
                 for pause in self._pauses:
                     runtime.run(pause.launches, pause.descriptions)
                     pause.action(*[blocks[slot] for slot in pause.slots])
                 runtime.run(self._launches, self._descriptions)
             except BaseException:
-                self._bound = [-1] * len(self._bound)
+                self._bound, self._numbers = [-1] * len(self._bound), [None] * len(self._numbers)
                 raise
             finally:
                 pool.give_back(*reversed(scratch))  # last first, so that the next run gets the same ones

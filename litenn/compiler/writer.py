@@ -93,6 +93,10 @@ class KernelWriter:
         """A size, stride or offset: a literal, or the name of an argument."""
         if self.specialize or len(self._sizes) >= self.traits.max_arguments // 4:
             return str(value)
+        return self.argument(value, name)
+
+    def argument(self, value: int, name: str) -> str:
+        """An int that is no part of the kernel's text."""
         unique = self._numbered(f"{name}_") if name in self._sizes else name
         self._sizes[unique] = value
         return unique

@@ -11,7 +11,7 @@ from litenn.compiler.graph import Node, purpose
 from litenn.core.context import JitError, context
 
 if TYPE_CHECKING:
-    from litenn.core.recording import Recording
+    from litenn.core.jit.recording import Recording
     from litenn.core.tensor import Tensor
 
 Rule = Callable[..., Sequence["Tensor | None"]]

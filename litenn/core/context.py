@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from litenn.compiler.graph import Node
 
 if TYPE_CHECKING:
-    from litenn.core.recording import Recording
+    from litenn.core.jit.recording import Recording
 
 
 class JitError(RuntimeError):

@@ -10,10 +10,10 @@ from litenn.core.context import context
 R = TypeVar("R")
 
 
-def will_change(owner: object, attribute: str) -> None:
-    """If the op or replay that is under way fails, the attribute gets its present value back."""
+def will_change(owner: object, *attributes: str) -> None:
+    """If the op or replay that is under way fails, the attributes get their present values back."""
     if context.recording is None:
-        context.changes.append((owner, attribute, getattr(owner, attribute)))
+        context.changes += [(owner, attribute, getattr(owner, attribute)) for attribute in attributes]
 
 
 def roll_back(since: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from litenn.backend.device import Device
 from litenn.compiler import eager
 from litenn.compiler.dtypes import FLOAT32, DType
-from litenn.compiler.graph import ARGUMENT, Node, constant, purpose
+from litenn.compiler.graph import ARGUMENT, STORED, Node, constant, purpose
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.interrupts import roll_back
@@ -73,9 +73,20 @@ def interceptable(function: Callable[P, R]) -> Callable[P, R]:
     return run
 
 
-def derive(node: Node, inputs: Sequence[Tensor], rule: Rule | None) -> Tensor:
-    """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`."""
+def derive(
+    node: Node, inputs: Sequence[Tensor], rule: Rule | None, reads: Sequence[int] | None = None
+) -> Tensor:
+    """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`.
+
+    `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory.
+    """
     history = _history(rule, inputs, (node,)) if rule and node.dtype == FLOAT32 else None
+    if history is not None and reads is not None:
+        history.outputs = (_hollow(node),)
+        history.inputs = [
+            (value if position in reads else _hollow(value), source)
+            for position, (value, source) in enumerate(history.inputs)
+        ]
     return wrap(node, None if history is None else Output(history, 0))
 
 
@@ -97,6 +108,15 @@ def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> H
     return None
 
 
+def _hollow(node: Node) -> Node:
+    """Its shape and type, with no values."""
+    return Node(STORED, (), node.shape, node.dtype, node.device)
+
+
+def as_constants(values: Sequence[Any], dtypes: Sequence[DType]) -> Callable[[Device], list[Node]]:
+    return lambda device: [constant(value, (), dtype, device) for value, dtype in zip(values, dtypes)]
+
+
 def on_host(
     action: Callable[[], Sequence[Any]], dtypes: Sequence[DType] = ()
 ) -> Callable[[Device], list[Node]]:
@@ -106,8 +126,7 @@ def on_host(
     """
     recording = context.recording
     if recording is None:
-        values = action()
-        return lambda device: [constant(value, (), dtype, device) for value, dtype in zip(values, dtypes)]
+        return as_constants(action(), dtypes)
     first = recording.add_action(action, dtypes)
 
     @functools.cache

@@ -155,9 +155,6 @@ class Tensor:
             raise TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
-
     def __hash__(self) -> int:
         return id(self)
 
@@ -172,7 +169,7 @@ class Tensor:
 
     def __copy__(self) -> Tensor:
         twin = self.detach()
-        twin.requires_grad = self.requires_grad
+        twin.requires_grad = self._is_copied_as_trainable()
         twin._cell.is_state = self._cell.is_state
         return twin
 
@@ -180,7 +177,11 @@ class Tensor:
         return self.__copy__()  # values never change, so the two can share one
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor, (self.numpy(), None, self.requires_grad)
+        return tensor, (self.numpy(), None, self._is_copied_as_trainable())
+
+    def _is_copied_as_trainable(self) -> bool:
+        """A buffer that has gained a history by being written to must not turn into a weight."""
+        return self.requires_grad and not (self._cell.is_state and self._cell.origin)
 
     # These are ops. `litenn.ops.methods` binds them.
     assign: ClassVar[_Operator]
@@ -203,6 +204,7 @@ class Tensor:
     all: ClassVar[_Method]
     argmin: ClassVar[_Method]
     argmax: ClassVar[_Method]
+    __iter__: ClassVar[Callable[[Tensor], Iterator[Tensor]]]
     __getitem__: ClassVar[_Operator]
     __setitem__: ClassVar[Callable[[Tensor, Any, Any], None]]
     __abs__: ClassVar[Callable[[Tensor], Tensor]]

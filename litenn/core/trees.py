@@ -1,26 +1,90 @@
-"""Takes nested lists, tuples and dicts apart into their leaves, and puts them together again."""
+"""Takes nested containers apart into their leaves, and puts them together again."""
 
 import copy
-from collections.abc import Callable, Hashable
+import dataclasses
+import operator
+from collections import ChainMap, UserDict, deque
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+Opens = Callable[[Any], bool]
+
+_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+
+
+def is_array(leaf: object) -> bool:
+    """Tensors, arrays, NumPy scalars, and whatever else can become an array, such as a pandas column."""
+    return hasattr(type(leaf), "__array__") and not isinstance(leaf, str | bytes)
+
+
+def is_builtin(tree: object) -> bool:
+    return isinstance(tree, list | tuple | dict)
+
+
+def is_container(tree: object) -> bool:
+    is_record = isinstance(tree, SimpleNamespace) or dataclasses.is_dataclass(type(tree))
+    return isinstance(tree, (list, tuple, deque, *_MAPPINGS)) or (is_record and not callable(tree))
+
+
+def holds_data(tree: object) -> bool:
+    """Whether to take `tree` apart. A dataclass of tensors is a batch; one of options is a leaf."""
+    if is_builtin(tree):
+        return True
+    if not is_container(tree):
+        return False
+    found = list(leaves(tree))
+    return any(map(is_array, found)) and not any(map(callable, found))
+
+
+def items(tree: Any) -> list[tuple[Any, Any]]:
+    """The keys, places or field names of a container, each with its value."""
+    if isinstance(tree, Mapping):
+        return list(tree.items())
+    if isinstance(tree, list | tuple | deque):
+        return list(enumerate(tree))
+    if hasattr(tree, "__dict__"):
+        return list(vars(tree).items())
+    return [(field.name, getattr(tree, field.name, None)) for field in dataclasses.fields(tree)]
+
+
+def leaves(tree: object, parents: tuple[int, ...] = ()) -> Iterator[Any]:
+    """All that is not a container itself. A reference back to a parent is a leaf too."""
+    if is_container(tree) and id(tree) not in parents:
+        for _, value in items(tree):
+            yield from leaves(value, (*parents, id(tree)))
+    else:
+        yield tree
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any, opens: Opens = holds_data) -> Any:
     """A tree of the same form and container types, with `function` applied to each leaf in order."""
-    if isinstance(tree, dict):
-        mapped = copy.copy(tree)
-        mapped.update({key: map_leaves(function, value) for key, value in tree.items()})
-        return mapped
+    if not opens(tree):
+        return function(tree)
+    mapped = {key: map_leaves(function, value, opens) for key, value in items(tree)}
     if isinstance(tree, list | tuple):
-        items = [map_leaves(function, value) for value in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return function(tree)
+        return type(tree)(*mapped.values()) if hasattr(tree, "_fields") else type(tree)(mapped.values())
+    if isinstance(tree, MappingProxyType):
+        return MappingProxyType(mapped)
+    twin = copy.copy(tree)
+    put: Any = operator.setitem if isinstance(twin, Mapping | deque) else object.__setattr__
+    for key, value in mapped.items():
+        put(twin, key, value)
+    return twin
 
 
-def describe(describe_leaf: Callable[[Any], Hashable], tree: Any) -> Hashable:
+def describe(describe_leaf: Callable[[Any], object], tree: Any, opens: Opens = holds_data) -> object:
     """A key that is equal for trees of the same form whose leaves have equal descriptions."""
     if isinstance(tree, list | tuple):
-        return type(tree), *[describe(describe_leaf, value) for value in tree]
-    if isinstance(tree, dict):
-        return type(tree), *[(type(key), key, describe(describe_leaf, value)) for key, value in tree.items()]
-    return describe_leaf(tree)
+        return type(tree), *[describe(describe_leaf, value, opens) for value in tree]
+    if not opens(tree):
+        return describe_leaf(tree)
+    parts = [(_describe_key(key), describe(describe_leaf, value, opens)) for key, value in items(tree)]
+    return type(tree), tree.maxlen if isinstance(tree, deque) else None, *parts
+
+
+def _describe_key(key: object) -> object:
+    """A tensor's == would compare its values."""
+    return id(key) if is_array(key) and not isinstance(key, np.generic) else (type(key), key)

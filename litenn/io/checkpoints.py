@@ -16,7 +16,7 @@ from litenn.core.tensor import Tensor
 from litenn.distributed.team import team
 from litenn.io.atomic import PathLike
 from litenn.io.tensors import Arrays, read, write
-from litenn.modules.module import Module
+from litenn.modules.module import Module, unsaved_names
 from litenn.ops.arguments import as_int
 from litenn.ops.random import stream
 from litenn.ops.state import assign_all
@@ -76,14 +76,31 @@ def _restore(
     arrays: Arrays,
     record: _Record,
 ) -> None:
-    assign_all(f"{path} does not fit", _state({**models, **optimizers}), arrays)
+    """Nothing that follows `assign_all` may fail."""
+    tensors = _state(models)
+    unsaved = [
+        name for prefix, each in models.items() for name in unsaved_names(path, each, arrays, f"{prefix}.")
+    ]
+    for prefix, each in optimizers.items():
+        tensors |= _optimizer_state(prefix, each, arrays, {tensors[name] for name in unsaved})
+    assign_all(f"{path} does not fit", tensors, arrays, optional=unsaved)
     for prefix, each in optimizers.items():
         each.iteration = arrays[f"{prefix}.iteration"].item()
         _, lr = record.optimizers[prefix]
         if lr is not None and not callable(each.lr):
             each.lr = lr
-    stream.restart(*record.random[team.rank if len(record.random) == team.size else 0])
+    stream.restart(*record.random[team.rank if len(record.random) == team.size else 0], resumption=object())
     team.restore_random_states(record.random)
+
+
+def _optimizer_state(
+    prefix: str, optimizer: Optimizer, arrays: Arrays, unsaved: set[Tensor]
+) -> dict[str, Tensor]:
+    """Weights that an older file lacks were not in `trainables()` either, which shifted the others."""
+    state = _state({prefix: optimizer})
+    if state.keys() <= arrays.keys():
+        return state
+    return {f"{prefix}.{name}": x for name, x in optimizer._state_without(unsaved).items()}
 
 
 def _parts(model: Models, optimizer: Optimizers) -> tuple[dict[str, Module], dict[str, Optimizer]]:
@@ -134,7 +151,9 @@ def _record(path: str, metadata: Mapping[str, str]) -> _Record:
         )
         if not record.random:
             raise ValueError("no random state")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        if any(lr is not None and not lr >= 0 for _, lr in record.optimizers.values()):
+            raise ValueError("a learning rate is below 0, or not a number")
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} has damaged checkpoint metadata ({error!r})") from None
     return record
 

@@ -2,8 +2,9 @@
 
 import math
 
-from litenn.core.context import no_grad
+from litenn.core.context import context, no_grad
 from litenn.core.operation import operation
+from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.modules.initializers import Scalar
 from litenn.modules.module import Module
@@ -71,6 +72,12 @@ class _BatchNorm(_ChannelNorm):
         if not self.is_training() or not x.size:
             scale = rsqrt(self.running_var + self.eps)
             return (x - _along_channels(self.running_mean, x)) * _along_channels(scale, x)
+        if x.size == x.shape[1] and context.interceptor is None:
+            warn_of_pitfall(
+                f"{type(self).__name__} got one value for each channel while training, so it gives beta "
+                "whatever x is. Call set_training(False) to predict, or leave out a last batch of one with "
+                "drop_last=True"
+            )
         normal, mean, variance = standardize(x, (0, *range(2, x.ndim)), self.eps)
         with no_grad():
             for running, batch in ((self.running_mean, mean), (self.running_var, variance)):

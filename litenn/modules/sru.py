@@ -12,9 +12,9 @@ from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_rate
+from litenn.ops.checks import check_range
 from litenn.ops.creation import positions
 from litenn.ops.formulas import as_float
-from litenn.ops.indexing import check_range
 from litenn.ops.joining import stack
 from litenn.ops.operators import where
 from litenn.ops.random import uniform
@@ -162,7 +162,7 @@ def _as_lengths(lengths: TensorLike, sequence: Tensor) -> Tensor:
         raise ValueError(f"SRU: lengths must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
     counts = counts.astype(INT32)
     if isinstance(lengths, Tensor):
-        check_range(counts, steps + 1)
+        check_range("SRU (lengths)", counts, steps + 1)
     elif not all(0 <= length <= steps for length in np.asarray(lengths)):
         raise ValueError(f"SRU: lengths must lie between 0 and the {steps} steps of x, not {lengths}")
     return counts

@@ -71,7 +71,11 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
 
 @interceptable
 def apply_formula(
-    formula: Inline, operands: Sequence[Tensor], rule: Rule | None, dtype: DType | None = None
+    formula: Inline,
+    operands: Sequence[Tensor],
+    rule: Rule | None,
+    dtype: DType | None = None,
+    reads: Sequence[int] | None = None,
 ) -> Tensor:
     """`formula` on operands that broadcast. The result has the type of the last, unless `dtype` is given."""
     shape = common_shape(formula.name, *[operand.shape for operand in operands])
@@ -86,7 +90,7 @@ def apply_formula(
             unbroadcast(part, x.shape) if part is not None and x.requires_grad else None for part, x in parts
         ]
 
-    return derive(node, operands, broadcasting_rule)
+    return derive(node, operands, broadcasting_rule, reads)
 
 
 def common_shape(op: str, *shapes: Shape) -> Shape:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from litenn.compiler import graph, helpers, templates
 from litenn.compiler.body import Body
-from litenn.compiler.dtypes import C_TYPES, literal
+from litenn.compiler.dtypes import C_TYPES, FLOAT32, DType, literal
 from litenn.compiler.graph import Inline, Kernel, Node
 from litenn.compiler.index import Index
 from litenn.compiler.loops import ceil_div
+from litenn.compiler.view import Shape
 from litenn.compiler.writer import Call, KernelWriter
 from litenn.core.operation import derive, interceptable, operation
 from litenn.core.tensor import Tensor, node_of
@@ -21,6 +22,7 @@ from litenn.ops.sorting import sorted_rows
 
 _JOB = "Combines rows of values into the rows of a table that ids name."
 _MOST_IDS_SCANNED = 32  # by each element of the table; more are sorted first
+_LONGEST_PLAIN_SUM = 512  # terms; so many equal ones lose up to 1e-5 of their sum
 _NARROWEST_STRIP = 64  # features; cores that shared a cache line would take turns
 
 helpers.define("""
@@ -33,6 +35,14 @@ int count_below(__global const int* keys, int count, int limit) {
         else high = middle;
     }
     return low;
+}""")
+
+
+helpers.define("""
+// What rounding drops from total + term. Kahan's sum carries that over into the next term.
+float lost_in_adding(float total, float term) {
+    const float sum = total + term;
+    return fabs(sum) < INFINITY ? term - (sum - total) : 0.0f;
 }""")
 
 
@@ -59,11 +69,14 @@ class _Scatter(Kernel):
     """Each element of the table has one owner, who combines its values in their order. So results repeat."""
 
     reducer: Reducer
+    is_careful: bool
+    results: tuple[tuple[Shape, DType], ...] = ()  # the table, and on a CPU what its careful sums have lost
     name = "scatter"
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
-        batches, rows, features = node.shape
-        writer.output(node, "table")
+        (batches, rows, features), dtype = self.results[0]
+        for result, name in zip(writer.results, ("table", "table_lost")):
+            writer.output(result, name)
         names = [writer.input(each, name) for each, name in zip(node.inputs, ("values", "ids", "origins"))]
         if names[1] != "ids":  # one buffer holds both
             writer.define(f"#define ids {names[1]}")
@@ -71,8 +84,9 @@ class _Scatter(Kernel):
             "rows": writer.size(rows, "rows"),
             "features": writer.size(features, "features"),
             "count": writer.size(node.inputs[1].shape[1], "count"),
-            "type": C_TYPES[node.dtype],
-            "identity": literal(node.dtype.type(self.reducer.identity)),
+            "type": C_TYPES[dtype],
+            "is_careful": self.is_careful,
+            "identity": literal(dtype.type(self.reducer.identity)),
             "combine": self.reducer.formula.code.format,
         }
         if not writer.traits.is_cpu:
@@ -80,7 +94,7 @@ class _Scatter(Kernel):
             comment = (
                 f"{_JOB}\nAn item is one element of the table, which looks up the ids that name its row."
             )
-            return for_each_item(writer, self.name, comment, node.size, code)
+            return for_each_item(writer, self.name, comment, batches * rows * features, code)
         strip = _NARROWEST_STRIP * ceil_div(features, _NARROWEST_STRIP * writer.traits.compute_units)
         strips = ceil_div(features, strip)
         values |= {"strip": writer.size(strip, "strip"), "strips": writer.size(strips, "strips")}
@@ -98,7 +112,10 @@ def gather(table: Tensor, ids: Tensor) -> Tensor:
     else:
         node = graph.constant(0, shape, table.dtype, table.device)
     return derive(
-        node, [table, ids], lambda grad, out, table, ids: [scatter(grad, ids, table.shape[1]), None]
+        node,
+        [table, ids],
+        lambda grad, out, table, ids: [scatter(grad, ids, table.shape[1]), None],
+        reads=(1,),
     )
 
 
@@ -114,8 +131,10 @@ def scattered(values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
     """A table in which each row combines the values whose id names it."""
     batches, count, features = values.shape
     shape = (batches, rows, features)
-    if not values.size:
+    if not values.size or not rows:
         return graph.constant(reducer.identity, shape, values.dtype, values.device)
     needs_sorting = not values.device.traits.is_cpu and count > _MOST_IDS_SCANNED
     lookup = sorted_rows(ids, count) if needs_sorting else [graph.packed(ids)]
-    return graph.apply(_Scatter(reducer), (graph.packed(values), *lookup), shape, values.dtype)
+    is_careful = reducer is SUM and values.dtype == FLOAT32 and count > _LONGEST_PLAIN_SUM
+    results = ((shape, values.dtype),) * (1 + (is_careful and values.device.traits.is_cpu))
+    return graph.apply_all(_Scatter(reducer, is_careful, results), (graph.packed(values), *lookup))[0]

@@ -1,7 +1,7 @@
-"""`x[...]` and `x[...] = value`, and the range check that guards every index that lives on the device."""
+"""`x[...]` and `x[...] = value`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,51 +9,24 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.body import Body
 from litenn.compiler.dtypes import BOOL, FLOAT32, INT32
-from litenn.compiler.graph import Check, Node
-from litenn.compiler.index import Index
 from litenn.compiler.view import Shape
 from litenn.core.arrays import as_array
-from litenn.core.context import context, forbid_in_jit
+from litenn.core.cell import Cell, Output
+from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
-from litenn.core.operation import operation
+from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 from litenn.ops.arguments import as_int
-from litenn.ops.creation import filled, positions
+from litenn.ops.checks import check_range
+from litenn.ops.creation import positions
 from litenn.ops.formulas import common_shape
 from litenn.ops.gathering import gather, scattered
+from litenn.ops.joining import unstack
 from litenn.ops.operators import where
 from litenn.ops.reducing import INTEGER_MAX
 from litenn.ops.shapes import check_broadcasts_to, expanded, inverse_order, reshape, transpose, with_shape
 from litenn.ops.slicing import embed, take_ranges
-
-
-@dataclass(frozen=True)
-class _CheckRange(Check):
-    lowest: int
-    size: int
-    name = "check_range"
-
-    def emit(self, body: Body, node: Node, index: Index) -> str:
-        writer = body.writer
-        value, fault = body.value(node.inputs[0], index), writer.index_fault()
-        lowest, size = writer.size(self.lowest, "lowest"), writer.size(self.size, "limit")
-        body.line("// The first work-item to find a bad index reports it, and the next host read raises.")
-        with body.block(f"if (({value} < {lowest} || {value} >= {size}) && atomic_xchg({fault}, 1) == 0)"):
-            body.line(f"{fault}[1] = {value};")
-            body.line(f"{fault}[2] = {size};")
-        return value
-
-
-def check_range(indices: Tensor, size: int, lowest: int = 0) -> None:
-    """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
-    if indices.size:
-        check = graph.apply(_CheckRange(lowest, size), (node_of(indices),), indices.shape, INT32)
-        if context.recording is None:
-            compute_soon(check)
-        else:
-            context.recording.effects.append(check)
 
 
 def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Tensor:
@@ -63,9 +36,9 @@ def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Ten
     return indices.astype(INT32)
 
 
-def from_front(indices: Tensor, size: int) -> Tensor:
+def from_front(op: str, indices: Tensor, size: int) -> Tensor:
     """Checked indices, in which -1 has become size - 1, and so on."""
-    check_range(indices, size, lowest=-size)
+    check_range(op, indices, size, lowest=-size)
     return where(indices < 0, indices + size, indices)
 
 
@@ -74,7 +47,10 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     selection = _Selection(x, index)
     region = selection.region(x)
     if not selection.arrays:
-        return region
+        if _last_write(cell_of(x)) is None:
+            return region
+        # `x` is being filled. A view in some history would keep this whole version of it alive.
+        return derive(graph.copied(node_of(region)), [region], lambda grad, out, region: [grad], reads=())
     ids = selection.row_ids()
     rows = gather(selection.as_table(region), with_shape(ids, (1, ids.size)))
     rows = reshape(rows, (*ids.shape, *selection.row_shape))
@@ -93,14 +69,62 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     if selection.arrays:
         new = _with_rows_replaced(selection.region(x), selection, new)
     new = with_shape(_fitted(new, selection.shape), tuple(map(len, selection.ranges)))
-    is_new = embed(filled(True, new, BOOL), selection.ranges, x.shape)
-    result = cell_of(where(is_new, embed(new, selection.ranges, x.shape), x))
-    for attribute in ("node", "origin", "requires_grad"):
-        will_change(cell, attribute)
-    cell.node = result.node
-    if result.origin is not None:
-        cell.origin, cell.requires_grad = result.origin, True
+    with no_grad():
+        result = where(_places(selection.ranges, x), embed(new, selection.ranges, x.shape), x)
+    written = cell_of(derive(node_of(result), [x, new], _Write.after(cell, selection), reads=()))
+    will_change(cell, "node", "origin", "requires_grad")
+    cell.node = written.node
+    if written.origin is not None:
+        cell.origin, cell.requires_grad = written.origin, True
     compute_soon(cell.node)
+
+
+def rows(x: Tensor) -> Iterator[Tensor]:
+    """The rows share one gradient rule. With a rule each, a backward pass would take quadratic time."""
+    count, node = len(x), node_of(x)
+    has_history = context.grad_enabled and x.requires_grad
+    shared = unstack(x) if has_history else []
+    return (shared[row] if has_history and node_of(x) is node else x[row] for row in range(count))
+
+
+@dataclass(frozen=True)
+class _Write:
+    """The gradient rule of `x[ranges] = new`.
+
+    The old `x` gets no gradient there. But if all its history is writes to other places, nobody will look,
+    and it can have the whole gradient with no copy. That keeps the backward pass of a loop linear.
+    """
+
+    ranges: Sequence[range]
+    bounds: Sequence[range] | None  # around all writes so far, if none overlap and `x` began with no history
+
+    @staticmethod
+    def after(cell: Cell, selection: "_Selection") -> "_Write":
+        own = [range(min(each[0], each[-1]), max(each[0], each[-1]) + 1) for each in selection.ranges if each]
+        last, bounds = _last_write(cell), None
+        if len(own) == len(selection.ranges) and not cell.requires_grad:
+            bounds = own
+        elif len(own) == len(selection.ranges) and last and last.bounds:
+            pairs = list(zip(last.bounds, own))
+            if any(a.stop <= b.start or b.stop <= a.start for a, b in pairs):
+                bounds = [range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs]
+        return _Write(selection.ranges, bounds)
+
+    def __call__(self, grad: Tensor, out: Tensor, x: Tensor, new: Tensor) -> list[Tensor]:
+        return [
+            grad if self.bounds else where(_places(self.ranges, x), 0.0, grad),
+            take_ranges(grad, self.ranges),
+        ]
+
+
+def _last_write(cell: Cell) -> _Write | None:
+    rule = cell.origin.history.rule if isinstance(cell.origin, Output) else None
+    return rule if isinstance(rule, _Write) else None
+
+
+def _places(ranges: Sequence[range], x: Tensor) -> Tensor:
+    """True for the elements of `x` that `ranges` select."""
+    return embed(wrap(graph.constant(True, tuple(map(len, ranges)), BOOL, x.device)), ranges, x.shape)
 
 
 class _Selection:
@@ -158,7 +182,7 @@ class _Selection:
         ids = as_tensor(0, self.device)
         for array, axis in zip(arrays, self.picked):
             size = self.shape[axis]
-            at = from_front(array, size)
+            at = from_front("x[...]", array, size)
             ids = where((ids >= 0) & (at >= 0) & (at < size), ids * size + at, -1)
         return ids
 

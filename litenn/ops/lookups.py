@@ -6,10 +6,11 @@ from litenn.compiler.dtypes import FLOAT32, INT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
 from litenn.ops.arguments import as_axis, as_int
+from litenn.ops.checks import check_range
 from litenn.ops.creation import positions
 from litenn.ops.formulas import apply_formula, common_shape
 from litenn.ops.gathering import gather
-from litenn.ops.indexing import as_indices, check_range, from_front
+from litenn.ops.indexing import as_indices, from_front
 from litenn.ops.operators import where
 from litenn.ops.reductions import SORT_KEY
 from litenn.ops.shapes import expand_dims, expanded, reshape, swapaxes, with_shape
@@ -23,7 +24,7 @@ def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
     ids = as_indices("embedding", ids, weight.device)
     if weight.ndim != 2:
         raise ValueError(f"embedding: weight must be (count, features), not {weight.shape}")
-    check_range(ids, len(weight))
+    check_range("embedding", ids, len(weight))
     rows = gather(with_shape(weight, (1, *weight.shape)), with_shape(ids, (1, ids.size)))
     return reshape(rows, (*ids.shape, weight.shape[1]))
 
@@ -32,7 +33,7 @@ def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
 def one_hot(x: TensorLike, classes: int) -> Tensor:
     """A new last axis of float32, with 1 at each label of `x` and 0 elsewhere."""
     labels, classes = as_indices("one_hot", x), as_int("one_hot", "classes", classes, least=0)
-    check_range(labels, classes)
+    check_range("one_hot", labels, classes)
     return (expand_dims(labels, -1) == positions((classes,), labels.device)).astype(FLOAT32)
 
 
@@ -47,7 +48,10 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
     if indices.ndim != x.ndim:
         raise ValueError(f"{op}: the two need the same number of axes")
     axis = as_axis("take_along_axis", axis, x.shape)
-    table, ids = swapaxes(x, axis, -1), swapaxes(from_front(indices, x.shape[axis]), axis, -1)
+    table, ids = (
+        swapaxes(x, axis, -1),
+        swapaxes(from_front("take_along_axis", indices, x.shape[axis]), axis, -1),
+    )
     lines = common_shape(op, table.shape[:-1], ids.shape[:-1])
     count, size, taken = math.prod(lines), table.shape[-1], ids.shape[-1]
     found = gather(

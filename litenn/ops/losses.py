@@ -6,10 +6,10 @@ from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
 from litenn.ops.activations import below_peak, log_softmax, sigmoid, softplus
 from litenn.ops.arguments import check_choice
+from litenn.ops.checks import check_range
 from litenn.ops.creation import positions
 from litenn.ops.formulas import as_float, as_floats
 from litenn.ops.functions import abs, exp, isfinite, log, square
-from litenn.ops.indexing import check_range
 from litenn.ops.operators import clip, where
 from litenn.ops.shapes import check_broadcasts_to, expanded, with_shape
 
@@ -116,7 +116,7 @@ def reduce_loss(op: str, losses: Tensor, reduction: str) -> Tensor:
 
 def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     classes = logits.shape[-1]
-    check_range(labels, classes)
+    check_range("cross_entropy", labels, classes)
     shifted = below_peak(logits, -1)
     is_label = positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1))
     chosen = where(is_label, shifted, 0.0).sum(-1)

@@ -1,13 +1,26 @@
 """The one place where ops become Tensor's operators and methods."""
 
+import functools
 from collections.abc import Callable
+from sys import getrefcount
 from typing import Any
 
 from litenn.core import autograd
-from litenn.core.tensor import Tensor, cell_of
+from litenn.core.pitfalls import (
+    TEMPORARY_IN_METHOD,
+    TEMPORARY_IN_SETITEM,
+    discards_result,
+    is_unnamed,
+    warn_of_pitfall,
+)
+from litenn.core.tensor import Tensor, cell_of, node_of
 from litenn.ops import algebra, formulas, functions, indexing, operators, reductions, shapes, state
 from litenn.ops.operators import Binary
 
+_LOST_WRITE = (
+    "this writes to a temporary tensor, such as x[i] or x.detach(), and never reaches x. Write "
+    "x[i, j] = value or x.assign(value); for a weight, index it under nn.no_grad()"
+)
 _ARITHMETIC = {
     "add": operators.add,
     "sub": operators.subtract,
@@ -59,6 +72,31 @@ def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
+@functools.wraps(shapes.transpose, assigned=["__doc__"])
+def _transpose(self: Tensor, *axes: Any, **options: Any) -> Tensor:
+    if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
+        warn_of_pitfall(
+            f"transpose{axes} takes the new order of the axes, so it leaves a matrix as it is. "
+            f"Write .T or swapaxes{axes}"
+        )
+    return _spread(shapes.transpose)(self, *axes, **options)
+
+
+def _setitem(self: Tensor, index: Any, value: Any) -> None:
+    if getrefcount(self) <= TEMPORARY_IN_SETITEM and is_unnamed(self):
+        warn_of_pitfall(_LOST_WRITE)
+    indexing.setitem(self, index, value)
+
+
+def _assign(self: Tensor, value: Any) -> Tensor:
+    """Give it new values, broadcast to its shape, and return it. Views taken earlier keep the old ones."""
+    is_temporary = getrefcount(self) <= TEMPORARY_IN_METHOD and is_unnamed(self)
+    if is_temporary and (node_of(self).base is not node_of(self) or discards_result()):
+        warn_of_pitfall(_LOST_WRITE)
+        self = self.detach()
+    return state.assign(self, value)
+
+
 def bind() -> None:
     methods: dict[str, Callable[..., Any]] = {
         "__neg__": operators.negative,
@@ -72,9 +110,11 @@ def bind() -> None:
         "__gt__": operators.greater,
         "__ge__": operators.greater_equal,
         "__getitem__": indexing.getitem,
-        "__setitem__": indexing.setitem,
+        "__setitem__": _setitem,
+        "__iter__": indexing.rows,
+        "assign": _assign,
         "reshape": _spread(shapes.reshape),
-        "transpose": _spread(shapes.transpose),
+        "transpose": _transpose,
     }
     for name, op in _ARITHMETIC.items():
         methods |= {f"__{name}__": op, f"__r{name}__": _reflected(op), f"__i{name}__": _augmented(op)}
@@ -95,7 +135,6 @@ def bind() -> None:
         shapes.flatten,
         shapes.squeeze,
         shapes.swapaxes,
-        state.assign,
         state.to,
     )
     for name, method in (methods | {op.__name__: op for op in named}).items():

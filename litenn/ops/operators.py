@@ -153,6 +153,7 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
         _WHERE,
         [mask if mask.dtype == BOOL else astype(mask, BOOL), a, b],
         lambda grad, out, mask, a, b: [None, where(mask, grad, 0.0), where(mask, 0.0, grad)],
+        reads=(0,),
     )
 
 

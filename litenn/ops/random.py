@@ -15,6 +15,7 @@ from litenn.compiler.graph import Formula
 from litenn.compiler.view import Shape
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.operation import on_host, operation
+from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.creation import positions
@@ -36,12 +37,19 @@ class Stream:
     def __init__(self, seed: int, draws: int = 0) -> None:
         self.seed, self.draws = seed, draws
         self.rank = 0  # processes that train together draw different numbers from the same seed
+        self.resumption: object = None  # stands for the checkpoint that it goes on from, if any
         self._lock = threading.Lock()
 
-    def restart(self, seed: int, draws: int = 0) -> tuple[()]:
+    def restart(self, seed: int, draws: int = 0, resumption: object = None) -> tuple[()]:
         with self._lock:
-            self.seed, self.draws = seed, draws
+            self.seed, self.draws, self.resumption = seed, draws, resumption
         return ()
+
+    def take_back_draw(self, resumption: object) -> None:
+        """Forget a draw that the checkpoint had counted already, unless the stream has been set since."""
+        with self._lock:
+            if resumption is not None and resumption is self.resumption:
+                self.draws -= 1
 
     def next_key(self) -> tuple[int, int]:
         with self._lock:
@@ -87,6 +95,11 @@ def randint(low: int, high: int, shape: ShapeLike) -> Tensor:
 def dropout(x: TensorLike, rate: float, seed: int | None = None) -> Tensor:
     """Zero elements with probability `rate`, and scale the rest by 1 / (1 - rate). A seed fixes the mask."""
     check_rate("dropout", "rate", rate)
+    if isinstance(seed, bool):
+        warn_of_pitfall(
+            f"the third argument of dropout is a seed, so {seed} drops the same elements at every call. "
+            "Leave it out, and for a layer that follows the training mode use nn.Dropout"
+        )
     x = as_float(x)
     if rate == 0:
         return x.astype(FLOAT32)

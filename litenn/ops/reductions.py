@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from litenn.compiler import graph
-from litenn.compiler.dtypes import BOOL, FLOAT32, INT32
+from litenn.compiler.dtypes import BOOL, FLOAT32, INT32, DType
 from litenn.compiler.graph import Formula, Node
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
 from litenn.ops.arguments import Axes, as_axes
 from litenn.ops.arranging import flip, pad
+from litenn.ops.checks import check_fits
 from litenn.ops.creation import filled, positions
 from litenn.ops.formulas import as_float, promoted
 from litenn.ops.functions import exp, isfinite, log, sqrt, square
@@ -27,10 +30,13 @@ _FROM_KEY = {True: Formula("max", "from_sort_key({0})"), False: Formula("min", "
 
 @operation
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The sum along `axis`, by default of all elements. Bools and bytes add up as int32."""
-    (x,) = promoted(x, least=INT32)
+    """The sum along `axis`, by default of all elements. Integers add up as int32; an overflow raises."""
+    given = as_tensor(x)
+    (x,) = promoted(given, least=INT32)
     axes = as_axes("sum", axis, x.shape)
     total = derive(reduced(node_of(x), SUM, axes), [x], lambda grad, out, x: [expanded(grad, x.shape)])
+    if sum_may_overflow(given.dtype, _count(x, axes)):
+        check_fits("sum", total, sum(x.astype(FLOAT32), axes, keepdims=True))
     return finished(total, axes, keepdims)
 
 
@@ -92,7 +98,10 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
         others = _products_of_others(with_shape(moved, (out.size, _count(x, axes))))
         return [grad * transpose(with_shape(others, moved.shape), inverse_order(order))]
 
-    return finished(derive(reduced(node_of(x), PRODUCT, axes), [x], rule), axes, keepdims)
+    product = derive(reduced(node_of(x), PRODUCT, axes), [x], rule)
+    if x.dtype == INT32:
+        check_fits("prod", product, prod(x.astype(FLOAT32), axes, keepdims=True))
+    return finished(product, axes, keepdims)
 
 
 @operation
@@ -148,6 +157,11 @@ def finished(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     if keepdims:
         return result
     return with_shape(result, tuple(size for axis, size in enumerate(result.shape) if axis not in axes))
+
+
+def sum_may_overflow(dtype: DType, count: int) -> bool:
+    """NumPy adds integers up in 64 bits. litenn has only 32."""
+    return dtype.kind in "iu" and count * np.iinfo(dtype).max >= 2**31
 
 
 def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:

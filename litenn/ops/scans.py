@@ -9,11 +9,13 @@ from litenn.compiler.graph import Kernel, Node
 from litenn.compiler.loops import ceil_div
 from litenn.compiler.writer import Call, KernelWriter
 from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
 from litenn.ops.arguments import as_axis
 from litenn.ops.arranging import flip, pad
+from litenn.ops.checks import check_fits
 from litenn.ops.formulas import promoted
 from litenn.ops.kernels import for_each_item
+from litenn.ops.reductions import sum_may_overflow
 from litenn.ops.shapes import with_shape
 
 _CHUNK = 128  # terms that one work-item adds up
@@ -42,7 +44,8 @@ class _RunningSum(Kernel):
 @operation
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Each element plus all before it along `axis`. Without an axis, `x` is flat."""
-    (x,) = promoted(x, least=INT32)
+    given = as_tensor(x)
+    (x,) = promoted(given, least=INT32)
     if axis is None:
         x, axis = with_shape(x, (x.size,)), 0
     along = as_axis("cumsum", axis, x.shape)
@@ -50,6 +53,8 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
         x.detach(), (math.prod(x.shape[:along]), x.shape[along], math.prod(x.shape[along + 1 :]))
     )
     node = graph.reshaped(node_of(_running_sums(lines)), x.shape)
+    if sum_may_overflow(given.dtype, x.shape[along]):
+        check_fits("cumsum", wrap(node), cumsum(x.astype(FLOAT32), along))
     return derive(node, [x], lambda grad, out, x: [flip(cumsum(flip(grad, along), along), along)])
 
 

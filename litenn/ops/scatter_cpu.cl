@@ -1,14 +1,32 @@
 const int batch = item / {{ strips }};
 const int first = item % {{ strips }} * {{ strip }};
 const int width = min({{ strip }}, {{ features }} - first);
-__global {{ type }}* columns = table + batch * {{ rows }} * {{ features }} + first;
+const int corner = batch * {{ rows }} * {{ features }} + first;
 for (int row = 0; row < {{ rows }}; row++) {
-    for (int i = 0; i < width; i++) columns[row * {{ features }} + i] = {{ identity }};
+    for (int i = 0; i < width; i++) table[corner + row * {{ features }} + i] = {{ identity }};
 }
+{% macro each_id() %}
 for (int source = batch * {{ count }}; source < (batch + 1) * {{ count }}; source++) {
     const int row = ids[source];
     if (row < 0 || row >= {{ rows }}) continue;
-    __global {{ type }}* totals = columns + row * {{ features }};
-    __global const {{ type }}* terms = values + source * {{ features }} + first;
-    for (int i = 0; i < width; i++) totals[i] = {{ combine("totals[i]", "terms[i]") }};
+    const int start = corner + row * {{ features }};
+    {{ caller() | trim | indent }}
 }
+{% endmacro %}
+{% if is_careful %}
+{% call each_id() %}
+for (int i = 0; i < width; i++) table_lost[start + i] = 0.0f;  // most rows of a large table are never touched
+{% endcall %}
+{% endif %}
+{% call each_id() %}
+__global const {{ type }}* terms = values + source * {{ features }} + first;
+{% if is_careful %}
+for (int i = 0; i < width; i++) {
+    const float wanted = terms[i] + table_lost[start + i], before = table[start + i];
+    table[start + i] = before + wanted;
+    table_lost[start + i] = lost_in_adding(before, wanted);
+}
+{% else %}
+for (int i = 0; i < width; i++) table[start + i] = {{ combine("table[start + i]", "terms[i]") }};
+{% endif %}
+{% endcall %}

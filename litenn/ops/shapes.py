@@ -33,7 +33,9 @@ def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
 @interceptable
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` without its checks, for use inside ops, which may need more axes than users get."""
-    return derive(graph.reshaped(node_of(x), shape), [x], lambda grad, out, x: [with_shape(grad, x.shape)])
+    return derive(
+        graph.reshaped(node_of(x), shape), [x], lambda grad, out, x: [with_shape(grad, x.shape)], reads=()
+    )
 
 
 @operation
@@ -52,7 +54,9 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     if len(order) != x.ndim:
         raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
     inverse = inverse_order(order)
-    return derive(graph.permuted(node_of(x), order), [x], lambda grad, out, x: [transpose(grad, inverse)])
+    return derive(
+        graph.permuted(node_of(x), order), [x], lambda grad, out, x: [transpose(grad, inverse)], reads=()
+    )
 
 
 def inverse_order(order: Sequence[int]) -> list[int]:

@@ -94,12 +94,17 @@ def take_span(x: Tensor, axis: int, span: range) -> Tensor:
 @interceptable
 def take_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """The view of `x` at one range of positions for each axis."""
-    return derive(sliced(node_of(x), ranges), [x], lambda grad, out, x: [embed(grad, ranges, x.shape)])
+    return derive(
+        sliced(node_of(x), ranges), [x], lambda grad, out, x: [embed(grad, ranges, x.shape)], reads=()
+    )
 
 
 @interceptable
 def embed(x: Tensor, places: Sequence[range], shape: Shape, fill: float = 0) -> Tensor:
     """A tensor of `shape` that has `x` at `places`, which all lie inside it, and `fill` elsewhere."""
     return derive(
-        embedded(node_of(x), places, shape, fill), [x], lambda grad, out, x: [take_ranges(grad, places)]
+        embedded(node_of(x), places, shape, fill),
+        [x],
+        lambda grad, out, x: [take_ranges(grad, places)],
+        reads=(),
     )

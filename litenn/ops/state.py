@@ -1,6 +1,7 @@
 """The ops that change a tensor, or move it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from litenn.backend import discovery
 from litenn.backend.discovery import DeviceLike
@@ -9,6 +10,7 @@ from litenn.core.arrays import as_array
 from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import will_change
 from litenn.core.operation import derive, operation
+from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
 from litenn.ops.shapes import check_broadcasts_to
 
@@ -37,21 +39,42 @@ def to(x: Tensor, device: DeviceLike) -> Tensor:
     return derive(node, [x], lambda grad, out, x: [to(grad, x.device)])
 
 
+class Skipped(NamedTuple):
+    """What a load passed over: the model's names that got no value, and names that it does not have."""
+
+    missing: list[str]
+    unexpected: list[str]
+
+
 @operation
 def assign_all(
-    op: str, tensors: Mapping[str, Tensor], values: Mapping[str, TensorLike], strict: bool = True
-) -> None:
+    op: str,
+    tensors: Mapping[str, Tensor],
+    values: Mapping[str, TensorLike],
+    strict: bool = True,
+    optional: Collection[str] = (),
+) -> Skipped:
     """Assign each tensor the value of its name: all of them or, if any does not fit, none."""
     missing = [name for name in tensors if name not in values]
     unknown = [name for name in values if name not in tensors]
-    if strict and (missing or unknown):
+    lacking = [name for name in missing if name not in optional]
+    if strict and (lacking or unknown):
         problems = [
-            f"{what} {names}" for what, names in (("lacks", missing), ("has the unknown", unknown)) if names
+            f"{what} {names}" for what, names in (("lacks", lacking), ("has the unknown", unknown)) if names
         ]
         raise ValueError(f"{op}: the state {' and '.join(problems)}")
     fitted = [(x, _fitted(op, name, x, values[name])) for name, x in tensors.items() if name in values]
+    if missing and not fitted and not strict:
+        warn_of_pitfall(
+            f"{op} loaded nothing: the model has names like {missing[:2]}, and the state {unknown[:2]}. "
+            "Rename them so that they match"
+        )
     for x, value in fitted:
+        if (cell := cell_of(x)).origin is not None:  # a buffer that was written by index
+            will_change(cell, "origin", "requires_grad")
+            cell.origin, cell.requires_grad = None, False
         assign(x, value)
+    return Skipped(missing, unknown)
 
 
 def _fitted(op: str, name: str, x: Tensor, value: TensorLike) -> Tensor:

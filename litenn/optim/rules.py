@@ -11,32 +11,43 @@ from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
 from litenn.ops.creation import zeros_like
 from litenn.ops.functions import expm1, sqrt, square
-from litenn.optim.optimizer import Optimizer, Slots
+from litenn.optim.optimizer import Factors, Optimizer, Slots
+from litenn.optim.options import Option
 
 
 class SGD(Optimizer):
     """Gradient descent, with plain or Nesterov momentum."""
 
+    momentum, nesterov = Option(check_rate), Option(lambda *_: None)
+    _momentum = 0.0
+
     def __init__(
         self, tensors: Iterable[Tensor], *, momentum: float = 0.0, nesterov: bool = False, **common: Any
     ) -> None:
-        check_rate("SGD", "momentum", momentum)
-        self._momentum, self._nesterov = momentum, nesterov
         super().__init__(tensors, **common)
+        self.momentum, self.nesterov = momentum, nesterov
 
     def _new_slots(self, weight: Tensor) -> Slots:
         return {"a": zeros_like(weight)} if self._momentum else {}
 
-    def _change(self, grad: Tensor, rate: Tensor, slots: Slots) -> Tensor:
+    def _factors(self) -> dict[str, float]:
+        return {"momentum": self._momentum} if self._momentum else {}
+
+    def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         descent = -rate * grad
-        if not self._momentum:
+        if "momentum" not in self._in_use:
             return descent
-        velocity = slots["a"].assign(self._momentum * slots["a"] + descent)
-        return self._momentum * velocity + descent if self._nesterov else velocity
+        velocity = slots["a"].assign(factors["momentum"] * slots["a"] + descent)
+        return factors["momentum"] * velocity + descent if "nesterov" in self._in_use else velocity
 
 
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2014). With `weight_decay` it is AdamW."""
+
+    beta_1, beta_2, eps = Option(check_rate), Option(check_rate), Option()
+    _beta_1: float
+    _beta_2: float
+    _eps: float
 
     def __init__(
         self,
@@ -47,11 +58,8 @@ class Adam(Optimizer):
         eps: float = 1e-7,
         **common: Any,
     ) -> None:
-        check_rate("Adam", "beta_1", beta_1)
-        check_rate("Adam", "beta_2", beta_2)
-        self._beta_1, self._beta_2, self._eps = beta_1, beta_2, eps
         super().__init__(tensors, **common)
-        self._check_not_negative(eps=eps)
+        self.beta_1, self.beta_2, self.eps = beta_1, beta_2, eps
 
     def _new_slots(self, weight: Tensor) -> Slots:
         return {
@@ -60,33 +68,47 @@ class Adam(Optimizer):
             "steps": zeros_like(as_tensor(0, weight.device)),
         }
 
-    def _change(self, grad: Tensor, rate: Tensor, slots: Slots) -> Tensor:
+    def _factors(self) -> dict[str, float]:
+        betas = {"beta_1": self._beta_1, "beta_2": self._beta_2}
+        logarithms = {f"log_{name}": math.log(beta) if beta else -math.inf for name, beta in betas.items()}
+        return _with_complements(betas) | logarithms | {"eps": self._eps}
+
+    def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         steps = slots["steps"].assign(slots["steps"] + 1)
-        m_scale, v_scale = _unbiasing(self._beta_1, steps), _unbiasing(self._beta_2, steps)
-        m = slots["m"].assign(self._beta_1 * slots["m"] + (1 - self._beta_1) * grad)
-        v = slots["v"].assign(self._beta_2 * slots["v"] + (1 - self._beta_2) * square(grad))
-        return -rate * (m * m_scale) / (sqrt(v * v_scale) + self._eps)
+        # 1 / (1 - βᵏ), through expm1: in float32, 1 - 0.999 has only four good digits.
+        m_scale, v_scale = (-1 / expm1(steps * factors[name]) for name in ("log_beta_1", "log_beta_2"))
+        m = _average(slots["m"], grad, factors, "beta_1")
+        v = _average(slots["v"], square(grad), factors, "beta_2")
+        return -rate * (m * m_scale) / (sqrt(v * v_scale) + factors["eps"])
 
 
 class RMSprop(Optimizer):
     """Gradient descent, divided by the root of a running mean of squared gradients."""
 
+    rho, eps = Option(check_rate), Option()
+    _rho: float
+    _eps: float
+
     def __init__(
         self, tensors: Iterable[Tensor], *, rho: float = 0.9, eps: float = 1e-7, **common: Any
     ) -> None:
-        check_rate("RMSprop", "rho", rho)
-        self._rho, self._eps = rho, eps
         super().__init__(tensors, **common)
-        self._check_not_negative(eps=eps)
+        self.rho, self.eps = rho, eps
 
     def _new_slots(self, weight: Tensor) -> Slots:
         return {"a": zeros_like(weight)}
 
-    def _change(self, grad: Tensor, rate: Tensor, slots: Slots) -> Tensor:
-        average = slots["a"].assign(self._rho * slots["a"] + (1 - self._rho) * square(grad))
-        return -rate * grad / (sqrt(average) + self._eps)
+    def _factors(self) -> dict[str, float]:
+        return _with_complements({"rho": self._rho}) | {"eps": self._eps}
+
+    def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
+        return -rate * grad / (sqrt(_average(slots["a"], square(grad), factors, "rho")) + factors["eps"])
 
 
-def _unbiasing(beta: float, steps: Tensor) -> Tensor:
-    """1 / (1 - βᵏ), through expm1: in float32, 1 - 0.999 has only four good digits."""
-    return -1 / expm1(steps * (math.log(beta) if beta else -math.inf))
+def _with_complements(shares: dict[str, float]) -> dict[str, float]:
+    return shares | {f"one_minus_{name}": 1 - share for name, share in shares.items()}
+
+
+def _average(running: Tensor, new: Tensor, factors: Factors, kept: str) -> Tensor:
+    """Move a running mean towards `new`."""
+    return running.assign(factors[kept] * running + factors[f"one_minus_{kept}"] * new)

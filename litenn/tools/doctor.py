@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litenn.backend import discovery
+from litenn.ops.matrix.choice import has_tensor_cores, should_have_tensor_cores
 from litenn.tools import inventory, limits
 from litenn.tools.checks import Check
 from litenn.tools.isolation import ChildFailed, ChildTimedOut, isolated
@@ -19,6 +20,7 @@ from litenn.tools.units import counted, duration, giga
 
 _TOLERANCE = 1e-4  # of the largest expected value
 _PATIENCE = 180.0  # seconds for one probe, with its compilation
+_TENSOR_CORES = {"wgmma": True, "mma": False}  # whether each is asynchronous; the faster first
 _VARIABLES = ("LITENN_", "OCL_ICD_", "POCL_")
 
 
@@ -39,7 +41,12 @@ def checking(check: Check) -> Probe:
 
 
 def measurements() -> list[Probe]:
-    return [Probe("bandwidth", _bandwidth), Probe("matmul rate", _matmul_rate), Probe("launch cost", _launch)]
+    return [
+        Probe("tensor cores", _tensor_cores),
+        Probe("bandwidth", _bandwidth),
+        Probe("matmul rate", _matmul_rate),
+        Probe("launch cost", _launch),
+    ]
 
 
 def doctor(probes: Sequence[Probe], patience: float = _PATIENCE) -> bool:
@@ -111,6 +118,19 @@ def _compare(check: Check) -> Finding:
     if worst <= _TOLERANCE:
         return Finding("ok")
     return Finding(f"wrong results, with a relative error of {worst:.2g}", is_fault=True)
+
+
+def _tensor_cores() -> Finding:
+    """Which kernels each precision gets. Products stay right when a path fails its probe, but slow."""
+    device, paths, failures = discovery.get_current(), [], []
+    for precision in ("tf32", "bf16"):
+        there = [
+            each for each in _TENSOR_CORES if should_have_tensor_cores(device.traits, _TENSOR_CORES[each])
+        ]
+        working = [each for each in there if has_tensor_cores(device, precision, _TENSOR_CORES[each])]
+        paths.append(f"{precision} uses {working[0] if working else 'the float32 kernels'}")
+        failures += [f"{each} fails for {precision}" for each in there if each not in working]
+    return Finding(", ".join(failures + paths), is_fault=bool(failures))
 
 
 def _bandwidth() -> Finding:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from litenn.backend import events
 from litenn.backend.device import Device
 from litenn.compiler.view import Shape
-from litenn.core.jit import jit
+from litenn.core.jit.jitted import jit
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.creation import positions
 

@@ -1,7 +1,8 @@
 """Finds the axes whose size can stay free, and how each constant of the graph follows them.
 
 Python sees sizes as plain ints. So the model is traced at several sizes: the nodes must be the same each
-time, and each constant must be a polynomial of the sizes, as in `x.reshape(2 * len(x), -1)`.
+time, and each constant must be a polynomial of the sizes, as in `x.reshape(2 * len(x), -1)`. Sizes below
+those are traced one by one, and each that does other work gets a graph of its own.
 """
 
 import contextlib
@@ -23,8 +24,9 @@ _SIZES: dict[int, list[Powers]] = {
     1: [(5,), (6,), (7,), (12,)],
     2: [(5, 7), (6, 11), (7, 4), (12, 6), (9, 13), (11, 9), (4, 5), (13, 12)],
 }
-# These show a limit, as in x[:100].
-_LARGE_SIZES: dict[int, list[Powers]] = {1: [(4099,)], 2: [(4099, 5), (5, 4099)]}
+# These show a limit, as in x[:100], or a path for round sizes.
+_LARGE_SIZES: dict[int, list[Powers]] = {1: [(64,), (4099,)], 2: [(64, 64), (4099, 5), (5, 4099)]}
+_SMALL_SIZES = range(1, 5)
 _MOST_GUESSES = 32
 
 
@@ -32,10 +34,19 @@ class FreeAxis(NamedTuple):
     axes: Axes
     unit: int  # the size is a multiple of this, as the cyclic ops need. Polynomials are in size / unit
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """The first input that has it, and its axis there."""
+        return next((place, axis) for place, axis in enumerate(self.axes) if axis is not None)
+
 
 class Polynomial(NamedTuple):
     terms: dict[Powers, Array]
     is_reciprocal: bool  # as in 1 / len(x)
+
+    def at(self, point: Powers) -> Array:
+        total = np.asarray(sum(factor * math.prod(map(pow, point, p)) for p, factor in self.terms.items()))
+        return 1 / total if self.is_reciprocal else total
 
 
 class General(NamedTuple):
@@ -44,6 +55,7 @@ class General(NamedTuple):
     free: list[FreeAxis]
     traces: list[Trace]
     polynomials: dict[str, Polynomial]  # for the constants that vary
+    exceptions: Sequence[tuple[FreeAxis, int, "General"]] = ()  # each for one size of one axis
 
 
 class Varies(ValueError):
@@ -51,6 +63,45 @@ class Varies(ValueError):
 
 
 def generalize(tracer: Tracer, inputs: Sequence[Port], batch_axes: Axes | None) -> General:
+    return _with_exceptions(tracer, inputs, _for_large_sizes(tracer, inputs, batch_axes))
+
+
+def _with_exceptions(tracer: Tracer, inputs: Sequence[Port], general: General) -> General:
+    exceptions = []
+    for axis, count in itertools.product(general.free, _SMALL_SIZES):
+        points = {tuple(count if each is axis else other for each in general.free) for other in (count, 7)}
+        if not all(_holds_at(tracer, inputs, general, point) for point in points):
+            fixed = [_resized(port, place, [axis], (count,)) for place, port in enumerate(inputs)]
+            others = [each for each in general.free if each is not axis]
+            own = _general(tracer, fixed, others) if others else General([], [tracer.trace(fixed)], {})
+            if [x.dtype for x in own.traces[0].outputs] != [x.dtype for x in general.traces[0].outputs]:
+                raise Varies(f"for the size {count * axis.unit} it gives other outputs")
+            exceptions.append((axis, count * axis.unit, _with_exceptions(tracer, fixed, own)))
+    return general._replace(exceptions=exceptions)
+
+
+def _holds_at(tracer: Tracer, inputs: Sequence[Port], general: General, point: Powers) -> bool:
+    """Whether the graph does what the model does at this size, if the model takes it at all."""
+    try:
+        trace = tracer.trace(
+            [_resized(port, place, general.free, point) for place, port in enumerate(inputs)]
+        )
+    except Refusal:
+        raise
+    except Exception:
+        return True
+    with np.errstate(divide="ignore"):
+        expected = general.traces[0].constants | {
+            name: x.at(point) for name, x in general.polynomials.items()
+        }
+    return trace.steps == general.traces[0].steps and all(
+        value.shape == expected[name].shape
+        and np.allclose(value, expected[name], rtol=1e-6 * (value.dtype.kind == "f"), atol=0, equal_nan=True)
+        for name, value in trace.constants.items()
+    )
+
+
+def _for_large_sizes(tracer: Tracer, inputs: Sequence[Port], batch_axes: Axes | None) -> General:
     tracer.trace(inputs, translate=False)
     example = tracer.trace(inputs)
     first = next((port for port in inputs if port.shape), None)
@@ -87,7 +138,8 @@ def _guesses(inputs: Sequence[Port], first: Port, axis: int) -> Iterator[Axes]:
 def _first_that_fits(tracer: Tracer, inputs: Sequence[Port], guesses: Iterator[Axes] | list[Axes]) -> General:
     errors = []
     for axes in guesses:
-        size = next(port.shape[axis] for port, axis in zip(inputs, axes) if axis is not None)
+        place, axis = FreeAxis(axes, 1).place
+        size = inputs[place].shape[axis]
         for unit in (1, *(each for each in range(2, size + 1) if size % each == 0)):
             try:
                 return _general(tracer, inputs, [FreeAxis(axes, unit)])
@@ -99,7 +151,9 @@ def _first_that_fits(tracer: Tracer, inputs: Sequence[Port], guesses: Iterator[A
 def _general(tracer: Tracer, inputs: Sequence[Port], free: list[FreeAxis]) -> General:
     points: list[Powers] = []
     traces: list[Trace] = []
-    for point in (*_SIZES[len(free)], *_LARGE_SIZES[len(free)]):
+    example = tuple(inputs[each.place[0]].shape[each.place[1]] // each.unit for each in free)
+    examples = [example] if min(example) > _SMALL_SIZES[-1] else []
+    for point in dict.fromkeys((*_SIZES[len(free)], *examples, *_LARGE_SIZES[len(free)])):
         resized = [_resized(port, place, free, point) for place, port in enumerate(inputs)]
         shapes = ", ".join(str(port.shape) for port in resized)
         try:

@@ -11,7 +11,7 @@ from litenn.compiler.view import Shape
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Cell
 from litenn.core.context import JitError, context
-from litenn.core.recording import Recording
+from litenn.core.jit.recording import Recording
 from litenn.core.tensor import Tensor, node_of, wrap
 from litenn.core.trees import map_leaves
 from litenn.io.onnx_export import translations  # noqa: F401  (importing them fills the table)
@@ -61,8 +61,7 @@ class Tracer:
             raise Refusal(f"a model is recorded for export as it is for jit, and {error}") from error
         finally:
             context.pending, context.recording, context.interceptor = before, None, None
-            for undo in reversed(recording.undo):
-                undo()
+            recording.watch.undo()
         for cell, stand_in in recording.stand_ins.items():
             if stand_in.node is not stand_in.input:
                 name = self._weight_names.get(cell, "a tensor")

@@ -13,9 +13,10 @@ from litenn.core.arrays import as_array
 from litenn.core.tensor import Tensor, device_of, download
 from litenn.core.trees import map_leaves
 from litenn.io.atomic import PathLike, write_atomically
-from litenn.io.onnx_export.free_axes import Axes, General, Varies, generalize
+from litenn.io.onnx_export.free_axes import Axes, FreeAxis, General, Varies, generalize
 from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step, element_type
 from litenn.io.onnx_export.tracing import Port, Slot, Tracer
+from litenn.modules.members import modules_in
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_axis
 
@@ -88,7 +89,7 @@ def _module_of(model: Any) -> Module | None:
 
 @contextlib.contextmanager
 def _inference_mode(model: Module | None) -> Iterator[None]:
-    modes = [(each, each.is_training()) for each in (model._modules() if model is not None else ())]
+    modes = [(each, each.is_training()) for each in (modules_in(model) if model is not None else ())]
     try:
         if model is not None:
             model.set_training(False)
@@ -99,15 +100,12 @@ def _inference_mode(model: Module | None) -> Iterator[None]:
 
 
 def _model(general: General, title: str) -> onnx.ModelProto:
-    trace = general.traces[0]
-    steps, constants = _with_free_sizes(general)
-    steps, needed = _without_waste(steps, constants, [port.name for port in trace.outputs])
-    arrays = {name: array for name, array in constants.items() if name in needed}
-    arrays |= {name: download(node) for name, node in trace.weights.items() if name in needed}
+    arrays: dict[str, Array] = {}
+    nodes = _nodes(general, general.exceptions, "", arrays)
     if (size := sum(array.nbytes for array in arrays.values())) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
         raise ValueError(f"onnx.export: the weights take {size:,} bytes, and one ONNX file holds only 2 GB")
     graph = helper.make_graph(
-        [helper.make_node(step.operator, step.inputs, step.outputs, **step.attributes) for step in steps],
+        nodes,
         title,
         [_value_info(general, ports) for ports in zip(*(each.inputs for each in general.traces))],
         [_value_info(general, ports) for ports in zip(*(each.outputs for each in general.traces))],
@@ -115,6 +113,50 @@ def _model(general: General, title: str) -> onnx.ModelProto:
     )
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="litenn")
+
+
+def _nodes(
+    general: General,
+    exceptions: Sequence[tuple[FreeAxis, int, General]],
+    scope: str,
+    arrays: dict[str, Array],
+) -> list[onnx.NodeProto]:
+    """The names of its values begin with `scope`. The constants and weights that it reads go to `arrays`."""
+    trace = general.traces[0]
+    outputs = [port.name for port in trace.outputs]
+    if exceptions:
+        (free, size, own), *others = exceptions
+        branches = {
+            name: helper.make_graph(
+                _nodes(each, rest, f"{scope}/{name}/", arrays),
+                name,
+                [],
+                [
+                    helper.make_tensor_value_info(
+                        f"{scope}/{name}/{port.name}", element_type(port.dtype), None
+                    )
+                    for port in trace.outputs
+                ],
+            )
+            for name, each, rest in (("then_branch", own, own.exceptions), ("else_branch", general, others))
+        }
+        graph, (place, axis) = Graph(lambda node: None), free.place
+        has_size = graph("Equal", graph("Gather", graph("Shape", trace.inputs[place].name), axis), size)
+        steps, constants = [*graph.steps, Step("If", (has_size,), tuple(outputs), branches)], graph.constants
+    else:
+        steps, constants = _with_free_sizes(general)
+        steps, needed = _without_waste(steps, constants, outputs)
+        weights = {name: download(node) for name, node in trace.weights.items() if name in needed}
+        constants = {name: array for name, array in constants.items() if name in needed} | weights
+
+    def scoped(name: str) -> str:
+        return scope + name if name.startswith("/") or name in outputs else name
+
+    arrays |= {scoped(name): array for name, array in constants.items()}
+    return [
+        helper.make_node(operator, [*map(scoped, reads)], [*map(scoped, writes)], **attributes)
+        for operator, reads, writes, attributes in steps
+    ]
 
 
 def _with_free_sizes(general: General) -> tuple[list[Step], dict[str, Array]]:
@@ -133,7 +175,8 @@ def _with_free_sizes(general: General) -> tuple[list[Step], dict[str, Array]]:
     counts: list[str] = []
     renamed: dict[str, str] = {}
     for each in general.free:
-        port, axis = next(pair for pair in zip(trace.inputs, each.axes) if pair[1] is not None)
+        place, axis = each.place
+        port = trace.inputs[place]
         shape = graph("Shape", port.name)
         counts.append(graph("Gather", shape, axis))
         if each.unit > 1:  # a size that is no multiple of it fails here, rather than giving wrong results
@@ -182,7 +225,7 @@ def _value_info(general: General, ports: Sequence[Port]) -> onnx.ValueInfoProto:
     """`ports` are the same input or output in each trace."""
     labels = {}
     for number, each in enumerate(general.free):
-        place, axis = next((place, axis) for place, axis in enumerate(each.axes) if axis is not None)
+        place, axis = each.place
         sizes = tuple(trace.inputs[place].shape[axis] for trace in general.traces)
         labels[sizes] = "batch" if len(general.free) == 1 else f"size_{number}"
     shape = [

@@ -7,10 +7,11 @@ import onnx
 
 from litenn.compiler.dtypes import FLOAT32, DType
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, tensor
-from litenn.core.trees import map_leaves
+from litenn.core.trees import leaves, map_leaves
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.reading import read_graph, read_model
 from litenn.io.onnx_import.registry import Value, on_device, on_host
+from litenn.io.onnx_import.wide_integers import is_too_wide
 from litenn.modules.module import Module
 
 
@@ -72,6 +73,8 @@ class OnnxModule(Module):
             else:
                 values.append(value.astype(FLOAT32) if wanted.dtype == FLOAT32 else value)
         results = self._graph.run({}, lambda name: getattr(self, name), device, *values)
+        if any(map(is_too_wide, leaves(results))):
+            raise OverflowError("an output of this model does not fit int32, litenn's widest integer type")
         outputs = map_leaves(lambda value: on_device(value, device), tuple(results))
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -14,6 +14,7 @@ from litenn.io.onnx_import import operators  # noqa: F401  (importing them fills
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.graph import Graph, Step
 from litenn.io.onnx_import.registry import OPERATORS, Array, on_host
+from litenn.io.onnx_import.wide_integers import int32_names
 
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29  # an operator that changes after this one is refused, since its meaning may differ
@@ -68,6 +69,7 @@ class _Reader:
     def __init__(self, path: str, opset: int) -> None:
         self.path, self.opset = path, opset
         self.problems: set[str] = set()
+        self.int32_names: set[str] = set()
 
     def graph(self, proto: onnx.GraphProto, outer_names: Collection[str]) -> Graph:
         constants = {each.name: self._array(each) for each in proto.initializer}
@@ -80,6 +82,7 @@ class _Reader:
                 self.problems.add(f"the input {each.name!r}, which is not a tensor")
         names = {"", *outer_names, *constants, *(each.name for each in inputs)}
         names.update(each.values.name for each in proto.sparse_initializer)
+        self.int32_names |= int32_names(proto)
         steps = []
         for node in proto.node:
             self._check_defined(node.input, names)
@@ -118,7 +121,10 @@ class _Reader:
         own_copy = onnx.NodeProto()  # a part of the model would keep all its weights in memory
         own_copy.CopyFrom(node if operator.folds else onnx.NodeProto(op_type=kind))
         own_copy.domain = ""
-        return None if problems else Step(own_copy, self.opset, operator, inputs, outputs, attributes)
+        may_wrap = self.int32_names.issuperset(outputs)
+        return (
+            None if problems else Step(own_copy, self.opset, operator, inputs, outputs, attributes, may_wrap)
+        )
 
     def _attribute(self, proto: AttributeProto, names: Collection[str]) -> Any:
         value = onnx.helper.get_attribute_value(proto)

@@ -67,16 +67,16 @@ def _estimates(name: str, problem: Problem, device: Device, precision: str) -> I
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
-def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
-    """Whether `mma`, or with `is_async` `wgmma`, is there for this precision and in working order."""
-    traits = device.traits
+def should_have_tensor_cores(traits: Traits, is_async: bool = False) -> bool:
+    """Whether the card has `mma`, or with `is_async` `wgmma`."""
     is_there = traits.compute_capability == 90 if is_async else traits.compute_capability >= 80
-    return (
-        precision != "float32"
-        and is_there
-        and traits.group_size >= 256
-        and _works(device, precision, is_async)
-    )
+    return is_there and traits.group_size >= 256
+
+
+def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
+    """Whether they serve this precision, and are in working order."""
+    is_wanted = precision != "float32" and should_have_tensor_cores(device.traits, is_async)
+    return is_wanted and _works(device, precision, is_async)
 
 
 @functools.cache

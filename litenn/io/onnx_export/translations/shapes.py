@@ -50,7 +50,7 @@ def take_ranges(graph: Graph, out: Tensor, x: Tensor, ranges: Sequence[range]) -
     cuts = [
         (span.start, span.stop if span.stop >= 0 else _BEFORE_THE_START, axis, span.step)
         for axis, span in enumerate(ranges)
-        if span != range(x.shape[axis])
+        if (span.start, span.stop, span.step) != (0, x.shape[axis], 1)
     ]
     return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
 

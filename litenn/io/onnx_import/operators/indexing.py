@@ -108,7 +108,7 @@ def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: s
         return result
     row: Any = 0
     for size, along in zip(x.shape, index):
-        row = row * size + from_front(along, size)
+        row = row * size + from_front("ONNX's scatter", along, size)
     rows, features = math.prod(x.shape[: len(index)]), math.prod(x.shape[len(index) :])
     values, ids = updates.reshape(1, row.size, features), row.reshape(1, row.size)
     if reduction == "add":

@@ -30,13 +30,25 @@ def fourier_transform(
     terms = x.swapaxes(axis, -2)[..., : half if gives_reals else length, :]
     term = positions((terms.shape[-2], 1), x.device)
     turns = term * positions((half if onesided and not inverse else length,), x.device) % length
-    angle = turns * ((2 if inverse else -2) * math.pi / length)
+    waves = _on_unit_circle(turns if inverse else (length - turns) % length, length)
     scale = where((term == 0) | (2 * term == length), 1.0, 2.0) if gives_reals else 1.0
-    cosines, sines = (wave(angle) * scale / (length if inverse else 1) for wave in (cos, sin))
+    cosines, sines = (wave * scale / (length if inverse else 1) for wave in waves)
     real, imaginary = terms[..., 0] @ cosines, terms[..., 0] @ sines
     if x.shape[-1] == 2:
         real, imaginary = real - terms[..., 1] @ sines, imaginary + terms[..., 1] @ cosines
     return stack([real] if gives_reals else [real, imaginary], -1).swapaxes(axis, -2)
+
+
+def _on_unit_circle(steps: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """The cosine and sine of 2π · steps / length.
+
+    π has no exact float, so sin π would be -9e-8, and a long sum would add that up. So whole quarter turns
+    are taken off first, in integers.
+    """
+    quarters = (8 * steps + length) // (2 * length)
+    angle = (4 * steps - quarters * length) * (math.pi / 2 / length)
+    is_odd, sign = quarters % 2 == 1, where(quarters % 4 >= 2, -1.0, 1.0)
+    return sign * where(is_odd, -sin(angle), cos(angle)), sign * where(is_odd, cos(angle), sin(angle))
 
 
 @operator("STFT")

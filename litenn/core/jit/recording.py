@@ -13,6 +13,7 @@ from litenn.compiler.dtypes import DType
 from litenn.compiler.graph import STORED, Node
 from litenn.core.cell import Cell, clock, cut_history
 from litenn.core.context import JitError
+from litenn.core.jit.watch import Watch
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, around
 
@@ -64,13 +65,12 @@ class Recording:
         self.stand_ins: dict[Cell, StandIn] = {}
         self.argument_ports: list[int] = []
         self.grad_ports: list[tuple[int, int | None]] = []  # whose `.grad` was read, and which cell that was
-        self.guards: list[Callable[[], bool]] = []  # all must still hold for a replay to be right
+        self.watch = Watch()
         self.actions: list[HostAction] = []
         self.numbers: dict[Node, int] = {}  # the place of each among all that the actions return
         self.effects: list[Node] = []
         self.sites: dict[Node, Site] = {}
-        self.unguarded: set[object] = set()  # Python state that is guarded already, or needs no guard
-        self.undo: list[Callable[[], None]] = []  # run if recording fails
+        self.optimizers_made: list[weakref.ref[Any]] = []
         self._tensors: list[weakref.ref[Tensor]] = []
 
     def track(self, tensor: Tensor) -> Tensor:
@@ -117,6 +117,12 @@ class Recording:
                     "variable outside, where replays would not update it. Return it, or assign() it to a "
                     "tensor that exists before the call"
                 )
+
+    def is_repeatable(self) -> bool:
+        """Not so if an optimizer that was made inside lives on: a replay could not make another."""
+        if any(reference() is not None for reference in self.optimizers_made):
+            gc.collect()
+        return all(reference() is None for reference in self.optimizers_made)
 
     def _stand_in(self, outer: Cell) -> StandIn:
         if outer not in self.stand_ins:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from sys import getrefcount
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from litenn.compiler.view import Shape, View
 from litenn.core.cell import Cell, Origin, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted
-from litenn.core.recording import Recording, StandIn
+from litenn.core.jit.recording import Recording, StandIn
 from litenn.core.tensor import Tensor, around
 
 
@@ -51,11 +51,12 @@ class Replay:
 
     def __init__(self, recording: Recording, results: Sequence[Cell]) -> None:
         stand_ins = list(recording.stand_ins.values())
-        self._guards, self._actions = recording.guards, recording.actions
+        self._actions = [(action, [each.type for each in dtypes]) for action, dtypes in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
         self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
-        self._flags = [_flags(each.outer) for each in stand_ins]
+        self._requires_grad = [each.outer.requires_grad for each in stand_ins]
+        self._ports_with_history = [each.port for each in stand_ins if each.outer.origin]
 
         assigned = [each for each in stand_ins if each.node is not each.input]
         new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
@@ -106,13 +107,14 @@ class Replay:
                     return None
             elif not self._connect(cells, ports, grad_port, grad._cell):
                 return None
-        return cells
+        with_history = [port for port, cell in enumerate(cells) if cell.origin]
+        is_alike = [cell.requires_grad for cell in cells] == self._requires_grad
+        return cells if is_alike and with_history == self._ports_with_history else None
 
-    def still_applies(self, cells: Sequence[Cell]) -> bool:
-        flags = [(cell.requires_grad, cell.origin is None) for cell in cells]
-        return flags == self._flags and all(guard() for guard in self._guards)
-
-    def run(self, cells: Sequence[Cell], arguments: Sequence[Tensor]) -> list[Tensor]:
+    def run(
+        self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None
+    ) -> list[Tensor]:
+        """`finish` changes Python's state. It happens if and only if the tensors change."""
         for port in self._overwritten:
             # Only a value that no view, history or other tensor can see may be overwritten.
             cell = cells[port]
@@ -120,8 +122,8 @@ class Replay:
                 _make_sole_owner(cell)
         buffers = [cells[port].node.buffer or _give_buffer(cells[port]) for port in self._input_ports]
         buffers += self._constants
-        if self._changes_state:
-            uninterrupted(self._step, cells, buffers)
+        if self._changes_state or finish:
+            uninterrupted(self._step, cells, buffers, finish)
         else:
             self._launch(buffers)
         results = [
@@ -134,13 +136,15 @@ class Replay:
 
     def _launch(self, buffers: list[Buffer]) -> None:
         numbers = [
-            dtype.type(value) for action, dtypes in self._actions for value, dtype in zip(action(), dtypes)
+            value if type(value) is kind else kind(value)
+            for action, kinds in self._actions
+            for value, kind in zip(action(), kinds)
         ]
         if self._plan is not None:
             buffers += self._plan.new_outputs()
             self._plan.run(buffers, [numbers[place] for place in self._number_places])
 
-    def _step(self, cells: Sequence[Cell], buffers: list[Buffer]) -> None:
+    def _step(self, cells: Sequence[Cell], buffers: list[Buffer], finish: Callable[[], None] | None) -> None:
         """Launch, and hand the new values to their tensors."""
         for port in self._discarded_grads:  # early, so that the new gradients can have the same buffers
             cells[port].grad = None
@@ -160,6 +164,8 @@ class Replay:
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
+        if finish:
+            finish()
 
     def _connect(self, cells: list[Cell], ports: dict[Cell, int], port: int, cell: Cell) -> bool:
         """Tensors that were one when recorded must be one now, and those that were two must be two."""
@@ -204,10 +210,6 @@ class Replay:
         return _Place(
             self._slot_of[base], base.shape, base.dtype, base.device, None if base is node else node.view
         )
-
-
-def _flags(cell: Cell) -> tuple[bool, bool]:
-    return cell.requires_grad, cell.origin is None
 
 
 def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tuple[int, bool, int]]:

@@ -1,0 +1,88 @@
+"""Carries a bad index or an overflow from the kernel that finds it to the next host read that it concerns."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from litenn.backend.memory import Buffer
+from litenn.backend.opencl import cl
+
+Explain = Callable[[int], Exception]  # makes the error, given the value at fault
+
+_explanations: dict[Explain, int] = {}
+_numbering = threading.Lock()
+
+
+def number_of(explain: Explain) -> int:
+    """What a kernel reports to get this error. It is never 0."""
+    with _numbering:
+        return _explanations.setdefault(explain, len(_explanations) + 1)
+
+
+class Report:
+    """Where the checks that one thread has launched since its last read put the first fault."""
+
+    def __init__(self, memory: cl.Buffer) -> None:
+        self.memory = memory  # the check's number, and the value at fault
+        self.fault: tuple[int, int] | None = None
+        self.told: list[threading.Thread] = []
+
+
+class _OfThread(threading.local):
+    report: Report | None = None
+    spare: cl.Buffer | None = None  # which holds no fault
+
+
+class Faults:
+    """A read raises in the thread that caused a fault, and in any that reads what was computed after it."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._own = _OfThread()
+        self._unsettled: set[weakref.ref[Report]] = set()  # which hold a fault, or may
+
+    def own_report(self) -> Report:
+        """For checks that are about to be launched."""
+        own = self._own
+        if own.report is None:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            report = Report(own.spare or cl.Buffer(self._queue.context, flags, hostbuf=np.zeros(2, np.int32)))
+            self._unsettled.add(weakref.ref(report, self._unsettled.discard))
+            own.report, own.spare = report, None
+        return own.report
+
+    def pass_on(self, buffers: Iterable[Buffer], outputs: Iterable[Buffer]) -> None:
+        """Note in `outputs` which reports may concern them: this thread's own, and those of `buffers`."""
+        if self._unsettled:
+            suspects: tuple[Report, ...] = () if self._own.report is None else (self._own.report,)
+            if len(self._unsettled) > len(suspects):
+                inherited = (
+                    each for buffer in buffers for each in buffer.suspects if self._is_unsettled(each)
+                )
+                suspects = (*{*suspects, *inherited},)
+            for buffer in outputs:
+                buffer.suspects = suspects
+
+    def raise_for(self, buffer: Buffer) -> None:
+        """Each thread is told of each fault once."""
+        own = self._own
+        reports: list[Report] = [*filter(None, [own.report]), *buffer.suspects]
+        for report in reports:
+            if report.fault is None and self._is_unsettled(report):
+                found = np.empty(2, np.int32)
+                cl.enqueue_copy(self._queue, found, report.memory)
+                report.fault = (int(found[0]), int(found[1])) if found[0] else None
+            if own.report is report:
+                own.report = None
+                if report.fault is None:
+                    self._unsettled.discard(weakref.ref(report))
+                    own.spare = report.memory
+            if report.fault is not None and threading.current_thread() not in report.told:
+                report.told.append(threading.current_thread())
+                number, value = report.fault
+                raise list(_explanations)[number - 1](value)
+
+    def _is_unsettled(self, report: Report) -> bool:
+        return weakref.ref(report) in self._unsettled

@@ -1,0 +1,214 @@
+"""The jitted function: finds the recording that fits a call, or makes one."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+from litenn.backend import discovery
+from litenn.core import trees
+from litenn.core.arrays import as_array
+from litenn.core.cell import Cell
+from litenn.core.context import JitError, context
+from litenn.core.jit.guard import Guard, Mark
+from litenn.core.jit.places import is_plain, signature
+from litenn.core.jit.recording import Recording
+from litenn.core.jit.replay import Replay
+from litenn.core.pitfalls import warn_of_pitfall
+from litenn.core.tensor import Tensor, cell_of, upload, wrap
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_RECORDINGS_KEPT = 64
+_RECORDINGS_BEFORE_WARNING = 10
+
+
+class _Call(NamedTuple):
+    arguments: Any
+    opens: trees.Opens  # which containers among them are taken apart
+    key: object
+    inputs: list[Tensor]
+    objects: list[Any]  # the function, then the arguments that are neither data nor plain values
+
+
+class _Recorded(NamedTuple):
+    key: object
+    guard: Guard
+    replay: Replay
+    results: Any  # a tree with a mark for each tensor and each outside object
+
+
+class _Entry:
+    """Holds a recording until something that it needs dies."""
+
+    recorded: _Recorded | object = None
+
+
+class Jitted(Generic[P, R]):
+    """A function whose calls replay a recording, and make one if none fits."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._opens: trees.Opens = trees.holds_data
+        self._entries: list[_Entry] = []  # the last used first
+        self._recordings_made = 0
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Jitted[P, R]:
+        return Jitted(copy.deepcopy(self._function, memo))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if context.recording is not None:
+            args, kwargs = trees.map_leaves(_as_input, (args, kwargs), trees.is_builtin)
+            return self._function(*args, **kwargs)
+        call = self._describe((args, kwargs), self._opens)
+        with self._lock:
+            found = self._find(call)
+            if found is None:
+                call, found = self._record(call)
+            (_, guard, replay, results), cells, values = found
+            repeat_changes = functools.partial(guard.repeat_changes, values) if guard.writes else None
+            tensors = replay.run(cells, call.inputs, repeat_changes)
+        filled: R = Mark.fill(results, values, tensors)
+        return filled
+
+    def _describe(self, arguments: Any, opens: trees.Opens) -> _Call:
+        inputs: list[Tensor] = []
+        objects: list[Any] = [self._function]
+
+        def describe_leaf(leaf: Any) -> object:
+            if trees.is_array(leaf):
+                inputs.append(_as_input(leaf))
+                cell = cell_of(inputs[-1])
+                return cell.node.shape, cell.node.dtype, cell.node.device, cell.is_state
+            if is_plain(leaf):
+                return signature(leaf)
+            # A method is a new object each time that it is looked up.
+            parts = (leaf.__func__, leaf.__self__) if isinstance(leaf, types.MethodType) else (leaf,)
+            objects.extend(parts)
+            return len(parts)
+
+        form = trees.describe(describe_leaf, arguments, opens)
+        key = (form, context.grad_enabled, context.precision, discovery.get_current())
+        return _Call(arguments, opens, key, inputs, objects)
+
+    def _find(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]] | None:
+        for position, entry in enumerate(self._entries):
+            recorded = entry.recorded
+            if type(recorded) is _Recorded and recorded.key == call.key:
+                values = recorded.guard.check(call.objects)
+                if values is not None and (cells := recorded.replay.bind(call.inputs)) is not None:
+                    self._entries.insert(0, self._entries.pop(position))
+                    return recorded, cells, values
+        return None
+
+    def _record(self, call: _Call) -> tuple[_Call, tuple[_Recorded, list[Cell], list[Any]]]:
+        try:
+            return call, self._record_once(call)
+        except Exception:
+            whole = self._describe(call.arguments, trees.is_builtin)
+            if whole.key == call.key:
+                raise
+        # The function changes a dataclass among its arguments, or needs its arrays on the host.
+        found, self._opens = self._record_once(whole), whole.opens
+        return whole, found
+
+    def _record_once(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]]:
+        recording, entry = Recording(), _Entry()
+        try:
+            recording.watch.start(*call.objects)
+            replay, results = self._trace(recording, call)
+            recording.check_nothing_escaped()
+            # No Python runs in this callback, where a Ctrl-C would be lost.
+            guard = Guard(
+                recording.watch, call.objects, functools.partial(setattr, weakref.proxy(entry), "recorded")
+            )
+            recorded = _Recorded(call.key, guard, replay, guard.marked(results))
+        except BaseException:
+            recording.watch.undo(only_models=True)
+            raise
+        recording.watch.undo()  # the first replay makes the changes again
+        if recording.is_repeatable():
+            entry.recorded = recorded
+        self._warn(recording, guard)
+        live = [each for each in self._entries if type(each.recorded) is _Recorded]
+        self._entries = [entry, *live[: _RECORDINGS_KEPT - 1]]
+        return (
+            recorded,
+            [stand_in.outer for stand_in in recording.stand_ins.values()],
+            guard.take_first_values(),
+        )
+
+    def _trace(self, recording: Recording, call: _Call) -> tuple[Replay, Any]:
+        stand_ins = iter([recording.argument(tensor._cell) for tensor in call.inputs])
+        args, kwargs = trees.map_leaves(
+            lambda leaf: next(stand_ins) if trees.is_array(leaf) else leaf, call.arguments, call.opens
+        )
+        before = trees.describe(id, (args, kwargs), call.opens)
+        cells: dict[Cell, Mark] = {}
+
+        def as_mark(leaf: Any) -> Any:
+            is_inner = isinstance(leaf, Tensor) and leaf._cell.recording is not None
+            return cells.setdefault(cell_of(leaf), Mark(len(cells), is_result=True)) if is_inner else leaf
+
+        def opens(tree: object) -> bool:
+            return not recording.watch.has_met(tree) and trees.holds_data(tree)
+
+        outer_pending = context.pending
+        try:
+            context.pending, context.recording = [], recording
+            results = trees.map_leaves(as_mark, self._function(*args, **kwargs), opens)
+        finally:
+            context.pending, context.recording = outer_pending, None
+        if trees.describe(id, (args, kwargs), call.opens) != before:
+            raise JitError("a jitted function changed a list or dict among its arguments; return the new one")
+        return Replay(recording, list(cells)), results
+
+    def _warn(self, recording: Recording, guard: Guard) -> None:
+        name = getattr(self, "__qualname__", type(self._function).__name__)
+        for counter in guard.ignored:
+            warn_of_pitfall(
+                f"the jitted {name} changes `{counter}`, but a replay runs no Python, so it is read and "
+                "changed only once. Change it outside, or keep it in a tensor and assign() that"
+            )
+        for source in recording.watch.used_up():
+            warn_of_pitfall(
+                f"the jitted {name} draws from {source}, but a replay runs no Python, so each call gets the "
+                "first draw again. Pass the values in, or draw with nn.rand, nn.randn or nn.randint"
+            )
+        self._recordings_made += 1
+        if self._recordings_made == _RECORDINGS_BEFORE_WARNING:
+            last = self._entries[0].recorded
+            culprit = last.guard.culprit if type(last) is _Recorded else ""
+            warnings.warn(
+                f"{name} keeps recording{culprit and f', as `{culprit}` changes'}, which is slow. "
+                "Keep shapes fixed, and pass numbers that change as NumPy scalars or tensors",
+                stacklevel=5,
+            )
+
+
+def jit(function: Callable[P, R]) -> Jitted[P, R]:
+    """Record `function` at its first call, and from then on replay its work as a few fused kernels.
+
+    Each call gives what the plain function would give, or raises `JitError`.
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function or a module, not {type(function).__name__}")
+    return Jitted(function)
+
+
+def _as_input(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor) or not trees.is_array(leaf):
+        return leaf
+    return wrap(upload(as_array(leaf), discovery.get_current()))

@@ -1,0 +1,74 @@
+"""Checks on values that live on the device. The kernel goes on, and the next host read raises."""
+
+from dataclasses import dataclass
+
+from litenn.backend import faults
+from litenn.compiler import graph
+from litenn.compiler.body import Body
+from litenn.compiler.description import Site
+from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.graph import Check, Node
+from litenn.compiler.index import Index
+from litenn.core.context import context, no_grad
+from litenn.core.sites import current_site
+from litenn.core.tensor import Tensor, compute_soon, node_of
+
+
+@dataclass(frozen=True)
+class _Fault:
+    kind: type[Exception]
+    op: str
+    site: Site
+    problem: str  # with {} for the value
+
+    def __call__(self, value: int) -> Exception:
+        return self.kind(f"{self.op} at {self.site.file}:{self.site.line}: {self.problem.format(value)}")
+
+
+@dataclass(frozen=True)
+class _CheckRange(Check):
+    lowest: int
+    end: int
+    fault: int
+    name = "check_range"
+
+    def emit(self, body: Body, node: Node, index: Index) -> str:
+        writer = body.writer
+        value, report = body.value(node.inputs[0], index), writer.index_fault()
+        lowest, end = writer.size(self.lowest, "lowest"), writer.size(self.end, "limit")
+        number = writer.argument(self.fault, "check")
+        body.line("// The first work-item to find a bad value reports it, and the next host read raises.")
+        is_first = f"atomic_cmpxchg({report}, 0, {number}) == 0"
+        with body.block(f"if (({value} < {lowest} || {value} >= {end}) && {is_first})"):
+            body.line(f"{report}[1] = {value};")
+        return value
+
+
+def check_range(op: str, indices: Tensor, size: int, lowest: int = 0) -> None:
+    """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
+    problem = f"the index or label {{}} is out of range for size {size}"
+    _check(indices, lowest, size, _Fault(IndexError, op, current_site(), problem))
+
+
+def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
+    """Have the next host read raise OverflowError if the int32 `result` has wrapped around.
+
+    `estimate` is the same computed in floats. A result that has wrapped is 2³² or more away from it.
+    """
+    with no_grad():
+        check_none(op, abs(estimate - result.astype(FLOAT32)) >= 2.0**31)
+
+
+def check_none(op: str, overflows: Tensor) -> None:
+    problem = "a result does not fit int32, litenn's widest integer type. Compute it in float32"
+    _check(overflows.astype(INT32), 0, 1, _Fault(OverflowError, op, current_site(), problem))
+
+
+def _check(values: Tensor, lowest: int, end: int, fault: _Fault) -> None:
+    if values.size:
+        op = _CheckRange(lowest, end, faults.number_of(fault))
+        check = graph.apply(op, (node_of(values),), values.shape, INT32)
+        if context.recording is None:
+            compute_soon(check)
+        else:
+            context.recording.effects.append(check)

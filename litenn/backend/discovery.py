@@ -61,7 +61,9 @@ def wait() -> None:
 
 def memory_stats() -> MemoryStats:
     """The current device's memory in bytes: `.in_use`, `.peak` and `.reserved`."""
-    return get_current().runtime.pool.stats()
+    device = get_current()
+    with device.lock:
+        return device.runtime.pool.stats()
 
 
 def find(choice: DeviceLike) -> Device:

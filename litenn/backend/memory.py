@@ -2,11 +2,11 @@
 
 import gc
 import itertools
-import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from operator import attrgetter
+from types import MethodType
 from typing import Any, NamedTuple
 
 from litenn.backend.opencl import cl
@@ -24,7 +24,8 @@ class MemoryStats(NamedTuple):
     reserved: int
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     memory: cl.Buffer
     size: int
     serial: int  # tells blocks apart without keeping them alive
@@ -37,14 +38,16 @@ def block_size(byte_count: int) -> int:
 
 
 class Pool:
-    """Hands out blocks. The queue runs in order, so a block may be reused while its last kernel waits."""
+    """Hands out blocks. The queue runs in order, so a block may be reused while its last kernel waits.
+
+    Callers hold the device's lock.
+    """
 
     def __init__(self, context: cl.Context) -> None:
         self._context = context
         self._device = context.devices[0]
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
-        self.dropped: deque[Block] = deque()  # by their buffers, at any moment and in any thread
-        self._lock = threading.RLock()
+        self.dropped: deque[Block] = deque()  # at any moment, in any thread, and with no lock
         self._in_use = self._peak = self._reserved = 0
         # Unless it is asked for host memory, PoCL allocates at the first launch, and aborts if it cannot.
         is_cpu = self._device.type & cl.device_type.CPU
@@ -57,31 +60,28 @@ class Pool:
 
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which `block_size` has rounded."""
-        with self._lock:
-            if self.dropped:
-                self.give_back()
-            idle = self._idle[size]
-            block = idle.pop() if idle else self._reserve(size)
-            self._in_use += size
-            if self._in_use > self._peak:
-                self._peak = self._in_use
-            return block
+        if self.dropped:
+            self.give_back()
+        idle = self._idle[size]
+        block = idle.pop() if idle else self._reserve(size)
+        self._in_use += size
+        if self._in_use > self._peak:
+            self._peak = self._in_use
+        return block
 
-    def give_back(self, *blocks: Block) -> None:
-        with self._lock:
-            self.dropped += blocks
-            while self.dropped:
-                block = self.dropped.popleft()
-                self._in_use -= block.size
-                self._idle[block.size].append(block)
+    def give_back(self) -> None:
+        dropped, idle = self.dropped, self._idle
+        while dropped:
+            block = dropped.popleft()
+            self._in_use -= block.size
+            idle[block.size].append(block)
 
     def release_idle(self) -> None:
         """Return all unused memory to the driver."""
         gc.collect()
-        with self._lock:
-            self.give_back()
-            self._idle.clear()
-            self._reserved = self._in_use
+        self.give_back()
+        self._idle.clear()
+        self._reserved = self._in_use
 
     def _reserve(self, size: int) -> Block:
         if size > self.largest_block:
@@ -120,7 +120,7 @@ class Buffer:
     def __new__(cls, pool: Pool, size: int) -> "Buffer":
         block = pool.take(size)
         buffer = object.__new__(cls)
-        buffer.block, buffer._give_back = block, partial(pool.dropped.append, block)
+        buffer.block, buffer._give_back = block, MethodType(pool.dropped.append, block)
         buffer.suspects = ()
         return buffer
 

@@ -45,7 +45,7 @@ def _compute(roots: list[Node], keep_all: bool) -> None:
             _plans.pop(next(iter(_plans)), None)
         cached = _plans[key] = plan, [(place[node], slot) for node, slot in slots.items()]
     plan, results = cached
-    buffers = [buffer for node in inputs if (buffer := node.buffer) is not None] + plan.new_outputs()
-    plan.run(buffers, [node.value for node in numbers])
+    buffers = [buffer for node in inputs if (buffer := node.buffer) is not None]
+    buffers += plan.run(buffers, [node.value for node in numbers])
     for position, slot in results:
         steps[position].settle(buffers[slot])

@@ -1,6 +1,8 @@
 """A compiled graph: built kernels whose arguments stay bound from one run to the next."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch, number_setter
@@ -54,13 +56,13 @@ class Plan:
         self, device: Device, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
     ) -> None:
         self.device = device
-        self._input_count = slots.input_count
         self._output_sizes, self._scratch_sizes = slots.output_sizes, slots.scratch_sizes
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
         self._bound = [-1] * slot_count  # the serial of the block that each slot's kernels point to
         number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
         self._number_uses = list(number_uses.values())
+        self._number_types = [node.dtype.type for node in number_uses]
         self._numbers: Sequence[Any] = [None] * len(number_uses)  # those that are set now
         self._report_uses: Uses = []
         self._report: object = None  # the memory that those point to
@@ -94,37 +96,32 @@ class Plan:
             self._launches.append(Launch(runtime.queue, kernel, call.global_size, call.local_size))
             self._descriptions.append(description)
 
-    def new_outputs(self) -> list[Buffer]:
-        pool = self._runtime.pool
-        return [Buffer(pool, size) for size in self._output_sizes]
-
-    def run(self, buffers: Sequence[Buffer], numbers: Sequence[Any]) -> None:
-        """Enqueue all launches. `buffers` are the inputs followed by `new_outputs()`."""
+    def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+        """Enqueue all launches, and return the outputs."""
         runtime = self._runtime
         pool = runtime.pool
         with self.device.lock:
             runtime.throttle()
+            outputs = [Buffer(pool, size) for size in self._output_sizes]
             scratch: list[Block] = []
             try:
                 scratch += map(pool.take, self._scratch_sizes)
-                blocks = [buffer.block for buffer in buffers] + scratch
+                blocks = [buffer.block for buffer in inputs + outputs] + scratch
                 serials = [block.serial for block in blocks]
                 if serials != self._bound:
-                    for block, bound, uses in zip(blocks, self._bound, self._buffer_uses):
-                        if block.serial != bound:
-                            for set_arg, position in uses:
-                                set_arg(position, block.memory)
-                    self._bound = serials
-                for number, bound_number, uses in zip(numbers, self._numbers, self._number_uses):
-                    if number is not bound_number:
-                        for set_arg, position in uses:
-                            set_arg(position, number)
-                self._numbers = numbers
+                    for slot in compress(count(), map(is_not, serials, self._bound)):
+                        for set_arg, position in self._buffer_uses[slot]:
+                            set_arg(position, blocks[slot].memory)
+                for place in compress(count(), map(is_not, numbers, self._numbers)):
+                    number, kind = numbers[place], self._number_types[place]
+                    for set_arg, position in self._number_uses[place]:
+                        set_arg(position, number if type(number) is kind else kind(number))
+                self._bound, self._numbers = serials, numbers
                 if self._report_uses and (report := runtime.faults.own_report().memory) is not self._report:
                     for set_arg, position in self._report_uses:
                         set_arg(position, report)
                     self._report = report
-                runtime.faults.pass_on(buffers, buffers[self._input_count :])
+                runtime.faults.pass_on(inputs, outputs)
                 for pause in self._pauses:
                     runtime.run(pause.launches, pause.descriptions)
                     pause.action(*[blocks[slot] for slot in pause.slots])
@@ -133,4 +130,5 @@ class Plan:
                 self._bound, self._numbers = [-1] * len(self._bound), [None] * len(self._numbers)
                 raise
             finally:
-                pool.give_back(*reversed(scratch))  # last first, so that the next run gets the same ones
+                pool.dropped += reversed(scratch)  # last first, so that the next run gets the same ones
+        return outputs

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from litenn.core import trees
 from litenn.core.context import context
 from litenn.core.jit.jitted import Jitted
-from litenn.core.jit.places import ABSENT, Kind, Place, namespace
+from litenn.core.jit.places import ABSENT, Place, namespace, whole
 from litenn.core.jit.watch import Watched
 from litenn.core.tensor import Tensor
 
@@ -103,9 +103,9 @@ def _members(module: Module) -> Iterator[Member]:
             yield from members_in(name, value)
 
 
-def _from_outside(module: Module, keys: object) -> list[object]:
+def _from_outside(module: Module) -> list[object]:
     found = [each.value for each in _members(module)]
     return [*(x for x in found if not isinstance(x, Tensor) or x._cell.recording is None), ABSENT]
 
 
-_MEMBERS = Kind(_from_outside, is_whole=True)
+_MEMBERS = whole(_from_outside)

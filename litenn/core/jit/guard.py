@@ -4,19 +4,38 @@ import contextlib
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import contains, itemgetter
 from typing import Any, NamedTuple
 
 from litenn.core import trees
-from litenn.core.jit.places import ABSENT, CONTAINERS, Kind, is_plain, is_summary, signature
+from litenn.core.jit.places import (
+    ABSENT,
+    ATTRIBUTE,
+    CONTAINERS,
+    ENTRY,
+    NAMESPACE,
+    Kind,
+    is_plain,
+    is_summary,
+    namespace,
+    signature,
+)
 from litenn.core.jit.watch import Note, Watch, is_progress
 
 
 class _Step(NamedTuple):
-    """Reads further values from one that was read earlier."""
+    """Reads further values from some that were read earlier."""
 
-    owner: int
-    read: Callable[[Any, Sequence[Any]], Iterable[Any]]
+    owners: Callable[[list[Any]], Sequence[Any]]
+    read: Callable[[Any, Any], Iterable[Any]]
     keys: Sequence[Any]
+
+
+class _Read(NamedTuple):
+    owner: int  # its position among the values
+    key: Any
+    values: Sequence[Any]
+    name: str
 
 
 class Mark:
@@ -68,12 +87,12 @@ class Guard:
 
     def check(self, roots: list[Any]) -> list[Any] | None:
         """The values of all places, or None if one has changed."""
-        values = roots + [stray() for stray in self._strays]
+        values = roots + [stray() for stray in self._strays] if self._strays else roots.copy()
         try:
-            for owner, read, keys in self._steps:
-                values += read(values[owner], keys)
-        except (AttributeError, LookupError, TypeError):  # the owner is no longer what it was
-            values.append(None)
+            for owners, read, keys in self._steps:
+                values += read(owners(values), keys)
+        except (AttributeError, LookupError, TypeError):  # an owner is no longer what it was
+            return None
         if [*map(id, values)] == self._ids:
             return values
         for value, own_id, own_signature, name in zip(values, self._ids, self._signatures, self._names):
@@ -100,9 +119,9 @@ class Guard:
 
     def _plan(self, notes: Sequence[Note], roots: Sequence[object]) -> list[Any]:
         """Order the places so that each one's owner is read before it. Returns the values to expect."""
-        waiting: defaultdict[int, defaultdict[Kind, list[Note]]] = defaultdict(lambda: defaultdict(list))
+        waiting: defaultdict[int, list[Note]] = defaultdict(list)
         for note in notes:
-            waiting[id(note.place.owner)][note.place.kind].append(note)
+            waiting[id(note.place.owner)] += [note] if note.is_read else []
         owners = {id(note.place.owner): note.place.owner for note in notes}
         led_to = {id(value) for note in notes if note.is_read for value in note.values}
         strays = [owner for key, owner in owners.items() if key not in led_to and key not in map(id, roots)]
@@ -113,23 +132,40 @@ class Guard:
                 return values
             strays.append(owners[unreached[0]])  # in a cycle that nothing else leads to
 
-    def _walk(self, values: list[Any], notes: dict[int, Any]) -> tuple[list[Any], list[int]]:
+    def _walk(self, values: list[Any], notes: dict[int, list[Note]]) -> tuple[list[Any], list[int]]:
+        """Go outwards from `values`. One step reads all places of a kind that lie equally far out."""
         self._steps, self._position_of, self._names = [], {}, ["an argument"] * len(values)
-        for position, owner in enumerate(values):  # which grows meanwhile
-            if self._position_of.setdefault(id(owner), position) != position:
-                continue
-            for kind, own in notes.get(id(owner), {}).items():
-                if not (read := [note for note in own if note.is_read]):
-                    continue
-                found = [value for note in read for value in note.values]
-                if kind.is_whole and is_summary(found):
-                    self._steps.append(_Step(position, _is_unchanged, (kind, tuple(found))))
-                    found = [True]
+        start = 0
+        while start < len(values):
+            reached = range(start, len(values))
+            owners = [at for at in reached if self._position_of.setdefault(id(values[at]), at) == at]
+            reads = [(at, note) for at in owners for note in notes.get(id(values[at]), ())]
+            start = len(values)
+            with_attributes = {at: None for at, note in reads if note.place.kind is ATTRIBUTE}
+            namespaces = {at: start + number for number, at in enumerate(with_attributes)}
+            by_kind: defaultdict[Kind, list[_Read]] = defaultdict(list)
+            for at in namespaces:
+                by_kind[NAMESPACE].append(_Read(at, None, [namespace(values[at])], "__dict__"))
+            for at, note in reads:
+                _, kind, key = note.place
+                if kind.is_whole and is_summary(note.values):
+                    by_kind[_SUMMARY].append(_Read(at, (kind, note.value), [True], note.name))
+                elif kind is ATTRIBUTE and note.value is ABSENT:
+                    by_kind[_ABSENCE].append(_Read(namespaces[at], key, [], note.name))
+                elif kind is ATTRIBUTE:
+                    by_kind[ENTRY].append(_Read(namespaces[at], key, note.values, note.name))
                 else:
-                    self._steps.append(_Step(position, kind.read, [note.place.key for note in read]))
-                values += found
-                self._names += [read[0].name] * len(found) if kind.is_whole else [note.name for note in read]
+                    by_kind[kind].append(_Read(at, key, note.values, note.name))
+            for kind, own in by_kind.items():
+                self._steps.append(_Step(_getter([x.owner for x in own]), kind.read, [x.key for x in own]))
+                values += [value for each in own for value in each.values]
+                self._names += [each.name for each in own for _ in each.values]
         return values, [key for key in notes if key not in self._position_of]
+
+
+def _getter(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    first, *others = positions
+    return itemgetter(*positions) if others else itemgetter(slice(first, first + 1))
 
 
 def _holds_marks(tree: object) -> bool:
@@ -138,9 +174,19 @@ def _holds_marks(tree: object) -> bool:
     )
 
 
-def _is_unchanged(owner: object, summary: Sequence[Any]) -> tuple[bool]:
-    kind, expected = summary
-    return (tuple(kind.read(owner, ())) == expected,)
+def _are_unchanged(owners: Sequence[object], notes: Sequence[tuple[Kind, Any]]) -> list[bool]:
+    return [tuple(kind.read([owner], ())) == summary for owner, (kind, summary) in zip(owners, notes)]
+
+
+def _are_absent(namespaces: Iterable[Any], names: Iterable[str]) -> tuple[()]:
+    """Each method that was called is absent from its instance. This is quicker than comparing them all."""
+    if any(map(contains, namespaces, names)):
+        raise LookupError
+    return ()
+
+
+_ABSENCE = Kind(_are_absent)
+_SUMMARY = Kind(_are_unchanged)  # type: ignore[arg-type]
 
 
 def _is_container(value: object) -> bool:

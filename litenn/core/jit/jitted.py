@@ -87,11 +87,15 @@ class Jitted(Generic[P, R]):
         inputs: list[Tensor] = []
         objects: list[Any] = [self._function]
 
+        def describe_input(x: Tensor) -> object:
+            inputs.append(x)
+            cell = cell_of(x)
+            node = cell.node
+            return node.shape, node.dtype, node.device, cell.is_state
+
         def describe_leaf(leaf: Any) -> object:
             if trees.is_array(leaf):
-                inputs.append(_as_input(leaf))
-                cell = cell_of(inputs[-1])
-                return cell.node.shape, cell.node.dtype, cell.node.device, cell.is_state
+                return describe_input(_as_input(leaf))
             if is_plain(leaf):
                 return signature(leaf)
             # A method is a new object each time that it is looked up.
@@ -99,8 +103,17 @@ class Jitted(Generic[P, R]):
             objects.extend(parts)
             return len(parts)
 
-        form = trees.describe(describe_leaf, arguments, opens)
-        key = (form, context.grad_enabled, context.precision, discovery.get_current())
+        args, kwargs = arguments
+        form = [
+            describe_input(x) if type(x) is Tensor else trees.describe(describe_leaf, x, opens) for x in args
+        ]
+        key = (
+            form,
+            trees.describe(describe_leaf, kwargs, opens) if kwargs else None,
+            context.grad_enabled,
+            context.precision,
+            discovery.get_current(),
+        )
         return _Call(arguments, opens, key, inputs, objects)
 
     def _find(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]] | None:
@@ -109,7 +122,8 @@ class Jitted(Generic[P, R]):
             if type(recorded) is _Recorded and recorded.key == call.key:
                 values = recorded.guard.check(call.objects)
                 if values is not None and (cells := recorded.replay.bind(call.inputs)) is not None:
-                    self._entries.insert(0, self._entries.pop(position))
+                    if position:
+                        self._entries.insert(0, self._entries.pop(position))
                     return recorded, cells, values
         return None
 

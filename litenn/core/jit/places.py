@@ -4,7 +4,7 @@ import itertools
 import numbers
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FunctionType, NoneType
+from types import FunctionType, MappingProxyType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,15 @@ _MOST_BYTES = 1 << 16  # of an array that is compared whole
 
 
 class Kind(NamedTuple):
-    """An owner has several places of one kind, which keys tell apart."""
+    """An owner has several places of one kind, which keys tell apart. Many are read at once, for speed."""
 
-    read: Callable[[Any, Sequence[Any]], Iterable[Any]]  # (owner, keys)
+    read: Callable[[Iterable[Any], Iterable[Any]], Iterable[Any]]  # (owners, keys)
     write: Callable[[Any, Any, Any], None] | None = None  # (owner, key, value)
     is_whole: bool = False  # there is one place, whose value is the tuple of all that `read` gives
+
+
+def whole(read: Callable[[Any], Iterable[Any]], write: Callable[[Any, Any, Any], None] | None = None) -> Kind:
+    return Kind(lambda owners, _: itertools.chain.from_iterable(map(read, owners)), write, is_whole=True)
 
 
 def is_plain(value: object) -> bool:
@@ -68,15 +72,15 @@ def _set(owner: object, name: str, value: object) -> None:
         setattr(owner, name, value)
 
 
-def _variables(function: FunctionType, positions: Sequence[int]) -> Iterable[Any]:
-    for position in positions:
+def _variables(functions: Iterable[FunctionType], positions: Iterable[int]) -> Iterable[Any]:
+    for function, position in zip(functions, positions):
         try:
             yield function.__closure__[position].cell_contents  # type: ignore[index]
         except ValueError:
             yield ABSENT
 
 
-def _contents(container: Any, keys: object) -> Iterable[Any]:
+def _contents(container: Any) -> Iterable[Any]:
     """They end with ABSENT, so that it shows when an item moves on to the next container."""
     values = container.values() if isinstance(container, Mapping) else ()
     if len(container) > _MOST_ITEMS and is_data(next(iter(values or container))):
@@ -93,24 +97,27 @@ def _refill(container: Any, key: object, contents: Sequence[Any]) -> None:
         (container.update if isinstance(container, set) else container.extend)(values)
 
 
-def _bytes(array: np.ndarray[Any, Any], keys: object) -> Iterable[Any]:
+def _bytes(array: np.ndarray[Any, Any]) -> Iterable[Any]:
     return (
         (array if array.nbytes <= _MOST_BYTES else array.flat[:: array.size // _MOST_ITEMS or 1]).tobytes(),
     )
 
 
-ENTRY = Kind(lambda entries, keys: map(entries.get, keys, _ALWAYS_ABSENT), _put)
+ENTRY = Kind(lambda dicts, keys: map(dict.get, dicts, keys, _ALWAYS_ABSENT), _put)
+NAMESPACE = Kind(lambda owners, _: map(object.__getattribute__, owners, itertools.repeat("__dict__")))
 ATTRIBUTE = Kind(
-    lambda owner, names: map(object.__getattribute__(owner, "__dict__").get, names, _ALWAYS_ABSENT),
+    lambda owners, names: ENTRY.read(map(namespace, owners), names),
     lambda owner, name, value: _put(namespace(owner), name, value),
 )
-CLASS_ATTRIBUTE = Kind(lambda owner, names: map(owner.__dict__.get, names, _ALWAYS_ABSENT), _set)
-SLOT = Kind(lambda owner, names: map(getattr, itertools.repeat(owner), names, _ALWAYS_ABSENT), _set)
+CLASS_ATTRIBUTE = Kind(
+    lambda owners, names: map(MappingProxyType.get, map(vars, owners), names, _ALWAYS_ABSENT), _set
+)
+SLOT = Kind(lambda owners, names: map(getattr, owners, names, _ALWAYS_ABSENT), _set)
 VARIABLE = Kind(
     _variables, lambda function, at, value: _set(function.__closure__[at], "cell_contents", value)
 )
-CONTENTS = Kind(_contents, _refill, is_whole=True)
-ELEMENTS = Kind(_bytes, is_whole=True)
+CONTENTS = whole(_contents, _refill)
+ELEMENTS = whole(_bytes)
 
 
 class Place(NamedTuple):
@@ -119,7 +126,7 @@ class Place(NamedTuple):
     key: Any = None
 
     def get(self) -> Any:
-        values = tuple(self.kind.read(self.owner, (self.key,)))
+        values = tuple(self.kind.read([self.owner], [self.key]))
         return values if self.kind.is_whole else values[0]
 
     def set(self, value: object) -> None:

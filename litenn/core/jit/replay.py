@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from sys import getrefcount
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
@@ -51,12 +51,11 @@ class Replay:
 
     def __init__(self, recording: Recording, results: Sequence[Cell]) -> None:
         stand_ins = list(recording.stand_ins.values())
-        self._actions = [(action, [each.type for each in dtypes]) for action, dtypes in recording.actions]
+        self._actions = [action for action, _ in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
         self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
-        self._requires_grad = [each.outer.requires_grad for each in stand_ins]
-        self._ports_with_history = [each.port for each in stand_ins if each.outer.origin]
+        self._flags = _gradient_flags([each.outer for each in stand_ins])
 
         assigned = [each for each in stand_ins if each.node is not each.input]
         new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
@@ -107,9 +106,7 @@ class Replay:
                     return None
             elif not self._connect(cells, ports, grad_port, grad._cell):
                 return None
-        with_history = [port for port, cell in enumerate(cells) if cell.origin]
-        is_alike = [cell.requires_grad for cell in cells] == self._requires_grad
-        return cells if is_alike and with_history == self._ports_with_history else None
+        return cells if _gradient_flags(cells) == self._flags else None
 
     def run(
         self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None
@@ -135,19 +132,16 @@ class Replay:
         return results
 
     def _launch(self, buffers: list[Buffer]) -> None:
-        numbers = [
-            value if type(value) is kind else kind(value)
-            for action, kinds in self._actions
-            for value, kind in zip(action(), kinds)
-        ]
+        numbers: list[Any] = []
+        for action in self._actions:
+            numbers += action()
         if self._plan is not None:
-            buffers += self._plan.new_outputs()
-            self._plan.run(buffers, [numbers[place] for place in self._number_places])
+            buffers += self._plan.run(buffers, [numbers[place] for place in self._number_places])
 
     def _step(self, cells: Sequence[Cell], buffers: list[Buffer], finish: Callable[[], None] | None) -> None:
         """Launch, and hand the new values to their tensors."""
         for port in self._discarded_grads:  # early, so that the new gradients can have the same buffers
-            cells[port].grad = None
+            cells[port]._grad = None
         changes = context.changes
         earlier = len(changes)
         try:
@@ -160,7 +154,7 @@ class Replay:
         for port, place in self._writes:
             cells[port].node = place.node(buffers[place.slot])
         for port, grad in self._grad_writes:
-            cells[port].grad = None if grad is None else partial(grad.tensor, buffers[grad.slot])
+            cells[port]._grad = None if grad is None else partial(grad.tensor, buffers[grad.slot])
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
@@ -210,6 +204,11 @@ class Replay:
         return _Place(
             self._slot_of[base], base.shape, base.dtype, base.device, None if base is node else node.view
         )
+
+
+def _gradient_flags(cells: Sequence[Cell]) -> list[bool | None]:
+    """Whether each requires grad; None for one that has a history."""
+    return [cell.requires_grad if cell.origin is None else None for cell in cells]
 
 
 def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tuple[int, bool, int]]:

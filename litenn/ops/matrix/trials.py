@@ -39,7 +39,7 @@ class Trial:
         a, b = self._operands
         result = tiled_product(choice, a, b, self._shape).base
         plan, slots = build(Job([a.base, b.base], [], [result], {}))
-        buffers = [buffer for x in (a, b) if (buffer := x.base.buffer)] + plan.new_outputs()
+        buffers = [buffer for x in (a, b) if (buffer := x.base.buffer)]
 
         def burst(count: int) -> float:
             start = time.perf_counter()
@@ -48,8 +48,9 @@ class Trial:
             self._device.wait()
             return (time.perf_counter() - start) / count
 
-        burst(1)
-        found = graph.stored(buffers[slots[result]], self._shape, FLOAT32, self._device)
+        found = graph.stored(
+            (buffers + plan.run(buffers, []))[slots[result]], self._shape, FLOAT32, self._device
+        )
         if not (wrap(found) == self._expected).min():
             return math.inf
         count = min(math.ceil(_BURST_SECONDS / burst(1)), _LAUNCHES_A_BURST)

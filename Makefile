@@ -19,7 +19,7 @@ test-slow: .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distribute
 
 test-portable: .venv/has-test
 	$(PYTEST) -m portable
-	LITENN_KERNELS=gpu $(PYTEST) tests/test_ops.py
+	LITENN_KERNELS=gpu $(PYTEST) tests/ops/test_ops.py
 
 test-long: .venv/has-test .venv/has-peers
 	$(PYTEST) -m "hypothesis" --hypothesis-profile=long

@@ -1,6 +1,6 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
-from litenn import data, devices, distributed, initializer, interop, macros, onnx, optim
+from litenn import _former_paths, data, devices, distributed, initializer, interop, macros, onnx, optim
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
@@ -25,7 +25,13 @@ from litenn.modules.norms import BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNo
 from litenn.modules.recurrent import GRU, LSTM
 from litenn.modules.snake import Snake
 from litenn.modules.sru import SRU, SRUCell
-from litenn.ops.activations import (
+from litenn.ops.attention import attention
+from litenn.ops.conv.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
+from litenn.ops.conv.pooling import avg_pool2d, max_pool2d, min_pool2d
+from litenn.ops.custom.cl_kernel import CLKernel
+from litenn.ops.custom.gradients import custom_gradient
+from litenn.ops.custom.statements import dualwise, elementwise
+from litenn.ops.elementwise.activations import (
     elu,
     gelu,
     leaky_relu,
@@ -37,18 +43,9 @@ from litenn.ops.activations import (
     softplus,
     swish,
 )
-from litenn.ops.algebra import dense, matmul
-from litenn.ops.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
-from litenn.ops.attention import attention
-from litenn.ops.bias_act import fused_bias_act
-from litenn.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
-from litenn.ops.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
-from litenn.ops.custom.gradients import custom_gradient
-from litenn.ops.custom.kernels import CLKernel
-from litenn.ops.custom.statements import dualwise, elementwise
-from litenn.ops.cyclic.symmetry import cyclic_convroll, cyclic_pool, cyclic_roll, cyclic_slice
-from litenn.ops.einsum import einsum
-from litenn.ops.functions import (
+from litenn.ops.elementwise.binary import clip, maximum, minimum, where
+from litenn.ops.elementwise.random import dropout, rand, randint, randn, seed
+from litenn.ops.elementwise.unary import (
     abs,
     ceil,
     cos,
@@ -69,19 +66,26 @@ from litenn.ops.functions import (
     tan,
     tanh,
 )
-from litenn.ops.gradcheck import gradcheck
+from litenn.ops.fused.bias_act import fused_bias_act
+from litenn.ops.fused.cyclic import cyclic_convroll, cyclic_pool, cyclic_roll, cyclic_slice
+from litenn.ops.fused.snake import snake, snake_correction, snake_gain, snake_second_moment, snake_variance
 from litenn.ops.images.patches import depth_to_space, fold2d, space_to_depth, unfold2d
 from litenn.ops.images.resizing import resize2d_bilinear, resize2d_nearest
 from litenn.ops.images.similarity import ssim
 from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
-from litenn.ops.joining import concat, split, stack
-from litenn.ops.lookups import embedding, one_hot, take_along_axis, topk
-from litenn.ops.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss
-from litenn.ops.norms import layer_norm, rms_norm
-from litenn.ops.operators import clip, maximum, minimum, where
-from litenn.ops.pooling import avg_pool2d, max_pool2d, min_pool2d
-from litenn.ops.random import dropout, rand, randint, randn, seed
-from litenn.ops.reductions import (
+from litenn.ops.index.lookups import embedding, one_hot, take_along_axis, topk
+from litenn.ops.matrix.einsum import einsum
+from litenn.ops.matrix.matmul import dense, matmul
+from litenn.ops.reduce.cumsum import cumsum
+from litenn.ops.reduce.losses import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+)
+from litenn.ops.reduce.norms import layer_norm, rms_norm
+from litenn.ops.reduce.reductions import (
     all,
     any,
     argmax,
@@ -96,9 +100,11 @@ from litenn.ops.reductions import (
     sum,
     var,
 )
-from litenn.ops.scans import cumsum
-from litenn.ops.shapes import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
-from litenn.ops.snake import snake, snake_correction, snake_gain, snake_second_moment, snake_variance
+from litenn.ops.shape.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
+from litenn.ops.shape.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
+from litenn.ops.shape.joining import concat, split, stack
+from litenn.ops.shape.views import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
+from litenn.tools.gradcheck import gradcheck
 from litenn.tools.profiler import profile
 
 __all__ = [
@@ -275,3 +281,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_former_paths.restore()

@@ -8,7 +8,7 @@ import numpy as np
 from litenn.core.context import forbid_in_jit
 from litenn.core.tensor import Tensor, TensorLike, tensor
 from litenn.ops.arguments import as_int
-from litenn.ops.random import stream
+from litenn.ops.elementwise.random import stream
 
 __all__ = ["Batches"]
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from litenn.backend.memory import block_size
 from litenn.backend.traits import Traits
+from litenn.compiler.codegen.emit import emit
+from litenn.compiler.codegen.writer import Call, KernelWriter, Storage
 from litenn.compiler.description import Site, describe
-from litenn.compiler.emit import emit
-from litenn.compiler.fusion import fuse
 from litenn.compiler.graph import ARGUMENT, STORED, Check, Kernel, Node, Pick, uncomputed
+from litenn.compiler.passes.fuse import fuse
+from litenn.compiler.passes.schedule import Bundle, safe_overwrites, schedule
 from litenn.compiler.plan import GroupTooLarge, Plan, Slots
-from litenn.compiler.schedule import Bundle, safe_overwrites, schedule
-from litenn.compiler.writer import Call, KernelWriter, Storage
 
 
 class Job(NamedTuple):

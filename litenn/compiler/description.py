@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend.programs import Source
-from litenn.compiler.fusion import Group
-from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce
-from litenn.compiler.naming import op_names
-from litenn.compiler.view import Shape
-from litenn.compiler.writer import Call
+from litenn.compiler.codegen.naming import op_names
+from litenn.compiler.codegen.writer import Call
+from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce, Shape
+from litenn.compiler.passes.fuse import Group
 
 
 class Site(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from litenn.backend.device import Device, Launch, number_setter
 from litenn.backend.memory import Block, Buffer
 from litenn.backend.programs import Source
+from litenn.compiler.codegen.writer import Call, Special
 from litenn.compiler.description import Description
 from litenn.compiler.graph import Node
-from litenn.compiler.writer import Call, Special
 
 Uses = list[tuple[Any, int]]  # the `set_arg` of a kernel, and a position among its arguments
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from litenn.compiler.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType, Shape
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end

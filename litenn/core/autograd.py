@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from litenn.compiler.dtypes import FLOAT32
-from litenn.compiler.graph import constant, purpose
+from litenn.compiler.graph import FLOAT32, constant, purpose
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
 from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change

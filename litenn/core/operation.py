@@ -6,8 +6,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from litenn.backend.device import Device
 from litenn.compiler import eager
-from litenn.compiler.dtypes import FLOAT32, DType
-from litenn.compiler.graph import ARGUMENT, STORED, Node, constant, purpose
+from litenn.compiler.graph import ARGUMENT, FLOAT32, STORED, DType, Node, constant, purpose
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.interrupts import roll_back

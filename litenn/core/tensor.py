@@ -11,9 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler import eager, graph
-from litenn.compiler.dtypes import FLOAT32, DType
-from litenn.compiler.graph import Node
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import FLOAT32, DType, Node, Shape
 from litenn.core.arrays import as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit

@@ -14,11 +14,9 @@ from litenn.backend.device import Device
 from litenn.backend.memory import Block
 from litenn.backend.pinned import PinnedFloats
 from litenn.compiler import graph
-from litenn.compiler.dtypes import FLOAT32
-from litenn.compiler.graph import Kernel, Node
+from litenn.compiler.codegen.writer import Call, KernelWriter
+from litenn.compiler.graph import FLOAT32, Kernel, Node, contiguous_view
 from litenn.compiler.plan import HostCall
-from litenn.compiler.view import contiguous_view
-from litenn.compiler.writer import Call, KernelWriter
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
 from litenn.distributed.team import team

@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from litenn.ops.random import stream
+from litenn.ops.elementwise.random import stream
 
 RandomState = tuple[int, int]
 

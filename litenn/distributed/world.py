@@ -14,7 +14,7 @@ from litenn.distributed.averaging import AveragedGradients
 from litenn.distributed.buckets import summed
 from litenn.distributed.team import team
 from litenn.modules.module import Module
-from litenn.ops.formulas import as_float
+from litenn.ops.elementwise.formula import as_float
 from litenn.optim.optimizer import Optimizer
 
 AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)

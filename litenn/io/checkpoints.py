@@ -18,7 +18,7 @@ from litenn.io.atomic import PathLike
 from litenn.io.tensors import Arrays, read, write
 from litenn.modules.module import Module, unsaved_names
 from litenn.ops.arguments import as_int
-from litenn.ops.random import stream
+from litenn.ops.elementwise.random import stream
 from litenn.ops.state import assign_all
 from litenn.optim.optimizer import Optimizer
 

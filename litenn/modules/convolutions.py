@@ -4,8 +4,8 @@ from litenn.core.tensor import Initializer, Tensor, TensorLike
 from litenn.modules.initializers import GlorotUniform
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, per_axis
-from litenn.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from litenn.ops.windows import Padding, Sizes, padding_per_axis
+from litenn.ops.conv.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from litenn.ops.conv.windows import Padding, Sizes, padding_per_axis
 
 
 class _Convolution(Module):

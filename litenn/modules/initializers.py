@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
-from litenn.ops.creation import arange, full
-from litenn.ops.functions import rsqrt, square
-from litenn.ops.operators import where
-from litenn.ops.random import rand, randn
-from litenn.ops.shapes import broadcast_to
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.random import rand, randn
+from litenn.ops.elementwise.unary import rsqrt, square
+from litenn.ops.shape.creation import arange, full
+from litenn.ops.shape.views import broadcast_to
 
 
 def fans(shape: Shape) -> tuple[int, int]:

@@ -6,11 +6,11 @@ from typing import Any, overload
 from litenn.core.tensor import Initializer, Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import GlorotUniform, RandomNormal, Scalar
 from litenn.modules.module import Module
-from litenn.ops.activations import leaky_relu
-from litenn.ops.algebra import dense
 from litenn.ops.arguments import as_int, check_rate
-from litenn.ops.lookups import embedding
-from litenn.ops.random import dropout
+from litenn.ops.elementwise.activations import leaky_relu
+from litenn.ops.elementwise.random import dropout
+from litenn.ops.index.lookups import embedding
+from litenn.ops.matrix.matmul import dense
 
 Layer = Callable[[Any], Any]
 

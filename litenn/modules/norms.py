@@ -9,9 +9,9 @@ from litenn.core.tensor import Tensor, TensorLike
 from litenn.modules.initializers import Scalar
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, as_number
-from litenn.ops.formulas import as_float
-from litenn.ops.functions import rsqrt
-from litenn.ops.norms import layer_norm, rms_norm, standardize
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.unary import rsqrt
+from litenn.ops.reduce.norms import layer_norm, rms_norm, standardize
 
 
 class LayerNorm(Module):

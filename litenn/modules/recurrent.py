@@ -7,12 +7,12 @@ from litenn.core.operation import interceptable
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import RandomUniform
 from litenn.modules.module import Module
-from litenn.ops.algebra import dense
 from litenn.ops.arguments import as_int
-from litenn.ops.formulas import as_float
-from litenn.ops.joining import concat, stack, unstack
-from litenn.ops.recurrent import Cell, gru_cell, lstm_cell, through_time
-from litenn.ops.shapes import broadcast_to
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.matrix.matmul import dense
+from litenn.ops.recurrent.gated import Cell, gru_cell, lstm_cell, through_time
+from litenn.ops.shape.joining import concat, stack, unstack
+from litenn.ops.shape.views import broadcast_to
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.modules.initializers import RandomNormal, fans, uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_choice
-from litenn.ops.functions import square
-from litenn.ops.random import randn
-from litenn.ops.snake import Correction, snake, snake_correction, snake_gain
+from litenn.ops.elementwise.random import randn
+from litenn.ops.elementwise.unary import square
+from litenn.ops.fused.snake import Correction, snake, snake_correction, snake_gain
 
 _MODES = ("fan_in", "fan_out")
 

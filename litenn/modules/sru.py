@@ -5,20 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from litenn.compiler.dtypes import FLOAT32, INT32
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import FLOAT32, INT32, Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.initializers import uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.checks import check_range
-from litenn.ops.creation import positions
-from litenn.ops.formulas import as_float
-from litenn.ops.joining import stack
-from litenn.ops.operators import where
-from litenn.ops.random import uniform
-from litenn.ops.sru.recurrence import composed_recurrence, sru_recurrence
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.random import uniform
+from litenn.ops.recurrent.sru import composed_recurrence, sru_recurrence
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.joining import stack
 
 
 class SRUCell(Module):

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from litenn.backend import faults
 from litenn.compiler import graph
-from litenn.compiler.body import Body
+from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.index import Index
 from litenn.compiler.description import Site
-from litenn.compiler.dtypes import FLOAT32, INT32
-from litenn.compiler.graph import Check, Node
-from litenn.compiler.index import Index
+from litenn.compiler.graph import FLOAT32, INT32, Check, Node
 from litenn.core.context import context, no_grad
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, compute_soon, node_of

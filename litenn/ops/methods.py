@@ -14,25 +14,30 @@ from litenn.core.pitfalls import (
     warn_of_pitfall,
 )
 from litenn.core.tensor import Tensor, cell_of, node_of
-from litenn.ops import algebra, formulas, functions, indexing, operators, reductions, shapes, state
-from litenn.ops.operators import Binary
+from litenn.ops import state
+from litenn.ops.elementwise import binary, formula, unary
+from litenn.ops.elementwise.binary import Binary
+from litenn.ops.index import indexing
+from litenn.ops.matrix import matmul
+from litenn.ops.reduce import reductions
+from litenn.ops.shape import views
 
 _LOST_WRITE = (
     "this writes to a temporary tensor, such as x[i] or x.detach(), and never reaches x. Write "
     "x[i, j] = value or x.assign(value); for a weight, index it under nn.no_grad()"
 )
 _ARITHMETIC = {
-    "add": operators.add,
-    "sub": operators.subtract,
-    "mul": operators.multiply,
-    "truediv": operators.divide,
-    "floordiv": operators.floor_divide,
-    "mod": operators.remainder,
-    "pow": operators.power,
-    "matmul": algebra.matmul,
-    "and": operators.bitwise_and,
-    "or": operators.bitwise_or,
-    "xor": operators.bitwise_xor,
+    "add": binary.add,
+    "sub": binary.subtract,
+    "mul": binary.multiply,
+    "truediv": binary.divide,
+    "floordiv": binary.floor_divide,
+    "mod": binary.remainder,
+    "pow": binary.power,
+    "matmul": matmul.matmul,
+    "and": binary.bitwise_and,
+    "or": binary.bitwise_or,
+    "xor": binary.bitwise_xor,
 }
 
 
@@ -72,14 +77,14 @@ def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
-@functools.wraps(shapes.transpose, assigned=["__doc__"])
+@functools.wraps(views.transpose, assigned=["__doc__"])
 def _transpose(self: Tensor, *axes: Any, **options: Any) -> Tensor:
     if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
         warn_of_pitfall(
             f"transpose{axes} takes the new order of the axes, so it leaves a matrix as it is. "
             f"Write .T or swapaxes{axes}"
         )
-    return _spread(shapes.transpose)(self, *axes, **options)
+    return _spread(views.transpose)(self, *axes, **options)
 
 
 def _setitem(self: Tensor, index: Any, value: Any) -> None:
@@ -99,28 +104,28 @@ def _assign(self: Tensor, value: Any) -> Tensor:
 
 def bind() -> None:
     methods: dict[str, Callable[..., Any]] = {
-        "__neg__": operators.negative,
+        "__neg__": binary.negative,
         "__pos__": lambda self: self.astype(self.dtype),
-        "__abs__": functions.abs,
-        "__invert__": operators.invert,
-        "__eq__": _equality(operators.equal),
-        "__ne__": _equality(operators.not_equal),
-        "__lt__": operators.less,
-        "__le__": operators.less_equal,
-        "__gt__": operators.greater,
-        "__ge__": operators.greater_equal,
+        "__abs__": unary.abs,
+        "__invert__": binary.invert,
+        "__eq__": _equality(binary.equal),
+        "__ne__": _equality(binary.not_equal),
+        "__lt__": binary.less,
+        "__le__": binary.less_equal,
+        "__gt__": binary.greater,
+        "__ge__": binary.greater_equal,
         "__getitem__": indexing.getitem,
         "__setitem__": _setitem,
         "__iter__": indexing.rows,
         "assign": _assign,
-        "reshape": _spread(shapes.reshape),
+        "reshape": _spread(views.reshape),
         "transpose": _transpose,
     }
     for name, op in _ARITHMETIC.items():
         methods |= {f"__{name}__": op, f"__r{name}__": _reflected(op), f"__i{name}__": _augmented(op)}
     named: tuple[Callable[..., Any], ...] = (
         autograd.backward,
-        formulas.astype,
+        formula.astype,
         reductions.all,
         reductions.any,
         reductions.argmax,
@@ -132,9 +137,9 @@ def bind() -> None:
         reductions.std,
         reductions.sum,
         reductions.var,
-        shapes.flatten,
-        shapes.squeeze,
-        shapes.swapaxes,
+        views.flatten,
+        views.squeeze,
+        views.swapaxes,
         state.to,
     )
     for name, method in (methods | {op.__name__: op for op in named}).items():

@@ -12,7 +12,7 @@ from litenn.core.interrupts import will_change
 from litenn.core.operation import derive, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
-from litenn.ops.shapes import check_broadcasts_to
+from litenn.ops.shape.views import check_broadcasts_to
 
 
 @operation

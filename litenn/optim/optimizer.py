@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import FLOAT32
 from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
 from litenn.core.jit.places import SLOT, Place
@@ -19,9 +19,9 @@ from litenn.core.operation import as_constants, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
-from litenn.ops.functions import sqrt, square
-from litenn.ops.operators import add, where
-from litenn.ops.random import uniform
+from litenn.ops.elementwise.binary import add, where
+from litenn.ops.elementwise.random import uniform
+from litenn.ops.elementwise.unary import sqrt, square
 from litenn.ops.state import assign_all
 from litenn.optim.options import Option, check_not_negative
 from litenn.optim.schedules import Schedule

@@ -9,8 +9,8 @@ from typing import Any
 
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
-from litenn.ops.creation import zeros_like
-from litenn.ops.functions import expm1, sqrt, square
+from litenn.ops.elementwise.unary import expm1, sqrt, square
+from litenn.ops.shape.creation import zeros_like
 from litenn.optim.optimizer import Factors, Optimizer, Slots
 from litenn.optim.options import Option
 

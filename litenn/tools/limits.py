@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from litenn.backend import events
 from litenn.backend.device import Device
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import Shape
 from litenn.core.jit.jitted import jit
 from litenn.core.tensor import Tensor, as_tensor
-from litenn.ops.creation import positions
+from litenn.ops.shape.creation import positions
 
 _SECONDS_A_BURST = 0.03
 _CHAIN = 64  # launches

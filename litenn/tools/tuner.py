@@ -12,9 +12,9 @@ from litenn.backend.programs import cache_folder
 from litenn.compiler.plan import GroupTooLarge
 from litenn.ops.matrix import tuning
 from litenn.ops.matrix.choice import Choice, choices
-from litenn.ops.matrix.trials import Trial
 from litenn.ops.matrix.tuning import Entry
 from litenn.tools.isolation import ChildTimedOut, isolated
+from litenn.tools.trials import Trial
 from litenn.tools.units import counted, duration
 
 _FEWEST_TRIED = 4  # for a problem. Better to leave some problems for the next run than to skim all

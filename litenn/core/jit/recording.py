@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from litenn.compiler.description import Site
-from litenn.compiler.dtypes import DType
-from litenn.compiler.graph import STORED, Node
+from litenn.compiler.graph import STORED, DType, Node
 from litenn.core.cell import Cell, clock, cut_history
 from litenn.core.context import JitError
 from litenn.core.jit.watch import Watch

@@ -11,10 +11,8 @@ from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
 from litenn.compiler import eager, graph
 from litenn.compiler.build import Job, build
-from litenn.compiler.dtypes import DType
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import DType, Node, Shape, View
 from litenn.compiler.plan import Plan
-from litenn.compiler.view import Shape, View
 from litenn.core.cell import Cell, Origin, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted

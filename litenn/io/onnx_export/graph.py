@@ -8,9 +8,7 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 
 from litenn.backend.device import Device
-from litenn.compiler.dtypes import INT32, DType
-from litenn.compiler.graph import CONSTANT, STORED, Node, Pick
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import CONSTANT, INT32, STORED, DType, Node, Pick, Shape
 from litenn.core.operation import derive
 from litenn.core.tensor import Tensor, download, node_of
 

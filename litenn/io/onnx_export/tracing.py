@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device
-from litenn.compiler.dtypes import DType
-from litenn.compiler.graph import STORED, Node
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import STORED, DType, Node, Shape
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Cell
 from litenn.core.context import JitError, context

@@ -4,7 +4,7 @@ from typing import Literal
 
 from onnx import TensorProto
 
-from litenn.compiler.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType
 
 DTYPES: dict[int, DType] = {
     **dict.fromkeys(

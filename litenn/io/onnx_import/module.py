@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from litenn.compiler.dtypes import FLOAT32, DType
+from litenn.compiler.graph import FLOAT32, DType
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, tensor
 from litenn.core.trees import leaves, map_leaves
 from litenn.io.onnx_import.element_types import DTYPES

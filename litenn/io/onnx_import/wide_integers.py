@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Value
 from litenn.ops.checks import check_fits, check_none
-from litenn.ops.functions import isfinite
+from litenn.ops.elementwise.unary import isfinite
 
 _LIMITS = np.iinfo(np.int32)
 _SCATTERS = ("ScatterElements", "ScatterND")

@@ -2,14 +2,14 @@
 
 import math
 
-from litenn.compiler.dtypes import BOOL, FLOAT32
+from litenn.compiler.graph import BOOL, FLOAT32
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.ops.attention.composite import composite_attention
-from litenn.ops.attention.tiled import suits_tiles, tiled_attention
-from litenn.ops.formulas import common_shape, promoted
-from litenn.ops.shapes import check_broadcasts_to
+from litenn.ops.attention.flash import suits_tiles, tiled_attention
+from litenn.ops.elementwise.formula import common_shape, promoted
+from litenn.ops.shape.views import check_broadcasts_to
 
 
 @operation

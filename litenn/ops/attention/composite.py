@@ -2,15 +2,15 @@
 
 import math
 
-from litenn.compiler.dtypes import BOOL
+from litenn.compiler.graph import BOOL
 from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
-from litenn.ops.activations import as_softmax_of
-from litenn.ops.creation import positions
-from litenn.ops.functions import exp
-from litenn.ops.operators import where
-from litenn.ops.shapes import swapaxes
+from litenn.ops.elementwise.activations import as_softmax_of
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.unary import exp
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.views import swapaxes
 
 
 @operation

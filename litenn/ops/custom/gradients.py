@@ -10,8 +10,8 @@ from litenn.core.cell import Rule
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, derive_all, operation
 from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
-from litenn.ops.creation import filled
-from litenn.ops.formulas import as_float
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.shape.creation import filled
 
 
 def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:

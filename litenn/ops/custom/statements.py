@@ -7,13 +7,13 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 
-from litenn.compiler import helpers
+from litenn.compiler.codegen import helpers
 from litenn.compiler.graph import Formula
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.custom.gradients import refusal
 from litenn.ops.custom.signature import without_comments
-from litenn.ops.formulas import apply_formula, as_floats
+from litenn.ops.elementwise.formula import apply_formula, as_floats
 
 _COST = 12  # a guess: cheap enough to repeat once, but not in a chain of such ops
 

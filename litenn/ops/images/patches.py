@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping
 
-from litenn.compiler.dtypes import INT32
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import INT32, Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_choice, check_images, per_axis
-from litenn.ops.formulas import promoted
-from litenn.ops.shapes import transpose, with_shape
-from litenn.ops.windows import Padding, Sizes, fold, slides_for, windows
+from litenn.ops.conv.windows import Padding, Sizes, fold, slides_for, windows
+from litenn.ops.elementwise.formula import promoted
+from litenn.ops.shape.views import transpose, with_shape
 
 _AXES = "NCJIHW"  # of `windows`: image, channel, the kernel's row and column, the result's row and column
 

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn.compiler import graph
-from litenn.compiler.body import Body
-from litenn.compiler.dtypes import FLOAT32, INT32
-from litenn.compiler.graph import Inline, Node
-from litenn.compiler.index import Index
+from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.index import Index
+from litenn.compiler.graph import FLOAT32, INT32, Inline, Node
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
 from litenn.ops.arguments import check_choice, check_images, per_axis
-from litenn.ops.arranging import repeat
-from litenn.ops.creation import positions
-from litenn.ops.formulas import as_float
-from litenn.ops.operators import minimum
-from litenn.ops.windows import Sizes
+from litenn.ops.conv.windows import Sizes
+from litenn.ops.elementwise.binary import minimum
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.shape.arranging import repeat
+from litenn.ops.shape.creation import positions
 
 
 class _Ruler(NamedTuple):

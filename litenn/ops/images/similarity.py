@@ -5,11 +5,11 @@ import math
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import as_number
-from litenn.ops.convolution import depthwise_conv2d
-from litenn.ops.formulas import as_floats
-from litenn.ops.functions import square
-from litenn.ops.joining import stack, unstack
-from litenn.ops.shapes import with_shape
+from litenn.ops.conv.convolution import depthwise_conv2d
+from litenn.ops.elementwise.formula import as_floats
+from litenn.ops.elementwise.unary import square
+from litenn.ops.shape.joining import stack, unstack
+from litenn.ops.shape.views import with_shape
 
 _TAPS, _SIGMA = 11, 1.5
 _BELL = [math.exp(-((tap - _TAPS // 2) ** 2) / (2 * _SIGMA**2)) for tap in range(_TAPS)]

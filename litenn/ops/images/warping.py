@@ -2,18 +2,18 @@
 
 import math
 
-from litenn.compiler.dtypes import INT32
+from litenn.compiler.graph import INT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.arguments import check_images, per_axis
-from litenn.ops.creation import positions
-from litenn.ops.formulas import as_floats
-from litenn.ops.functions import floor
-from litenn.ops.gathering import gather
-from litenn.ops.joining import stack, unstack
-from litenn.ops.operators import clip, where
-from litenn.ops.shapes import inverse_order, transpose, with_shape
-from litenn.ops.windows import Sizes
+from litenn.ops.conv.windows import Sizes
+from litenn.ops.elementwise.binary import clip, where
+from litenn.ops.elementwise.formula import as_floats
+from litenn.ops.elementwise.unary import floor
+from litenn.ops.index.gathering import gather
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.joining import stack, unstack
+from litenn.ops.shape.views import inverse_order, transpose, with_shape
 
 
 @operation

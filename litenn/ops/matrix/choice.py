@@ -10,7 +10,7 @@ from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, tensor_cores, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, run_length

@@ -4,14 +4,12 @@ import functools
 import math
 
 from litenn.compiler import graph
-from litenn.compiler.dtypes import FLOAT32, INT32
-from litenn.compiler.graph import Formula, Node
-from litenn.compiler.view import Shape, View, contiguous_view
+from litenn.compiler.graph import FLOAT32, INT32, Formula, Node, Shape, View, contiguous_view
 from litenn.core.context import context
 from litenn.core.tensor import node_of, wrap
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.problem import Axis, Problem
-from litenn.ops.reducing import SUM, reduced, unrolled
+from litenn.ops.reduce.primitives import SUM, reduced, unrolled
 
 _MULTIPLY = Formula("multiply", "{0} * {1}")
 _MOST_TERMS_UNROLLED = 9

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler import helpers, templates
+from litenn.compiler.codegen import helpers, templates
+from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.codegen.writer import Call, KernelWriter
 from litenn.compiler.graph import Node
-from litenn.compiler.loops import ceil_div
-from litenn.compiler.writer import Call, KernelWriter
 from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, as_seen_by, merged, run_length
 
 _PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler import templates
+from litenn.compiler.codegen import templates
+from litenn.compiler.codegen.loops import powers_of_two
+from litenn.compiler.codegen.writer import Call, KernelWriter
 from litenn.compiler.graph import Node
-from litenn.compiler.loops import powers_of_two
-from litenn.compiler.writer import Call, KernelWriter
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, Problem, Product
 from litenn.ops.matrix.tiled import Costs, Loader, Operand

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.backend import macros
-from litenn.compiler.body import Body
+from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.index import Index
+from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.codegen.writer import KernelWriter
 from litenn.compiler.graph import Kernel, Node
-from litenn.compiler.index import Index
-from litenn.compiler.loops import ceil_div
-from litenn.compiler.writer import KernelWriter
 
 
 class Axis(NamedTuple):

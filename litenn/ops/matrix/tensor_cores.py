@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from litenn.backend.programs import SM_90A
 from litenn.backend.traits import Traits
-from litenn.compiler import helpers, templates
+from litenn.compiler.codegen import helpers, templates
+from litenn.compiler.codegen.writer import Call, KernelWriter
 from litenn.compiler.graph import Node
-from litenn.compiler.writer import Call, KernelWriter
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, Problem, Product
 from litenn.ops.matrix.tiled import Costs, Loader, Operand

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.dtypes import BOOL, FLOAT32, INT32, DType
-from litenn.compiler.graph import CONSTANT, Formula
+from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32, DType, Formula
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
 from litenn.io.onnx_export.registry import rewrites, translates
-from litenn.ops import formulas, random
-from litenn.ops.activations import sigmoid
-from litenn.ops.creation import filled
-from litenn.ops.functions import abs, erf, exp, floor, log, round, sin, sqrt, tanh
-from litenn.ops.operators import clip, minimum, where
+from litenn.ops.elementwise import formula, random
+from litenn.ops.elementwise.activations import sigmoid
+from litenn.ops.elementwise.binary import clip, minimum, where
+from litenn.ops.elementwise.unary import abs, erf, exp, floor, log, round, sin, sqrt, tanh
+from litenn.ops.shape.creation import filled
 
 _SAME_NAME = """abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp floor greater less
     log not relu round sigmoid sign sin sinh softplus sqrt tan tanh where"""
@@ -69,8 +68,8 @@ _COMPOSITES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@translates(formulas.apply_formula)
-def formula(graph: Graph, out: Tensor, op: Formula, operands: Sequence[Tensor], *_: Any) -> str:
+@translates(formula.apply_formula)
+def apply_formula(graph: Graph, out: Tensor, op: Formula, operands: Sequence[Tensor], *_: Any) -> str:
     name, dtype = op.name, operands[-1].dtype
     if name in _COMPOSITES:
         return graph.name(_COMPOSITES[name](*operands))
@@ -97,7 +96,7 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
     if a.dtype == FLOAT32:
         if name == "floor_divide":
             return graph.name(_floor_divide(a, b))
-        rest = graph.tensor(graph("Mod", a, b, fmod=1), formulas.common_shape(name, a.shape, b.shape), a)
+        rest = graph.tensor(graph("Mod", a, b, fmod=1), formula.common_shape(name, a.shape, b.shape), a)
         return graph.name(where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
     is_zero = b == 0  # NumPy gives 0 there
     top, bottom = (where(is_zero, instead, x.astype(INT32)) for instead, x in ((0, a), (1, b)))
@@ -106,7 +105,7 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
     return graph.cast(result, a.dtype)
 
 
-@translates(formulas.astype)
+@translates(formula.astype)
 def astype(graph: Graph, out: Tensor, x: Tensor, dtype: DType) -> str:
     if x.dtype == FLOAT32 and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
         bounded = where(x != x, 0.0, clip(x, -(2.0**31), float(np.nextafter(np.float32(2**31), 0))))

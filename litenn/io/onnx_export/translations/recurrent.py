@@ -9,9 +9,9 @@ from litenn.core.tensor import Tensor, TensorLike
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites
 from litenn.modules.recurrent import LSTM, _Recurrent
-from litenn.ops.formulas import as_float
-from litenn.ops.joining import concat, split, stack
-from litenn.ops.sru import recurrence
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.recurrent import sru
+from litenn.ops.shape.joining import concat, split, stack
 
 _LSTM_GATES = (0, 3, 1, 2)  # ONNX's order, by their places in PyTorch's
 _GRU_GATES = (1, 0, 2)
@@ -52,12 +52,12 @@ def run(
     return x.reshape(steps, *outer, -1), [concat(kind).reshape(-1, *outer, width) for kind in zip(*lasts)]
 
 
-@rewrites(recurrence.sru_recurrence)
-def sru(graph: Graph, *arguments: Any) -> tuple[Tensor, Tensor]:
-    return recurrence.composed_recurrence(*arguments)
+@rewrites(sru.sru_recurrence)
+def sru_recurrence(graph: Graph, *arguments: Any) -> tuple[Tensor, Tensor]:
+    return sru.composed_recurrence(*arguments)
 
 
-@rewrites(recurrence.running_states)
+@rewrites(sru.running_states)
 def running_states(graph: Graph, kept: Tensor, added: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     graph.is_recurrent = True
     before, factor, term, after, state = (

@@ -5,16 +5,18 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from litenn.compiler.dtypes import FLOAT32, INT32
+from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.modules.norms import _BatchNorm, _ChannelNorm
-from litenn.ops import activations, algebra, norms, reductions, scans
 from litenn.ops.arguments import Axes, as_axes
-from litenn.ops.einsum import einsum
-from litenn.ops.formulas import as_float, promoted
-from litenn.ops.functions import square
+from litenn.ops.elementwise import activations
+from litenn.ops.elementwise.formula import as_float, promoted
+from litenn.ops.elementwise.unary import square
+from litenn.ops.matrix import matmul
+from litenn.ops.matrix.einsum import einsum
+from litenn.ops.reduce import cumsum, norms, reductions
 
 
 def _reduction(op: Callable[..., Tensor], operator: str) -> None:
@@ -67,8 +69,8 @@ def variance(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool, ddof: floa
     return x.var(axis, keepdims) * float(count) / float(count - ddof) if 0 < ddof < count else None
 
 
-@translates(scans.cumsum)
-def cumsum(graph: Graph, out: Tensor, x: TensorLike, axis: int | None) -> str:
+@translates(cumsum.cumsum)
+def running_sum(graph: Graph, out: Tensor, x: TensorLike, axis: int | None) -> str:
     return graph("CumSum", as_tensor(x).astype(out.dtype).reshape(out.shape), axis or 0)
 
 
@@ -99,7 +101,7 @@ def batch_norm(graph: Graph, norm: _ChannelNorm, x: TensorLike) -> Tensor | None
     return graph.tensor(graph("BatchNormalization", x, *tensors, epsilon=float(norm.eps)), x.shape, x)
 
 
-@translates(algebra.dense)
+@translates(matmul.dense)
 def dense(
     graph: Graph, out: Tensor, x: TensorLike, weight: TensorLike, bias: TensorLike | None
 ) -> str | None:
@@ -113,8 +115,8 @@ def dense(
     return graph("Add", product, *biases) if biases else product
 
 
-@translates(algebra.matmul)
-def matmul(graph: Graph, out: Tensor, a: TensorLike, b: TensorLike) -> str | None:
+@translates(matmul.matmul)
+def matrix_product(graph: Graph, out: Tensor, a: TensorLike, b: TensorLike) -> str | None:
     return _product(graph, out, "MatMul", (a, b))
 
 
@@ -126,7 +128,7 @@ def sum_of_products(graph: Graph, out: Tensor, equation: str, *operands: TensorL
     )
 
 
-@translates(algebra.contract)
+@translates(matmul.contract)
 def contract(graph: Graph, out: Tensor, a: Tensor, b: Tensor, *axes: str) -> str | None:
     letters = dict(zip(map(ord, dict.fromkeys("".join(axes))), string.ascii_lowercase))
     return _product(graph, out, "Einsum", (a, b), equation="{},{}->{}".format(*axes).translate(letters))

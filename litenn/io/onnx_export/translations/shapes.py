@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.dtypes import BOOL, FLOAT32, INT32
-from litenn.compiler.graph import Node
-from litenn.compiler.view import Shape
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, Node, Shape
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
-from litenn.ops import creation, gathering, joining, lookups, shapes, slicing, state
+from litenn.ops import state
 from litenn.ops.arguments import as_axes
-from litenn.ops.arranging import roll, rot90
-from litenn.ops.cyclic import symmetry
-from litenn.ops.formulas import promoted
-from litenn.ops.operators import where
-from litenn.ops.reducing import SUM, Reducer
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.formula import promoted
+from litenn.ops.fused import cyclic
+from litenn.ops.index import gathering, lookups
+from litenn.ops.reduce.primitives import SUM, Reducer
+from litenn.ops.shape import creation, joining, slicing, views
+from litenn.ops.shape.arranging import roll, rot90
 
 _BEFORE_THE_START = -(2**31)  # as the end of a backward slice, since -1 is the last element
 
@@ -28,17 +28,17 @@ def positions(graph: Graph, out: Tensor, *_: Any) -> str:
     return graph.count(out.shape)
 
 
-@translates(shapes.with_shape)
+@translates(views.with_shape)
 def reshape(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
     return graph.reshape(x, shape)
 
 
-@translates(shapes.expanded)
+@translates(views.expanded)
 def expand(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
     return graph("Expand", x, shape)
 
 
-@translates(shapes.transpose)
+@translates(views.transpose)
 def transpose(graph: Graph, out: Tensor, x: TensorLike, axes: Sequence[int] | None) -> str:
     x = as_tensor(x)
     order = list(range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.shape))
@@ -65,11 +65,11 @@ def embed(
     places = [place if place.step > 0 else place[::-1] for place in places]
     for axis, place in enumerate(places):
         if place.step > 1:  # each element gets a row of its own, whose padding becomes the gap
-            rows = shapes.with_shape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+            rows = views.with_shape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
             rows = padded(
                 graph, rows, [(0, (place.step - 1) * (i == axis + 1)) for i in range(rows.ndim)], fill
             )
-            spread = shapes.with_shape(rows, (*x.shape[:axis], len(place) * place.step, *x.shape[axis + 1 :]))
+            spread = views.with_shape(rows, (*x.shape[:axis], len(place) * place.step, *x.shape[axis + 1 :]))
             x = slicing.take_span(spread, axis, range(place[-1] - place.start + 1))
     return graph.name(padded(graph, x, [(p.start, size - 1 - p[-1]) for p, size in zip(places, shape)], fill))
 
@@ -98,7 +98,7 @@ def split(graph: Graph, x: TensorLike, sections: Any, axis: int) -> list[Tensor]
 @rewrites(state.assign)
 def assign(graph: Graph, x: Tensor, value: TensorLike) -> Tensor | None:
     given = as_tensor(value, x.device)
-    return None if given.shape == x.shape else state.assign(x, shapes.broadcast_to(given, x.shape))
+    return None if given.shape == x.shape else state.assign(x, views.broadcast_to(given, x.shape))
 
 
 @translates(lookups.embedding)
@@ -147,15 +147,15 @@ def topk(graph: Graph, out: Sequence[Tensor], x: TensorLike, k: int, axis: int) 
     return graph.cast(values, x.dtype), graph.cast(indices, INT32)
 
 
-@rewrites(symmetry.cyclic_slice)
+@rewrites(cyclic.cyclic_slice)
 def cyclic_slice(graph: Graph, x: TensorLike) -> Tensor:
     return joining.concat([rot90(x, turns) for turns in range(4)])
 
 
-@rewrites(symmetry.cyclic_roll, symmetry.cyclic_convroll)
+@rewrites(cyclic.cyclic_roll, cyclic.cyclic_convroll)
 def cyclic_roll(graph: Graph, x: TensorLike) -> Tensor:
     x = as_tensor(x)
-    blocks = shapes.reshape(x, (4, len(x) // 4, *x.shape[1:]))
+    blocks = views.reshape(x, (4, len(x) // 4, *x.shape[1:]))
     copies = [roll(blocks, -turns, 0).reshape(x.shape) for turns in range(4)]
     return joining.concat(
         [rot90(each, -turns) if x.ndim == 4 else each for turns, each in enumerate(copies)], 1

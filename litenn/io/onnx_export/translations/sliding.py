@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.io.onnx_export.translations.shapes import padded
-from litenn.ops import convolution, pooling, windows
-from litenn.ops.convolution import Geometry
-from litenn.ops.creation import filled
-from litenn.ops.formulas import as_float
+from litenn.ops.conv import convolution, pooling, windows
+from litenn.ops.conv.convolution import Geometry
+from litenn.ops.conv.windows import Slide
+from litenn.ops.elementwise.binary import maximum, where
+from litenn.ops.elementwise.formula import as_float
 from litenn.ops.images.resizing import resize2d_bilinear
-from litenn.ops.operators import maximum, where
-from litenn.ops.shapes import with_shape
-from litenn.ops.windows import Slide
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.views import with_shape
 
 
 @translates(convolution.convolve)

@@ -7,8 +7,8 @@ import numpy as np
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import ElementType
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Subgraph, Value, on_device, on_host, operator
-from litenn.ops.arranging import flip
-from litenn.ops.joining import concat, split, stack, unstack
+from litenn.ops.shape.arranging import flip
+from litenn.ops.shape.joining import concat, split, stack, unstack
 
 
 @operator("If", outputs=None)

@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from litenn.compiler.dtypes import BOOL, FLOAT32
-from litenn.compiler.graph import Formula
+from litenn.compiler.graph import BOOL, FLOAT32, Formula
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import DTYPES, ElementType
 from litenn.io.onnx_import.registry import Flag, Value, on_device, on_host, operator
-from litenn.ops import activations, functions, operators
-from litenn.ops.creation import filled
-from litenn.ops.functions import abs, rsqrt, square, unary
-from litenn.ops.operators import clip, where
-from litenn.ops.random import dropout
+from litenn.ops.elementwise import activations, binary
+from litenn.ops.elementwise import unary as functions
+from litenn.ops.elementwise.binary import clip, where
+from litenn.ops.elementwise.random import dropout
+from litenn.ops.elementwise.unary import abs, rsqrt, square, unary
+from litenn.ops.shape.creation import filled
 
 
 def _function(name: str, slope: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -36,11 +36,11 @@ _sinh: Callable[[Tensor], Tensor] = _function("sinh", _cosh)
 
 _FOLDING_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": abs,
-    "BitwiseNot": operators.invert,
+    "BitwiseNot": binary.invert,
     "Ceil": functions.ceil,
     "Floor": functions.floor,
-    "Neg": operators.negative,
-    "Not": operators.invert,
+    "Neg": binary.negative,
+    "Not": binary.invert,
     "Reciprocal": lambda x: 1 / x,
     "Round": functions.round,
     "Sign": functions.sign,
@@ -73,20 +73,20 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Tanh": functions.tanh,
 }
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    **dict.fromkeys(("Add", "Sum"), operators.add),
-    **dict.fromkeys(("And", "BitwiseAnd"), operators.bitwise_and),
-    **dict.fromkeys(("Or", "BitwiseOr"), operators.bitwise_or),
-    **dict.fromkeys(("Xor", "BitwiseXor"), operators.bitwise_xor),
+    **dict.fromkeys(("Add", "Sum"), binary.add),
+    **dict.fromkeys(("And", "BitwiseAnd"), binary.bitwise_and),
+    **dict.fromkeys(("Or", "BitwiseOr"), binary.bitwise_or),
+    **dict.fromkeys(("Xor", "BitwiseXor"), binary.bitwise_xor),
     "Div": _divide,
-    "Equal": operators.equal,
-    "Greater": operators.greater,
-    "GreaterOrEqual": operators.greater_equal,
-    "Less": operators.less,
-    "LessOrEqual": operators.less_equal,
-    "Max": operators.maximum,
-    "Min": operators.minimum,
-    "Mul": operators.multiply,
-    "Sub": operators.subtract,
+    "Equal": binary.equal,
+    "Greater": binary.greater,
+    "GreaterOrEqual": binary.greater_equal,
+    "Less": binary.less,
+    "LessOrEqual": binary.less_equal,
+    "Max": binary.maximum,
+    "Min": binary.minimum,
+    "Mul": binary.multiply,
+    "Sub": binary.subtract,
 }
 
 
@@ -112,7 +112,7 @@ for _name, _binary in _BINARY.items():
 
 @operator("Mean")
 def mean(*xs: Tensor) -> Tensor:
-    return functools.reduce(operators.add, xs) / len(xs)
+    return functools.reduce(binary.add, xs) / len(xs)
 
 
 @operator("Mod", folds=True)

@@ -6,22 +6,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.dtypes import FLOAT32, INT32, DType
-from litenn.compiler.graph import Formula
+from litenn.compiler.graph import FLOAT32, INT32, DType, Formula
 from litenn.core.operation import derive
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
 from litenn.ops.arguments import as_axis
-from litenn.ops.creation import positions
-from litenn.ops.gathering import gather as gather_rows
-from litenn.ops.gathering import scatter, scattered
-from litenn.ops.indexing import from_front
-from litenn.ops.joining import unstack
-from litenn.ops.lookups import take_along_axis
-from litenn.ops.operators import maximum, minimum, where
-from litenn.ops.reducing import INTEGER_MAX, Reducer
-from litenn.ops.reductions import is_extreme
-from litenn.ops.shapes import expand_dims
+from litenn.ops.elementwise.binary import maximum, minimum, where
+from litenn.ops.index.gathering import gather as gather_rows
+from litenn.ops.index.gathering import scatter, scattered
+from litenn.ops.index.indexing import from_front
+from litenn.ops.index.lookups import take_along_axis
+from litenn.ops.reduce.primitives import INTEGER_MAX, Reducer
+from litenn.ops.reduce.reductions import is_extreme
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.joining import unstack
+from litenn.ops.shape.views import expand_dims
 
 Reduction = Literal["none", "add", "max", "min"]
 _FLOAT_MAX = Reducer(Formula("max", "{0} > {1} || {0} != {0} ? {0} : {1}"), -math.inf)

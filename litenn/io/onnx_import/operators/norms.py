@@ -5,13 +5,13 @@ from typing import Literal
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import FloatType
 from litenn.io.onnx_import.registry import operator
-from litenn.ops import norms
 from litenn.ops.arguments import as_axis
-from litenn.ops.arranging import repeat
-from litenn.ops.functions import abs, rsqrt, square
-from litenn.ops.operators import where
-from litenn.ops.reductions import moments, root
-from litenn.ops.windows import slides_for, windows
+from litenn.ops.conv.windows import slides_for, windows
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.unary import abs, rsqrt, square
+from litenn.ops.reduce import norms
+from litenn.ops.reduce.reductions import moments, root
+from litenn.ops.shape.arranging import repeat
 
 
 @operator("BatchNormalization")

@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import OPERATORS, Flag, Floats, operator
-from litenn.ops.activations import elu, leaky_relu, relu, sigmoid, softplus
-from litenn.ops.algebra import dense
-from litenn.ops.creation import filled
-from litenn.ops.functions import abs, tanh
-from litenn.ops.joining import split, stack, unstack
-from litenn.ops.operators import clip as clipped
-from litenn.ops.operators import where
+from litenn.ops.elementwise.activations import elu, leaky_relu, relu, sigmoid, softplus
+from litenn.ops.elementwise.binary import clip as clipped
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.unary import abs, tanh
+from litenn.ops.matrix.matmul import dense
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.joining import split, stack, unstack
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Callable[[Tensor], Tensor]

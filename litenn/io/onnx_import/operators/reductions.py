@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.dtypes import BOOL, FLOAT32
+from litenn.compiler.graph import BOOL, FLOAT32
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Flag, Ints, operator
-from litenn.ops import activations, lookups, reductions, scans
 from litenn.ops.arguments import as_axis
-from litenn.ops.arranging import flip, pad
-from litenn.ops.creation import filled
-from litenn.ops.einsum import einsum
-from litenn.ops.functions import abs, log, square
-from litenn.ops.slicing import take_span
+from litenn.ops.elementwise import activations
+from litenn.ops.elementwise.unary import abs, log, square
+from litenn.ops.index import lookups
+from litenn.ops.matrix.einsum import einsum
+from litenn.ops.reduce import cumsum, reductions
+from litenn.ops.shape.arranging import flip, pad
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.slicing import take_span
 
 Reduction = Callable[[Tensor, Any, bool], Tensor]
 
@@ -94,14 +96,14 @@ operator("Hardmax")(_along_rows(_hardmax))
 
 
 @operator("CumSum", folds=True)
-def cumsum(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
+def running_sum(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
     axis = as_axis("CumSum", axis, x.shape)
     terms = flip(x, axis) if reverse else x
     if exclusive:
         terms = take_span(
             pad(terms, [(int(i == axis), 0) for i in range(x.ndim)]), axis, range(x.shape[axis])
         )
-    totals = scans.cumsum(terms, axis)
+    totals = cumsum.cumsum(terms, axis)
     return flip(totals, axis) if reverse else totals
 
 

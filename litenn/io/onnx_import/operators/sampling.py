@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.dtypes import INT32
+from litenn.compiler.graph import INT32
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.io.onnx_import.registry import Array, Flag, Floats, Ints, operator
-from litenn.ops.arranging import repeat
-from litenn.ops.functions import floor, round
-from litenn.ops.gathering import gather
-from litenn.ops.operators import clip, where
+from litenn.ops.elementwise.binary import clip, where
+from litenn.ops.elementwise.unary import floor, round
+from litenn.ops.index.gathering import gather
+from litenn.ops.shape.arranging import repeat
 
 Transformation = Literal[
     "half_pixel",

@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from litenn.compiler.loops import ceil_div
+from litenn.compiler.codegen.loops import ceil_div
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Value, on_host, operator
-from litenn.ops import arranging, joining, shapes
 from litenn.ops.arguments import as_axis
-from litenn.ops.creation import filled
-from litenn.ops.formulas import common_shape
-from litenn.ops.operators import where
-from litenn.ops.slicing import take_span
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.formula import common_shape
+from litenn.ops.shape import arranging, joining, views
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.slicing import take_span
 
 
 @operator("Identity")
@@ -44,7 +44,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @operator("Transpose", folds=True)
 def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
-    return shapes.transpose(x, perm)
+    return views.transpose(x, perm)
 
 
 @operator("Squeeze", folds=True)
@@ -54,12 +54,12 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
 
 @operator("Unsqueeze", folds=True)
 def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
-    return shapes.expand_dims(x, axes)
+    return views.expand_dims(x, axes)
 
 
 @operator("Expand", folds=True)
 def expand(x: Tensor, shape: Ints) -> Tensor:
-    return shapes.broadcast_to(x, common_shape("Expand", x.shape, tuple(shape)))
+    return views.broadcast_to(x, common_shape("Expand", x.shape, tuple(shape)))
 
 
 @operator("Tile", folds=True)

@@ -5,11 +5,11 @@ import math
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Flag, operator
 from litenn.ops.arguments import as_axis
-from litenn.ops.creation import positions
-from litenn.ops.functions import cos, sin
-from litenn.ops.joining import stack
-from litenn.ops.operators import where
-from litenn.ops.windows import slides_for, windows
+from litenn.ops.conv.windows import slides_for, windows
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.unary import cos, sin
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.joining import stack
 
 
 @operator("DFT")

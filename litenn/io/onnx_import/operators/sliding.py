@@ -4,20 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from litenn.compiler.dtypes import FLOAT32
-from litenn.compiler.loops import ceil_div
-from litenn.compiler.view import Shape
+from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.graph import FLOAT32, Shape
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Flag, Ints, operator
-from litenn.ops import convolution
-from litenn.ops.arranging import pad
-from litenn.ops.creation import positions
-from litenn.ops.functions import abs
-from litenn.ops.lookups import take_along_axis
-from litenn.ops.pooling import max_pool2d
-from litenn.ops.shapes import with_shape
-from litenn.ops.slicing import take_ranges
-from litenn.ops.windows import Slide, fold, slides_for, transposed_slides, windows
+from litenn.ops.conv import convolution
+from litenn.ops.conv.pooling import max_pool2d
+from litenn.ops.conv.windows import Slide, fold, slides_for, transposed_slides, windows
+from litenn.ops.elementwise.unary import abs
+from litenn.ops.index.lookups import take_along_axis
+from litenn.ops.shape.arranging import pad
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.slicing import take_ranges
+from litenn.ops.shape.views import with_shape
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 

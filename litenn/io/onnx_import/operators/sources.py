@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.dtypes import FLOAT32
+from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import DTYPES, ElementType, FloatType
 from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, on_host, operator
-from litenn.ops.creation import positions
-from litenn.ops.random import rand, randn
+from litenn.ops.elementwise.random import rand, randn
+from litenn.ops.shape.creation import positions
 
 
 @operator("Constant")

@@ -1,0 +1,1 @@
+"""Turns fused groups into statements, and prints those as OpenCL C."""

@@ -1,0 +1,92 @@
+"""Orders groups into launches. Small independent groups share one, as a launch costs more than they do."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from litenn.backend.traits import Traits
+from litenn.compiler.graph import COPY, Node
+from litenn.compiler.passes.fuse import Group, Place
+
+_SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
+_MOST_POSTPONED = 512
+_MOST_OPS = 2048  # in one launch, for the sake of the driver's compiler
+
+Bundle = list[Group]
+
+
+def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits) -> list[Bundle]:
+    """Small groups wait until a large one needs them, then run in as few rounds as their order allows."""
+    launches: list[Bundle] = []
+    rounds: list[list[Group]] = []  # each may run once the one before it has
+    round_of: dict[Group, int] = {}  # counted from the start of the plan
+    rounds_run = 0
+    readers: defaultdict[Node, list[Group]] = defaultdict(list)
+
+    def run_rounds_before(end: int) -> None:
+        nonlocal rounds_run
+        while rounds and rounds_run < end:
+            launches.extend(_bundles(rounds.pop(0), traits))
+            rounds_run += 1
+
+    # What needs nothing else, such as rearranging weights, can join the very first launch.
+    for group in sorted(groups, key=lambda group: not _is_preparation(group)):
+        # To overwrite an input, a group must also follow the others that read it.
+        overwritten = [updates[node] for node in group.members if node in updates]
+        earlier = [*group.needs, *(reader for node in overwritten for reader in readers[node])]
+        first_round = max([rounds_run, *(round_of[each] + 1 for each in earlier if each in round_of)])
+        if group.kernel is None:
+            if first_round == rounds_run + len(rounds):
+                rounds.append([])
+            rounds[first_round - rounds_run].append(group)
+            round_of[group] = first_round
+            may_wait = group.size <= _SMALL or group.updates_state
+            run_rounds_before(rounds_run + len(rounds) - _MOST_POSTPONED if may_wait else first_round + 1)
+        else:
+            run_rounds_before(first_round)
+            launches.append([group])
+        for node in group.reads:
+            readers[node].append(group)
+    run_rounds_before(rounds_run + len(rounds))
+    return launches
+
+
+def _is_preparation(group: Group) -> bool:
+    is_rearranging = all(node.op is COPY for node in group.members)
+    return is_rearranging and not group.needs and not group.updates_state and group.size <= 4 * _SMALL
+
+
+def safe_overwrites(launches: Sequence[Bundle], updates: Mapping[Node, Node]) -> dict[Node, Node]:
+    """The updates that can be written over their input, because nothing reads the old value afterwards."""
+    last_readers: dict[Node, list[Group]] = {}
+    last_launch: dict[Node, int] = {}
+    for position, bundle in enumerate(launches):
+        for group in bundle:
+            for node in group.reads:
+                last_readers[node] = (
+                    [*last_readers[node], group] if last_launch.get(node) == position else [group]
+                )
+                last_launch[node] = position
+    return {
+        node: old
+        for bundle in launches
+        for group in bundle
+        if group.kernel is None and group.layout is None
+        for node in group.members
+        if (old := updates.get(node)) is not None
+        and last_readers.get(old) == [group]
+        and all(each.reads.get(old, Place.SAME) is Place.SAME for each in group.members.values())
+    }
+
+
+def _bundles(groups: Sequence[Group], traits: Traits) -> list[Bundle]:
+    bundles: list[Bundle] = []
+    operands: set[Node] = set()
+    op_count = 0
+    for group in groups:
+        operands |= group.operands
+        op_count += group.op_count
+        if not bundles or len(operands) > traits.max_arguments * 3 // 4 or op_count > _MOST_OPS:
+            bundles.append([])
+            operands, op_count = set(group.operands), group.op_count
+        bundles[-1].append(group)
+    return bundles

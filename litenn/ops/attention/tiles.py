@@ -1,0 +1,150 @@
+"""The three kernels of attention. A work-group owns a tile of lines, and the other side's lines pass it by.
+
+The algorithms are in `forward.cl`, `backward_queries.cl` and `backward_keys.cl`. `cpu.cl` and `gpu.cl` say
+where the tiles lie and how they are multiplied.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litenn.backend import macros
+from litenn.backend.traits import Traits
+from litenn.compiler import graph
+from litenn.compiler.codegen import templates
+from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.codegen.writer import Call, KernelWriter
+from litenn.compiler.graph import BOOL, FLOAT32, DType, Kernel, Node, Shape, View, contiguous_view, literal
+
+# For each pass: what it computes, whose lines a work-group owns, and how many tile products it takes.
+_PASSES = {
+    "forward": ("softmax(q kᵀ) v, without ever storing the scores", "queries", 2),
+    "backward_queries": ("The gradient of attention for q", "queries", 3),
+    "backward_keys": ("The gradients of attention for k and v", "keys", 4),
+}
+
+
+class Options(NamedTuple):
+    causal: bool
+    scale: float
+    on_tensor_cores: bool
+
+
+class Tiles(NamedTuple):
+    own: int  # lines
+    passing: int
+    group_size: int
+
+
+def gpu_tiles(depth: int, value_depth: int, traits: Traits) -> Tiles | None:
+    """The largest that fit into local memory. 32 work-items share each 16 of the own lines."""
+    floats_a_line = sum(16 * ceil_div(each, 16) + 4 for each in (depth, value_depth))
+    for own, passing in ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8)):
+        floats = (own + passing) * floats_a_line + own * (passing + 4)
+        if 4 * floats <= traits.local_bytes and 2 * own <= traits.group_size:
+            return Tiles(own, passing, 2 * own)
+    return None
+
+
+@dataclass(frozen=True)
+class _Attention(Kernel):
+    name: str
+    options: Options
+    input_names: tuple[str, ...]
+    result_views: tuple[tuple[str, View], ...]
+    results: tuple[tuple[Shape, DType], ...] = ()
+
+    def flops(self, node: Node) -> int:
+        q, k, v = node.inputs[:3]
+        pairs = math.prod(q.shape[:-1]) * k.shape[-2] // (1 + self.options.causal)
+        return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self._pass][2]
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
+        *batch, queries, depth = arrays["q"].shape
+        keys, value_depth = arrays["v"].shape[-2:]
+        shared = None if traits.is_cpu else gpu_tiles(depth, value_depth, traits)
+        tiles = shared or Tiles(2 * traits.vector_width, 32, 1)
+        sizes = {"BATCHES": math.prod(batch), "QUERIES": queries, "KEYS": keys, "DEPTH": depth}
+        sizes |= {"VALUE_DEPTH": value_depth, "OWN_LINES": tiles.own, "PASSING_LINES": tiles.passing}
+        for name, value in (sizes | {"GROUP_SIZE": tiles.group_size}).items():
+            writer.define(f"#define {name} {value}")
+        for name, operand in arrays.items():
+            _define_accessor(writer, name, writer.input(operand, name), operand.view, len(batch))
+        for (name, view), result in zip(self.result_views, writer.results):
+            _define_accessor(writer, name, writer.output(result, name), view, len(batch))
+        self._define_scores(writer, arrays.get("mask"))
+
+        body = templates.render(
+            f"ops/attention/{self._pass}.cl",
+            style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
+            exp="exp" if shared else "vector_exp",
+            width=traits.vector_width,
+            on_tensor_cores=self.options.on_tensor_cores,
+        )
+        what, owned, _ = _PASSES[self._pass]
+        comment = (
+            f"{what}, for {sizes['BATCHES']} heads of {queries} queries and {keys} keys.\n"
+            f"One work-{'group' if shared else 'item'} owns {tiles.own} {owned} of one head."
+        )
+        groups = sizes["BATCHES"] * ceil_div(sizes[owned.upper()], tiles.own)
+        return writer.finish(self.name, comment, body, groups, tiles.group_size)
+
+    @property
+    def _pass(self) -> str:
+        return self.name.removeprefix("attention_")
+
+    def _define_scores(self, writer: KernelWriter, mask: Node | None) -> None:
+        conditions, score = ["(query) < QUERIES", "(key) < KEYS"], "(product) * SCALE"
+        seen, first = "KEYS", "0"
+        if self.options.causal:
+            conditions.append("(key) <= (query) + KEYS - QUERIES")
+            seen, first = "min((query) + KEYS - QUERIES + 1, KEYS)", "max((key) + QUERIES - KEYS, 0)"
+        if mask is not None and mask.dtype == BOOL:
+            conditions.append("mask_at(query, key)")
+        elif mask is not None:
+            score += " + mask_at(query, key)"
+        writer.define(f"#define SCALE {literal(np.float32(self.options.scale))}")
+        writer.define(f"#define sees(query, key) ({' && '.join(conditions)})")
+        writer.define(f"#define score(product, query, key) (sees(query, key) ? {score} : -INFINITY)")
+        writer.define(f"#define keys_seen_by(query) {seen}")
+        writer.define(f"#define first_query_to_see(key) {first}")
+
+
+def _define_accessor(writer: KernelWriter, name: str, buffer: str, view: View, batch_rank: int) -> None:
+    """`name_at(...)` is an element of the work-group's own head."""
+    heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
+    axes = ("line", "f")[: len(view.shape) - batch_rank]
+    coordinates, offset = ", ".join(axes), f"{view.offset} + " if view.offset else ""
+    writer.define(macros.define_flat_accessor(f"{name}_head", "i", heads.shape, heads.strides))
+    writer.define(macros.define_strided_accessor(name, axes, view.strides[batch_rank:]))
+    writer.define(
+        f"#define {name}_at({coordinates}) {buffer}[{offset}{name}_head(batch) + {name}_idx({coordinates})]"
+    )
+
+
+def launch(
+    name: str, options: Options, inputs: Mapping[str, Node], like: Mapping[str, View]
+) -> dict[str, Node]:
+    """The results of a pass, by name. q, k and v come first among the inputs, and all have the same batch.
+
+    Each result has the shape of its view in `like`, and its axes lie in memory in the same order. So heads
+    that were split off the features can be joined again without a copy.
+    """
+    views = {result: _dense(view) for result, view in like.items()}
+    shapes = tuple(((math.prod(view.shape),), FLOAT32) for view in views.values())
+    op = _Attention(f"attention_{name}", options, tuple(inputs), tuple(views.items()), shapes)
+    nodes = graph.apply_all(op, tuple(inputs.values()))
+    return {result: graph.viewed(node, view) for (result, view), node in zip(views.items(), nodes)}
+
+
+def _dense(view: View) -> View:
+    """A view without gaps or repeats. Its last axis stays innermost, and the others keep their order."""
+    *outer, last = range(len(view.shape))
+    order = [*sorted(outer, key=lambda axis: -abs(view.strides[axis]) or -math.inf), last]
+    return contiguous_view(view.permuted(order).shape).permuted(
+        [order.index(axis) for axis in (*outer, last)]
+    )

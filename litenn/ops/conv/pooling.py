@@ -1,0 +1,104 @@
+"""Pools."""
+
+import math
+from collections.abc import Sequence
+
+from litenn.compiler import graph
+from litenn.compiler.graph import BOOL, INT32, UINT8, Formula
+from litenn.core.context import no_grad
+from litenn.core.operation import derive, interceptable, operation
+from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
+from litenn.ops.conv.windows import Padding, Sizes, Slide, fold, slides_for, windows
+from litenn.ops.elementwise.binary import maximum, minimum, where
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.reduce.primitives import INTEGER_MIN, SUM, unrolled
+from litenn.ops.reduce.reductions import is_extreme
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.views import expanded, with_shape
+
+_TAP_AXES = (2, 3)
+_MOST_TAPS_UNROLLED = 16
+_LARGER = Formula("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
+
+
+@operation
+def max_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    x = as_float(x)
+    return _largest(x, _pool_slides("max_pool2d", x, pool_size, stride, padding))
+
+
+@operation
+def min_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The smallest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    x = as_float(x)
+    return 0 - _largest(-x, _pool_slides("min_pool2d", x, pool_size, stride, padding))
+
+
+@operation
+def avg_pool2d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of (N, C, H, W). Padding does not count."""
+    x = as_float(x)
+    slides = _pool_slides("avg_pool2d", x, pool_size, stride, padding)
+    taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
+    if tap_count <= _MOST_TAPS_UNROLLED:
+        node = unrolled(node_of(taps), SUM.formula, _TAP_AXES)
+        totals = derive(node, [taps], lambda grad, out, taps: [expanded(grad, taps.shape)])
+    else:
+        totals = taps.sum(_TAP_AXES, keepdims=True)
+    rows, columns = (_real_tap_counts(x, slide) for slide in slides)
+    return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (rows[:, None] * columns)
+
+
+def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
+    """For each window along one axis, how many of its taps fall on `x`; but at least 1, to divide by."""
+    if not slide.is_padded:
+        return wrap(graph.constant(slide.taps, (slide.windows,), INT32, x.device))
+    starts = positions((slide.windows,), x.device) * slide.stride - slide.before
+    return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
+
+
+def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding) -> list[Slide]:
+    if x.ndim != 4:
+        raise ValueError(f"{op}: x must be (N, C, H, W), not {x.shape}")
+    return slides_for(op, x.shape[2:], pool_size, pool_size if stride is None else stride, 1, padding)
+
+
+@interceptable
+def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    tap_count = math.prod(slide.taps for slide in slides)
+    is_short = tap_count <= _MOST_TAPS_UNROLLED
+
+    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        tap = positions((*(slide.taps for slide in slides), 1, 1), x.device)
+        is_chosen = is_extreme(windows(x.detach(), slides), out)
+        if any(slide.is_padded for slide in slides):
+            is_chosen &= _real_taps(x, slides)
+        candidates = where(is_chosen, tap, tap_count)
+        if is_short:
+            first = wrap(unrolled(node_of(candidates), INTEGER_MIN.formula, _TAP_AXES)).astype(UINT8)
+        else:
+            first = candidates.min(_TAP_AXES, keepdims=True)
+        return [fold(where(tap == first, grad, 0.0), slides)]
+
+    with no_grad():
+        taps = windows(x, slides, -math.inf)
+        peaks = (
+            wrap(unrolled(node_of(taps), _LARGER, _TAP_AXES))
+            if is_short
+            else taps.max(_TAP_AXES, keepdims=True)
+        )
+        if any(slide.is_padded for slide in slides):
+            peaks = where(_real_taps(x, slides).max((0, 1), keepdims=True), peaks, 0.0)
+    return with_shape(derive(node_of(peaks), [x], rule), (*x.shape[:2], *(slide.windows for slide in slides)))
+
+
+def _real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """(taps, windows): True for the taps that fall on `x`, and False for those on padding."""
+    return windows(wrap(graph.constant(True, x.shape[2:], BOOL, x.device)), slides)

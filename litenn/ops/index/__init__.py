@@ -1,0 +1,1 @@
+"""Ops that go by indices on the device."""

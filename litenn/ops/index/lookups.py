@@ -1,0 +1,77 @@
+"""Ops that take indices on the device, or give them."""
+
+import math
+
+from litenn.compiler.graph import FLOAT32, INT32
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
+from litenn.ops.arguments import as_axis, as_int
+from litenn.ops.checks import check_range
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.formula import apply_formula, common_shape
+from litenn.ops.index.gathering import gather
+from litenn.ops.index.indexing import as_indices, from_front
+from litenn.ops.index.sorting import sorted_rows
+from litenn.ops.reduce.reductions import SORT_KEY
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.views import expand_dims, expanded, reshape, swapaxes, with_shape
+
+
+@operation
+def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
+    """The rows of `weight` (count, features) that `ids` name, along a new last axis."""
+    weight = as_tensor(weight, device_of(ids, weight))
+    ids = as_indices("embedding", ids, weight.device)
+    if weight.ndim != 2:
+        raise ValueError(f"embedding: weight must be (count, features), not {weight.shape}")
+    check_range("embedding", ids, len(weight))
+    rows = gather(with_shape(weight, (1, *weight.shape)), with_shape(ids, (1, ids.size)))
+    return reshape(rows, (*ids.shape, weight.shape[1]))
+
+
+@operation
+def one_hot(x: TensorLike, classes: int) -> Tensor:
+    """A new last axis of float32, with 1 at each label of `x` and 0 elsewhere."""
+    labels, classes = as_indices("one_hot", x), as_int("one_hot", "classes", classes, least=0)
+    check_range("one_hot", labels, classes)
+    return (expand_dims(labels, -1) == positions((classes,), labels.device)).astype(FLOAT32)
+
+
+@operation
+def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
+    """From each line of `x` along `axis`, the elements that the same line of `indices` names."""
+    x = as_tensor(x, device_of(x, indices))
+    indices = as_indices("take_along_axis", indices, x.device)
+    if axis is None:
+        x, axis = with_shape(x, (x.size,)), 0
+    op = f"take_along_axis of {x.shape} by {indices.shape}"
+    if indices.ndim != x.ndim:
+        raise ValueError(f"{op}: the two need the same number of axes")
+    axis = as_axis("take_along_axis", axis, x.shape)
+    table, ids = (
+        swapaxes(x, axis, -1),
+        swapaxes(from_front("take_along_axis", indices, x.shape[axis]), axis, -1),
+    )
+    lines = common_shape(op, table.shape[:-1], ids.shape[:-1])
+    count, size, taken = math.prod(lines), table.shape[-1], ids.shape[-1]
+    found = gather(
+        with_shape(expanded(table, (*lines, size)), (count, size, 1)),
+        with_shape(expanded(ids, (*lines, taken)), (count, taken)),
+    )
+    return swapaxes(with_shape(found, (*lines, taken)), axis, -1)
+
+
+@operation
+def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest along `axis` in falling order, and their indices. NaN is largest; ties keep order."""
+    x, k = as_tensor(x), as_int("topk", "k", k, least=0)
+    axis = as_axis("topk", axis, x.shape)
+    if k > x.shape[axis]:
+        raise ValueError(f"topk: axis {axis} of the shape {x.shape} has fewer than {k} elements")
+    lines = swapaxes(x.detach(), axis, -1)
+    if x.dtype == FLOAT32:
+        lines = apply_formula(SORT_KEY, [where(lines == 0, 0.0, lines)], None, INT32)  # -0 ties with 0
+    keys = with_shape(~lines.astype(INT32), (math.prod(lines.shape[:-1]), lines.shape[-1]))
+    _, origins = sorted_rows(node_of(keys), k)
+    indices = swapaxes(with_shape(wrap(origins), (*lines.shape[:-1], k)), axis, -1)
+    return take_along_axis(x, indices, axis), indices

@@ -1,0 +1,1 @@
+"""The recurrences of LSTM, GRU and SRU."""

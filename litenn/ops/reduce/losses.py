@@ -1,0 +1,125 @@
+"""Loss functions. Each takes (prediction, target)."""
+
+from litenn.compiler.graph import FLOAT32, INT32
+from litenn.core.context import no_grad
+from litenn.core.operation import derive, operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
+from litenn.ops.arguments import check_choice
+from litenn.ops.checks import check_range
+from litenn.ops.elementwise.activations import below_peak, log_softmax, sigmoid, softplus
+from litenn.ops.elementwise.binary import clip, where
+from litenn.ops.elementwise.formula import as_float, as_floats
+from litenn.ops.elementwise.unary import abs, exp, isfinite, log, square
+from litenn.ops.shape.creation import positions
+from litenn.ops.shape.views import check_broadcasts_to, expanded, with_shape
+
+
+@operation
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """-log softmax(logits)[label], with classes on the last axis. `labels` are integers or probabilities."""
+    device = device_of(logits, labels)
+    logits, labels = as_float(logits, device), as_tensor(labels, device)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must lie in [0, 1], not {label_smoothing}")
+    are_probabilities = labels.dtype == FLOAT32
+    if not logits.ndim or labels.shape != (logits.shape if are_probabilities else logits.shape[:-1]):
+        raise ValueError(
+            f"cross_entropy: logits of shape {logits.shape} need integer labels of shape "
+            f"{logits.shape[:-1]} or probabilities of their own shape, not {labels.dtype} {labels.shape}"
+        )
+    if are_probabilities:
+        if ignore_index is not None:
+            raise ValueError("cross_entropy: ignore_index needs integer labels")
+        weights = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        log_odds = log_softmax(logits)
+        losses = -(weights * where((weights == 0) & ~isfinite(log_odds), 0.0, log_odds)).sum(-1)
+        return reduce_loss("cross_entropy", losses, reduction)
+
+    labels = labels.astype(INT32)
+    if ignore_index is None:
+        return reduce_loss("cross_entropy", _label_losses(logits, labels, label_smoothing), reduction)
+    counts = labels != ignore_index
+    losses = where(counts, _label_losses(logits, where(counts, labels, 0), label_smoothing), 0.0)
+    return (
+        losses.sum() / counts.sum()
+        if reduction == "mean"
+        else reduce_loss("cross_entropy", losses, reduction)
+    )
+
+
+@operation
+def mse_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
+    """The squared difference."""
+    prediction, target = matched("mse_loss", prediction, target)
+    return reduce_loss("mse_loss", square(prediction - target), reduction)
+
+
+@operation
+def l1_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
+    """The absolute difference."""
+    prediction, target = matched("l1_loss", prediction, target)
+    return reduce_loss("l1_loss", abs(prediction - target), reduction)
+
+
+@operation
+def huber_loss(
+    prediction: TensorLike, target: TensorLike, delta: float = 1.0, reduction: str = "mean"
+) -> Tensor:
+    """Half the squared difference up to `delta`, and a straight line from there on."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be above 0, not {delta}")
+    prediction, target = matched("huber_loss", prediction, target)
+    error = prediction - target
+    bounded = clip(error, -delta, delta)
+    with no_grad():
+        losses = bounded * (error - 0.5 * bounded)
+    losses = derive(node_of(losses), [error, bounded], lambda grad, out, error, slope: [grad * slope, None])
+    return reduce_loss("huber_loss", losses, reduction)
+
+
+@operation
+def binary_cross_entropy_with_logits(
+    prediction: TensorLike, target: TensorLike, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of sigmoid(prediction) against the probabilities `target`, without overflow."""
+    op = "binary_cross_entropy_with_logits"
+    x, target = matched(op, prediction, target)
+    target = expanded(target, x.shape)
+    with no_grad():
+        slope = where(x > 0, 1 - target, -target)
+        losses = where(slope == 0, 0.0, slope * x) + softplus(-abs(x))
+    losses = derive(
+        node_of(losses), [x, target], lambda grad, out, x, t: [grad * (sigmoid(x) - t), -grad * x]
+    )
+    return reduce_loss(op, losses, reduction)
+
+
+def matched(op: str, prediction: TensorLike, target: TensorLike) -> list[Tensor]:
+    """Both as floats. The target may not outgrow the prediction, as (N,) silently would against (N, 1)."""
+    pair = as_floats(prediction, target)
+    check_broadcasts_to(f"{op} (target and prediction)", pair[1].shape, pair[0].shape)
+    return pair
+
+
+def reduce_loss(op: str, losses: Tensor, reduction: str) -> Tensor:
+    check_choice(op, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    classes = logits.shape[-1]
+    check_range("cross_entropy", labels, classes)
+    shifted = below_peak(logits, -1)
+    is_label = positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1))
+    chosen = where(is_label, shifted, 0.0).sum(-1)
+    if smoothing:
+        chosen = (1 - smoothing) * chosen + smoothing * shifted.mean(-1)
+    return log(exp(shifted).sum(-1)) - chosen

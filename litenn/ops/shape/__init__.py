@@ -1,0 +1,1 @@
+"""Ops that make, move, cut or join elements, and compute nothing."""

@@ -1,1 +1,0 @@
-"""The recurrence of the Simple Recurrent Unit (Lei et al. 2017)."""

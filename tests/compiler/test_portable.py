@@ -1,0 +1,143 @@
+"""Evidence about devices that we do not own, from Debian's packages `oclgrind` and `clang`."""
+
+import math
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import portable_jobs
+import pytest
+from checks import assert_close, child_environment
+from emitted import dry_run
+from portable_jobs import FAULTS, JOBS, results_of
+
+import litenn as nn
+from litenn.backend import programs
+from litenn.backend.traits import traits_of
+from litenn.compiler.codegen import helpers, templates
+
+pytestmark = [pytest.mark.portable, pytest.mark.slow]
+
+PACKAGE = Path(nn.__file__).parent
+STYLES = ["cpu", "gpu"]
+NVIDIA_ONLY = {"ptx.cl", "tensor_cores.cl"}  # inline PTX, which only that driver takes
+OCLGRIND = [
+    *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
+    # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.
+    *("--build-options", "-cl-opt-disable"),
+    # It charges a kernel for the local memory of all those whose names start with its own.
+    *("--local-mem-size", str(1 << 20)),
+]
+STRICT = [
+    *("-target", "spir64", "-fsyntax-only", "-Wall", "-pedantic", "-Werror"),
+    *("-Xclang", "-cl-ext=-all"),  # so no `double`
+    *("-Wno-unused-variable", "-Wno-constant-logical-operand"),  # an axis of size 1 leaves both behind
+]
+AMD = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-nogpulib", "-O2", "-S", "-o", "-"]
+
+
+def simulate(job, style, folder):
+    """Oclgrind's findings, and the job's results."""
+    settings = {"LITENN_KERNELS": style, "LITENN_DEVICE": "Oclgrind", "LITENN_CACHE": str(folder)}
+    log, saved = folder / "findings", folder / "results.npz"
+    done = subprocess.run(
+        [*OCLGRIND, "--log", log, sys.executable, portable_jobs.__file__, job, saved],
+        env=child_environment(**settings),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    with np.load(saved) as results:
+        return log.read_text(), list(results.values())
+
+
+def sources_of(job, style):
+    with dry_run(style) as sources:
+        results_of(job)
+    return sources
+
+
+def clang(text, flags):
+    program = shutil.which("clang") or shutil.which("clang-15")
+    assert program, "these tests need Clang"
+    command = [program, "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", *flags, "-"]
+    return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("job", JOBS)
+def test_oclgrind_finds_nothing_and_agrees_with_the_device(job, style, tmp_path):
+    findings, results = simulate(job, style, tmp_path)
+    assert findings == ""
+    for result, expected in zip(results, results_of(job), strict=True):
+        assert_close(result, expected, 2e-4)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_oclgrind_finds_a_planted_fault(fault, tmp_path):
+    assert fault in simulate(fault, "gpu", tmp_path)[0]
+
+
+def test_the_jobs_use_every_template_and_function(monkeypatch):
+    used, load = set(), templates._environment.get_template
+
+    def noting(name, *others):
+        used.add(PACKAGE / name)
+        return load(name, *others)
+
+    monkeypatch.setattr(templates._environment, "get_template", noting)
+    called = {
+        each
+        for job in JOBS
+        for style in STYLES
+        for source in sources_of(job, style)
+        for each in source.helpers
+    }
+    for path in PACKAGE.rglob("*.cl"):
+        if path not in used and path.name not in NVIDIA_ONLY:
+            text = path.read_text("utf-8")
+            functions = {function for function in helpers._functions.values() if function in text}
+            assert functions, f"no job uses {path}"
+            assert functions - called == set()
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("job", JOBS)
+def test_kernels_are_strict_opencl_c(job, style):
+    done = clang(programs._join(sources_of(job, style))[0], STRICT)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_kernels_compile_for_an_amd_gpu(job):
+    text, names = programs._join(sources_of(job, "gpu"))
+    done = clang(text, AMD)
+    assert done.returncode == 0, done.stderr
+    assert all(f".amdhsa_kernel {name}\n" in done.stdout for name in names)
+
+
+@pytest.mark.parametrize("value", ["0.1", "get_sub_group_size()", "({ 1.0f; })"])
+def test_strict_means_no_doubles_and_no_extensions(value):
+    kernel = "__kernel void k(__global float* y) {{ y[0] = {}; }}\n"
+    assert clang(kernel.format("0.1f"), STRICT).returncode == 0
+    assert clang(kernel.format(value), STRICT).returncode != 0
+
+
+@pytest.mark.parametrize(("group_size", "local_bytes"), [(1, 16384), (64, 16384), (256, 16384), (256, 32768)])
+@pytest.mark.parametrize("job", [job for job in JOBS if not job.startswith("table")])
+def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypatch):
+    expected = results_of(job)
+    limits = {"group_size": group_size, "local_bytes": local_bytes, "max_arguments": 120}
+    monkeypatch.setattr(device, "traits", traits_of(device.handle, "gpu")._replace(**limits))
+    with nn.profile() as profile:
+        results = results_of(job)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted, 2e-4)
+
+    launches = [kernel.description for kernel in profile.kernels]
+    assert max(math.prod(each.local_size or ()) for each in launches) <= group_size
+    assembly = clang(programs._join(list({each.source for each in launches}))[0], AMD).stdout
+    assert max(map(int, re.findall(r"amdhsa_group_segment_fixed_size (\d+)", assembly))) <= local_bytes

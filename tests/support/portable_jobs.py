@@ -1,0 +1,113 @@
+"""Small jobs that between them use every kernel template.
+
+`python portable_jobs.py JOB FILE` saves a job's results, so that it can run inside a simulator.
+"""
+
+import sys
+from functools import partial
+
+import numpy as np
+from checks import integers, normal
+from emitted import FAMILIES, both_passes, rows_of
+
+import litenn as nn
+from litenn.backend import device, memory
+from litenn.compiler import build
+
+
+def eager_and_jitted(function, *arrays):
+    return [*both_passes(function, *arrays), *nn.jit(both_passes)(function, *arrays)]
+
+
+def table(family):
+    for row in rows_of(family):
+        yield from eager_and_jitted(row.function, *row.inputs)
+
+
+def matmul():
+    for rows, depth, columns in ((37, 19, 67), (32, 32, 64), (5, 2053, 7)):
+        yield from eager_and_jitted(
+            lambda a, b: nn.tanh(a @ b / 64), normal(rows, depth), normal(depth, columns)
+        )
+
+
+def convolution():
+    for options in ({}, {"stride": 2}):
+        yield from eager_and_jitted(partial(nn.conv2d, **options), normal(2, 5, 9, 8), normal(7, 5, 3, 3))
+
+
+def attention():
+    q, k, v = normal(2, 35, 9), normal(2, 41, 9), normal(2, 41, 5)
+    yield from both_passes(partial(nn.attention, causal=True), q, k, v)
+    yield from both_passes(nn.attention, q, k, v, normal(35, 41) > 0)
+
+
+def sru():
+    for sizes, options, lengths in (((5, 5), {}, None), ((3, 35), {"bidirectional": True}, [11, 0, 4])):
+        cell = nn.SRUCell(*sizes, dropout=0.25, **options)
+        yield from eager_and_jitted(partial(cell, lengths=lengths), normal(11, 3, sizes[0]))
+
+
+def cyclic():
+    for shape in ((4, 1, 35, 35), (4, 11, 5, 5)):
+        yield from both_passes(lambda x: [nn.cyclic_slice(x[:1]), nn.cyclic_convroll(x)], normal(*shape))
+
+
+def long_rows():
+    def reductions(x):
+        return [nn.softmax(x), x.var(0), x.max(), x.argmax(1), nn.cumsum(x, 1)]
+
+    yield from eager_and_jitted(reductions, normal(5, 1031))
+    yield from eager_and_jitted(reductions, normal(263, 37))
+
+
+def lookups():
+    for count in (7, 601):
+        yield from eager_and_jitted(nn.embedding, integers(count, high=11), normal(11, 3))
+    yield from eager_and_jitted(lambda x: nn.topk(x, 5), normal(1, 601))
+
+
+def training():
+    model = nn.Sequential(nn.Dense(9, 17), nn.BatchNorm1D(17), nn.relu, nn.Dropout(0.25), nn.Dense(17, 3))
+    optimizer = nn.optim.Adam(model.trainables(), clipnorm=1.0, eps=1e-3)
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        nn.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    for each in (step, *[nn.jit(step)] * 2):
+        each(normal(13, 9), integers(13, high=3))
+    yield from model.state().values()
+
+
+def run_faulty(body):
+    source = f"__kernel void faulty(__global float* y, __global const float* x) {{ {body} }}"
+    yield nn.CLKernel(source, [(4,)], local_shape=4)(normal(4))
+
+
+JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
+    job.__name__: job for job in (matmul, convolution, attention, sru, cyclic, long_rows, lookups, training)
+}
+FAULTS = {
+    "data race": "y[0] = get_local_id(0);",
+    "Uninitialized": "__local float t[4]; y[get_local_id(0)] = t[get_local_id(0)];",
+    "Invalid read": "y[get_local_id(0)] = x[get_local_id(0) + 1];",
+}
+
+
+def results_of(job):
+    nn.seed(0)
+    return [x.numpy() for x in (JOBS[job]() if job in JOBS else run_faulty(FAULTS[job]))]
+
+
+def use_exact_and_fresh_buffers():
+    """A rounded size would hide a read past the end, and a used buffer a read of what was never written."""
+    device.block_size = build.block_size = lambda byte_count: max(byte_count, 1)
+    # Oclgrind loses track of what was written if a freed buffer's address is used again.
+    memory.Pool.give_back = lambda pool: None
+
+
+if __name__ == "__main__":
+    use_exact_and_fresh_buffers()
+    np.savez(sys.argv[2], *results_of(sys.argv[1]))

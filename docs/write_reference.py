@@ -163,7 +163,7 @@ def _parameters(thing: Any, skip: int = 0) -> str:
 
 
 def _row(*cells: str) -> str:
-    one_line = (re.sub(r"\s+", " ", cell.strip()).replace("|", r"\|") for cell in cells)
+    one_line = (re.sub(r"\s+", " ", cell.partition(">>>")[0].strip()).replace("|", r"\|") for cell in cells)
     return f"| {' | '.join(one_line)} |"
 
 

@@ -17,7 +17,12 @@ class Batches:
     """Goes through arrays of equal length together, and gives a tuple of tensors for each batch.
 
     Each pass has a new order, which follows from `seed`, or else from `nn.seed`. With `shard=(rank, size)`,
-    processes share each pass equally. They must then agree on the order, so `seed` defaults to 0.
+    processes share each pass equally. They must then agree on the order, so `seed` defaults to 0. A batch has
+    `batch_size` rows; with `drop_last`, a shorter last one is left out. Without `shuffle`, the rows come in
+    order.
+
+    >>> [len(x) for x, y in nn.data.Batches(np.ones((5, 3)), np.arange(5), batch_size=2)]
+    [2, 2, 1]
     """
 
     _drawn_after: object = None  # the checkpoint after which the seed was drawn

@@ -36,7 +36,7 @@ def torch_weights(model: Module) -> dict[str, NDArray[Any]]:
 
 
 def load_torch_weights(model: Module, mapping: Mapping[str, Any], strict: bool = True) -> Skipped:
-    """Assign a PyTorch `state_dict()`, or the arrays of its safetensors file: all of them or none.
+    """Give `model` all weights of `mapping` or none: a PyTorch `state_dict()`, or its safetensors' arrays.
 
     Without `strict`, names that only one side has are passed over. It returns those, as `.missing` and
     `.unexpected`.

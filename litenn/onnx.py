@@ -19,10 +19,10 @@ def export(
     path: PathLike,
     batch_axes: Sequence[int | None] | None = None,
 ) -> None:
-    """Write what `model(*example_inputs)` computes in inference mode, for any batch size.
+    """Write to `path` what `model(*example_inputs)` computes in inference mode, for any batch size.
 
-    The batch is on axis 0 of the first input. In a model with an LSTM, GRU or SRU, axis 1 stays free too.
-    To choose, give `batch_axes`: for each input its batch axis, or None if it has none.
+    The batch is on axis 0 of the first input. In a model with an LSTM, GRU or SRU, axis 1 stays free too. To
+    choose, give `batch_axes`: for each input its batch axis, or None if it has none.
     """
     _check_ready("export a model")
     from litenn.io.onnx_export.writing import write_model
@@ -31,7 +31,7 @@ def export(
 
 
 def load(path: PathLike) -> Module:
-    """An ONNX file as a Module, which takes the graph's inputs in order. Its float weights are trainable."""
+    """The ONNX file at `path` as a Module that takes its inputs in order. Float weights are trainable."""
     _check_ready("load a model")
     from litenn.io.onnx_import.module import OnnxModule
 

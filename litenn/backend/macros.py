@@ -5,7 +5,12 @@ from collections.abc import Sequence
 
 
 def define_axes_sizes(letter: str, shape: Sequence[int], axes: str | None = None) -> str:
-    """Define each axis's size: `I0`, `I1`, ... or, with `axes="HW"`, `IH` and `IW`."""
+    """Define the sizes of `shape`: `I0`, `I1`, ... for the `letter` "I" or, with `axes="HW"`, `IH`, `IW`.
+
+    >>> print(nn.macros.define_axes_sizes("I", (2, 3), axes="HW"))
+    #define IH 2
+    #define IW 3
+    """
     names = _axis_names(len(shape) if axes is None else axes)
     if len(names) != len(shape):
         raise ValueError(f"axes {axes!r} name {len(names)} axes, but the shape is {tuple(shape)}")
@@ -13,7 +18,10 @@ def define_axes_sizes(letter: str, shape: Sequence[int], axes: str | None = None
 
 
 def define_axes_accessor(letter: str, shape: Sequence[int], axes: str | None = None) -> str:
-    """Define the sizes, `I_idx(...)` for a contiguous array, and `I_idx_mod(...)`, which wraps around."""
+    """Define the sizes, `I_idx(...)` for a contiguous array, and `I_idx_mod(...)`, which wraps around.
+
+    `letter`, `shape` and `axes` are as in `define_axes_sizes`.
+    """
     sizes = define_axes_sizes(letter, shape, axes)
     names = _axis_names(len(shape) if axes is None else axes)
     parameters = [f"{letter.lower()}_{name.lower()}" for name in names]
@@ -22,17 +30,17 @@ def define_axes_accessor(letter: str, shape: Sequence[int], axes: str | None = N
         f"((int)({parameter}) % {max(size, 1)} + {size}) % {max(size, 1)}"
         for parameter, size in zip(parameters, shape)
     ]
-    accessor = define_strided_accessor(letter, parameters, strides)
+    accessor = define_strided_accessor(f"{letter}_idx", parameters, strides)
     wrapping = f"#define {letter}_idx_mod({', '.join(parameters)}) {letter}_idx({', '.join(wrapped)})"
     return "\n".join((sizes, accessor, wrapping)).lstrip()
 
 
-def define_strided_accessor(name: str, parameters: Sequence[str], strides: Sequence[int | str]) -> str:
-    """Define `name_idx(...)` for any view. A stride is a number, or the name of a kernel argument."""
+def define_strided_accessor(name: str, parameters: Sequence[str], strides: Sequence[object]) -> str:
+    """Define `name(...)` for any view. A stride is a number, or the name of a kernel argument."""
     terms = [
         _scaled(f"({parameter})", stride) for parameter, stride in zip(parameters, strides) if stride != 0
     ]
-    return f"#define {name}_idx({', '.join(parameters)}) ({' + '.join(terms) or 0})"
+    return f"#define {name}({', '.join(parameters)}) ({' + '.join(terms) or 0})"
 
 
 def define_flat_accessor(name: str, parameter: str, sizes: Sequence[int], strides: Sequence[int]) -> str:
@@ -55,7 +63,10 @@ def unravel(index: str, sizes: Sequence[int | str]) -> list[str]:
 
 
 def axes_idxs_from_var(letter: str, rank_or_axes: int | str, var: str) -> str:
-    """Declare `o0`, `o1`, ... or `oh`, `ow`: the coordinates of the flat index `var` in the shape `O`."""
+    """Declare `o0`, `o1`, ... or `oh`, `ow`: the coordinates of the flat index `var` in the shape `O`.
+
+    `letter` names the shape, here "O". `rank_or_axes` is its rank, or a letter for each axis.
+    """
     names = _axis_names(rank_or_axes)
     coordinates = unravel(f"(int)({var})", [f"{letter.upper()}{name.upper()}" for name in names])
     return "\n".join(
@@ -66,7 +77,10 @@ def axes_idxs_from_var(letter: str, rank_or_axes: int | str, var: str) -> str:
 def axes_seq_enum(
     letter: str, rank: int, zero_axes: Sequence[int] = (), new_axis: tuple[str, int] | None = None
 ) -> str:
-    """`o0,o1,o2`, with 0 for each of `zero_axes`; `new_axis=("k", 1)` inserts `k` at position 1."""
+    """`o0,o1,o2`, with 0 for each of `zero_axes`; `new_axis=("k", 1)` inserts `k` at position 1.
+
+    That is for the `letter` "o" and a `rank` of 3.
+    """
     names = [
         "0" if axis in zero_axes or axis - rank in zero_axes else f"{letter}{axis}" for axis in range(rank)
     ]
@@ -77,7 +91,7 @@ def axes_seq_enum(
 
 
 def axes_order_enum(letter: str, order: Sequence[int] | str) -> str:
-    """`o2,o0,o1` for the order (2, 0, 1), and `ow,oh` for "WH"."""
+    """With the `letter` "o": `o2,o0,o1` for the `order` (2, 0, 1), and `ow,oh` for "WH"."""
     return ",".join(f"{letter}{str(axis).lower()}" for axis in order)
 
 
@@ -109,5 +123,5 @@ def _axis_names(rank_or_axes: int | str) -> list[str]:
     return list(rank_or_axes) if isinstance(rank_or_axes, str) else [str(i) for i in range(rank_or_axes)]
 
 
-def _scaled(term: str, stride: int | str) -> str:
-    return term if stride == 1 else f"{term} * {stride}"
+def _scaled(term: str, stride: object) -> str:
+    return term if str(stride) == "1" else f"{term} * {stride}"

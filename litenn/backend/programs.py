@@ -33,6 +33,7 @@ class Source(NamedTuple):
     text: str
     helpers: tuple[str, ...] = ()
     is_program: bool = False  # a user's text is built alone: it keeps its names and its line numbers
+    macros: tuple[str, ...] = ()  # that `text` defines
 
     def __str__(self) -> str:
         return "\n\n".join((*self.helpers, self.text))
@@ -138,9 +139,9 @@ def _join(sources: Sequence[Source]) -> tuple[str, list[str]]:
     for position, source in enumerate(sources):
         name = f"{source.name}_{position}" if source.name in names else source.name
         names.append(name)
-        text = source.text.replace(f" {source.name}(", f" {name}(", 1)
-        macros = dict.fromkeys(re.findall(r"^\s*#\s*define\s+(\w+)", text, re.MULTILINE))
-        sections.append("\n".join((text, *(f"#undef {macro}" for macro in macros))))
+        renaming = [f"#define {source.name} {name}"] if name != source.name else []
+        macros = [*source.macros, *[source.name] * len(renaming)]
+        sections.append("\n".join((*renaming, source.text, *(f"#undef {macro}" for macro in macros))))
     return "\n\n".join(sections) + "\n", names
 
 

@@ -1,13 +1,13 @@
 """What a launch does, in the terms that a profile shows."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend.programs import Source
 from litenn.compiler.codegen.naming import op_names
 from litenn.compiler.codegen.writer import Call
-from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce, Shape
+from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce, Shape, by_serial
 from litenn.compiler.passes.fuse import Group
 
 
@@ -31,13 +31,14 @@ class Description(NamedTuple):
 
 
 def describe(
-    bundle: Sequence[Group], call: Call, written: Sequence[Node], sites: Mapping[Node, Site]
+    launch: Sequence[Group], call: Call, in_memory: Container[Node], sites: Mapping[Node, Site]
 ) -> Description:
-    nodes = sorted({node for group in bundle for node in group.ops}, key=lambda node: node.serial)
-    read = sorted({node for group in bundle for node in group.reads}, key=lambda node: node.serial)
+    written = [node for group in launch for node in group.members if node in in_memory]
+    nodes = sorted({node for group in launch for node in group.ops}, key=by_serial)
+    read = sorted({node for group in launch for node in group.reads}, key=by_serial)
     return Description(
         call.source,
-        tuple(op_names(bundle)),
+        tuple(op_names(launch)),
         _sites_of(nodes, sites),
         tuple(node.shape for node in read),
         tuple(node.shape for node in written),
@@ -52,9 +53,7 @@ def _sites_of(nodes: Sequence[Node], sites: Mapping[Node, Site]) -> tuple[Site, 
     """A step inside an op has no line. It takes that of the next node that has one: the op's result."""
     own = [node for node in nodes if node in sites and not isinstance(node.op, Leaf)]
     if not own:
-        own = heapq.nsmallest(
-            1, (node for node in sites if node.serial > nodes[-1].serial), lambda n: n.serial
-        )
+        own = heapq.nsmallest(1, (node for node in sites if node.serial > nodes[-1].serial), by_serial)
     own.sort(key=lambda node: not isinstance(node.op, Kernel))
     return tuple(dict.fromkeys(sites[node] for node in own))
 

@@ -29,7 +29,7 @@ def _compute(roots: list[Node], keep_all: bool) -> None:
     for node in steps:
         if node.op is CONSTANT:
             numbers.append(node)
-        form += (type(node.op), node.op, node.shape, node.dtype, node.purpose)
+        form += (type(node.op), node.op, node.shape, node.dtype, node.scope.name)
         for operand in node.inputs:
             if operand not in place:
                 place[operand] = len(place)

@@ -85,7 +85,7 @@ class Plan:
             if call.local_size and call.local_size[0] > runtime.largest_group(kernel):
                 raise GroupTooLarge
             for position, argument in enumerate(call.arguments):
-                if argument is Special.INDEX_FAULT:
+                if argument is Special.FAULT_REPORT:
                     self._report_uses.append((kernel.set_arg, position))
                 elif not isinstance(argument, Node):
                     number_setter(kernel)(position, argument)

@@ -1,8 +1,9 @@
 """Reverse-mode differentiation. Gradient rules are written with ops, so they can be differentiated too."""
 
+import functools
 from collections.abc import Collection, Sequence
 
-from litenn.compiler.graph import FLOAT32, constant, purpose
+from litenn.compiler.graph import FLOAT32, Node, Scope, constant, current_scope
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
 from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
@@ -12,7 +13,7 @@ from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_s
 
 @operation
 def backward(y: Tensor, grad: TensorLike | None = None) -> None:
-    """Add the gradient of `y` into `.grad` of each leaf that requires one."""
+    """Add the gradient of `y` into `.grad` of each leaf. A `y` of several elements needs their `grad`."""
     source = cell_of(y).source
     if source is None:
         raise ValueError(
@@ -30,7 +31,14 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
 def grad(
     y: Tensor, xs: Sequence[Tensor], grad: TensorLike | None = None, create_graph: bool = False
 ) -> list[Tensor]:
-    """The gradient of `y` for each of `xs`. With `create_graph`, the results can be differentiated again."""
+    """The gradient of `y` for each of `xs`. With `create_graph`, the results can be differentiated again.
+
+    If `y` has several elements, `grad` is the gradient that arrives at it.
+
+    >>> x = nn.tensor(3.0, requires_grad=True)
+    >>> nn.grad(x * x, [x])
+    [tensor(6., dtype=float32)]
+    """
     if not isinstance(xs, list | tuple) or not all(isinstance(x, Tensor) for x in xs):
         raise TypeError("grad: xs must be a list or tuple of tensors, such as [x]")
     targets = [target for x in xs if (target := cell_of(x).source) is not None]
@@ -66,7 +74,7 @@ def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
 
 def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) -> dict[Origin, Tensor]:
     """The gradients that arrive at `targets`, by default at all leaves."""
-    totals = {start: seed}
+    totals, scopes = {start: seed}, functools.cache(_backward_scope)
     for history in reversed(_histories(start, targets)):
         origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
         grads = [totals.get(origin) for origin in origins]
@@ -78,13 +86,27 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         ]
         inputs = [wrap(node, source) for node, source in history.inputs]
         arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
-        purpose.set(f"{history.purpose.removesuffix('_grad')}_grad")  # until the outermost op returns
+        current_scope.set(scope := scopes(history.scope))  # until the outermost op returns
+        for node, each in zip(history.outputs, grads):
+            _name_gradient(scope, node, each)
         with precision(history.precision):
             parts = history.rule(*arguments, *inputs)
-        for (_, source), part in zip(history.inputs, parts):
+        for (node, source), part in zip(history.inputs, parts):
             if source is not None and part is not None:
+                _name_gradient(scope, node, part)
                 totals[source] = totals[source] + part if source in totals else part
+                _name_gradient(scope, node, totals[source])
     return totals
+
+
+def _backward_scope(forward: Scope) -> Scope:
+    return Scope(f"{forward.name.removesuffix('_grad')}_grad", dict(forward.roles), shapes=forward.shapes)
+
+
+def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
+    role = scope.roles.get(value.base.serial) or value.base.role
+    if role and grad is not None:
+        scope.roles.setdefault(node_of(grad).base.serial, f"{role.removesuffix('_grad')}_grad")
 
 
 def _histories(start: Origin, targets: Collection[Origin] | None) -> list[History]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from litenn.compiler.graph import Node, purpose
+from litenn.compiler.graph import Node, current_scope
 from litenn.core.context import JitError, context
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ clock = itertools.count()
 class Cell:
     """The mutable part of a tensor. `assign` puts a new node here, so old nodes keep their values."""
 
-    __slots__ = ("_grad", "is_state", "node", "origin", "recording", "requires_grad", "serial")
+    __slots__ = ("_grad", "is_state", "node", "origin", "recording", "requires_grad", "role", "serial")
 
     def __init__(self, node: Node, origin: Origin | None, recording: Recording | None) -> None:
         self.node = node
@@ -31,6 +31,7 @@ class Cell:
         self.requires_grad = origin is not None
         self._grad: Tensor | partial[Tensor] | None = None
         self.is_state = False  # of a module or an optimizer
+        self.role = ""  # what that calls it
         self.recording = recording  # in which it was made
         self.serial = next(clock)
 
@@ -54,13 +55,13 @@ class Cell:
 class History:
     """One op as it ran: the values that it saw and gave, and its gradient rule."""
 
-    __slots__ = ("inputs", "outputs", "precision", "purpose", "rule", "serial")
+    __slots__ = ("inputs", "outputs", "precision", "rule", "scope", "serial")
 
     def __init__(
         self, rule: Rule, inputs: Sequence[tuple[Node, Origin | None]], outputs: Sequence[Node]
     ) -> None:
         self.rule = rule
-        self.purpose = purpose.get()
+        self.scope = current_scope.get()
         self.inputs = inputs
         self.outputs = outputs
         self.precision = context.precision  # its gradient has the same, wherever the backward pass runs

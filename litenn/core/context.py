@@ -22,7 +22,7 @@ class _Context(threading.local):
     precision = "float32"
     recording: Recording | None = None
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
-    # While `pending` is set, this gets `(function, args, kwargs)` of each op and calls it, as exporters need.
+    # While `pending` is set, an exporter gets `(key, function, args, kwargs)` of each op, and calls it.
     interceptor: Callable[..., Any] | None = None
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ def no_grad() -> AbstractContextManager[None]:
 
 @contextmanager
 def precision(name: str) -> Iterator[None]:
-    """Let matrix products and their gradients round their inputs to "tf32" or "bf16", where that is faster.
+    """Let matrix products and their gradients round their inputs to `name`, "tf32" or "bf16", if faster.
 
     Storage and sums stay float32. The default is "float32".
     """

@@ -1,16 +1,27 @@
 """What every op is written with."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 from litenn.backend.device import Device
-from litenn.compiler import eager
-from litenn.compiler.graph import ARGUMENT, FLOAT32, STORED, DType, Node, constant, purpose
+from litenn.compiler import eager, graph
+from litenn.compiler.graph import (
+    ARGUMENT,
+    FLOAT32,
+    NO_SCOPE,
+    STORED,
+    DType,
+    Node,
+    Scope,
+    constant,
+    current_scope,
+)
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.interrupts import roll_back
-from litenn.core.tensor import Tensor, cell_of, wrap
+from litenn.core.tensor import Tensor, cell_of, node_of, wrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,26 +29,40 @@ R = TypeVar("R")
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns."""
-    name = function.__name__
-    goes_by_class = name in ("__call__", "forward", "step")
+    parameters = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
+    is_method = function.__name__ in ("__call__", "forward", "step")
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not purpose.get():
-            token = purpose.set(type(args[0]).__name__ if goes_by_class else name)
-            try:
-                return run(*args, **kwargs)
-            finally:
-                purpose.reset(token)
+        if current_scope.get() is not NO_SCOPE:
+            return call(args, kwargs)
+        owner = type(args[0]) if is_method else function
+        scope = Scope(owner.__name__, {}, _summary(owner), None if context.recording is None else {})
+        for name, argument in (*zip(parameters, args), *kwargs.items()) if kwargs else zip(parameters, args):
+            if isinstance(argument, Tensor):
+                node = cell_of(argument).node
+                scope.roles[node.base.serial] = name
+                if scope.shapes is not None:
+                    scope.shapes[name] = node.shape
+        token = current_scope.set(scope)
+        try:
+            return call(args, kwargs, scope)
+        finally:
+            current_scope.reset(token)
+
+    def call(args: Any, kwargs: Any, scope: Scope | None = None) -> R:
         if context.pending is not None:
             if context.interceptor is not None:
-                return cast(R, context.interceptor(function, args, kwargs))
-            return function(*args, **kwargs)
+                return cast(R, context.interceptor(function, function, args, kwargs))
+            result = function(*args, **kwargs)
+            _name_results(result, scope)
+            return result
         pending: list[Node] = []
         try:
             context.pending = pending
             result = function(*args, **kwargs)
             context.pending = None
+            _name_results(result, scope)
             _finish(result, pending)
         except BaseException:
             context.pending = None
@@ -48,6 +73,22 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
         return result
 
     return run
+
+
+def _summary(op: Any) -> str:
+    """Only litenn's own docstrings are known to be harmless in a kernel's comment."""
+    return (op.__doc__ or "").partition("\n")[0] if str(op.__module__).startswith("litenn.") else ""
+
+
+def _name_results(result: object, scope: Scope | None) -> None:
+    if scope is not None and isinstance(result, Tensor):
+        scope.roles.setdefault(result._cell.node.base.serial, "out")
+
+
+def named(x: Tensor, role: str) -> Tensor:
+    """Tell the kernels of the op under way what to call `x`."""
+    graph.named(node_of(x), role)
+    return x
 
 
 def _finish(result: object, pending: list[Node]) -> None:
@@ -61,13 +102,13 @@ def _finish(result: object, pending: list[Node]) -> None:
 
 
 def interceptable(function: Callable[P, R]) -> Callable[P, R]:
-    """Let an exporter translate a function that is not an op. One that builds nodes by hand needs this."""
+    """Let an exporter translate a function that is not an op."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         if context.interceptor is None:
             return function(*args, **kwargs)
-        return cast(R, context.interceptor(function, args, kwargs))
+        return cast(R, context.interceptor(function, function, args, kwargs))
 
     return run
 
@@ -108,8 +149,10 @@ def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> H
 
 
 def _hollow(node: Node) -> Node:
-    """Its shape and type, with no values."""
-    return Node(STORED, (), node.shape, node.dtype, node.device)
+    """Its shape, type and role, with no values."""
+    hollow, base = Node(STORED, (), node.shape, node.dtype, node.device), node.base
+    hollow.serial, hollow.scope = base.serial, base.scope
+    return hollow
 
 
 def as_constants(values: Sequence[Any], dtypes: Sequence[DType]) -> Callable[[Device], list[Node]]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -15,15 +15,14 @@ from litenn.compiler.graph import FLOAT32, DType, Node, Shape
 from litenn.core.arrays import as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit
-
-_Operator: TypeAlias = "Callable[[Tensor, Any], Tensor]"
-_Method: TypeAlias = "Callable[..., Tensor]"
+from litenn.core.methods import Methods
 
 
-class Tensor:
-    """An array on a device: zeros, or the values of the initializer `init`. For data, use `nn.tensor`.
+class Tensor(Methods):
+    """An array of `shape` and `dtype` on a device: zeros, or the values of the initializer `init`.
 
-    Tensors are values. Only `assign` and `x[index] = value` change one, and they change no other.
+    Tensors are values. Only `assign` and `x[index] = value` change one, and they change no other. With
+    `requires_grad`, it is a leaf that gets gradients. For data, use `nn.tensor`.
     """
 
     __slots__ = ("__weakref__", "_cell")
@@ -168,7 +167,7 @@ class Tensor:
     def __copy__(self) -> Tensor:
         twin = self.detach()
         twin.requires_grad = self._is_copied_as_trainable()
-        twin._cell.is_state = self._cell.is_state
+        twin._cell.is_state, twin._cell.role = self._cell.is_state, self._cell.role
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -181,63 +180,19 @@ class Tensor:
         """A buffer that has gained a history by being written to must not turn into a weight."""
         return self.requires_grad and not (self._cell.is_state and self._cell.origin)
 
-    # These are ops. `litenn.ops.methods` binds them.
-    assign: ClassVar[_Operator]
-    astype: ClassVar[_Operator]
-    to: ClassVar[_Operator]
-    backward: ClassVar[Callable[..., None]]
-    reshape: ClassVar[_Method]
-    transpose: ClassVar[_Method]
-    flatten: ClassVar[_Method]
-    squeeze: ClassVar[_Method]
-    swapaxes: ClassVar[_Method]
-    sum: ClassVar[_Method]
-    mean: ClassVar[_Method]
-    min: ClassVar[_Method]
-    max: ClassVar[_Method]
-    prod: ClassVar[_Method]
-    var: ClassVar[_Method]
-    std: ClassVar[_Method]
-    any: ClassVar[_Method]
-    all: ClassVar[_Method]
-    argmin: ClassVar[_Method]
-    argmax: ClassVar[_Method]
-    __iter__: ClassVar[Callable[[Tensor], Iterator[Tensor]]]
-    __getitem__: ClassVar[_Operator]
-    __setitem__: ClassVar[Callable[[Tensor, Any, Any], None]]
-    __abs__: ClassVar[Callable[[Tensor], Tensor]]
-    __neg__: ClassVar[Callable[[Tensor], Tensor]]
-    __invert__: ClassVar[Callable[[Tensor], Tensor]]
-    __add__: ClassVar[_Operator]
-    __radd__: ClassVar[_Operator]
-    __sub__: ClassVar[_Operator]
-    __rsub__: ClassVar[_Operator]
-    __mul__: ClassVar[_Operator]
-    __rmul__: ClassVar[_Operator]
-    __truediv__: ClassVar[_Operator]
-    __rtruediv__: ClassVar[_Operator]
-    __floordiv__: ClassVar[_Operator]
-    __mod__: ClassVar[_Operator]
-    __pow__: ClassVar[_Operator]
-    __rpow__: ClassVar[_Operator]
-    __matmul__: ClassVar[_Operator]
-    __and__: ClassVar[_Operator]
-    __or__: ClassVar[_Operator]
-    __xor__: ClassVar[_Operator]
-    __lt__: ClassVar[_Operator]
-    __le__: ClassVar[_Operator]
-    __gt__: ClassVar[_Operator]
-    __ge__: ClassVar[_Operator]
-    __eq__: ClassVar[_Operator]  # type: ignore[assignment]
-    __ne__: ClassVar[_Operator]  # type: ignore[assignment]
-
 
 TensorLike: TypeAlias = Tensor | ArrayLike
 Initializer: TypeAlias = Callable[[Shape], TensorLike]
 
 
 def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """A new leaf with a copy of `data`: a number, a list, an array or a tensor."""
+    """A new leaf with a copy of `data`: a number, a list, an array or a tensor.
+
+    `dtype` is by default the nearest of the four types. With `requires_grad`, it gets gradients.
+
+    >>> nn.tensor([1, 2], dtype="float32")
+    tensor([1., 2.], dtype=float32)
+    """
     if isinstance(data, Tensor):
         result = data.detach() if dtype is None else data.detach().astype(dtype)
     else:
@@ -284,7 +239,7 @@ def wrap(node: Node, origin: Origin | None = None) -> Tensor:
     return result
 
 
-def around(cell: Cell) -> Tensor:
+def from_cell(cell: Cell) -> Tensor:
     """A second handle on an existing cell."""
     result = Tensor.__new__(Tensor)
     result._cell = cell
@@ -307,8 +262,11 @@ def node_of(x: Tensor) -> Node:
     return cell_of(x).node
 
 
-def mark_as_state(x: Tensor) -> None:
+def mark_as_state(x: Tensor, name: str = "") -> None:
+    """Kernels call it by the last word of `name`, less any number: equal layers must get equal text."""
     x._cell.is_state = True
+    words = [word for part in name.split(".") if (word := part.rstrip("_0123456789"))]
+    x._cell.role = words[-1] if words else x._cell.role
 
 
 def compute_soon(*nodes: Node) -> None:

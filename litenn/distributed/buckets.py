@@ -14,8 +14,8 @@ from litenn.backend.device import Device
 from litenn.backend.memory import Block
 from litenn.backend.pinned import PinnedFloats
 from litenn.compiler import graph
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, Kernel, Node, contiguous_view
+from litenn.compiler.codegen import Call, KernelWriter
+from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
 from litenn.compiler.plan import HostCall
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
@@ -52,12 +52,11 @@ def bucket_places(sizes: Sequence[int]) -> list[list[int]]:
 
 def _exchanged(number: int, nodes: Sequence[Node]) -> Node:
     parts = tuple(node if graph.packed(node) is node else _early(graph.copied(node)) for node in nodes)
-    shape = (sum(part.size for part in parts),)
-    bucket = parts[0] if len(parts) == 1 else _early(graph.apply(_Pack(), parts, shape, FLOAT32))
+    bucket = parts[0] if len(parts) == 1 else _early(graph.apply(_Pack(), *parts))
     # One replay may have several steps under way, so each gets its own memory. Eager ones take turns.
     make_ops = _reused_ops if context.recording is None else _new_ops
-    send, receive = make_ops(bucket.device, number, shape[0])
-    total = graph.apply(receive, (_early(graph.apply(send, (bucket,), (), FLOAT32)),), shape, FLOAT32)
+    send, receive = make_ops(bucket.device, number, bucket.size)
+    total = graph.apply(receive, _early(graph.apply(send, bucket)))
     if context.recording is not None:
         context.recording.effects.append(total)  # other ranks wait for it, even if this one has no use for it
     return total
@@ -72,7 +71,7 @@ def _early(node: Node) -> Node:
 def _new_ops(device: Device, number: int, size: int) -> tuple[Kernel, Kernel]:
     with device.lock:
         pinned = PinnedFloats(device.runtime, size)
-    return _Send(pinned), _Receive(pinned)
+    return _Send(pinned), _Receive(pinned, size)
 
 
 _reused_ops = lru_cache(maxsize=64)(_new_ops)
@@ -84,22 +83,25 @@ class _Pack(Kernel):
 
     name = "pack_bucket"
 
+    def infer(self, *parts: Node) -> Spec:
+        return (sum(part.size for part in parts),), FLOAT32
+
     def write(self, writer: KernelWriter, node: Node) -> Call:
         group_size = writer.traits.group_size
-        bucket = writer.output(node, "bucket")
+        writer.declare(node, " ".join(f"part{position}" for position in range(len(node.inputs))), "bucket")
         starts = itertools.accumulate((part.size for part in node.inputs), initial=0)
         lines, groups = ["const int group = get_group_id(0);"], 0
         for position, (part, start) in enumerate(zip(node.inputs, starts)):
             first_group, groups = groups, groups + math.ceil(part.size / _CHUNK)
             lines += [
                 f"{'} else ' if position else ''}if (group < {groups}) {{",
-                f"    const int first = (group - {first_group}) * {_CHUNK};",
+                f"    const int first = {f'(group - {first_group})' if position else 'group'} * {_CHUNK};",
                 f"    const int end = min(first + {_CHUNK}, {part.size});",
                 f"    for (int i = first + get_local_id(0); i < end; i += {group_size})",
-                f"        {bucket}[{start} + i] = {writer.input(part)}[i];",
+                f"        bucket[{f'{start} + ' if position else ''}i] = part{position}[i];",
             ]
         comment = f"Lays {len(node.inputs)} tensors end to end. One work-group copies {_CHUNK} floats of one."
-        return writer.finish(self.name, comment, "\n".join((*lines, "}")), groups, group_size)
+        return writer.finish(comment, "\n".join((*lines, "}")), groups, group_size)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ class _Send(Kernel):
 
     pinned: PinnedFloats
     name = "send_bucket"
+
+    def infer(self, bucket: Node) -> Spec:
+        return (), FLOAT32
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         return HostCall.of(self.name, self.pinned.start_download, [node.inputs[0].base])
@@ -118,7 +123,11 @@ class _Receive(Kernel):
     """The sum of the buckets that all ranks have sent."""
 
     pinned: PinnedFloats
+    size: int
     name = "receive_bucket"
+
+    def infer(self, sent: Node) -> Spec:
+        return (self.size,), FLOAT32
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         return HostCall.of(self.name, self._receive, [node])

@@ -36,7 +36,7 @@ class _Record(NamedTuple):
 
 
 def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None, **extra: Any) -> None:
-    """Save a model, its optimizer, the random state and `extra`, which is JSON data.
+    """Save a model, its optimizer, the random state and `extra`, which is JSON data, to `path`.
 
     `model` and `optimizer` may each be a dict of several. Among several ranks, rank 0 alone writes.
     """
@@ -54,7 +54,10 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
 
 
 def load_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None) -> dict[str, Any]:
-    """Restore all that `save_checkpoint` saved or, if anything does not fit, nothing. Returns `extra`."""
+    """Restore `model`, `optimizer` and the random state from `path`, and return the saved `extra`.
+
+    If anything does not fit, nothing changes. Without `optimizer`, only the weights are loaded.
+    """
     forbid_in_jit("load a checkpoint", "Load it outside")
     models, optimizers = _parts(model, optimizer)
     name = os.fspath(path)

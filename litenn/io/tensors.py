@@ -28,12 +28,12 @@ _TYPES = {
 
 
 def save(path: PathLike, mapping: Mapping[str, TensorLike]) -> None:
-    """Write tensors or arrays by name, as safetensors. If that fails, an older file stays whole."""
+    """Write a `mapping` of tensors or arrays to `path`, as safetensors. On failure, an older file stays."""
     write(path, mapping, {})
 
 
 def load(path: PathLike) -> Arrays:
-    """The arrays of any safetensors file. float16 and bfloat16 become float32."""
+    """The arrays of any safetensors file at `path`. float16 and bfloat16 become float32."""
     return read(path)[0]
 
 

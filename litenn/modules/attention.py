@@ -25,7 +25,7 @@ class MultiHeadAttention(Module):
     ) -> Tensor:
         """`x` (B, T, F) attends to `context` (B, S, F), or to itself.
 
-        `mask` broadcasts to (B, heads, T, S).
+        `mask` broadcasts to (B, heads, T, S). With `causal`, no query sees a later key.
         """
         features, device = len(self.out.weight), self.out.weight.device
         x = as_tensor(x, device)

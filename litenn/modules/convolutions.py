@@ -71,31 +71,59 @@ class _TransposedConvolution(_Convolution):
 
 
 class Conv1D(_Convolution):
-    """`nn.conv1d` with a `weight` of shape (out_ch, in_ch / groups, K), and a `bias`."""
+    """`nn.conv1d` with a `weight` of shape (out_ch, in_ch / groups, K), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `groups` are as in
+    `nn.conv1d`. `weight_init` and `bias_init` are initializers, by default Glorot's and zeros. Without
+    `use_bias`, `bias` is None.
+    """
 
     _rank = 1
 
 
 class Conv2D(_Convolution):
-    """`nn.conv2d` with a `weight` of shape (out_ch, in_ch / groups, KH, KW), and a `bias`."""
+    """`nn.conv2d` with a `weight` of shape (out_ch, in_ch / groups, KH, KW), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `groups` are as in
+    `nn.conv2d`. `weight_init` and `bias_init` are initializers, by default Glorot's and zeros. Without
+    `use_bias`, `bias` is None.
+
+    >>> nn.Conv2D(3, 16, kernel_size=3, stride=2)(nn.ones((1, 3, 8, 8))).shape
+    (1, 16, 4, 4)
+    """
 
     _rank = 2
 
 
 class ConvTranspose1D(_TransposedConvolution):
-    """`nn.conv_transpose1d` with a `weight` of shape (in_ch, out_ch / groups, K), and a `bias`."""
+    """`nn.conv_transpose1d` with a `weight` of shape (in_ch, out_ch / groups, K), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `output_padding` are
+    as in `nn.conv_transpose1d`. `weight_init` and `bias_init` are initializers, by default Glorot's and
+    zeros. Without `use_bias`, `bias` is None.
+    """
 
     _rank = 1
 
 
 class ConvTranspose2D(_TransposedConvolution):
-    """`nn.conv_transpose2d` with a `weight` of shape (in_ch, out_ch / groups, KH, KW), and a `bias`."""
+    """`nn.conv_transpose2d` with a `weight` of shape (in_ch, out_ch / groups, KH, KW), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `output_padding` are
+    as in `nn.conv_transpose2d`. `weight_init` and `bias_init` are initializers, by default Glorot's and
+    zeros. Without `use_bias`, `bias` is None.
+    """
 
     _rank = 2
 
 
 class DepthwiseConv2D(Conv2D):
-    """`nn.depthwise_conv2d` with a `weight` of shape (in_ch, 1, KH, KW), and a `bias`."""
+    """`nn.depthwise_conv2d` with a `weight` of shape (in_ch, 1, KH, KW), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation` and `padding` are as in `nn.conv2d`.
+    `weight_init` and `bias_init` are initializers, by default Glorot's and zeros. Without `use_bias`, `bias`
+    is None.
+    """
 
     def __init__(
         self,
@@ -115,7 +143,11 @@ class DepthwiseConv2D(Conv2D):
 
 
 class SeparableConv2D(Module):
-    """A `depthwise` convolution with no bias, then a `pointwise` one of size 1 that mixes the channels."""
+    """A `depthwise` convolution with no bias, then a `pointwise` one of size 1 that mixes the channels.
+
+    It takes `in_ch` channels to `out_ch`. `kernel_size`, `stride`, `dilation` and `padding` go to the first,
+    `use_bias` and `bias_init` to the second, and `weight_init` to both.
+    """
 
     def __init__(
         self,

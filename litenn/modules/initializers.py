@@ -51,7 +51,7 @@ class RandomUniform:
 
 @dataclass(frozen=True)
 class RandomNormal:
-    """Draws from a normal distribution."""
+    """Draws from the normal distribution with this `mean` and `stddev`."""
 
     mean: float = 0
     stddev: float = 1
@@ -113,7 +113,10 @@ def _towards_orthonormal(matrix: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class MeshGrid2D:
-    """Fills (C, H, W, 3) with (y, x, 1), where y and x run evenly from their start to their stop."""
+    """Fills (C, H, W, 3) with (y, x, 1).
+
+    y runs evenly from `h_start` to `h_stop`, and x from `w_start` to `w_stop`.
+    """
 
     h_start: float
     h_stop: float
@@ -131,5 +134,5 @@ class MeshGrid2D:
 
 
 def _linspace(start: float, stop: float, count: int) -> Tensor:
-    share = arange(count) / max(count - 1, 1)
-    return start * (1 - share) + stop * share
+    fraction = arange(count) / max(count - 1, 1)
+    return start * (1 - fraction) + stop * fraction

@@ -16,7 +16,11 @@ Layer = Callable[[Any], Any]
 
 
 class Sequential(Module):
-    """Applies modules or plain functions one after another. Each is named by its position."""
+    """Applies `layers`, which are modules or plain functions, one after another. Each goes by its position.
+
+    >>> list(nn.Sequential(nn.Dense(4, 2), nn.relu).state())
+    ['0.weight', '0.bias']
+    """
 
     def __init__(self, *layers: Layer) -> None:
         self._length = len(layers)
@@ -50,7 +54,14 @@ class Sequential(Module):
 
 
 class Dense(Module):
-    """x @ weight.T + bias on the last axis, with `weight` of shape (out_ch, in_ch)."""
+    """x @ weight.T + bias on the last axis, with `weight` of shape (out_ch, in_ch).
+
+    `weight_init` and `bias_init` are initializers, by default Glorot's and zeros. Without `use_bias`, `bias`
+    is None.
+
+    >>> nn.Dense(4, 2)(nn.ones((5, 4))).shape
+    (5, 2)
+    """
 
     def __init__(
         self,
@@ -69,7 +80,11 @@ class Dense(Module):
 
 
 class Embedding(Module):
-    """Looks up a row of `weight` (count, features) for each integer id."""
+    """Looks up a row of `weight` (count, features) for each integer id.
+
+    >>> nn.Embedding(10, 4)([[1, 2, 2]]).shape
+    (1, 3, 4)
+    """
 
     def __init__(self, count: int, features: int) -> None:
         shape = (
@@ -98,7 +113,7 @@ class PReLU(Module):
 
 
 class Dropout(Module):
-    """`nn.dropout` while training; otherwise nothing."""
+    """`nn.dropout` with this `rate` while training; otherwise nothing."""
 
     def __init__(self, rate: float) -> None:
         check_rate("Dropout", "rate", rate)

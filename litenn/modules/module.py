@@ -39,8 +39,8 @@ class Module(Watched):
     def state(self) -> dict[str, Tensor]:
         """Every weight and buffer by its dotted name. They are live; a tied one has several names."""
         found = {name: x for name, (x, _) in named_tensors(self).items()}
-        for tensor in found.values():
-            mark_as_state(tensor)
+        for name, tensor in found.items():
+            mark_as_state(tensor, name)
         return found
 
     def trainables(self) -> list[Tensor]:
@@ -53,7 +53,7 @@ class Module(Watched):
         return _weights(self)
 
     def load_state(self, mapping: Mapping[str, TensorLike], strict: bool = True) -> Skipped:
-        """Assign all values or none. Without `strict`, names that only one side has are passed over.
+        """Assign all values of `mapping` or none. Without `strict`, names on only one side are passed over.
 
         It returns those, as `.missing` and `.unexpected`.
         """
@@ -65,12 +65,12 @@ class Module(Watched):
         return self._training
 
     def set_training(self, flag: bool) -> None:
-        """Switch this module and all inside it between training and inference."""
+        """Switch this module and all inside it to training if `flag` is true, and otherwise to inference."""
         for module in modules_in(self):
             Watched.__setattr__(module, "_training", bool(flag))
 
     def set_trainable(self, flag: bool) -> None:
-        """Freeze all weights, or thaw those that were frozen. Running statistics never train."""
+        """Freeze all weights or, if `flag` is true, thaw the frozen ones. Running statistics never train."""
         for module in modules_in(self):
             own = [each.value for each in members(module) if isinstance(each.value, Tensor)]
             module._frozen = tuple(x for x in own if is_weight(x) or any(x is y for y in module._frozen))
@@ -88,7 +88,7 @@ class Module(Watched):
         if not name.startswith("_"):
             for member in members_in(name, value):
                 if isinstance(member.value, Tensor):
-                    mark_as_state(member.value)
+                    mark_as_state(member.value, member.name)
 
 
 def unsaved_names(op: str, model: Module, saved: Collection[str], prefix: str = "") -> list[str]:

@@ -15,7 +15,7 @@ from litenn.ops.reduce.norms import layer_norm, rms_norm, standardize
 
 
 class LayerNorm(Module):
-    """`nn.layer_norm` with a trained `gamma` and `beta`."""
+    """`nn.layer_norm` with this `eps`, and a trained `gamma` and `beta` for each of `features`."""
 
     def __init__(self, features: int, eps: float = 1e-5) -> None:
         self.gamma = _ones("LayerNorm", "features", features)
@@ -27,7 +27,7 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """`nn.rms_norm` with a trained `gamma`."""
+    """`nn.rms_norm` with this `eps`, and a trained `gamma` for each of `features`."""
 
     def __init__(self, features: int, eps: float = 1e-5) -> None:
         self.gamma = _ones("RMSNorm", "features", features)
@@ -88,21 +88,29 @@ class _BatchNorm(_ChannelNorm):
 class BatchNorm2D(_BatchNorm):
     """gamma · (x - mean) / √(variance + eps) + beta for each channel of (N, C, H, W).
 
-    Training uses the batch's mean and biased variance, and keeps `momentum` of the running ones.
-    Inference uses the running ones.
+    Training uses the batch's mean and biased variance, and keeps `momentum` of the running ones. Inference
+    uses the running ones. `in_ch` is C.
+
+    >>> norm = nn.BatchNorm2D(1, momentum=0.5)
+    >>> y = norm(nn.full((2, 1, 2, 2), 8.0))
+    >>> norm.running_mean.item()
+    4.0
     """
 
     _ranks, _form = range(4, 5), "(N, {0}, H, W)"
 
 
 class BatchNorm1D(_BatchNorm):
-    """`BatchNorm2D` for (N, C) or (N, C, L)."""
+    """`BatchNorm2D` for (N, C) or (N, C, L), with the same `in_ch`, `momentum` and `eps`."""
 
     _ranks, _form = range(2, 4), "(N, {0}) or (N, {0}, L)"
 
 
 class GroupNorm(_ChannelNorm):
-    """Standardises each of `groups` runs of channels in each example of (N, C, ...)."""
+    """Standardises each of `groups` runs of channels in each example of (N, C, ...).
+
+    Each of the `in_ch` channels then gets its `gamma` and `beta`. `eps` is added to the variance.
+    """
 
     _ranks, _form = range(2, 9), "(N, {0}, ...)"
 
@@ -118,7 +126,10 @@ class GroupNorm(_ChannelNorm):
 
 
 class InstanceNorm2D(_ChannelNorm):
-    """Standardises each channel of each image of (N, C, H, W)."""
+    """Standardises each channel of each image of (N, C, H, W).
+
+    Each of the `in_ch` channels then gets its `gamma` and `beta`. `eps` is added to the variance.
+    """
 
     _ranks, _form = range(4, 5), "(N, {0}, H, W)"
 

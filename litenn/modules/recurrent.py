@@ -71,7 +71,15 @@ class _Recurrent(Module):
 
 
 class LSTM(_Recurrent):
-    """`output, (h, c) = lstm(x, (h0, c0))` on (T, B, input_size). The states start at zero by default."""
+    """`output, (h, c) = lstm(x, (h0, c0))` on (T, B, input_size). The states start at zero by default.
+
+    It has `num_layers` layers of `hidden_size` features. With `bidirectional`, each also runs backwards, and
+    the output has twice the features.
+
+    >>> output, (h, c) = nn.LSTM(3, 8, num_layers=2)(nn.ones((5, 4, 3)))
+    >>> output.shape, h.shape
+    ((5, 4, 8), (2, 4, 8))
+    """
 
     _gates = 4
 
@@ -85,7 +93,11 @@ class LSTM(_Recurrent):
 
 
 class GRU(_Recurrent):
-    """`output, h = gru(x, h0)` on (T, B, input_size). The state starts at zero by default."""
+    """`output, h = gru(x, h0)` on (T, B, input_size). The state starts at zero by default.
+
+    It has `num_layers` layers of `hidden_size` features. With `bidirectional`, each also runs backwards, and
+    the output has twice the features.
+    """
 
     _gates = 3
 

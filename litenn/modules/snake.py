@@ -21,6 +21,7 @@ class Snake(Module):
     """`nn.snake` with a trainable `alpha` for each channel; `Snake(1)` shares one among all.
 
     `init` is a number, a function of `num_channels`, or "periodic", which draws many different frequencies.
+    `correction` is as in `nn.snake`.
     """
 
     def __init__(
@@ -70,14 +71,20 @@ class _SnakeKaiming:
 
 
 class SnakeKaimingUniform(_SnakeKaiming):
-    """Even draws with the standard deviation correction² · snake_gain(kind) / √fan."""
+    """Even draws with the standard deviation correction² · snake_gain(kind) / √fan.
+
+    `correction` is that of `nn.snake`. `mode` says whether the fan is "fan_in" or "fan_out".
+    """
 
     def __call__(self, shape: Shape) -> Tensor:
         return uniform_with(self._stddev(shape), shape)
 
 
 class SnakeKaimingNormal(_SnakeKaiming):
-    """Normal draws with the standard deviation correction² · snake_gain(kind) / √fan."""
+    """Normal draws with the standard deviation correction² · snake_gain(kind) / √fan.
+
+    `correction` is that of `nn.snake`. `mode` says whether the fan is "fan_in" or "fan_out".
+    """
 
     def __call__(self, shape: Shape) -> Tensor:
         return RandomNormal(0, self._stddev(shape))(shape)

@@ -25,6 +25,8 @@ class SRUCell(Module):
 
     `weight` is (n_in, D·k), where k is 3 if n_in = D and otherwise 4. `bias` holds D forget biases, then D
     reset biases. `rnn_dropout` masks the input and `dropout` the activation, the same at each step.
+    `bidirectional` adds a direction that runs backwards. The activation is ReLU with `use_relu`, else tanh
+    with `use_tanh`, else none. Without `use_kernel`, plain ops compute each step.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class SRUCell(Module):
 
     @operation
     def set_bias(self, value: float = 0) -> None:
-        """Fill the reset gate's bias. Below 0, the layer starts out passing its input on."""
+        """Fill the reset gate's bias with `value`. Below 0, the layer starts out passing its input on."""
         is_forget = positions(self.bias.shape, self.bias.device) < self.out_size
         self.bias.assign(where(is_forget, self.bias.detach(), value))
 
@@ -60,7 +62,11 @@ class SRUCell(Module):
     def forward(
         self, x: TensorLike, c0: TensorLike | None = None, lengths: TensorLike | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The outputs (L, B, D) and the last state (B, D) for `x` (L, B, n_in); or one step, without L."""
+        """The outputs (L, B, D) and the last state (B, D) for `x` (L, B, n_in); or one step, without L.
+
+        `c0` (B, D) is the first state, by default zeros. Past its entry in `lengths` (B,), a sequence gives
+        zeros and keeps its state.
+        """
         device, width = self.weight.device, self.out_size
         x = as_float(x, device)
         if x.ndim not in (2, 3) or x.shape[-1] != self.n_in:
@@ -97,7 +103,11 @@ class SRUCell(Module):
 
 
 class SRU(Module):
-    """A stack of `SRUCell`s, in `cells`. The last has no `dropout`."""
+    """A stack of `num_layers` `SRUCell`s, in `cells`, from `input_size` to `hidden_size` features.
+
+    `dropout`, `rnn_dropout`, `bidirectional`, `use_tanh`, `use_relu` and `use_kernel` go to each cell, but
+    the last has no `dropout`.
+    """
 
     def __init__(
         self,
@@ -128,7 +138,7 @@ class SRU(Module):
         ]
 
     def set_bias(self, value: float = 0) -> None:
-        """Fill the reset gate's bias in each layer."""
+        """Fill the reset gate's bias in each layer with `value`."""
         for cell in self.cells:
             cell.set_bias(value)
 
@@ -139,7 +149,10 @@ class SRU(Module):
         return_hidden: bool = True,
         lengths: TensorLike | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """The last layer's outputs and, with `return_hidden`, all last states (num_layers, B, D), as `c0`."""
+        """The last layer's outputs and, with `return_hidden`, all last states (num_layers, B, D), as `c0`.
+
+        `lengths` is as in `SRUCell.forward`.
+        """
         device = self.cells[0].weight.device
         h = as_float(x, device)
         if c0 is not None:

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-Axes = int | Sequence[int] | None
+from litenn.core.methods import Axes
 
 
 def as_int(op: str, name: str, value: Any, least: int | None = None) -> int:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from litenn.backend import faults
 from litenn.compiler import graph
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
+from litenn.compiler.codegen import Body, Expression, Index, code
 from litenn.compiler.description import Site
 from litenn.compiler.graph import FLOAT32, INT32, Check, Node
 from litenn.core.context import context, no_grad
@@ -31,15 +32,15 @@ class _CheckRange(Check):
     fault: int
     name = "check_range"
 
-    def emit(self, body: Body, node: Node, index: Index) -> str:
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
         writer = body.writer
-        value, report = body.value(node.inputs[0], index), writer.index_fault()
+        value, report = body.value(node.inputs[0], index), writer.fault_report()
         lowest, end = writer.size(self.lowest, "lowest"), writer.size(self.end, "limit")
-        number = writer.argument(self.fault, "check")
-        body.line("// The first work-item to find a bad value reports it, and the next host read raises.")
-        is_first = f"atomic_cmpxchg({report}, 0, {number}) == 0"
-        with body.block(f"if (({value} < {lowest} || {value} >= {end}) && {is_first})"):
-            body.line(f"{report}[1] = {value};")
+        number = writer.argument(np.int32(self.fault), "check")
+        body.note("// The first work-item to find a bad value reports it, and the next host read raises.")
+        is_first = code("atomic_cmpxchg({0}, 0, {1}) == 0", report, number)
+        with body.branch(code("({0} < {1} || {0} >= {2}) && {3}", value, lowest, end, is_first)):
+            body.effect(code("{0}[1] = {1}", report, value))
         return value
 
 
@@ -66,7 +67,7 @@ def check_none(op: str, overflows: Tensor) -> None:
 def _check(values: Tensor, lowest: int, end: int, fault: _Fault) -> None:
     if values.size:
         op = _CheckRange(lowest, end, faults.number_of(fault))
-        check = graph.apply(op, (node_of(values),), values.shape, INT32)
+        check = graph.apply(op, node_of(values))
         if context.recording is None:
             compute_soon(check)
         else:

@@ -94,7 +94,7 @@ def _setitem(self: Tensor, index: Any, value: Any) -> None:
 
 
 def _assign(self: Tensor, value: Any) -> Tensor:
-    """Give it new values, broadcast to its shape, and return it. Views taken earlier keep the old ones."""
+    """Give it the new `value`, broadcast to its shape, and return it. Earlier views keep the old one."""
     is_temporary = getrefcount(self) <= TEMPORARY_IN_METHOD and is_unnamed(self)
     if is_temporary and (node_of(self).base is not node_of(self) or discards_result()):
         warn_of_pitfall(_LOST_WRITE)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from litenn.backend import discovery
 from litenn.backend.discovery import DeviceLike
 from litenn.compiler import graph
+from litenn.compiler.graph import current_scope
 from litenn.core.arrays import as_array
 from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import will_change
@@ -24,14 +25,17 @@ def assign(x: Tensor, value: TensorLike) -> Tensor:
     source = _converted(value, x)
     check_broadcasts_to("assign", source.shape, x.shape)
     will_change(cell, "node")
+    role = current_scope.get().roles.get(cell.node.base.serial) or cell.role
     cell.node = graph.packed(graph.broadcast(node_of(source), x.shape))
+    if role:
+        graph.named(cell.node, f"new_{role.removeprefix('new_')}")
     compute_soon(cell.node)
     return x
 
 
 @operation
 def to(x: Tensor, device: DeviceLike) -> Tensor:
-    """`x` on a device, given as itself, its index or a part of its name. Gradients flow back."""
+    """`x` on `device`, given as itself, its index or a part of its name. Gradients flow back."""
     node, target = node_of(x), discovery.find(device)
     if target is not x.device:
         forbid_in_jit("move a tensor to another device", "Move it before the call")

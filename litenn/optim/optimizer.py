@@ -15,7 +15,7 @@ from litenn.compiler.graph import FLOAT32
 from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
 from litenn.core.jit.places import SLOT, Place
-from litenn.core.operation import as_constants, on_host, operation
+from litenn.core.operation import as_constants, named, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
@@ -163,7 +163,7 @@ class Optimizer(ABC):
 
     @operation
     def load_state(self, mapping: Mapping[str, TensorLike]) -> None:
-        """Take over all of an earlier `state()` or, if it does not fit, none of it."""
+        """Take over all of `mapping`, an earlier `state()` or, if it does not fit, none of it."""
         state = self.state()
         assign_all(f"{self._name}.load_state", state, mapping)
         will_change(self, "_iteration")
@@ -213,7 +213,7 @@ class Optimizer(ABC):
             nodes_on = as_constants(self._advance(), dtypes)
         else:
             nodes_on = on_host(lambda: proxy._advance(), dtypes)
-        return cache(lambda device: dict(zip(names, map(wrap, nodes_on(device)))))
+        return cache(lambda device: {name: named(wrap(x), name) for name, x in zip(names, nodes_on(device))})
 
     def _advance(self) -> tuple[float | np.float32, ...]:
         """Count a step, and return its rate, followed by the other factors."""
@@ -232,6 +232,9 @@ class Optimizer(ABC):
         return where(uniform(weight.shape, weight.device) < factors["lr_dropout"], 0.0, factors["rate"])
 
     def _update(self, weight: Tensor, slots: Slots, grad: Gradient, rate: Tensor, factors: Factors) -> None:
+        role = weight._cell.role or "weight"
+        for suffix, x in {"": weight, "grad": grad.value, **slots}.items():
+            named(x, f"{role}_{suffix}".rstrip("_"))
         before = [] if grad.exists is None else [(x, x.detach()) for x in (weight, *slots.values())]
         decayed = weight * (1 - rate * factors["weight_decay"]) if "weight_decay" in self._in_use else weight
         weight.assign(decayed + self._change(grad.value, rate, slots, factors))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from litenn.core.operation import named
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
 from litenn.ops.elementwise.unary import expm1, sqrt, square
@@ -16,7 +17,18 @@ from litenn.optim.options import Option
 
 
 class SGD(Optimizer):
-    """Gradient descent, with plain or Nesterov momentum."""
+    """Gradient descent.
+
+    `momentum` is the part of the last change that is kept; with `nesterov`, it looks one step ahead.
+    `tensors` are the leaves to train. `common` are the keywords of every optimizer: `lr`, `lr_decay`,
+    `clipnorm`, `lr_dropout` and `weight_decay`.
+
+    >>> w = nn.tensor(1.0, requires_grad=True)
+    >>> (w * w).backward()
+    >>> nn.optim.SGD([w], lr=0.25).step()
+    >>> w.item()
+    0.5
+    """
 
     momentum, nesterov = Option(check_rate), Option(lambda *_: None)
     _momentum = 0.0
@@ -34,7 +46,7 @@ class SGD(Optimizer):
         return {"momentum": self._momentum} if self._momentum else {}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
-        descent = -rate * grad
+        descent = named(-rate * grad, "descent")
         if "momentum" not in self._in_use:
             return descent
         velocity = slots["a"].assign(factors["momentum"] * slots["a"] + descent)
@@ -42,7 +54,12 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam (Kingma and Ba 2014). With `weight_decay` it is AdamW."""
+    """Adam (Kingma and Ba 2014): weight -= rate · m / (√v + eps). With `weight_decay` it is AdamW.
+
+    m and v are running means of the gradient and its square, which keep `beta_1` and `beta_2` of their values
+    at each step. `tensors` are the leaves to train. `common` are the keywords of every optimizer: `lr`,
+    `lr_decay`, `clipnorm`, `lr_dropout` and `weight_decay`.
+    """
 
     beta_1, beta_2, eps = Option(check_rate), Option(check_rate), Option()
     _beta_1: float
@@ -74,16 +91,22 @@ class Adam(Optimizer):
         return _with_complements(betas) | logarithms | {"eps": self._eps}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
-        steps = slots["steps"].assign(slots["steps"] + 1)
+        steps = named(slots["steps"].assign(slots["steps"] + 1).astype("float32"), "step")
         # 1 / (1 - βᵏ), through expm1: in float32, 1 - 0.999 has only four good digits.
-        m_scale, v_scale = (-1 / expm1(steps * factors[name]) for name in ("log_beta_1", "log_beta_2"))
+        m_scale = named(-1 / expm1(steps * factors["log_beta_1"]), "m_correction")
+        v_scale = named(-1 / expm1(steps * factors["log_beta_2"]), "v_correction")
         m = _average(slots["m"], grad, factors, "beta_1")
-        v = _average(slots["v"], square(grad), factors, "beta_2")
-        return -rate * (m * m_scale) / (sqrt(v * v_scale) + factors["eps"])
+        v = _average(slots["v"], named(square(grad), "grad_squared"), factors, "beta_2")
+        return named(-rate * (m * m_scale) / named(sqrt(v * v_scale) + factors["eps"], "rms"), "update")
 
 
 class RMSprop(Optimizer):
-    """Gradient descent, divided by the root of a running mean of squared gradients."""
+    """Gradient descent, divided by the root of a running mean of squared gradients.
+
+    That mean keeps `rho` of its value at each step, and `eps` is added to its root. `tensors` are the leaves
+    to train. `common` are the keywords of every optimizer: `lr`, `lr_decay`, `clipnorm`, `lr_dropout` and
+    `weight_decay`.
+    """
 
     rho, eps = Option(check_rate), Option()
     _rho: float
@@ -102,11 +125,12 @@ class RMSprop(Optimizer):
         return _with_complements({"rho": self._rho}) | {"eps": self._eps}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
-        return -rate * grad / (sqrt(_average(slots["a"], square(grad), factors, "rho")) + factors["eps"])
+        rms = named(sqrt(_average(slots["a"], square(grad), factors, "rho")) + factors["eps"], "rms")
+        return named(-rate * grad / rms, "update")
 
 
-def _with_complements(shares: dict[str, float]) -> dict[str, float]:
-    return shares | {f"one_minus_{name}": 1 - share for name, share in shares.items()}
+def _with_complements(rates: dict[str, float]) -> dict[str, float]:
+    return rates | {f"one_minus_{name}": 1 - rate for name, rate in rates.items()}
 
 
 def _average(running: Tensor, new: Tensor, factors: Factors, kept: str) -> Tensor:

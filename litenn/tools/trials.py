@@ -25,7 +25,7 @@ class Trial:
         self._device = device
         kept = sorted((*problem.batch, *problem.rows, *problem.columns), key=lambda axis: -axis.out)
         self._shape = tuple(axis.size for axis in kept)
-        axes = [*kept, *problem.depth]
+        axes = [*kept, *problem.k]
         sizes = tuple(axis.size for axis in axes)
         a, b = self._operands = [
             self._operand(sizes, tuple(getattr(axis, name) for axis in axes)) for name in "ab"

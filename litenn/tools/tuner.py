@@ -10,6 +10,7 @@ from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
 from litenn.backend.programs import cache_folder
 from litenn.compiler.plan import GroupTooLarge
+from litenn.compiler.target import Target
 from litenn.ops.matrix import tuning
 from litenn.ops.matrix.choice import Choice, choices
 from litenn.ops.matrix.tuning import Entry
@@ -54,15 +55,15 @@ def _urgency(entry: Entry) -> tuple[bool, int]:
     return entry.winner is not None, -math.prod(entry.problem.sizes)
 
 
-def _tune_one(device: Device, entry: Entry, share_ends: float, deadline: float) -> str:
+def _tune_one(device: Device, entry: Entry, slot_ends: float, deadline: float) -> str:
     """Start with the choice that is in use, then go through the others, the most promising first."""
-    options = choices("matmul", entry.problem, device, entry.precision)
+    options = choices("matmul", entry.problem, Target(device, device.traits), entry.precision)
     options.sort(key=lambda option: option.label != entry.winner)
     trial = Trial(entry.problem, device)
     times: dict[Choice, float] = {}
     best = options[0]
     for option in options:
-        if times and time.time() > (share_ends if len(times) >= _FEWEST_TRIED else deadline):
+        if times and time.time() > (slot_ends if len(times) >= _FEWEST_TRIED else deadline):
             break
         times[option] = _seconds(trial, option)
         if times[option] < _CLEARLY_FASTER * times[best]:
@@ -96,5 +97,5 @@ def _seconds(trial: Trial, option: Choice) -> float:
 
 
 def _name(entry: Entry) -> str:
-    batches, rows, columns, depth = entry.problem.sizes
-    return f"{f'{batches} of ' * (batches > 1)}({rows}, {depth}) @ ({depth}, {columns}), {entry.precision}"
+    batches, rows, columns, k = entry.problem.sizes
+    return f"{f'{batches} of ' * (batches > 1)}({rows}, {k}) @ ({k}, {columns}), {entry.precision}"

@@ -2,14 +2,20 @@
 
 import re
 
+import numpy as np
 import pytest
-from checks import normal
+from checks import assert_close, normal
 from emitted import FAMILIES, dry_run, kernels_of_family, kernels_of_net
 
 import litenn as nn
 from litenn.backend.programs import Source
 
 STYLES = ["cpu", "gpu"]
+RESIDUE = re.compile(r"[*/%] 1(?![\w.])|[-+] 0(?![\w.])|[\[(] ?0 [-+*]|const int \w+ = [a-z]\w*;")
+OPERATORS = re.compile(
+    r"(add|subtract|multiply|divide|negate|where|cast|copy|sum|max|min|exp|log|r?sqrt|square|equal|less"
+    r"|greater|and|or|pad|relu|gelu|erf)(_out)?(_i)?\d*"
+)
 GOOD = """\
 // Doubles x. One work-item owns one element.
 #define TWO 2.0f
@@ -28,6 +34,7 @@ def blemishes(source):
     words = re.findall(r"\w+", code)
     defined = re.findall(r"#define (\w+)", code) + re.findall(r"^\w.*? (\w+)\(.*\{$", code, re.MULTILINE)
     yield from (f"{name} is unused" for name in defined if words.count(name) < 2 and name != source.name)
+    yield from (f"the residue {each[0]!r}" for each in RESIDUE.finditer(re.sub(r"//.*", "", source.text)))
     depth = 0
     for line in code.splitlines():
         least = 4 * (depth - line.lstrip().startswith("}"))
@@ -50,6 +57,7 @@ def assert_readable(sources):
         (" One work-item owns one element.", "", "no opening comment"),
         ("*= TWO", "*= 2.0f", "TWO is unused"),
         ("    x[", "x[", "the indentation"),
+        ("(0)]", "(0) / 1]", "the residue"),
     ],
 )
 def test_blemishes_are_found(old, new, blemish):
@@ -75,8 +83,9 @@ def test_a_product_is_named_before_what_is_fused_into_it():
     with dry_run("gpu") as sources:
         nn.jit(lambda x, a: nn.relu(2 * x + a @ a))(normal(32, 32), normal(32, 32, seed=1))
     (source,) = sources
-    assert source.name == "matmul_multiply_add"
-    assert "// Each result goes through multiply, add, relu before it is stored.\n" in source.text
+    assert source.name == "matmul_relu_32x32_k32"
+    assert source.text.startswith("// matmul of a (32, 32), b (32, 32): a @ b")
+    assert "// Fused in are steps of multiply, add.\n" in source.text
 
 
 def test_kernels_go_by_the_names_of_ops_modules_and_optimizers():
@@ -86,5 +95,53 @@ def test_kernels_go_by_the_names_of_ops_modules_and_optimizers():
         nn.softmax(norm(normal(33, 5))).backward(normal(33, 5))
         optimizer.step()
     names = {source.name for source in sources}
-    assert {"fused_grenorm", "fused_softmax", "fused_adam"} <= names
+    assert {"grenorm_kernel", "softmax_kernel", "adam_kernel"} <= names
     assert any("softmax_grad" in name for name in names)
+
+
+def kernels_of_step(model, x, style):
+    optimizer = nn.optim.Adam(model.trainables())
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        nn.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    with dry_run(style) as sources:
+        nn.jit(step)(x, np.zeros(len(x), int))
+    return sources
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_whole_step_is_named_by_roles(style):
+    features = [nn.Conv2D(1, 8, 3), nn.BatchNorm2D(8), nn.relu, nn.max_pool2d, nn.flatten]
+    model = nn.Sequential(*features, nn.Dense(392, 64), nn.LayerNorm(64), nn.gelu, nn.Dense(64, 10))
+    sources = kernels_of_step(model, normal(32, 1, 14, 14), style)
+    assert_readable(sources)
+    names, text = [source.name for source in sources], "\n".join(source.text for source in sources)
+    assert len(set(names)) == len(names) and not [name for name in names if "_v2" in name]
+    buffers = set(re.findall(r"restrict (\w+)", text))
+    assert {"weight", "bias", "gamma", "beta", "mean", "inverse_std", "labels", "weight_grad"} <= buffers
+    assert not [name for name in buffers if OPERATORS.fullmatch(name) and "_out" not in name]
+    values = re.findall(r"^ +(?:const )?(?:float|bool|uchar) (\w+)", text, re.MULTILINE)
+    assert sum(bool(OPERATORS.fullmatch(name)) for name in values) < len(values) / 10
+    assert "// conv2d of x (32, 1, 14, 14), weight (8, 1, 3, 3), bias (8,): " in text
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_equal_layers_give_equal_text(style):
+    def texts(blocks):
+        layers = [each for _ in range(blocks) for each in (nn.Dense(48, 48), nn.LayerNorm(48), nn.gelu)]
+        sources = kernels_of_step(nn.Sequential(*layers), normal(32, 48), style)
+        return [source.text for source in sources if "adam" not in source.name]
+
+    assert texts(3) == texts(6) != []
+
+
+@pytest.mark.parametrize("name", ["half", "exp", "row", "a", "größe ß", "2d"])
+@pytest.mark.usefixtures("each_style")
+def test_a_users_name_for_a_weight_cannot_break_a_kernel(name):
+    model, x = nn.Module(), normal(8, 8)
+    setattr(model, f"w.{name}", weight := nn.tensor(normal(8, 8, seed=1)))
+    result = nn.jit(lambda x: nn.exp(x @ x / 8 + weight.T))(x)
+    assert_close(result, np.exp(x @ x / 8 + weight.numpy().T))

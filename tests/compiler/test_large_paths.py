@@ -7,11 +7,11 @@ from emitted import both_passes
 from op_table.images import conv2d
 
 import litenn as nn
+from litenn.compiler import target
 from litenn.compiler.codegen import cpu_loops
 from litenn.compiler.passes import schedule
 from litenn.ops.index import gathering
 from litenn.ops.matrix import contraction
-from litenn.ops.reduce import primitives
 
 
 def kernels_of(function, *arrays):
@@ -40,8 +40,8 @@ def test_a_convolution_with_rearranged_weights(each_style, monkeypatch, channels
 @pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
 @pytest.mark.parametrize(("shape", "axis"), [((3, 1009), 1), ((1200, 3), 0)])
 def test_sums_and_moments_in_two_steps(each_style, monkeypatch, shape, axis):
-    monkeypatch.setattr(primitives, "_LONGEST_CHAIN", 256)
-    monkeypatch.setattr(primitives, "_chunks_for", primitives._chunks_for.__wrapped__)
+    monkeypatch.setattr(target, "_LONGEST_CHAIN", 256)
+    monkeypatch.setattr(target, "_split", target._split.__wrapped__)
     x = normal(*shape)
     results, kernels = kernels_of(lambda x: [x.max(axis), *nn.moments(x, axis)], x)
     assert len(kernels) > 1

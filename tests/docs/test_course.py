@@ -13,7 +13,7 @@ def test_a_lesson_prints_its_timings_and_its_kernel(monkeypatch, capsys, device)
     out = capsys.readouterr().out
     assert out.startswith(f"1. Accessor macros and broadcasting, on {device.name}\n")
     assert len(re.findall(r" [\d.]+ ms, launches: 1$", out, re.MULTILINE)) == 3
-    assert "#define in0_idx" in out
+    assert "#define a_idx" in out
 
 
 def test_an_unknown_lesson_lists_the_seven(monkeypatch, capsys):

@@ -8,6 +8,7 @@ from checks import assert_close, normal
 from emitted import both_passes
 
 import litenn as nn
+from litenn.compiler.target import Target
 from litenn.ops.matrix import choice, tensor_cores
 from litenn.ops.matrix.problem import Axis, Problem
 from litenn.tools.trials import Trial
@@ -57,7 +58,7 @@ def test_an_unknown_precision_is_refused():
 @pytest.mark.parametrize("sizes", [(131, 1027, 67), (132, 72, 260)])
 def test_tiles_that_tuning_could_pick_match_the_plain_kernel(device, each_style, sizes, is_turned):
     problem = matrix_problem(*sizes, is_turned)
-    options = spread_out(choice.choices("matmul", problem, device, "float32"), 2)
+    options = spread_out(choice.choices("matmul", problem, Target(device, device.traits), "float32"), 2)
     for precision in TOLERANCES:
         for is_async in (False, True):
             if not device.traits.is_cpu and choice.should_have_tensor_cores(device.traits, is_async):

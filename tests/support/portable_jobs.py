@@ -12,7 +12,7 @@ from emitted import FAMILIES, both_passes, rows_of
 
 import litenn as nn
 from litenn.backend import device, memory
-from litenn.compiler import build
+from litenn.compiler.passes import buffers
 
 
 def eager_and_jitted(function, *arrays):
@@ -103,7 +103,7 @@ def results_of(job):
 
 def use_exact_and_fresh_buffers():
     """A rounded size would hide a read past the end, and a used buffer a read of what was never written."""
-    device.block_size = build.block_size = lambda byte_count: max(byte_count, 1)
+    device.block_size = buffers.block_size = lambda byte_count: max(byte_count, 1)
     # Oclgrind loses track of what was written if a freed buffer's address is used again.
     memory.Pool.give_back = lambda pool: None
 

@@ -16,8 +16,10 @@ from checks import assert_close, normal
 
 import litenn as nn
 from litenn.backend import discovery
-from litenn.compiler.graph import Formula
-from litenn.ops.matrix import choice, tuning
+from litenn.compiler.target import Target
+from litenn.ops.elementwise.formula import Elementwise
+from litenn.ops.matrix import choice, gpu, tuning
+from litenn.ops.matrix.problem import Axis, Problem
 from litenn.tools import checks, doctor, tuner
 from litenn.tools.commands import main
 
@@ -50,7 +52,7 @@ def right_kernel():
 
 def wrong_kernel():
     """A real check, on a Snake that is off by a thousandth."""
-    with mock.patch("litenn.ops.fused.snake._VALUE", Formula("snake", "1.001f * snake_value({0}, {1})")):
+    with mock.patch("litenn.ops.fused.snake._VALUE", Elementwise("snake", "1.001f * snake_value({0}, {1})")):
         yield from checks.elementwise_maths()
 
 
@@ -145,7 +147,7 @@ def test_a_choice_with_a_wrong_result_is_rejected(product, device):
     (entry,) = tuning.entries(device)
     trial, option = (
         tuner.Trial(entry.problem, device),
-        choice.choices("matmul", entry.problem, device, "float32")[0],
+        choice.choices("matmul", entry.problem, Target(device, device.traits), "float32")[0],
     )
     assert trial.seconds(option) < math.inf
     assert trial.seconds(option._replace(product=shortened(option.product))) == math.inf
@@ -153,7 +155,7 @@ def test_a_choice_with_a_wrong_result_is_rejected(product, device):
 
 def shortened(product):
     """A kernel that forgets the last term of each sum."""
-    (depth,) = product.problem.depth
+    (depth,) = product.problem.k
     problem = product.problem._replace(depth=(depth._replace(size=depth.size - 1),))
     return dataclasses.replace(product, problem=problem)
 
@@ -183,3 +185,11 @@ def test_tune_refuses_a_bad_time(seconds, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["tune", f"--seconds={seconds}"])
     assert "--seconds: must be a number above 0" in capsys.readouterr().err
+
+
+def test_winners_that_an_earlier_release_stored_are_still_found():
+    problem = Problem((), (Axis(2, 3, 0, 4),), (Axis(4, 0, 1, 1),), (Axis(3, 1, 4, 0),))
+    assert tuning._digest((problem, "float32")) == "3e60e45a0efaf1318d50fef1"
+    assert tuning.stored_form(gpu.Tiles(8, 8, 4, 4, 4, 1)).startswith(
+        "Tiles(rows=8, columns=8, depth=4, item_"
+    )

@@ -85,7 +85,7 @@ def test_the_users_text_is_escaped(report):
 def test_a_click_shows_a_kernels_source_and_line(visit, report):
     page = visit(report)
     page.click("#list button:has-text('matmul_tanh')")
-    assert "void matmul_tanh(" in page.inner_text("#source")
+    assert "void matmul_tanh_32x32_k32(" in page.inner_text("#source")
     assert f"{HOSTILE}:3 {PROGRAM.splitlines()[2].strip()}" in page.inner_text("#facts")
     page.click("#list button:has-text('my_mark')")
     assert "// </pre><script>alert(2)</script>" in page.inner_text("#source")

@@ -1,1 +1,19 @@
-"""Turns fused groups into statements, and prints those as OpenCL C."""
+"""Turns fused groups into statements, and prints those as OpenCL C. Ops write their code with these."""
+
+from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.index import Index
+from litenn.compiler.codegen.items import for_each_item
+from litenn.compiler.codegen.writer import Call, KernelWriter, Storage
+
+__all__ = [
+    "Body",
+    "Call",
+    "Expression",
+    "Index",
+    "KernelWriter",
+    "Storage",
+    "Variable",
+    "code",
+    "for_each_item",
+]

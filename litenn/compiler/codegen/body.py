@@ -1,21 +1,31 @@
-"""The statements of a kernel: prints fused ops as named temporaries, each computed once."""
+"""Writes fused ops as statements, in which each value is computed once."""
 
 from __future__ import annotations
 
-import re
-from collections import ChainMap, Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from litenn.compiler.codegen.index import Index, Variable
-from litenn.compiler.graph import ARGUMENT, C_TYPES, CONSTANT, INT32, Check, DType, Inline, Node, Shape, View
+from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
+from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, Loop, Statement, Verbatim
+from litenn.compiler.codegen.tidy import hoisted
+from litenn.compiler.graph import (
+    ARGUMENT,
+    BOOL,
+    CONSTANT,
+    ELEMENT_TYPES,
+    FLOAT32,
+    Check,
+    Inline,
+    Node,
+    Shape,
+    View,
+)
 
 if TYPE_CHECKING:
     from litenn.compiler.codegen.writer import KernelWriter
-
-_DECLARATION = re.compile(r"\s*const \w+ (\w+) = ")
-_VARIABLE = re.compile(r"(\w+) = ")
 
 
 class Body:
@@ -24,137 +34,166 @@ class Body:
     def __init__(self, writer: KernelWriter, members: Collection[Node]) -> None:
         self.writer = writer
         self.members = members
-        self.cuts: dict[Variable, int] = {}  # loops that would need no division if split at this inner size
-        self.aliases: dict[Index, Index] = {}  # shorter ways to write an index
-        self._lines: list[str] = []
-        self._depth = 0
-        self._known: ChainMap[object, str] = ChainMap()
-        self._held: dict[Node, str] = {}
-        self._names: Counter[str] = Counter()
+        self.statements: list[Statement] = []  # of the block that is open
+        self.cuts: dict[Axis, int] = {}  # loops that would need no division if split at this inner size
+        self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
+        self._known: ChainMap[object, Expression] = ChainMap()
+        self._held: dict[Node, Expression] = {}
+        self._readers: list[Node] = []  # the op that is being emitted, after the one that reads it
 
-    def line(self, text: str) -> None:
-        self._lines.append("    " * self._depth + text)
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(f"{header} {{".lstrip())
-        self._depth += 1
-        self._known = self._known.new_child()
-        yield
-        self._known = self._known.parents
-        self._depth -= 1
-        self.line("}")
-
-    @contextmanager
-    def guarded(self, condition: str, coordinates: Iterable[str]) -> Iterator[None]:
-        """An `if` that keeps `coordinates` in range. Temporaries that do not depend on them come before it.
-
-        A compiler dares not move a load out of an `if`, and one that stays there keeps a loop from being
-        vectorised.
-        """
-        start = len(self._lines)
-        with self.block(f"if ({condition})"):
-            yield
-        header, *lines = self._lines[start:]
-        dependent, indent = set(coordinates), "    " * (self._depth + 1)
-        before, inside = [], []
-        for line in lines:
-            words = re.findall(r"\w+", line)
-            if line.startswith(f"{indent}const ") and dependent.isdisjoint(words):
-                before.append(line[4:])
-            else:
-                inside.append(line)
-                dependent.update(_VARIABLE.findall(line))
-        self._lines[start:] = [*before, header, *inside]
-
-    def name(self, prefix: str) -> str:
-        self._names[prefix] += 1
-        return f"{prefix}_{self._names[prefix]}"
-
-    def let(self, dtype: DType, expression: str, prefix: str) -> str:
-        """A temporary that holds `expression`."""
-        key = (dtype, expression)
-        if key not in self._known:
-            name = self._known[key] = self.name(prefix)
-            self.line(f"const {C_TYPES[dtype]} {name} = {expression};")
-        return self._known[key]
-
-    def hold(self, node: Node, name: str) -> None:
-        """Say that the one element of `node` that this work-item needs is in the variable `name`."""
-        self._held[node] = name
-
-    def value(self, node: Node, index: Index) -> str:
-        """The element of `node` at the flat `index`."""
+    def value(self, node: Node, index: Index, reader: Node | None = None) -> Expression:
+        """The element of `node` at the flat `index`. By default, the `reader` is the op being emitted."""
         if node in self._held:
             return self._held[node]
         if (node, index) not in self._known:
+            outer, self._readers = self._readers, [reader] if reader else self._readers
             self._known[node, index] = self._compute(node, index)
+            self._readers = outer
         return self._known[node, index]
+
+    def hold(self, node: Node, value: Expression) -> None:
+        """Say that `value` is the one element of `node` that this work-item needs."""
+        self._held[node] = value
 
     def compute_and_store(self, nodes: Sequence[Node], index: Index) -> None:
         """All loads come before all stores, since a result may overwrite an input."""
         for node, value in [(node, self.value(node, index)) for node in nodes]:
             if node in self.writer.storage.in_memory and not isinstance(node.op, Check):
-                self.line(f"{self.element(self.writer.output(node), index)} = {value};")
+                buffer = self.writer.output(node)
+                self.effect(code(ELEMENT_TYPES[node.dtype].store, buffer, self._place(buffer, index), value))
 
-    def element(self, buffer: str, index: Index) -> str:
-        short = self.aliases.get(Index(index.terms))
-        return self.writer.element(buffer, short.shifted(index.offset) if short else index)
+    def result(self, template: str, *operands: Expression | int) -> Expression:
+        """The value of the op that is being emitted. Integers may be computed in a wider or unsigned type."""
+        node, variable = self._readers[-1], self.variable_for(*self._readers[::-1])
+        value = code(template, *operands, type=variable.type if node.dtype in (FLOAT32, BOOL) else None)
+        return self._let(variable, value, has_role=variable.label != getattr(node.op, "name", ""))
 
-    def integer(self, index: Index) -> str:
-        """`index` as a C expression."""
-        terms = self.aliases.get(Index(index.terms), index).terms
-        parts = [variable.name if step == 1 else f"{variable.name} * {step}" for variable, step in terms]
-        if index.offset or not parts:
-            parts.append(str(index.offset))
-        return " + ".join(parts).replace("+ -", "- ")
+    def variable_for(self, node: Node, reader: Node | None = None) -> Variable:
+        role = self.writer.roles.of_value(node, reader)
+        return Variable(role or getattr(node.op, "name", ""), ELEMENT_TYPES[node.dtype].computed)
 
-    def variable(self, expression: str, size: int, prefix: str = "at") -> Index:
-        """An index for `expression`, which the caller knows to lie in [0, size)."""
-        name = expression if expression.isidentifier() else self.let(INT32, expression, prefix)
-        return Index.of([(Variable(name, size), 1)])
+    def changing_result(self, *start: Expression) -> Variable:
+        """A variable for the value of the op that is being emitted, which `assign` sets."""
+        return self.declare(self.variable_for(*self._readers[::-1]), *start, is_constant=False)
+
+    def let(self, label: str, value: Expression, c_type: str = "int") -> Expression:
+        return self._let(Variable(label, c_type), value)
+
+    def declare(
+        self, variable: Variable, *value: Expression, is_constant: bool = True, length: int = 0
+    ) -> Variable:
+        self.statements.append(Declare(list(value), variable, is_constant, length, has_role=True))
+        return variable
+
+    def assign(self, target: Expression, value: Expression) -> None:
+        self.statements.append(Assign([target, value]))
+
+    def effect(self, write: Expression) -> None:
+        self.statements.append(Effect([write]))
+
+    def note(self, text: str) -> None:
+        """A comment or a pragma."""
+        self.statements.append(Verbatim([], text))
+
+    def loop(
+        self, counter: Variable, start: Expression, end: Expression, step: int = 1
+    ) -> AbstractContextManager[None]:
+        return self._block(Loop([start, end], counter, step))
+
+    def branch(self, *condition: Expression, is_else: bool = False) -> AbstractContextManager[None]:
+        return self._block(Branch(list(condition), is_else))
+
+    @contextmanager
+    def guarded(self, condition: Expression, coordinates: Sequence[Expression]) -> Iterator[None]:
+        """An `if` that keeps `coordinates` in range. Values that do not depend on them come before it.
+
+        A compiler dares not move a load out of an `if`, and one that stays there keeps a loop from being
+        vectorised.
+        """
+        with self._block(branch := Branch([condition])):
+            yield
+        self.statements[-1:] = hoisted(branch, [each for each in coordinates if isinstance(each, Variable)])
+
+    def integer(self, index: Index) -> Expression:
+        total: Expression = ""
+        for axis, step in self.aliases.get(Index(index.terms), index).terms:
+            term = code("{0} * {1}", axis.variable, abs(step) if total else step)
+            total = code("{0} + {1}" if step > 0 else "{0} - {1}", total, term) if total else term
+        return (
+            code("{0} + {1}" if index.offset > 0 else "{0} - {1}", total, abs(index.offset))
+            if total
+            else str(index.offset)
+        )
+
+    def index(self, value: Expression, size: int, label: str = "at") -> Index:
+        """An index for `value`, which the caller knows to lie in [0, size)."""
+        held = self.let(label, value)
+        if isinstance(held, Variable):
+            return Index.of([(Axis(held, size), 1)])
+        return Index((), int(str(held)) if str(held).isdecimal() else 0)
 
     def unravel(self, index: Index, shape: Shape) -> list[Index]:
         """The coordinates of the flat `index` in an array of this shape."""
         coordinates = []
         for size in shape[:0:-1]:
-            index, coordinate = self.divide(index, size)
+            index, coordinate = self._divide(index, size)
             coordinates.append(coordinate)
         return [index, *reversed(coordinates)][: len(shape)]
 
-    def divide(self, index: Index, divisor: int) -> tuple[Index, Index]:
+    def unsigned(self, template: str, dividend: Expression, *others: Expression | int) -> Expression:
+        """A quotient or remainder of an int that is not negative. A GPU is quicker if it knows that."""
+        if self.writer.traits.is_cpu:
+            return code(template, dividend, *others)
+        return code(template, code("(uint){0}", dividend, type="uint"), *others, type="uint")
+
+    def _divide(self, index: Index, divisor: int) -> tuple[Index, Index]:
         """Quotient and remainder; at no cost at run time if the loops line up with `divisor`."""
         quotient, rest = index.split(divisor)
         if rest.highest < divisor:
             return quotient, rest
-        for variable, stride in rest.terms:
+        for axis, stride in rest.terms:
             inner, misfit = divmod(divisor, abs(stride))
-            if not misfit and inner < variable.size and variable.size % inner == 0:
-                self.cuts.setdefault(variable, inner)
+            if not misfit and inner < axis.size and axis.size % inner == 0:
+                self.cuts.setdefault(axis, inner)
         dividend = self.integer(rest)
-        dividend = dividend if dividend.isidentifier() else f"({dividend})"
-        carry = self.variable(f"{dividend} / {divisor}", rest.highest // divisor + 1)
-        return Index.combine((quotient, carry), (1, 1)), self.variable(f"{dividend} % {divisor}", divisor)
+        whole = f"{dividend.label.partition('_')[0]}_" if isinstance(dividend, Variable) else ""
+        carry = self.index(
+            self.unsigned("{0} / {1}", dividend, divisor), rest.highest // divisor + 1, f"{whole}outer"
+        )
+        remainder = self.index(self.unsigned("{0} % {1}", dividend, divisor), divisor, f"{whole}inner")
+        return Index.combine((quotient, carry), (1, 1)), remainder
 
-    def __str__(self) -> str:
-        """The code, without the temporaries that nothing reads."""
-        used: set[str] = set()
-        kept = []
-        for line in reversed(self._lines):
-            declared = _DECLARATION.match(line)
-            if declared is None or declared[1] in used:
-                used.update(re.findall(r"\w+", line))
-                kept.append(line)
-        return "\n".join(reversed(kept))
+    @contextmanager
+    def _block(self, statement: Statement) -> Iterator[None]:
+        outer = self.statements, self._known
+        self.statements.append(statement)
+        self.statements, self._known = statement.body, self._known.new_child()
+        yield
+        self.statements, self._known = outer
 
-    def _compute(self, node: Node, index: Index) -> str:
-        op = node.op
+    def _let(self, variable: Variable, value: Expression, has_role: bool = False) -> Expression:
+        if not isinstance(value, Code):
+            return value
+        if (variable.type, value) not in self._known:
+            self._known[variable.type, value] = variable
+            self.statements.append(Declare([value], variable, has_role=has_role))
+        return self._known[variable.type, value]
+
+    def _place(self, buffer: Variable, index: Index) -> Expression:
+        short = self.aliases.get(Index(index.terms))
+        return self.writer.place(buffer, short.shifted(index.offset) if short else index)
+
+    def _compute(self, node: Node, index: Index) -> Expression:
+        op, reader = node.op, self._readers[-1] if self._readers else None
         if node in self.writer.storage.in_memory and node not in self.members:
-            return self.let(node.dtype, self.element(self.writer.input(node), index), "x")
+            buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
+            load = code(element.load, buffer, self._place(buffer, index), type=element.computed)
+            return self._let(Variable("i", element.computed, owner=buffer), load)
         if op is CONSTANT or op is ARGUMENT:
-            return self.writer.number(node)
+            return self.writer.number(node, reader)
         if isinstance(op, View):
             shape, strides, offset = op.merged()
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
         assert isinstance(op, Inline)
+        self._readers = [*self._readers[-1:], node]
         return op.emit(self, node, index)

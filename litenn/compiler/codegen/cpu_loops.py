@@ -4,132 +4,120 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Variable
-from litenn.compiler.codegen.loops import Loops, RowLoops, ceil_div, count
-from litenn.compiler.graph import C_TYPES, DType
-from litenn.compiler.passes.fuse import Layout
+from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.index import Axis
+from litenn.compiler.codegen.loops import Block, RowLoops, count
+from litenn.compiler.graph import Layout, Node, ceil_div
 
 _RUN = 4096  # elements that make a work-item worth starting
 _STRIP = 256  # rows that advance together when a row's own elements lie apart
+_VECTORIZE = "#pragma clang loop vectorize(enable)  // lets the compiler keep a partial sum in each lane"
 
 
-class _Run:
-    """Splits `axes` among work-items. Each owns `length` steps of one axis, and all of the axes after it."""
+class _CpuLoops(RowLoops):
+    """A work-item owns a *run* of the rows: `length` steps of one axis, and all of the axes after it."""
 
-    def __init__(
-        self, loops: Loops, axes: Sequence[Variable], elements: int, last_axis_only: bool = False
-    ) -> None:
-        self._loops = loops
+    def _divide_into_runs(self, rows: int, last_axis_only: bool = False) -> None:
+        axes = self.row_axes
         split = max(len(axes) - 1, 0)
-        while split > 0 and count(axes[split:]) < elements and not last_axis_only:
+        while split > 0 and count(axes[split:]) < rows and not last_axis_only:
             split -= 1
-        self._outer, self._axis, self.inner = axes[:split], axes[split] if axes else None, axes[split + 1 :]
-        self.length = 1 << max((elements // count(self.inner)).bit_length() - 1, 0)
-        self._pieces = ceil_div(self._axis.size, self.length) if self._axis else 1
-        self.groups = count(self._outer) * self._pieces
+        self._outer, self._own = axes[:split], axes[split:]
+        self._length = 1 << max((rows // count(self._own[1:])).bit_length() - 1, 0)
+        self._runs = ceil_div(count(self._own[:1]), self._length)
+        self._bounds: dict[Axis, tuple[Expression, Expression]] = {}
+        self.groups = count(self._outer) * self._runs
 
-    def declare(self) -> None:
+    def _declare_run(self) -> None:
         """Declare the outer axes, and the work-item's steps from `first` to `last`."""
-        if self._axis is None:
+        body, run, runs = self.body, self.group, self.body.writer.size(self._runs, "runs")
+        if not self._own or runs == "1":
+            self.declare_coordinates(self.group, self._outer)
             return
-        body, extent = self._loops.body, self._loops.extent(self._axis)
-        if body.writer.specialize and self._pieces == 1:
-            self._loops.declare_coordinates("group", self._outer)
-            body.line("const int first = 0;")
-            body.line(f"const int last = {extent};")
-            return
-        piece = "group"
         if self._outer:
-            pieces = body.writer.size(self._pieces, "pieces")
-            piece = f"group % {pieces}"
-            self._loops.declare_coordinates(f"group / {pieces}", self._outer)
-        body.line(f"const int first = {piece} * {self.length};")
-        body.line(f"const int last = first + min({self.length}, {extent} - first);")
+            self.declare_coordinates(code("{0} / {1}", self.group, runs), self._outer)
+            run = code("{0} % {1}", self.group, runs)
+        axis = self._own[0]
+        if self._length == 1:
+            body.declare(self._own.pop(0).variable, run)
+            return
+        first = body.let("first", code("{0} * {1}", run, self._length))
+        is_exact = body.writer.specialize and axis.size % self._length == 0
+        size = (
+            self._length if is_exact else code("min({0}, {1} - {2})", self._length, self.extent(axis), first)
+        )
+        self._bounds[axis] = first, body.let("last", code("{0} + {1}", first, size))
 
-    def headers(self) -> list[str]:
-        if self._axis is None:
-            return []
-        name = self._axis.name
-        return [f"for (int {name} = first; {name} < last; {name}++)", *_headers(self._loops, self.inner)]
+    @contextmanager
+    def _nest(self, axes: Sequence[Axis], pragma: str = "") -> Iterator[None]:
+        with ExitStack() as stack:
+            for axis in axes:
+                if pragma and axis == axes[-1]:
+                    self.body.note(pragma)
+                bounds = self._bounds.get(axis) or ("0", self.extent(axis))
+                stack.enter_context(self.body.loop(axis.variable, *bounds))
+            yield
+
+    def whole_kernel(self) -> Block:
+        self._declare_run()
+        return self._nest(self._own)
 
 
-def _headers(loops: Loops, axes: Sequence[Variable]) -> list[str]:
-    return [f"for (int {axis.name} = 0; {axis.name} < {loops.extent(axis)}; {axis.name}++)" for axis in axes]
-
-
-@contextmanager
-def _nest(body: Body, headers: Sequence[str], pragma: str | None = None) -> Iterator[None]:
-    with ExitStack() as stack:
-        for depth, header in enumerate(headers, 1):
-            if pragma and depth == len(headers):
-                body.line(pragma)
-            stack.enter_context(body.block(header))
-        yield
-
-
-class CpuElements(Loops):
-    def __init__(self, body: Body, layout: Layout) -> None:
-        super().__init__(body, layout)
-        self._run = _Run(self, self.axes, _RUN)
-        self.groups = self._run.groups
+class CpuElements(_CpuLoops):
+    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
+        super().__init__(body, layout, group)
+        self._divide_into_runs(_RUN)
         self.ownership = f"One work-item owns a run of up to {_RUN} elements."
 
-    @contextmanager
-    def each_element(self) -> Iterator[None]:
-        self._run.declare()
-        with _nest(self.body, self._run.headers()):
-            yield
+    def each_element(self) -> Block:
+        return self.whole_kernel()
 
 
-class CpuRows(RowLoops):
+class CpuRows(_CpuLoops):
     """For rows whose elements lie side by side: one row after another, with vectors along the row."""
 
-    def __init__(self, body: Body, layout: Layout) -> None:
-        super().__init__(body, layout)
-        self._run = _Run(self, self.row_axes, max(_RUN // self.columns, 1))
-        self.groups = self._run.groups
+    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
+        super().__init__(body, layout, group)
+        self._divide_into_runs(max(_RUN // self.columns, 1))
         self.ownership = "One work-item owns whole rows."
 
-    @contextmanager
-    def whole_kernel(self) -> Iterator[None]:
-        self._run.declare()
-        with _nest(self.body, self._run.headers()):
-            yield
-
-    @contextmanager
-    def each_element(self) -> Iterator[None]:
-        pragma = "#pragma clang loop vectorize(enable)  // lets the compiler keep a partial sum in each lane"
-        with _nest(self.body, _headers(self, self.column_axes), pragma):
-            yield
+    def each_element(self) -> Block:
+        return self._nest(self.column_axes, _VECTORIZE)
 
 
-class CpuStrips(RowLoops):
+class CpuStrips(_CpuLoops):
     """For rows that lie across memory: a strip of them advances together, with vectors across the rows."""
 
-    def __init__(self, body: Body, layout: Layout) -> None:
-        super().__init__(body, layout)
-        self._run = _Run(self, self.row_axes, _STRIP if self.rows > 8 * _STRIP else 64, last_axis_only=True)
-        self.groups = self._run.groups
-        self.ownership = f"One work-item owns a strip of up to {self._run.length} rows."
+    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
+        super().__init__(body, layout, group)
+        self._divide_into_runs(_STRIP if self.rows > 8 * _STRIP else 64, last_axis_only=True)
+        self.ownership = f"One work-item owns a strip of up to {self._length} rows."
 
-    @contextmanager
-    def whole_kernel(self) -> Iterator[None]:
-        self._run.declare()
-        yield
+    def whole_kernel(self) -> Block:
+        self._declare_run()
+        return self._nest([])
 
-    @contextmanager
-    def each_row(self) -> Iterator[None]:
-        with _nest(self.body, self._run.headers()):
-            yield
+    def each_row(self) -> Block:
+        return self._nest(self._own)
 
-    @contextmanager
-    def each_element(self) -> Iterator[None]:
-        with _nest(self.body, [*_headers(self, self.column_axes), *self._run.headers()]):
-            yield
+    def each_element(self) -> Block:
+        return self._nest([*self.column_axes, *self._own])
 
-    def row_variable(self, dtype: DType, name: str, start: str | None = None) -> str:
-        variable = f"{name}[{self.row_axes[-1].name} - first]"
-        self.body.line(f"{C_TYPES[dtype]} {name}[{self._run.length}];")
-        if start:
-            self.body.line(f"{self._run.headers()[0]} {variable} = {start};")
-        return variable
+    def row_total(self, variable: Variable, start: str) -> Expression:
+        total = self._of_row(self.body.declare(variable, is_constant=False, length=self._length))
+        with self.each_row():
+            self.body.assign(total, start)
+        return total
+
+    def row_values(self, nodes: Sequence[Node]) -> None:
+        body = self.body
+        arrays = [body.declare(body.variable_for(x), is_constant=False, length=self._length) for x in nodes]
+        with self.each_row():
+            for node, array in zip(nodes, arrays):
+                body.assign(self._of_row(array), body.value(node, self.row_index))
+                body.hold(node, self._of_row(array))
+
+    def _of_row(self, array: Variable) -> Expression:
+        (axis,) = self._own
+        place = code("{0} - {1}", axis.variable, self._bounds[axis][0]) if self._bounds else axis.variable
+        return code("{0}[{1}]", array, place, type=array.type)

@@ -1,107 +1,109 @@
-"""Writes the kernel for a bundle of fused groups."""
+"""Writes the kernel for a launch of fused groups."""
 
-import itertools
-import textwrap
 from collections.abc import Sequence
 
 from litenn.compiler.codegen import naming
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
+from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
 from litenn.compiler.codegen.loops import Loops, RowLoops
+from litenn.compiler.codegen.statements import Branch, Declare, Statement, Verbatim
 from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, Node, Reduce
-from litenn.compiler.passes.fuse import Group, Layout
+from litenn.compiler.graph import FLOAT32, Check, Layout, Node, Reduce, literal
+from litenn.compiler.passes.fuse import Group
+
+_GROUP_ID = code("get_group_id(0)", type=None)
 
 
-def emit(bundle: Sequence[Group], writer: KernelWriter) -> Call:
-    first = bundle[0]
-    if first.kernel is not None:
-        call = first.kernel.write(writer, next(iter(first.members)))
-        return _named_after_fused_ops(call, first) if first.kernel.fuses_stores else call
-
-    parts = [_write_group(group, writer) for group in bundle]
-    group_size = writer.traits.group_size
-    shared_types = sorted({c_type for part in parts for c_type in part.shared_types})
-    lines = [f"__local {c_type} shared_{c_type}s[{group_size}];" for c_type in shared_types]
-    summaries = [_summary(group, part, writer) for group, part in zip(bundle, parts)]
-    if len(parts) == 1:
-        comment = summaries[0]
-        lines += ["const int group = get_group_id(0);", str(parts[0].body)]
+def emit(launch: Sequence[Group], writer: KernelWriter) -> Call:
+    first = launch[0]
+    if not writer.specialize and naming.op_names(launch) == ["copy"]:  # one build serves every op that copies
+        writer.name, writer.title, writer.roles = "copy_kernel", "A copy or a fill.", naming.Roles(True, True)
     else:
-        comment = naming.wrapped(
-            f"{naming.in_words(bundle)}, as {len(parts)} independent jobs in one launch. "
-            "Each job owns a range of work-groups."
-        )
-        lines += _dispatch(parts, summaries, writer)
-    name = f"fused_{naming.identifier(bundle)}"
-    return writer.finish(name, comment, "\n".join(lines), sum(part.groups for part in parts), group_size)
+        writer.name, writer.title = naming.kernel_name(launch, writer.specialize), naming.title(launch)
+        writer.roles = naming.Roles(is_one_op=len(naming.scopes_of(naming.steps(launch))) == 1)
+    if first.kernel is not None:
+        return first.kernel.write(writer, next(iter(first.members)))
+
+    # PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition.
+    group = Variable("group" if len(launch) == 1 else "group_in_launch")
+    statements: list[Statement] = [Declare([_GROUP_ID], group)]
+    local_types: set[str] = set()
+    start: Expression = ""
+    groups, comment = (
+        0,
+        f"{len(launch)} independent jobs share this launch. Each owns a range of work-groups.",
+    )
+    for job in launch:
+        own = Variable("group") if len(launch) > 1 else group
+        loops = _write_group(job, writer, own)
+        groups, local_types = groups + loops.groups, local_types | loops.local_types
+        if len(launch) == 1:
+            statements += loops.body.statements
+            comment = _summary(job, loops)
+            continue
+        opening: list[Statement] = [Verbatim([], f"// {line}") for line in _summary(job, loops).splitlines()]
+        opening += [Declare([code("{0} - {1}", group, start) if start else _GROUP_ID], own)]
+        end = "" if job is launch[-1] else writer.size(groups, "job_end")
+        condition = [code("{0} < {1}", group, end)] if end else []
+        statements.append(Branch(condition, is_else=bool(start), body=opening + loops.body.statements))
+        start = end
+    size = writer.traits.group_size
+    arrays = [Verbatim([], f"__local {each} local_{each}s[{size}];") for each in sorted(local_types)]
+    return writer.finish(comment, [*arrays, *statements], groups, size)
 
 
-def _dispatch(parts: Sequence[Loops], summaries: Sequence[str], writer: KernelWriter) -> list[str]:
-    """PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition."""
-    limits = [
-        writer.size(end, f"end{position}")
-        for position, end in enumerate(itertools.accumulate(part.groups for part in parts[:-1]))
-    ]
-    conditions = [f"if (group_in_launch < {limit}) " for limit in limits]
-    offsets = [f" - {limit}" for limit in limits]
-    branches = []
-    for part, summary, condition, offset in zip(parts, summaries, [*conditions, ""], ["", *offsets]):
-        job = f"{textwrap.indent(summary, '// ')}\nconst int group = group_in_launch{offset};\n{part.body}"
-        branches.append(f"{condition}{{\n{textwrap.indent(job, '    ')}\n}}")
-    return ["const int group_in_launch = get_group_id(0);", " else ".join(branches)]
+def _written(group: Group, writer: KernelWriter) -> list[Node]:
+    return [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
 
 
-def _summary(group: Group, loops: Loops, writer: KernelWriter) -> str:
-    first = next(iter(group.members))
-    shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
-    what = naming.in_words([group]) + (f" on {shape}" if writer.specialize else "")
-    return naming.wrapped(f"{what}. {loops.ownership}")
+def _summary(group: Group, loops: Loops) -> str:
+    writer = loops.body.writer
+    results = ", ".join(dict.fromkeys(writer.output(node).label for node in _written(group, writer)))
+    sizes = (
+        f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
+        if group.layout
+        else f"the shape {naming.shape_of(group)}"
+    )
+    work = f"Writes {results}" if results else "Checks values"
+    work += f", over {sizes}" * writer.specialize
+    return naming.wrapped(f"{work}. {loops.ownership}")
 
 
-def _named_after_fused_ops(call: Call, group: Group) -> Call:
-    source, name = call.source, naming.identifier([group])
-    text = source.text.replace(f"void {source.name}(", f"void {name}(")
-    if fused := naming.telling_names([group])[1:]:
-        text = text.replace(
-            "\n", f"\n// Each result goes through {', '.join(fused)} before it is stored.\n", 1
-        )
-    return call._replace(source=source._replace(name=name, text=text))
-
-
-def _write_group(group: Group, writer: KernelWriter) -> Loops:
+def _write_group(group: Group, writer: KernelWriter, number: Variable) -> Loops:
     """Start with as few loops as possible, and split one wherever that saves a view a division."""
     layout = group.layout or ((group.size, False),)
     while True:
-        draft = _write_loops(group, layout, writer.draft())
+        draft = _write_loops(group, layout, writer.draft(), number)
         refined: list[tuple[int, bool]] = []
         for axis, (size, is_reduced) in zip(draft.axes, layout):
             inner = draft.body.cuts.get(axis)
             refined += [(size // inner, is_reduced), (inner, is_reduced)] if inner else [(size, is_reduced)]
         if len(refined) == len(layout):
-            return _write_loops(group, layout, writer)
+            return _write_loops(group, layout, writer, number)
         layout = tuple(refined)
 
 
-def _write_loops(group: Group, layout: Layout, writer: KernelWriter) -> Loops:
-    body = Body(writer, group.members)
-    traits = writer.traits
+def _write_loops(group: Group, layout: Layout, writer: KernelWriter, number: Variable) -> Loops:
+    body, traits = Body(writer, group.members), writer.traits
     if group.layout is None:
-        loops = CpuElements(body, layout) if traits.is_cpu else GpuElements(body, layout)
+        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number)
         with loops.each_element():
             body.compute_and_store(list(group.members), loops.element_index)
         return loops
 
     stages = _stages(group)
     if traits.is_cpu:
-        rows: RowLoops = CpuRows(body, layout) if layout[-1][1] else CpuStrips(body, layout)
+        rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
     else:
         passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
-        rows = GpuRows(body, layout, lanes_for(group.layout, traits.group_size), passes)
+        rows = GpuRows(body, layout, number, lanes_for(group.layout, traits.group_size), passes)
     with rows.whole_kernel():
         for stage in stages:
-            _write_row_step([node for node in stage if _is_row_step(node, group)], rows)
+            if steps := [node for node in stage if _is_row_step(node, group)]:
+                rows.row_values(steps)
+                _store_rows(steps, rows)
             _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
     return rows
 
@@ -123,42 +125,30 @@ def _stages(group: Group) -> list[list[Node]]:
     ]
 
 
-def _write_row_step(nodes: Sequence[Node], loops: RowLoops) -> None:
-    if not nodes:
-        return
-    body = loops.body
-    variables = [loops.row_variable(node.dtype, body.name("row_value")) for node in nodes]
-    with loops.each_row():
-        for node, variable in zip(nodes, variables):
-            body.line(f"{variable} = {body.value(node, loops.row_index)};")
-            body.hold(node, variable)
-    _store_rows(nodes, loops)
-
-
 def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
     body = loops.body
-    reductions = {node: node.op for node in nodes if isinstance(node.op, Reduce)}
-    stored = [node for node in nodes if node not in reductions and node in body.writer.storage.in_memory]
-    if not reductions and not stored:
+    reducers = {node: node.op.reducer for node in nodes if isinstance(node.op, Reduce)}
+    stored = [node for node in nodes if node not in reducers and node in body.writer.storage.in_memory]
+    if not reducers and not stored:
         return
+    variables = {node: body.variable_for(node) for node in reducers}
     totals = {
-        node: loops.row_variable(node.dtype, body.name(op.name), op.identity)
-        for node, op in reductions.items()
+        x: loops.row_total(variables[x], literal(x.dtype.type(each.identity))) for x, each in reducers.items()
     }
     with loops.each_element():
-        for node, op in reductions.items():
-            term = body.value(node.inputs[0], loops.element_index)
-            if body.writer.traits.loses_subtractions and (op.name, node.dtype) == ("sum", FLOAT32):
-                body.line(
+        for node, reducer in reducers.items():
+            term = body.value(node.inputs[0], loops.element_index, reader=node)
+            if body.writer.traits.loses_subtractions and (reducer.name, node.dtype) == ("sum", FLOAT32):
+                body.note(
                     "// Adding 0 keeps this compiler from subtracting a negated term, which it gets wrong."
                 )
-                term = f"({term} + 0.0f)"
-            body.line(f"{totals[node]} = {op.combine.format(totals[node], term)};")
+                term = code("{0} + 0.0f", term, type="float")
+            body.assign(totals[node], code(reducer.code, totals[node], term, type=variables[node].type))
         body.compute_and_store(stored, loops.element_index)
-    for node, op in reductions.items():
-        loops.combine_lanes(totals[node], node.dtype, op)
+    for node, reducer in reducers.items():
+        loops.combine_lanes(totals[node], variables[node].type, reducer)
         body.hold(node, totals[node])
-    _store_rows(list(reductions), loops)
+    _store_rows(list(reducers), loops)
 
 
 def _store_rows(nodes: Sequence[Node], loops: RowLoops) -> None:

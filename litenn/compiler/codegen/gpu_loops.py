@@ -1,49 +1,47 @@
 """Loops for GPUs, where neighbouring work-items should touch neighbouring elements."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from litenn.compiler.codegen import helpers, templates
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index, Variable
-from litenn.compiler.codegen.loops import Loops, RowLoops, Scope, ceil_div, powers_of_two
-from litenn.compiler.graph import C_TYPES, DType, Reduce
-from litenn.compiler.passes.fuse import Layout, row_count
+from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.codegen.loops import Block, Loops, RowLoops
+from litenn.compiler.graph import Layout, Reducer, ceil_div, powers_of_two, row_count
 
 _ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
 
 
 class GpuElements(Loops):
-    def __init__(self, body: Body, layout: Layout) -> None:
-        super().__init__(body, layout)
+    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
+        super().__init__(body, layout, group)
         traits = body.writer.traits
         fills_device = self.rows >= 2048 * traits.compute_units * _ELEMENTS_IN_FLIGHT
         self._repeats = _ELEMENTS_IN_FLIGHT if fills_device else 1
         self.groups = ceil_div(self.rows, traits.group_size * self._repeats)
         self.ownership = (
-            f"One work-item owns {self._repeats if fills_device else 'one'} element{'s' * fills_device}."
+            f"One work-item owns {f'{self._repeats} elements' if fills_device else 'one element'}."
         )
-        body.aliases[self.element_index] = Index.of([(Variable("i", self.rows), 1)])
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
-        body, width = self.body, self.body.writer.traits.group_size
-        first = f"group * {width * self._repeats} + (uint)get_local_id(0)"
-        if self._repeats > 1:
-            body.line("#pragma unroll")
-        with (
-            body.block(f"for (int turn = 0; turn < {self._repeats}; turn++)")
-            if self._repeats > 1
-            else nullcontext()
-        ):
-            body.line(f"const uint i = {first}{f' + turn * {width}' if self._repeats > 1 else ''};")
-            is_exact = body.writer.specialize and self.rows % (width * self._repeats) == 0
-            with (
-                nullcontext() if is_exact else body.block(f"if (i < {body.writer.size(self.rows, 'count')})")
-            ):
-                self.declare_coordinates("i", self.axes)
-                yield
+        body, width, flat = self.body, self.body.writer.traits.group_size, _flat(self.axes, "i")
+        body.aliases[self.element_index] = Index.of([(Axis(flat, self.rows), 1)])
+        place = code("{0} * {1} + (int)get_local_id(0)", self.group, width * self._repeats)
+        with ExitStack() as blocks:
+            if self._repeats > 1:
+                body.note("#pragma unroll")
+                blocks.enter_context(body.loop(repeat := Variable("repeat"), "0", str(self._repeats)))
+                place = code("{0} + {1} * {2}", place, repeat, width)
+            body.declare(flat, place)
+            if not body.writer.specialize or self.rows % (width * self._repeats):
+                blocks.enter_context(
+                    body.branch(code("{0} < {1}", flat, body.writer.size(self.rows, "count")))
+                )
+            self.declare_coordinates(flat, self.axes)
+            yield
 
 
 def lanes_for(layout: Layout, group_size: int) -> int:
@@ -61,64 +59,71 @@ def lanes_for(layout: Layout, group_size: int) -> int:
 class GpuRows(RowLoops):
     """The lanes of a row take its elements in turn, then combine their results in local memory."""
 
-    def __init__(self, body: Body, layout: Layout, lanes: int, passes: int) -> None:
-        super().__init__(body, layout)
-        self._lanes, self._turns = lanes, ceil_div(self.columns, lanes)
+    def __init__(self, body: Body, layout: Layout, group: Expression, lanes: int, passes: int) -> None:
+        super().__init__(body, layout, group)
+        self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
         spare_registers = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most
-        self._holds_row = body.writer.specialize and passes > 1 and self._turns <= spare_registers
+        self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= spare_registers
         self._rows_per_group = body.writer.traits.group_size // lanes
-        self._lanes_are_neighbours = layout[-1][1]
+        self._spacing = 1 if layout[-1][1] else self._rows_per_group  # between the local ids of a row's lanes
         self.groups = ceil_div(self.rows, self._rows_per_group)
         self.ownership = f"{lanes} work-items share a row." if lanes > 1 else "One work-item owns a row."
 
-    @contextmanager
-    def whole_kernel(self) -> Iterator[None]:
-        line, writer = self.body.line, self.body.writer
-        lane, slot = (f"% {self._lanes}", f"/ {self._lanes}")
-        if not self._lanes_are_neighbours:
-            lane, slot = (f"/ {self._rows_per_group}", f"% {self._rows_per_group}")
-        rows = writer.size(self.rows, "rows")
-        line(f"const uint lane = get_local_id(0) {lane};")
-        line("// Every work-item must reach every barrier, so those past the last row repeat its work.")
-        line(
-            f"const uint row = min(group * {self._rows_per_group} + (int)get_local_id(0) {slot}, {rows} - 1);"
+    def whole_kernel(self) -> Block:
+        body, per_group = self.body, self._rows_per_group
+        lane, slot = (
+            (f"% {self._lanes}", f"/ {self._lanes}")
+            if self._spacing == 1
+            else (f"/ {per_group}", f"% {per_group}")
         )
-        self._column_count = writer.size(self.columns, "columns")
-        self.declare_coordinates("row", self.row_axes)
-        yield
+        lane, slot = (
+            f"get_local_id(0) {each}" if min(self._lanes, per_group) > 1 else "get_local_id(0)"
+            for each in (lane, slot)
+        )
+        self._lane = body.let("lane", code(lane, type=None)) if self._lanes > 1 else "0"
+        row = self.group
+        if per_group > 1:
+            row = code("{0} * {1} + {2}", row, per_group, code(f"(int){slot}"))
+        if self.row_axes and (not body.writer.specialize or self.rows % per_group):
+            body.note(
+                "// Every work-item must reach every barrier, so those past the last row repeat its work."
+            )
+            row = code("min({0}, {1})", row, body.writer.size(self.rows - 1, "last_row"))
+        self._column_count = body.writer.size(self.columns, "columns")
+        self.declare_coordinates(body.declare(_flat(self.row_axes, "row"), row), self.row_axes)
+        return nullcontext()
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
-        with self._each_column_unrolled() if self._holds_row else self._each_column():
-            self.declare_coordinates("column", self.column_axes)
+        body, column = self.body, _flat(self.column_axes, "column")
+        with ExitStack() as blocks:
+            if self._holds_row:
+                body.note("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
+            else:
+                body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
+            if self._holds_row and self._lanes > 1:
+                blocks.enter_context(
+                    body.loop(first := Variable("first"), "0", self._column_count, self._lanes)
+                )
+                body.declare(column, code("{0} + {1}", first, self._lane))
+                if self.columns % self._lanes:
+                    blocks.enter_context(body.branch(code("{0} < {1}", column, self.columns)))
+            else:
+                blocks.enter_context(body.loop(column, self._lane, self._column_count, self._lanes))
+            self.declare_coordinates(column, self.column_axes)
             yield
 
-    def _each_column(self) -> Scope:
-        self.body.line(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
-        return self.body.block(
-            f"for (uint column = lane; column < {self._column_count}; column += {self._lanes})"
-        )
+    def row_owner(self) -> Block:
+        return self.body.branch(code("{0} == 0", self._lane)) if self._lanes > 1 else nullcontext()
 
-    @contextmanager
-    def _each_column_unrolled(self) -> Iterator[None]:
-        body = self.body
-        body.line("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
-        with body.block(f"for (uint turn = 0; turn < {self._turns}; turn++)"):
-            body.line(f"const uint column = turn * {self._lanes} + lane;")
-            with body.block(f"if (column < {self.columns})") if self.columns % self._lanes else nullcontext():
-                yield
-
-    def row_owner(self) -> Scope:
-        return self.body.block("if (lane == 0)") if self._lanes > 1 else nullcontext()
-
-    def combine_lanes(self, variable: str, dtype: DType, reduce: Reduce) -> None:
+    def combine_lanes(self, total: Expression, c_type: str, reducer: Reducer) -> None:
         if self._lanes > 1:
-            c_type = C_TYPES[dtype]
-            function = helpers.define(
-                templates.render("compiler/codegen/combine_lanes.cl", reduce=reduce, type=c_type)
-            )
-            spacing = 1 if self._lanes_are_neighbours else self._rows_per_group
-            self.shared_types.add(c_type)
-            self.body.line(
-                f"{variable} = {function}({variable}, shared_{c_type}s, lane, {self._lanes}, {spacing});"
-            )
+            text = templates.render("compiler/codegen/combine_lanes.cl", reducer=reducer, type=c_type)
+            call = f"{helpers.define(text)}({{0}}, local_{c_type}s, {{1}}, {{2}}, {{3}})"
+            self.local_types.add(c_type)
+            self.body.assign(total, code(call, total, self._lane, self._lanes, self._spacing, type=c_type))
+
+
+def _flat(axes: Sequence[Axis], label: str) -> Variable:
+    """The variable that counts through all of `axes`."""
+    return axes[0].variable if len(axes) == 1 else Variable(label)

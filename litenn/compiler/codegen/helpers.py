@@ -1,31 +1,31 @@
-"""Functions in OpenCL C that any kernel may call. Each kernel is given just those that it needs."""
+"""Hand-written functions in OpenCL C that any kernel may call. Each kernel gets just those that it needs."""
 
-import re
+from collections.abc import Iterable
 from pathlib import Path
 
-_CALL = re.compile(r"\b(\w+)\(")
-_DEFINITION = re.compile(r"^\w.*? (\w+)\(", re.MULTILINE)
+from litenn.compiler.codegen.expressions import words_in
+
 _functions: dict[str, str] = {}
 
 
 def define(text: str) -> str:
     """Make one function available, and return its name."""
-    name: str = _DEFINITION.findall(text)[0]
+    head = next(line for line in text.splitlines() if line and not line.startswith("//"))
+    name = head.removeprefix("__attribute__((always_inline))").partition("(")[0].split()[-1]
     _functions[name] = text.strip()
     return name
 
 
 def define_file(path: Path) -> None:
     """Make a file's functions available. Each stands with its comment, and ends with a brace in column 0."""
-    for text in re.findall(r".+?^}$", path.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL):
-        define(text)
+    for text in path.read_text(encoding="utf-8").split("\n}\n")[:-1]:
+        define(text + "\n}")
 
 
-def needed_by(text: str) -> tuple[str, ...]:
-    """The functions that `text` calls, each after those that it calls itself."""
-    needed: list[str] = []
-    for name in dict.fromkeys(_CALL.findall(re.sub(r"//.*", "", text))):
-        function = _functions.get(name)
-        if function is not None and function != text:
-            needed += [*needed_by(function), function]
+def needed_by(words: Iterable[str], caller: str = "") -> tuple[str, ...]:
+    """The functions among `words`, each after those that it calls itself."""
+    called = [name for name in dict.fromkeys(words) if name in _functions and name != caller]
+    needed = (
+        each for name in called for each in (*needed_by(words_in(_functions[name]), name), _functions[name])
+    )
     return tuple(dict.fromkeys(needed))

@@ -2,22 +2,23 @@
 
 import textwrap
 
-from litenn.compiler.codegen.loops import ceil_div
 from litenn.compiler.codegen.writer import Call, KernelWriter
+from litenn.compiler.graph import ceil_div
 
 
-def for_each_item(writer: KernelWriter, name: str, comment: str, count: int, code: str) -> Call:
-    """A kernel that runs `code` for each `item` below `count`."""
+def for_each_item(writer: KernelWriter, comment: str, count: int, text: str) -> Call:
+    """A kernel that runs `text` for each `item` below `count`."""
     traits, items = writer.traits, writer.size(count, "items")
     if not traits.is_cpu:
-        body = f"const int item = get_global_id(0);\nif (item >= {items}) return;\n{code}"
-        return writer.finish(name, comment, body, ceil_div(count, traits.group_size), traits.group_size)
+        body = f"const int item = get_global_id(0);\nif (item >= {items}) return;\n{text}"
+        return writer.finish(comment, body, ceil_div(count, traits.group_size), traits.group_size)
     length = ceil_div(count, 8 * traits.compute_units)
-    run = writer.size(length, "items_in_run")
+    writer.define_sizes(items_in_run=length)
     lines = (
-        f"const int first_item = get_global_id(0) * {run};",
-        f"for (int item = first_item; item < first_item + min({run}, {items} - first_item); item++) {{",
-        textwrap.indent(code, "    "),
+        "const int first_item = get_global_id(0) * ITEMS_IN_RUN;",
+        f"const int last_item = first_item + min(ITEMS_IN_RUN, {items} - first_item);",
+        "for (int item = first_item; item < last_item; item++) {",
+        textwrap.indent(text, "    "),
         "}",
     )
-    return writer.finish(name, comment, "\n".join(lines), ceil_div(count, length), 1)
+    return writer.finish(comment, "\n".join(lines), ceil_div(count, length), 1)

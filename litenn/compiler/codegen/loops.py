@@ -1,82 +1,91 @@
-"""How a fused kernel walks its elements: the part of its text that differs between CPUs and GPUs."""
+"""How a fused kernel walks its elements: the part of its body that differs between CPUs and GPUs."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from litenn.backend import macros
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index, Variable
-from litenn.compiler.graph import C_TYPES, DType, Reduce
-from litenn.compiler.passes.fuse import Layout
+from litenn.compiler.codegen.expressions import Expression, Variable
+from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.graph import Layout, Node, Reducer
 
-Scope = AbstractContextManager[None]
+Block = AbstractContextManager[None]
 
 
 class Loops(ABC):
-    """Loops over `layout`. The code around them has defined `group`, the work-group's number."""
+    """Loops over `layout`, for the work-group whose number is `group`."""
 
-    def __init__(self, body: Body, layout: Layout) -> None:
-        self.body = body
-        self.axes = [Variable(f"i{axis}", size) for axis, (size, _) in enumerate(layout)]
-        self.row_axes = [axis for axis, (_, is_reduced) in zip(self.axes, layout) if not is_reduced]
+    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
+        self.body, self.group = body, group
+        kinds = [is_reduced for _, is_reduced in layout]
+        names = {False: "row" if any(kinds) else "i", True: "column"}
+        self.axes = [
+            Axis(
+                Variable(names[kind] + (str(kinds[:axis].count(kind)) if kinds.count(kind) > 1 else "")), size
+            )
+            for axis, (size, kind) in enumerate(layout)
+        ]
+        self.row_axes = [axis for axis, is_reduced in zip(self.axes, kinds) if not is_reduced]
         self.column_axes = [axis for axis in self.axes if axis not in self.row_axes]
         self.rows, self.columns = count(self.row_axes), count(self.column_axes)
         self.element_index = Index.row_major(self.axes)
         self.row_index = Index.row_major(self.row_axes)
         self.groups = 1
         self.ownership = ""  # what one work-item does, for the kernel's opening comment
-        self.shared_types: set[str] = set()  # of the local arrays that the code uses
-        self._extents: dict[Variable, str] = {}
+        self.local_types: set[str] = set()  # of the local arrays that the code uses
+        self._extents: dict[Axis, Variable | str] = {}
 
     @abstractmethod
-    def each_element(self) -> Scope:
-        """A scope that runs for each element that the work-item owns, with all axes defined."""
+    def each_element(self) -> Block:
+        """A block that runs for each element that the work-item owns, with all axes defined."""
 
-    def extent(self, axis: Variable) -> str:
+    def extent(self, axis: Axis) -> Variable | str:
         if axis not in self._extents:
-            self._extents[axis] = self.body.writer.size(axis.size, f"size{axis.name[1:]}")
+            self._extents[axis] = self.body.writer.size(axis.size, f"{axis.variable.label}_count")
         return self._extents[axis]
 
-    def declare_coordinates(self, flat: str, axes: Sequence[Variable]) -> None:
-        for axis, coordinate in zip(axes, macros.unravel(flat, [self.extent(axis) for axis in axes])):
-            self.body.line(f"const int {axis.name} = {coordinate};")
+    def declare_coordinates(self, flat: Expression, axes: Sequence[Axis]) -> None:
+        """The coordinates of `flat` along `axes`, unless it is the variable of the only one."""
+        for position, axis in enumerate(axes):
+            inner = [self.extent(each) for each in axes[position + 1 :]]
+            divisors = [str(count(axes[position + 1 :]))] if inner and self.body.writer.specialize else inner
+            steps = [*(("/", each) for each in divisors), *[("%", self.extent(axis))] * bool(position)]
+            template = "{0}" + "".join(f" {sign} {{{at}}}" for at, (sign, _) in enumerate(steps, 1))
+            if flat is not axis.variable:
+                value = self.body.unsigned(template, flat, *(each for _, each in steps)) if steps else flat
+                self.body.declare(axis.variable, value)
 
 
 class RowLoops(Loops):
     """Loops for reductions, which alternate between passes over a row and steps done once a row."""
 
     @abstractmethod
-    def whole_kernel(self) -> Scope:
-        """The scope around all passes and steps."""
+    def whole_kernel(self) -> Block:
+        """The block around all passes and steps."""
 
-    def each_row(self) -> Scope:
-        """A scope that runs once for each row, with the row's axes defined."""
+    def each_row(self) -> Block:
+        """A block that runs once for each row, with the row's axes defined."""
         return nullcontext()
 
-    def row_owner(self) -> Scope:
-        """Inside `each_row`, a scope that only one work-item of those that share the row enters."""
+    def row_owner(self) -> Block:
+        """Inside `each_row`, a block that only one work-item of those that share the row enters."""
         return nullcontext()
 
-    def row_variable(self, dtype: DType, name: str, start: str | None = None) -> str:
-        """Declare a variable that has one value a row, and return how to write it."""
-        self.body.line(f"{C_TYPES[dtype]} {name}{f' = {start}' if start else ''};")
-        return name
+    def row_total(self, variable: Variable, start: str) -> Expression:
+        """Declare a variable that has one value a row, and return the current row's."""
+        return self.body.declare(variable, start, is_constant=False)
 
-    def combine_lanes(self, variable: str, dtype: DType, reduce: Reduce) -> None:
+    def row_values(self, nodes: Sequence[Node]) -> None:
+        """Compute values that are the same along a row, for all later passes."""
+        for node in nodes:
+            self.body.hold(node, self.body.value(node, self.row_index))
+
+    def combine_lanes(self, total: Expression, c_type: str, reducer: Reducer) -> None:
         """Join the partial results of the work-items that share a row."""
 
 
-def count(axes: Sequence[Variable]) -> int:
+def count(axes: Sequence[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def powers_of_two(limit: int) -> Iterator[int]:
-    return (1 << exponent for exponent in range(limit.bit_length()))

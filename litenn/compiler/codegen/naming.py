@@ -1,53 +1,117 @@
-"""What a kernel is called, and how its opening comment says what it computes."""
+"""What a kernel, its buffers and its values are called, and how its opening comment says what it computes."""
 
-import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from litenn.compiler.graph import COPY, SEAL, Inline, Kernel, Node, Reduce
+from litenn.compiler.graph import COPY, FUSION_BARRIER, STORED, Kernel, Node, Op, Reduce, Scope, Shape
 from litenn.compiler.passes.fuse import Group
 
-_OPS_IN_IDENTIFIER = 3
-_BOOKKEEPING = re.compile(r"key|position|check_range|to_\w+|(less|greater)(_equal)?|(not_)?equal|and|or|not")
+_OPS_IN_NAME, _OPS_IN_COMMENT = 3, 6
+_VAGUE = {role + suffix for role in ("x", "a", "b", "out") for suffix in ("", "_grad")}
+
+
+class Roles(NamedTuple):
+    """An op's own word for a value is best. A vague one, such as "out", is joined to the op's name."""
+
+    is_one_op: bool
+    is_anonymous: bool = False
+
+    def of_input(self, node: Node, reader: Node | None) -> str:
+        """Who computed it plays no part, so that equal layers get equal text."""
+        attribute = [node] if node.op is STORED else []
+        return self._best(node, *filter(None, [reader]), *attribute) or "x"
+
+    def of_output(self, node: Node) -> str:
+        is_computed = isinstance(node.op, Op) and node.op not in (COPY, FUSION_BARRIER)
+        return self._best(node, node) or (getattr(node.op, "name", "") if is_computed else "out")
+
+    def of_value(self, node: Node, reader: Node | None) -> str | None:
+        return self._best(node, node, *filter(None, [reader]))
+
+    def of_number(self, node: Node, reader: Node | None) -> str:
+        return self.of_value(node, reader) or "number"
+
+    def _best(self, node: Node, *users: Node) -> str | None:
+        found = [(role, x.scope) for x in users if (role := x.scope.roles.get(node.serial))]
+        role, scope = min(
+            [] if self.is_anonymous else found, key=lambda each: each[0] in _VAGUE, default=("", node.scope)
+        )
+        is_clear = role not in _VAGUE or self.is_one_op or not scope.name
+        return identifier(role if is_clear else f"{scope.name.removesuffix('_grad')}_{role}") or None
+
+
+def identifier(text: str) -> str:
+    """Users' classes and attributes have names that need not suit C."""
+    return "".join(
+        each for each in text.lower() if each.isascii() and (each.isalnum() or each == "_")
+    ).lstrip("_0123456789")
 
 
 def op_names(groups: Sequence[Group]) -> list[str]:
     """All the primitive ops of a launch."""
-    return list(dict.fromkeys(_computations(groups).values())) or ["copy"]
+    ops = (node.op for node in steps(groups) if node.op not in (COPY, FUSION_BARRIER))
+    return list(dict.fromkeys(op.name for op in ops if isinstance(op, Op))) or ["copy"]
 
 
-def telling_names(groups: Sequence[Group]) -> list[str]:
-    """Several primitives from one op go by its name, such as softmax. Casts and comparisons are left out."""
-    by_purpose: dict[str, dict[str, None]] = {}
-    for node, name in _computations(groups).items():
-        # A purpose can be the name of a user's class, which need not suit C.
-        purpose = "" if isinstance(node.op, Kernel) else re.sub(r"[^a-z0-9_]", "", node.purpose.lower())
-        by_purpose.setdefault(purpose.strip("_"), {})[name] = None
-    found = [
-        [purpose] if purpose and len(names) > 1 else list(names) for purpose, names in by_purpose.items()
-    ]
-    names = list(dict.fromkeys(name for each in found for name in each)) or ["copy"]
-    return [name for name in names if not _BOOKKEEPING.fullmatch(name)] or names
+def scopes_of(nodes: Iterable[Node]) -> dict[str, Scope]:
+    """The user's calls that `nodes` belong to, by name."""
+    scopes: dict[str, Scope] = {}
+    for node in nodes:
+        scopes.setdefault(identifier(node.scope.name) or getattr(node.op, "name", "copy"), node.scope)
+    return scopes
 
 
-def identifier(groups: Sequence[Group]) -> str:
-    names = telling_names(groups)
-    return "_".join([name for name in names if f"{name}_grad" not in names][:_OPS_IN_IDENTIFIER])
+def kernel_name(groups: Sequence[Group], specialize: bool) -> str:
+    """The ops that it works for, the role of its result, and its shape: `dense_x_grad_8x64`."""
+    largest = max(groups, key=lambda group: group.size)
+    kernel, ops = largest.kernel, _served(groups)
+    if kernel and not kernel.fuses_stores:
+        return kernel.name if "_" in kernel.name else f"{kernel.name}_kernel"
+    names = [name for name in ops if f"{name}_grad" not in ops][:_OPS_IN_NAME]
+    role = identifier([*largest.members][0 if kernel else -1].role or "").removeprefix("new_")
+    if role not in ("", "out", "product") and (kernel or (specialize and len(names) == len(groups) == 1)):
+        names[0] = f"{names[0].removesuffix('_grad') if role.endswith('_grad') else names[0]}_{role}"
+    size = "x".join(map(str, shape_of(largest))) or "scalar"
+    return "_".join([*names, size if specialize or kernel else "kernel"])
 
 
-def in_words(groups: Sequence[Group]) -> str:
-    return ", ".join(telling_names(groups))
+def title(groups: Sequence[Group]) -> str:
+    """A line for each op: its name, the shapes that the user gave it, and what it computes."""
+    served, lines = dict(list(_served(groups).items())[:_OPS_IN_COMMENT]), []
+    for name, scope in served.items():
+        given = ", ".join(f"{identifier(role)} {shape}" for role, shape in (scope.shapes or {}).items())
+        call = name.removesuffix("_grad") + (given and f" of {given}")
+        summary = scope.summary.replace("`", "").split(". ")[0].removesuffix(".")
+        lines.append(
+            f"The gradient of {call}." if name.endswith("_grad") else f"{call}{summary and ': '}{summary}."
+        )
+    if others := [name for name in scopes_of(steps(groups)) if name not in served]:
+        lines.append(f"Fused in are steps of {', '.join(others)}.")
+    return "\n".join(map(wrapped, lines))
+
+
+def _served(groups: Sequence[Group]) -> dict[str, Scope]:
+    """The ops whose values it keeps. Other ops only have steps inlined into those."""
+    return scopes_of(x for x in steps(groups) if any(x in group.members for group in groups))
+
+
+def shape_of(group: Group) -> Shape:
+    """What its loops go through, less the axes of size 1 that an op has added for its own work."""
+    first = next(iter(group.members))
+    shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
+    return tuple(size for size in shape if size > 1 or len(shape) <= 4)
 
 
 def wrapped(comment: str) -> str:
-    return textwrap.fill(comment, 100, break_on_hyphens=False)
+    return textwrap.fill(comment, 104, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _computations(groups: Sequence[Group]) -> dict[Node, str]:
+def steps(groups: Sequence[Group]) -> list[Node]:
     """The largest group's come first. In a group, a kernel of its own comes first, then the rest in order."""
-    return {
-        node: node.op.name
+    return [
+        node
         for group in sorted(groups, key=lambda group: -group.size)
         for node in sorted(group.ops, key=lambda node: (not isinstance(node.op, Kernel), node.serial))
-        if isinstance(node.op, Inline | Reduce | Kernel) and node.op not in (COPY, SEAL)
-    }
+        if isinstance(node.op, Op) or node in group.members
+    ]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import jinja2
 
+from litenn.compiler.codegen.statements import FUSED_STORE
+
 _PACKAGE = Path(__file__).parents[2]
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_PACKAGE),
@@ -11,6 +13,12 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     auto_reload=False,
 )
+_environment.globals["store"] = FUSED_STORE
+# So that no index is left with "* 1", "/ 1" or "+ 0".
+_environment.filters["times"] = lambda term, factor: term if str(factor) == "1" else f"{term} * {factor}"
+_environment.filters["over"] = lambda term, divisor: term if str(divisor) == "1" else f"{term} / {divisor}"
+_environment.filters["modulo"] = lambda term, divisor: "0" if str(divisor) == "1" else f"{term} % {divisor}"
+_environment.filters["plus"] = lambda term, other: term if str(other) == "0" else f"{term} + {other}"
 
 
 def render(template: str, /, **values: object) -> str:

@@ -1,10 +1,8 @@
-"""Collects the parameters and macros of one kernel while its body is written."""
+"""Collects the parameters and macros of one kernel while its body is written, and prints it at the end."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -15,12 +13,17 @@ from litenn.backend.programs import Source
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.expressions import Buffer, Code, Expression, Variable, code, parts, words_in
 from litenn.compiler.codegen.index import Index
-from litenn.compiler.graph import C_TYPES, CONSTANT, Node, Shape, literal
+from litenn.compiler.codegen.naming import Roles
+from litenn.compiler.codegen.printing import Printer, free_name
+from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
+from litenn.compiler.codegen.tidy import tidied
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node, Shape, literal
 
 
 class Special(Enum):
-    INDEX_FAULT = "the buffer in which kernels report an index out of range"
+    FAULT_REPORT = "the buffer in which kernels report a bad index or an overflow"
 
 
 Argument = Node | np.generic | Special
@@ -39,163 +42,229 @@ class Call(NamedTuple):
 class Storage(NamedTuple):
     """Where a plan keeps its values."""
 
-    in_memory: frozenset[Node]  # these have a buffer; other results stay in their kernel's registers
+    in_memory: Container[Node]  # these have a buffer; other results stay in their kernel's registers
     overwrites: Mapping[Node, Node]  # results that take over the buffer of an input
 
 
+class _Accessor(NamedTuple):
+    macro: Variable
+    axes: list[str]
+    strides: list[Variable | str]
+
+
 class KernelWriter:
-    """Names what a kernel reads and writes, and wraps its body in a signature.
+    """Knows what a kernel reads and writes. What a template refers to is given a `name`; all else has a role.
 
     With `specialize`, sizes are literals. Without, they are arguments, so that one build serves many shapes.
     """
 
     def __init__(
-        self, traits: Traits, specialize: bool, storage: Storage, results: Sequence[Node] = ()
+        self,
+        traits: Traits,
+        specialize: bool,
+        storage: Storage,
+        results: Sequence[Node],
+        texts: dict[str, list[str]],
     ) -> None:
         self.traits = traits
         self.specialize = specialize
         self.storage = storage
         self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
-        self._buffers: dict[Node, str] = {}
+        self.name, self.title, self.roles = "", "", Roles(is_one_op=True)
+        self._texts = texts  # of the plan's kernels so far, by name
+        self._buffers: dict[Node, Buffer] = {}
+        self._numbers: dict[Node, Variable] = {}
+        self._arguments: dict[Variable, Argument] = {}  # whose values never change
+        self._accessors: dict[tuple[Any, ...], _Accessor] = {}
         self._written: set[Node] = set()
-        self._numbers: dict[Node, str] = {}
-        self._sizes: dict[str, int] = {}
-        self._accessors: dict[tuple[Any, ...], str] = {}
         self._macros: list[str] = []
-        self._names: Counter[str] = Counter()
-        self._reports_faults = False
+        self._store: list[Statement] = []
+        self._report = Buffer("fault_report", "__global int*")
 
     def draft(self) -> KernelWriter:
         """A writer for trying something out."""
-        return KernelWriter(self.traits, self.specialize, self.storage)
+        return KernelWriter(self.traits, self.specialize, self.storage, (), {})
 
-    def input(self, node: Node, name: str | None = None) -> str:
+    def input(self, node: Node, name: str = "", reader: Node | None = None) -> Buffer:
         """The parameter that holds `node.base`."""
-        return self._buffer(node.base, name, "in")
+        home = self.storage.overwrites.get(node.base, node.base)
+        return self._buffer(home, name, name or self.roles.of_input(node.base, reader).removeprefix("new_"))
 
-    def output(self, node: Node, name: str | None = None) -> str:
+    def output(self, node: Node, name: str = "") -> Buffer:
         """The parameter that receives `node`."""
-        self._written.add(self.storage.overwrites.get(node, node))
-        return self._buffer(node, name, "out")
+        home = self.storage.overwrites.get(node, node)
+        self._written.add(home)
+        return self._buffer(home, name, name or self.roles.of_output(home))
 
-    def number(self, node: Node) -> str:
+    def declare(self, node: Node, inputs: str, outputs: str) -> None:
+        """Give a template's names, in order, to the inputs and results of a `Kernel` op."""
+        for result, name in zip(self.results, outputs.split()):
+            self.output(result, name)
+        for operand, name in zip(node.inputs, inputs.split()):
+            self.input(operand, name)
+
+    def number(self, node: Node, reader: Node | None) -> Expression:
         """The value of a constant or of a number from the host."""
-        node = node.base
         if node.op is CONSTANT:
-            return literal(node.value)
+            return self._literal_or_argument(node.value, self.roles.of_number(node, reader))
         if node not in self._numbers:
-            self._numbers[node] = self._numbered("number")
+            self._numbers[node] = Variable(
+                self.roles.of_number(node, reader), ELEMENT_TYPES[node.dtype].stored
+            )
         return self._numbers[node]
 
-    def size(self, value: int, name: str) -> str:
-        """A size, stride or offset: a literal, or the name of an argument."""
-        if self.specialize or len(self._sizes) >= self.traits.max_arguments // 4:
-            return str(value)
-        return self.argument(value, name)
+    def size(self, value: int, name: str) -> Variable | str:
+        """A size, stride or offset: a literal, or an argument."""
+        return self._literal_or_argument(np.int32(value), name)
 
-    def argument(self, value: int, name: str) -> str:
-        """An int that is no part of the kernel's text."""
-        unique = self._numbered(f"{name}_") if name in self._sizes else name
-        self._sizes[unique] = value
-        return unique
+    def argument(self, value: np.generic, name: str) -> Variable:
+        """A number that is no part of the kernel's text."""
+        label = free_name(name, {each.label for each in self._arguments})
+        variable = Variable(label, ELEMENT_TYPES[value.dtype].stored, is_fixed=True)
+        self._arguments[variable] = value
+        return variable
 
-    def index_fault(self) -> str:
-        self._reports_faults = True
-        return "index_fault"
+    def fault_report(self) -> Buffer:
+        self._arguments[self._report] = Special.FAULT_REPORT
+        return self._report
 
-    def define(self, macro: str) -> None:
-        self._macros.append(macro)
+    def define(self, *definitions: str, **constants: object) -> None:
+        self._macros += [*definitions, *(f"#define {name} {value}" for name, value in constants.items())]
 
-    def element(self, buffer: str, index: Index) -> str:
-        """`buffer[...]` at `index`, through an accessor macro if that takes any arithmetic."""
-        names = [variable.name for variable, _ in index.terms]
+    def define_sizes(self, **sizes: int) -> None:
+        """A macro in capitals for each `size`."""
+        self.define(**{name.upper(): self.size(value, name) for name, value in sizes.items()})
+
+    def place(self, buffer: Variable, index: Index) -> Expression:
+        """Where `index` lies in `buffer`: through an accessor macro, if that takes any arithmetic."""
+        variables = [axis.variable for axis, _ in index.terms]
         strides = [stride for _, stride in index.terms]
-        place = " + ".join(names)
+        place: Expression = variables[0] if variables else "0"
         if strides not in ([], [1]):
             key = (buffer, *strides)
             if key not in self._accessors:
-                is_first = not any(other[0] == buffer for other in self._accessors)
-                name = self._accessors[key] = buffer if is_first else self._numbered(f"{buffer}_view")
-                steps = [
-                    1 if step == 1 else self.size(step, f"{name}_step{i}") for i, step in enumerate(strides)
-                ]
-                is_repeated = len(set(names)) < len(names)  # one variable can stand for two axes
-                parameters = [f"i{axis}" for axis in range(len(names))] if is_repeated else names
-                self.define(macros.define_strided_accessor(name, parameters, steps))
-            place = f"{self._accessors[key]}_idx({', '.join(names)})"
-        offset = self.size(index.offset, f"{buffer}_offset") if index.offset else ""
-        return f"{buffer}[{' + '.join(filter(None, (place, offset))) or 0}]"
+                is_first = not any(other[0] is buffer for other in self._accessors)
+                axes = [each.label for each in variables]
+                self._accessors[key] = _Accessor(
+                    Variable("idx" if is_first else "view_idx", owner=buffer),
+                    axes if len(set(axes)) == len(axes) else [f"i{axis}" for axis in range(len(axes))],
+                    ["1" if step == 1 else self.size(step, f"{buffer.label}_stride") for step in strides],
+                )
+            slots = ", ".join(f"{{{position + 1}}}" for position in range(len(variables)))
+            place = code(f"{{0}}({slots})", self._accessors[key].macro, *variables)
+        if not index.offset:
+            return place
+        offset = self.size(abs(index.offset), f"{buffer.label}_offset")
+        return code("{0} + {1}" if index.offset > 0 else "{0} - {1}", place, offset) if variables else offset
 
-    def accessor(self, node: Node, name: str, axes: str) -> None:
-        """Take `node`, which may be any view, as the parameter `name`; `name_at(...)` reads an element."""
-        view = node.view
+    def accessor(self, node: Node, name: str, axes: str, is_output: bool = False) -> None:
+        """Take `node`, which may be any view, as the parameter `name`; `name_at(...)` is an element."""
+        view, coordinates = node.view, ", ".join(axes)
         offset = f"{self.size(view.offset, f'{name}_offset')} + " if view.offset else ""
-        coordinates = ", ".join(axes)
-        self.define(macros.define_strided_accessor(name, axes, view.strides))
+        (self.output if is_output else self.input)(node, name)
         self.define(
-            f"#define {name}_at({coordinates}) {self.input(node, name)}[{offset}{name}_idx({coordinates})]"
+            macros.define_strided_accessor(f"{name}_idx", axes, view.strides),
+            f"#define {name}_at({coordinates}) {name}[{offset}{name}_idx({coordinates})]",
         )
 
-    def store(self, body: Body, index: Index, value: str) -> None:
-        """Write the code that takes one element of a `Kernel` op's result through the ops fused after it."""
-        body.hold(self.results[0], value)
+    def store(self, body: Body, index: Index) -> None:
+        """Fill in a template's `FUSED_STORE`: take its `sum` through the ops fused after it, to `index`."""
+        body.hold(self.results[0], Variable("sum", "float", is_fixed=True))
         body.compute_and_store(self.results, index)
+        self._store = tidied(body.statements)
+        if isinstance(self._store[0], Verbatim):  # a pragma must open a block
+            self._store = [Branch([], body=self._store)]
 
-    def finish(self, name: str, comment: str, body: str, groups: int, group_size: int) -> Call:
+    def finish(self, comment: str, body: str | list[Statement], groups: int, group_size: int) -> Call:
         """The kernel, for `groups` work-groups. Parameters and macros that `body` never uses are left out."""
-        defined = _used_macros(self._macros, body)
-        used = set(re.findall(r"\w+", "\n".join((*defined, body))))
-        parameters = [parameter for parameter in self._parameters() if parameter[1] in used]
-        signature = ",\n".join(f"    {declaration} {parameter}" for declaration, parameter, _ in parameters)
-        text = "\n".join(
-            (
-                *(f"// {line}" for line in comment.splitlines()),
-                *defined,
-                f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))",
-                f"void {name}(\n{signature}\n) {{",
-                *(f"    {line}".rstrip() for line in body.splitlines()),
-                "}",
-            )
+        statements = [Verbatim([], body, body=self._store)] if isinstance(body, str) else tidied(body)
+        variables, words = _uses(statements)
+        accessors = [each for each in self._accessors.values() if each.macro in variables]
+        variables.update(
+            stride for each in accessors for stride in each.strides if isinstance(stride, Variable)
         )
-        numbers = set(self._numbers.values())
+        defined: list[str] = []
+        for definition in reversed(self._macros):  # a macro may use those before it
+            if words_in(definition)[1] in words:
+                words.update(dict.fromkeys(words_in(definition)))
+                defined.insert(0, definition)
+        parameters = [
+            each
+            for each in self._parameters()
+            if each[1] in variables or (each[1].is_fixed and each[1].label in words)
+        ]
+
+        printer = Printer([*words, *(variable.label for _, variable, _ in parameters if variable.is_fixed)])
+        signature = ",\n".join(f"    {kind} {printer.declare(variable)}" for kind, variable, _ in parameters)
+        defined += [
+            macros.define_strided_accessor(printer.declare(x.macro), x.axes, x.strides) for x in accessors
+        ]
+        lines = printer.lines(statements)
+        opening = [f"// {line}" for line in f"{self.title}\n{comment}".strip().splitlines()]
+        before = "\n".join(
+            (*opening, *defined, f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))")
+        )
+        after = "\n".join((f"(\n{signature}\n) {{", *(f"    {line}".rstrip() for line in lines), "}"))
+        name = self._distinct_name(before + after)
+        own_macros = [
+            line
+            for line in (*defined, *(body.splitlines() if isinstance(body, str) else ()))
+            if line.startswith("#define")
+        ]
         return Call(
-            Source(name, text, helpers.needed_by(text)),
+            Source(
+                name,
+                f"{before}\nvoid {name}{after}",
+                helpers.needed_by(words),
+                macros=tuple(words_in(line)[1] for line in own_macros),
+            ),
             tuple(argument for _, _, argument in parameters),
             (groups * group_size,),
             (group_size,),
-            frozenset(position for position, parameter in enumerate(parameters) if parameter[1] in numbers),
+            frozenset(
+                at for at, (_, variable, _) in enumerate(parameters) if not isinstance(variable, Buffer)
+            ),
         )
 
-    def _buffer(self, node: Node, name: str | None, prefix: str) -> str:
-        home = self.storage.overwrites.get(node, node)
-        if home not in self._buffers:
-            is_state = home in self.storage.overwrites.values()
-            self._buffers[home] = name or self._numbered("state" if is_state else prefix)
-        return self._buffers[home]
+    def _distinct_name(self, text: str) -> str:
+        """Kernels of one plan have the same name only if they have the same text."""
+        namesakes = self._texts.setdefault(self.name, [])
+        namesakes += [] if text in namesakes else [text]
+        return f"{self.name}_v{namesakes.index(text) + 1}".removesuffix("_v1")
 
-    def _parameters(self) -> list[tuple[str, str, Argument]]:
-        parameters: list[tuple[str, str, Argument]] = []
-        for node, name in sorted(self._buffers.items(), key=lambda item: item[0] not in self._written):
-            constness = "" if node in self._written else "const "
-            parameters.append((f"__global {constness}{C_TYPES[node.dtype]}* restrict", name, node))
-        if self._reports_faults:
-            parameters.append(("__global int*", "index_fault", Special.INDEX_FAULT))
-        parameters += [(f"const {C_TYPES[node.dtype]}", name, node) for node, name in self._numbers.items()]
-        parameters += [("const int", name, np.int32(value)) for name, value in self._sizes.items()]
-        return parameters
+    def _literal_or_argument(self, value: np.generic, name: str) -> Variable | str:
+        is_literal = self.specialize or len(self._arguments) >= self.traits.max_arguments // 4
+        return literal(value) if is_literal else self.argument(value, name)
 
-    def _numbered(self, prefix: str) -> str:
-        self._names[prefix] += 1
-        return f"{prefix}{self._names[prefix] - 1}"
+    def _buffer(self, node: Node, name: str, label: str) -> Buffer:
+        buffer = self._buffers.setdefault(node, Buffer(label, ELEMENT_TYPES[node.dtype].stored, bool(name)))
+        if name and buffer.label != name:  # one buffer holds two of a template's arrays
+            self.define(**{name: buffer})
+        return buffer
+
+    def _parameters(self) -> list[tuple[str, Variable, Argument]]:
+        buffers = sorted(self._buffers.items(), key=lambda item: item[0] not in self._written)
+        return [
+            *(
+                (f"__global {'const ' * (x not in self._written)}{each.type}* restrict", each, x)
+                for x, each in buffers
+            ),
+            *((f"const {each.type}", each, node) for node, each in self._numbers.items()),
+            *(
+                (each.type if each is self._report else f"const {each.type}", each, x)
+                for each, x in self._arguments.items()
+            ),
+        ]
 
 
-def _used_macros(definitions: Sequence[str], body: str) -> list[str]:
-    """The definitions that `body` needs. A macro may use those defined before it."""
-    words = set(re.findall(r"\w+", body))
-    used: list[str] = []
-    for definition in reversed(definitions):
-        _, name, *rest = re.findall(r"\w+", definition)
-        if name in words:
-            words.update(rest)
-            used.insert(0, definition)
-    return used
+def _uses(statements: Sequence[Statement]) -> tuple[set[Variable], dict[str, None]]:
+    """The variables in `statements`, and the words of their hand-written parts in order."""
+    every = [each for statement in statements for each in statement.walk()]
+    values = [each for statement in every for operand in statement.operands for each in parts(operand)]
+    texts = [
+        each.text for each in every if isinstance(each, Verbatim) and not each.text.startswith("#pragma")
+    ]
+    texts += dict.fromkeys(each.template for each in values if isinstance(each, Code))
+    return {each for each in values if isinstance(each, Variable)}, {
+        word: None for text in texts for word in words_in(text)
+    }

@@ -1,7 +1,7 @@
-"""Views: a shape, strides and an offset, which select elements of a contiguous array without copying."""
+"""Shapes, and views: strides and an offset, which select elements of a contiguous array without copying."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -72,3 +72,34 @@ def _merged(view: View) -> View:
             shape.append(size)
             strides.append(stride)
     return View(tuple(shape), tuple(strides), view.offset)
+
+
+Layout = tuple[tuple[int, bool], ...]
+"""Axes as (size, is_reduced). A *row* is all the elements that one result of the reduction combines."""
+
+
+def layout_of(shape: Shape, axes: Collection[int]) -> Layout:
+    """The layout of a reduction over `axes`, with neighbouring axes of the same kind merged."""
+    layout: list[tuple[int, bool]] = []
+    for axis, size in enumerate(shape):
+        if size > 1 and layout and layout[-1][1] == (axis in axes):
+            layout[-1] = (layout[-1][0] * size, axis in axes)
+        elif size > 1:
+            layout.append((size, axis in axes))
+    return tuple(layout)
+
+
+def row_count(layout: Layout) -> int:
+    return math.prod(size for size, is_reduced in layout if not is_reduced)
+
+
+def kept_shape(shape: Shape, axes: Collection[int]) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def powers_of_two(limit: int) -> list[int]:
+    return [1 << exponent for exponent in range(limit.bit_length())]

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
 from litenn.compiler.graph import COPY, Node
-from litenn.compiler.passes.fuse import Group, Place
+from litenn.compiler.passes.fuse import Group
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
 _MOST_POSTPONED = 512
 _MOST_OPS = 2048  # in one launch, for the sake of the driver's compiler
 
-Bundle = list[Group]
+Launch = list[Group]
 
 
-def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits) -> list[Bundle]:
+def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits) -> list[Launch]:
     """Small groups wait until a large one needs them, then run in as few rounds as their order allows."""
-    launches: list[Bundle] = []
+    launches: list[Launch] = []
     rounds: list[list[Group]] = []  # each may run once the one before it has
     round_of: dict[Group, int] = {}  # counted from the start of the plan
     rounds_run = 0
@@ -25,7 +25,7 @@ def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Trai
     def run_rounds_before(end: int) -> None:
         nonlocal rounds_run
         while rounds and rounds_run < end:
-            launches.extend(_bundles(rounds.pop(0), traits))
+            launches.extend(_launches(rounds.pop(0), traits))
             rounds_run += 1
 
     # What needs nothing else, such as rearranging weights, can join the very first launch.
@@ -55,38 +55,15 @@ def _is_preparation(group: Group) -> bool:
     return is_rearranging and not group.needs and not group.updates_state and group.size <= 4 * _SMALL
 
 
-def safe_overwrites(launches: Sequence[Bundle], updates: Mapping[Node, Node]) -> dict[Node, Node]:
-    """The updates that can be written over their input, because nothing reads the old value afterwards."""
-    last_readers: dict[Node, list[Group]] = {}
-    last_launch: dict[Node, int] = {}
-    for position, bundle in enumerate(launches):
-        for group in bundle:
-            for node in group.reads:
-                last_readers[node] = (
-                    [*last_readers[node], group] if last_launch.get(node) == position else [group]
-                )
-                last_launch[node] = position
-    return {
-        node: old
-        for bundle in launches
-        for group in bundle
-        if group.kernel is None and group.layout is None
-        for node in group.members
-        if (old := updates.get(node)) is not None
-        and last_readers.get(old) == [group]
-        and all(each.reads.get(old, Place.SAME) is Place.SAME for each in group.members.values())
-    }
-
-
-def _bundles(groups: Sequence[Group], traits: Traits) -> list[Bundle]:
-    bundles: list[Bundle] = []
+def _launches(groups: Sequence[Group], traits: Traits) -> list[Launch]:
+    launches: list[Launch] = []
     operands: set[Node] = set()
     op_count = 0
     for group in groups:
         operands |= group.operands
         op_count += group.op_count
-        if not bundles or len(operands) > traits.max_arguments * 3 // 4 or op_count > _MOST_OPS:
-            bundles.append([])
+        if not launches or len(operands) > traits.max_arguments * 3 // 4 or op_count > _MOST_OPS:
+            launches.append([])
             operands, op_count = set(group.operands), group.op_count
-        bundles[-1].append(group)
-    return bundles
+        launches[-1].append(group)
+    return launches

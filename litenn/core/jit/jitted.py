@@ -216,6 +216,10 @@ def jit(function: Callable[P, R]) -> Jitted[P, R]:
     """Record `function` at its first call, and from then on replay its work as a few fused kernels.
 
     Each call gives what the plain function would give, or raises `JitError`.
+
+    >>> double = nn.jit(lambda x: x + x)
+    >>> double(np.float32([1, 2]))
+    tensor([2., 4.], dtype=float32)
     """
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not {type(function).__name__}")

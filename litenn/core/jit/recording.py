@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from litenn.compiler.description import Site
-from litenn.compiler.graph import STORED, DType, Node
+from litenn.compiler.graph import STORED, DType, Node, Scope
 from litenn.core.cell import Cell, clock, cut_history
 from litenn.core.context import JitError
 from litenn.core.jit.watch import Watch
 from litenn.core.sites import current_site
-from litenn.core.tensor import Tensor, around
+from litenn.core.tensor import Tensor, from_cell
 
 HostAction = tuple[Callable[[], Sequence[Any]], Sequence[DType]]
 
@@ -35,12 +35,13 @@ class StandIn(Cell):
     def __init__(self, outer: Cell, recording: Recording) -> None:
         real = outer.node
         self.input = Node(STORED, (), real.shape, real.dtype, real.device)
+        self.input.scope = Scope("", {self.input.serial: outer.role})
         self.first_origin = outer.origin and cut_history()
         super().__init__(self.input, self.first_origin, recording)
         self.requires_grad, self.is_state, self.serial = outer.requires_grad, outer.is_state, outer.serial
         if self.first_origin:
             self.first_origin.history.serial = recording.start
-        self.outer = outer
+        self.outer, self.role = outer, outer.role
         self.port = len(recording.stand_ins)
         self.is_captured = False  # reached through a closure or a module, not only as an argument
         self.knows_grad = self.grad_is_written = False
@@ -86,7 +87,7 @@ class Recording:
     def argument(self, outer: Cell) -> Tensor:
         stand_in = self._stand_in(outer)
         self.argument_ports.append(stand_in.port)
-        return self.track(around(stand_in))
+        return self.track(from_cell(stand_in))
 
     def read_grad(self, owner: StandIn) -> Tensor | None:
         grad = owner.outer.grad
@@ -95,7 +96,7 @@ class Recording:
             return None
         stand_in = self._stand_in(grad._cell)
         self.grad_ports.append((owner.port, stand_in.port))
-        return self.track(around(stand_in))
+        return self.track(from_cell(stand_in))
 
     def add_action(self, action: Callable[[], Sequence[Any]], dtypes: Sequence[DType]) -> int:
         """Returns the place of the action's first number."""

@@ -17,7 +17,7 @@ from litenn.core.cell import Cell, Origin, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted
 from litenn.core.jit.recording import Recording, StandIn
-from litenn.core.tensor import Tensor, around
+from litenn.core.tensor import Tensor, from_cell
 
 
 class _Place(NamedTuple):
@@ -34,7 +34,7 @@ class _Place(NamedTuple):
         return base if self.view is None else graph.viewed(base, self.view)
 
     def tensor(self, buffer: Buffer, origin: Origin | None = None) -> Tensor:
-        return around(Cell(self.node(buffer), origin, None))
+        return from_cell(Cell(self.node(buffer), origin, None))
 
 
 class _Result(NamedTuple):
@@ -226,7 +226,7 @@ def _holder(cell: Cell, arguments: Sequence[Tensor]) -> Tensor:
     for argument in arguments:
         if argument._cell is cell:
             return argument
-    return around(cell)
+    return from_cell(cell)
 
 
 def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:

@@ -1,41 +1,45 @@
-"""How each op becomes ONNX. One that is not listed here is made of ops, and those are translated instead."""
+"""How each op becomes ONNX. The key is a primitive's class, or an op that ONNX has whole.
+
+An op that is not listed here is made of other ops, and those are translated instead.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from litenn.compiler.graph import Node
 from litenn.core.context import context
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, cell_of, node_of, wrap
 from litenn.io.onnx_export.graph import Graph
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_TRANSLATIONS: dict[Callable[..., Any], tuple[inspect.Signature, Callable[..., Any]]] = {}
+_TRANSLATIONS: dict[object, Callable[..., Any]] = {}
 
 
 def rewrites(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
     """`function(graph, *arguments)` runs in the op's place. If it gives None, the op runs after all."""
 
     def register(function: Function) -> Function:
-        _TRANSLATIONS.update({inspect.unwrap(op): (inspect.signature(op), function) for op in ops})
+        _TRANSLATIONS.update(dict.fromkeys(map(inspect.unwrap, ops), function))
         return function
 
     return register
 
 
-def translates(op: Callable[..., Any]) -> Callable[[Function], Function]:
+def translates(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
     """`function(graph, out, *arguments)` adds the nodes for the op's result `out`, and gives its name.
 
-    For several results it gives several names. If it gives None, the op's parts are translated instead.
+    A primitive's arguments are itself and its inputs. For several results the function gives several names.
+    If it gives None, the op's parts are translated instead.
     """
 
     def register(function: Function) -> Function:
-        @rewrites(op)
+        @rewrites(*ops)
         def run(graph: Graph, *arguments: Any) -> Any:
             interceptor, context.interceptor = context.interceptor, None
             try:
-                out = op(*arguments)
+                out: Any = Primitive.__call__(*arguments) if isinstance(ops[0], type) else ops[0](*arguments)
             finally:
                 context.interceptor = interceptor
             if not isinstance(out, tuple | list) and not out.size:
@@ -50,18 +54,18 @@ def translates(op: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def intercept(graph: Graph, op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if op in _TRANSLATIONS:
-        signature, translation = _TRANSLATIONS[op]
-        bound = signature.bind(*args, **kwargs)
+def intercept(
+    graph: Graph, key: object, op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if key in _TRANSLATIONS:
+        bound = inspect.signature(op).bind(*args, **kwargs)
         bound.apply_defaults()
-        if (result := translation(graph, *bound.args)) is not None:
+        if (result := _TRANSLATIONS[key](graph, *bound.args)) is not None:
             return result
     return op(*args, **kwargs)
 
 
-def _named(graph: Graph, out: Tensor | Node, name: str) -> Tensor | Node:
+def _named(graph: Graph, out: Tensor, name: str) -> Tensor:
     """A node of its own, so that no shortcut for some sizes can make two traces differ."""
-    node = graph.node(name, out.shape, out.dtype, out.device)
-    graph.names.setdefault(out if isinstance(out, Node) else node_of(out), name)  # a gradient may read it
-    return node if isinstance(out, Node) else wrap(node, cell_of(out).source)
+    graph.names.setdefault(node_of(out), name)  # a gradient may read it
+    return wrap(graph.node(name, out.shape, out.dtype, out.device), cell_of(out).source)

@@ -24,7 +24,12 @@ def attention(
     """softmax(q kᵀ · scale) v on (..., T, D), where `scale` is 1/√D by default.
 
     A bool `mask` is True where attention is allowed, and a float one is added to the scores. `causal` lets
-    query i see the keys up to i + Tk - Tq. A query that may see nothing gives zeros.
+    query i see the keys up to i + Tk - Tq. A query that may see nothing gives zeros. `q` holds the queries,
+    `k` the keys and `v` their values.
+
+    >>> q = nn.randn((2, 4, 5, 8))  # batch, heads, time, features
+    >>> nn.attention(q, q, q, causal=True).shape
+    (2, 4, 5, 8)
     """
     q, k, v = promoted(q, k, v, least=FLOAT32, device=device_of(q, k, v, mask))
     op = f"attention of q {q.shape}, k {k.shape} and v {v.shape}"

@@ -1,32 +1,32 @@
 {% import style as tiles with context %}
-{% set own, passing = {"q": "DEPTH", "dout": "VALUE_DEPTH"}, {"k": "DEPTH", "v": "VALUE_DEPTH"} %}
+{% set own, passing = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
 {{ tiles.start(own, passing) }}
 {{ tiles.load_own(own, "QUERIES") }}
 
 // A softmax's gradient needs the weighted mean of its weights' gradients. That is dout · out.
-float peak[OWN], share[OWN], mean[OWN];
+float peak[OWN], inverse_total[OWN], mean[OWN];
 EACH(i, OWN) {
-    const int query = min(own_line(i), QUERIES - 1);
-    peak[i] = peaks_at(query), share[i] = shares_at(query), mean[i] = 0.0f;
-    EACH(f, FEATURES(VALUE_DEPTH)) if (feature(f) < VALUE_DEPTH) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
+    const int query = min(own_row(i), QUERIES - 1);
+    peak[i] = peaks_at(query), inverse_total[i] = inverse_totals_at(query), mean[i] = 0.0f;
+    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
 }
 {{- tiles.across_lanes("mean", "four.x + four.y + four.z + four.w") }}
 
-float dq_sums[FEATURES(DEPTH)][OWN] ALIGNED = {{ "{{0.0f}}" }};
-for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_LINES - 1); first_passing += PASSING_LINES) {
+float dq_sums[FEATURES(HEAD_SIZE)][OWN] ALIGNED = {{ "{{0.0f}}" }};
+for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 1); first_passing += PASSING_ROWS) {
     {{ tiles.load_passing(passing, "KEYS") | indent }}
-    {{ tiles.dot_products("products", "q", "k", "DEPTH") | indent }}
-    {{ tiles.dot_products("slopes", "dout", "v", "VALUE_DEPTH") | indent }}
+    {{ tiles.dot_products("products", "q", "k", "HEAD_SIZE") | indent }}
+    {{ tiles.dot_products("slopes", "dout", "v", "VALUE_SIZE") | indent }}
 
     // Compute the weights again, rather than keep them. The gradient of a weight becomes that of its score.
     EACH(j, PASSING) EACH(i, OWN) {
-        const float weight = {{ exp }}(score(products[j][i], own_line(i), passing_line(j)) - peak[i]) * share[i];
+        const float weight = {{ exp }}(score(products[j][i], own_row(i), passing_row(j)) - peak[i]) * inverse_total[i];
         slopes[j][i] = weight * (slopes[j][i] - mean[i]);
     }
-    {{ tiles.add_weighted("dq_sums", "slopes", "k", "DEPTH") | indent }}
+    {{ tiles.add_weighted("dq_sums", "slopes", "k", "HEAD_SIZE") | indent }}
 }
 
-EACH(i, OWN) if (own_line(i) < QUERIES) {
-    EACH(f, FEATURES(DEPTH)) if (feature(f) < DEPTH) dq_at(own_line(i), feature(f)) = dq_sums[f][i] * SCALE;
-    {{ tiles.one_lane }}means_at(own_line(i)) = mean[i];
+EACH(i, OWN) if (own_row(i) < QUERIES) {
+    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dq_at(own_row(i), feature(f)) = dq_sums[f][i] * SCALE;
+    {{ tiles.one_lane }}means_at(own_row(i)) = mean[i];
 }

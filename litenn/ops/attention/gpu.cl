@@ -1,51 +1,51 @@
-{# Attention's tiles on a GPU. Work-items hold their shares just as tensor cores want them. #}
+{# Attention's tiles on a GPU. Work-items hold their parts just as tensor cores want them. #}
 {% set one_lane = "if (lane == 0) " %}
 
 {% macro start(own, passing) %}
-// Four lanes share a pair of the group's own lines. Each takes a quarter of the passing lines, and of the features.
+// Four lanes share a pair of the group's own rows. Each takes a quarter of the passing rows, and of the features.
 #define OWN 2
-#define PASSING (PASSING_LINES / 4)
-#define FEATURES(depth) (((depth) + 15) / 16 * 4)
+#define PASSING (PASSING_ROWS / 4)
+#define FEATURES(head_size) (((head_size) + 15) / 16 * 4)
 #define ALIGNED
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define own_place(i) (id / 32 * 16 + id % 32 / 4 + 8 * (i))
 #define passing_place(j) ((j) / 2 * 8 + lane * 2 + (j) % 2)
-#define own_line(i) (first_own + own_place(i))
-#define passing_line(j) (first_passing + passing_place(j))
+#define own_row(i) (first_own + own_place(i))
+#define passing_row(j) (first_passing + passing_place(j))
 #define feature(f) ((f) / 4 * 16 + lane * 4 + (f) % 4)
 const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
-const int batch = get_group_id(0) % BATCHES, first_own = get_group_id(0) / BATCHES * OWN_LINES;
+const int batch = get_group_id(0) % BATCHES, first_own = get_group_id(0) / BATCHES * OWN_ROWS;
 
-// One more vector in each line of a tile puts the lines on different banks.
-{% for name, depth in own.items() %}
-__local float4 {{ name }}_tile[OWN_LINES][FEATURES({{ depth }}) + 1];
+// One more vector in each row of a tile puts the rows on different banks.
+{% for name, head_size in own.items() %}
+__local float4 {{ name }}_tile[OWN_ROWS][FEATURES({{ head_size }}) + 1];
 {% endfor %}
-{% for name, depth in passing.items() %}
-__local float4 {{ name }}_tile[PASSING_LINES][FEATURES({{ depth }}) + 1];
+{% for name, head_size in passing.items() %}
+__local float4 {{ name }}_tile[PASSING_ROWS][FEATURES({{ head_size }}) + 1];
 {% endfor %}
-__local float4 exchange[OWN_LINES][{{ 1 if on_tensor_cores else "PASSING + 1" }}];
-#define element(tile, line, f) ((__local float*)tile[line])[f]
+__local float4 exchange[OWN_ROWS][{{ 1 if on_tensor_cores else "PASSING + 1" }}];
+#define element(tile, row, f) ((__local float*)tile[row])[f]
 {%- endmacro %}
 
-{% macro load(arrays, count, first, lines) %}
-{% for name, depth in arrays.items() %}
-{% set value = "is_inside ? %s_at(%s + line, f) : 0.0f" % (name, first) %}
-EACH(turn, {{ lines }} * 4 * FEATURES({{ depth }}) / GROUP_SIZE) {
-    const int n = turn * GROUP_SIZE + id, line = n / (4 * FEATURES({{ depth }})), f = n % (4 * FEATURES({{ depth }}));
-    const bool is_inside = {{ first }} + line < {{ count }} && f < {{ depth }};
-    element({{ name }}_tile, line, f) = {{ "as_float(to_tf32(%s))" % value if on_tensor_cores else value }};
+{% macro load(arrays, count, first, rows) %}
+{% for name, head_size in arrays.items() %}
+{% set value = "is_inside ? %s_at(%s + row, f) : 0.0f" % (name, first) %}
+EACH(repeat, {{ rows }} * 4 * FEATURES({{ head_size }}) / GROUP_SIZE) {
+    const int n = repeat * GROUP_SIZE + id, row = n / (4 * FEATURES({{ head_size }})), f = n % (4 * FEATURES({{ head_size }}));
+    const bool is_inside = {{ first }} + row < {{ count }} && f < {{ head_size }};
+    element({{ name }}_tile, row, f) = {{ "as_float(to_tf32(%s))" % value if on_tensor_cores else value }};
 }
 {% endfor %}
 {%- endmacro %}
 
 {% macro load_own(arrays, count) %}
 
-{{ load(arrays, count, "first_own", "OWN_LINES") | trim }}
+{{ load(arrays, count, "first_own", "OWN_ROWS") | trim }}
 {%- endmacro %}
 
 {% macro load_passing(arrays, count) %}
 barrier(CLK_LOCAL_MEM_FENCE);
-{{ load(arrays, count, "first_passing", "PASSING_LINES") | trim }}
+{{ load(arrays, count, "first_passing", "PASSING_ROWS") | trim }}
 barrier(CLK_LOCAL_MEM_FENCE);
 {% endmacro %}
 
@@ -56,38 +56,38 @@ multiply_tf32(sums, a, as_uint2(b));
 EACH(n, 4) {{ out }}[{{ row }} + n % 2][n / 2] = sums[n];
 {%- endmacro %}
 
-{% macro dot_products(out, own, passing, depth) %}
-// {{ out }} = {{ passing }} · {{ own }}, for each pair of lines.
+{% macro dot_products(out, own, passing, head_size) %}
+// {{ out }} = {{ passing }} · {{ own }}, for each pair of rows.
 float {{ out }}[PASSING][OWN] = {{ "{{0.0f}}" }};
 {% if on_tensor_cores %}
-EACH(step, FEATURES({{ depth }}) / 2) {
+EACH(step, FEATURES({{ head_size }}) / 2) {
     const int f = 8 * step + lane;
     const uint4 a = as_uint4((float4)(
         element({{ own }}_tile, own_place(0), f), element({{ own }}_tile, own_place(1), f),
         element({{ own }}_tile, own_place(0), f + 4), element({{ own }}_tile, own_place(1), f + 4)));
     EACH(block, PASSING / 2) {
-        const int line = 8 * block + id % 32 / 4;
-        const float2 b = (float2)(element({{ passing }}_tile, line, f), element({{ passing }}_tile, line, f + 4));
+        const int row = 8 * block + id % 32 / 4;
+        const float2 b = (float2)(element({{ passing }}_tile, row, f), element({{ passing }}_tile, row, f + 4));
         {{ multiply(out, "2 * block") | indent(8) }}
     }
 }
 {%- else %}
 #pragma unroll 2
-for (int f = 0; f < ({{ depth }} + 3) / 4; f++) EACH(j, PASSING) EACH(i, OWN) {
+for (int f = 0; f < ({{ head_size }} + 3) / 4; f++) EACH(j, PASSING) EACH(i, OWN) {
     const float4 a = {{ own }}_tile[own_place(i)][f], b = {{ passing }}_tile[passing_place(j)][f];
     {{ out }}[j][i] = {{ out }}[j][i] + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
 {%- endif %}
 {%- endmacro %}
 
-{% macro add_weighted(out, weights, passing, depth) %}
-// {{ out }} += the lines of {{ passing }}, times {{ weights }}.
+{% macro add_weighted(out, weights, passing, head_size) %}
+// {{ out }} += the rows of {{ passing }}, times {{ weights }}.
 {% if on_tensor_cores %}
 EACH(step, PASSING / 2) {
     const int j = 2 * step;
     const uint4 a = (uint4)(
         to_tf32({{ weights }}[j][0]), to_tf32({{ weights }}[j][1]), to_tf32({{ weights }}[j + 1][0]), to_tf32({{ weights }}[j + 1][1]));
-    EACH(block, FEATURES({{ depth }}) / 2) {
+    EACH(block, FEATURES({{ head_size }}) / 2) {
         const int f = block / 2 * 16 + id % 32 / 8 * 4 + block % 2 * 2 + id / 4 % 2;
         const float2 b = (float2)(element({{ passing }}_tile, passing_place(j), f), element({{ passing }}_tile, passing_place(j + 1), f));
         {{ multiply(out, "2 * block") | indent(8) }}
@@ -98,9 +98,9 @@ barrier(CLK_LOCAL_MEM_FENCE);
 EACH(j, PASSING) EACH(i, OWN) element(exchange, own_place(i), passing_place(j)) = {{ weights }}[j][i];
 barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 4
-for (int line = 0; line < PASSING_LINES; line++) EACH(four, FEATURES({{ depth }}) / 4) EACH(i, OWN) {
-    const float weight = element(exchange, own_place(i), line);
-    const float4 b = {{ passing }}_tile[line][4 * four + lane];
+for (int row = 0; row < PASSING_ROWS; row++) EACH(four, FEATURES({{ head_size }}) / 4) EACH(i, OWN) {
+    const float weight = element(exchange, own_place(i), row);
+    const float4 b = {{ passing }}_tile[row][4 * four + lane];
     {{ out }}[4 * four][i] += weight * b.x, {{ out }}[4 * four + 1][i] += weight * b.y;
     {{ out }}[4 * four + 2][i] += weight * b.z, {{ out }}[4 * four + 3][i] += weight * b.w;
 }

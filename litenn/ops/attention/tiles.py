@@ -1,4 +1,4 @@
-"""The three kernels of attention. A work-group owns a tile of lines, and the other side's lines pass it by.
+"""The three kernels of attention. A work-group owns a tile of rows, and the other side's rows pass it by.
 
 The algorithms are in `forward.cl`, `backward_queries.cl` and `backward_keys.cl`. `cpu.cl` and `gpu.cl` say
 where the tiles lie and how they are multiplied.
@@ -14,12 +14,21 @@ import numpy as np
 from litenn.backend import macros
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.codegen import templates
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import BOOL, FLOAT32, DType, Kernel, Node, Shape, View, contiguous_view, literal
+from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.graph import (
+    BOOL,
+    FLOAT32,
+    Kernel,
+    Node,
+    Spec,
+    View,
+    ceil_div,
+    contiguous_view,
+    literal,
+)
+from litenn.ops.matrix.choice import has_tensor_cores
 
-# For each pass: what it computes, whose lines a work-group owns, and how many tile products it takes.
+# For each pass: what it computes, whose rows a work-group owns, and how many tile products it takes.
 _PASSES = {
     "forward": ("softmax(q kᵀ) v, without ever storing the scores", "queries", 2),
     "backward_queries": ("The gradient of attention for q", "queries", 3),
@@ -30,20 +39,20 @@ _PASSES = {
 class Options(NamedTuple):
     causal: bool
     scale: float
-    on_tensor_cores: bool
+    precision: str
 
 
 class Tiles(NamedTuple):
-    own: int  # lines
+    own: int  # rows
     passing: int
     group_size: int
 
 
-def gpu_tiles(depth: int, value_depth: int, traits: Traits) -> Tiles | None:
-    """The largest that fit into local memory. 32 work-items share each 16 of the own lines."""
-    floats_a_line = sum(16 * ceil_div(each, 16) + 4 for each in (depth, value_depth))
+def gpu_tiles(head_size: int, value_size: int, traits: Traits) -> Tiles | None:
+    """The largest that fit into local memory. 32 work-items share each 16 of the own rows."""
+    floats_a_row = sum(16 * ceil_div(each, 16) + 4 for each in (head_size, value_size))
     for own, passing in ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8)):
-        floats = (own + passing) * floats_a_line + own * (passing + 4)
+        floats = (own + passing) * floats_a_row + own * (passing + 4)
         if 4 * floats <= traits.local_bytes and 2 * own <= traits.group_size:
             return Tiles(own, passing, 2 * own)
     return None
@@ -55,7 +64,9 @@ class _Attention(Kernel):
     options: Options
     input_names: tuple[str, ...]
     result_views: tuple[tuple[str, View], ...]
-    results: tuple[tuple[Shape, DType], ...] = ()
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [((math.prod(view.shape),), FLOAT32) for _, view in self.result_views]
 
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]
@@ -64,18 +75,16 @@ class _Attention(Kernel):
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
-        *batch, queries, depth = arrays["q"].shape
-        keys, value_depth = arrays["v"].shape[-2:]
-        shared = None if traits.is_cpu else gpu_tiles(depth, value_depth, traits)
+        *batch, queries, head_size = arrays["q"].shape
+        keys, value_size = arrays["v"].shape[-2:]
+        shared = None if traits.is_cpu else gpu_tiles(head_size, value_size, traits)
         tiles = shared or Tiles(2 * traits.vector_width, 32, 1)
-        sizes = {"BATCHES": math.prod(batch), "QUERIES": queries, "KEYS": keys, "DEPTH": depth}
-        sizes |= {"VALUE_DEPTH": value_depth, "OWN_LINES": tiles.own, "PASSING_LINES": tiles.passing}
-        for name, value in (sizes | {"GROUP_SIZE": tiles.group_size}).items():
-            writer.define(f"#define {name} {value}")
-        for name, operand in arrays.items():
-            _define_accessor(writer, name, writer.input(operand, name), operand.view, len(batch))
-        for (name, view), result in zip(self.result_views, writer.results):
-            _define_accessor(writer, name, writer.output(result, name), view, len(batch))
+        sizes = {"BATCHES": math.prod(batch), "QUERIES": queries, "KEYS": keys, "HEAD_SIZE": head_size}
+        sizes |= {"VALUE_SIZE": value_size, "OWN_ROWS": tiles.own, "PASSING_ROWS": tiles.passing}
+        writer.define(**sizes, GROUP_SIZE=tiles.group_size)
+        writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
+        for name, view in (*((name, x.view) for name, x in arrays.items()), *self.result_views):
+            _define_accessor(writer, name, view, len(batch))
         self._define_scores(writer, arrays.get("mask"))
 
         body = templates.render(
@@ -83,7 +92,8 @@ class _Attention(Kernel):
             style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
             exp="exp" if shared else "vector_exp",
             width=traits.vector_width,
-            on_tensor_cores=self.options.on_tensor_cores,
+            # tf32 serves bf16 too: these kernels wait for memory and for exp, not for their products.
+            on_tensor_cores=self.options.precision != "float32" and has_tensor_cores(node.device, "tf32"),
         )
         what, owned, _ = _PASSES[self._pass]
         comment = (
@@ -91,7 +101,7 @@ class _Attention(Kernel):
             f"One work-{'group' if shared else 'item'} owns {tiles.own} {owned} of one head."
         )
         groups = sizes["BATCHES"] * ceil_div(sizes[owned.upper()], tiles.own)
-        return writer.finish(self.name, comment, body, groups, tiles.group_size)
+        return writer.finish(comment, body, groups, tiles.group_size)
 
     @property
     def _pass(self) -> str:
@@ -114,15 +124,15 @@ class _Attention(Kernel):
         writer.define(f"#define first_query_to_see(key) {first}")
 
 
-def _define_accessor(writer: KernelWriter, name: str, buffer: str, view: View, batch_rank: int) -> None:
+def _define_accessor(writer: KernelWriter, name: str, view: View, batch_rank: int) -> None:
     """`name_at(...)` is an element of the work-group's own head."""
     heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
-    axes = ("line", "f")[: len(view.shape) - batch_rank]
+    axes = ("row", "f")[: len(view.shape) - batch_rank]
     coordinates, offset = ", ".join(axes), f"{view.offset} + " if view.offset else ""
     writer.define(macros.define_flat_accessor(f"{name}_head", "i", heads.shape, heads.strides))
-    writer.define(macros.define_strided_accessor(name, axes, view.strides[batch_rank:]))
+    writer.define(macros.define_strided_accessor(f"{name}_idx", axes, view.strides[batch_rank:]))
     writer.define(
-        f"#define {name}_at({coordinates}) {buffer}[{offset}{name}_head(batch) + {name}_idx({coordinates})]"
+        f"#define {name}_at({coordinates}) {name}[{offset}{name}_head(batch) + {name}_idx({coordinates})]"
     )
 
 
@@ -135,9 +145,8 @@ def launch(
     that were split off the features can be joined again without a copy.
     """
     views = {result: _dense(view) for result, view in like.items()}
-    shapes = tuple(((math.prod(view.shape),), FLOAT32) for view in views.values())
-    op = _Attention(f"attention_{name}", options, tuple(inputs), tuple(views.items()), shapes)
-    nodes = graph.apply_all(op, tuple(inputs.values()))
+    op = _Attention(f"attention_{name}", options, tuple(inputs), tuple(views.items()))
+    nodes = graph.apply_all(op, *inputs.values())
     return {result: graph.viewed(node, view) for (result, view), node in zip(views.items(), nodes)}
 
 

@@ -1,13 +1,13 @@
 const int lane = item % LANES;
 const int j = item / LANES % TAPS_Y;
 const int channel = item / (LANES * TAPS_Y) % CHANNELS;
-const int first_line = item / (LANES * TAPS_Y * CHANNELS) * SHARE;  // lines count (image, y)
+const int first_row = item / (LANES * TAPS_Y * CHANNELS) * ROWS_IN_PART;  // rows count (image, y)
 
 {{ vector }} sums[TAPS_X] = {0};
-for (int line = first_line; line < min(first_line + SHARE, {{ lines }}); line++) {
-    const int plane = line / OUT_H * CHANNELS + channel, y = line % OUT_H;
-    __global const float* pixels = {{ image }} + plane * PLANE + y * STRIDE_Y * LINE;
-    __global const float* grads = {{ dy }} + (plane * OUT_H + y) * OUT_W;
+for (int row = first_row; row < min(first_row + ROWS_IN_PART, {{ rows }}); row++) {
+    const int plane = row / OUT_H * CHANNELS + channel, y = row % OUT_H;
+    __global const float* pixels = image + plane * PLANE + y * STRIDE_Y * ROW_STRIDE;
+    __global const float* grads = dy + (plane * OUT_H + y) * OUT_W;
     for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
 {% if is_ragged %}
         // The last vector steps back to end at the edge, and leaves out what the one before it has counted.

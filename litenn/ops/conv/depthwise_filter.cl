@@ -3,7 +3,7 @@ const int first_y = item / LANES % BANDS * BAND;
 const int plane = item / (LANES * BANDS);  // counts (image, channel, filter)
 // The last band and the last vector step back to end at the edge, so that no load needs a check.
 const int top = min(first_y, OUT_H - BAND);
-__global const float* pixels = image + plane / FILTERS * PLANE + top * STRIDE_Y * LINE;
+__global const float* pixels = image + plane / FILTERS * PLANE + top * STRIDE_Y * ROW_STRIDE;
 __global const float* weights = filters + plane % (CHANNELS * FILTERS) * (TAPS_Y * TAPS_X);
 
 for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
@@ -18,7 +18,7 @@ for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
             const float weight = weights[j * TAPS_X + i];
             #pragma unroll
             for (int r = 0; r < BAND; r++) {
-                sums[r] += weight * load(pixels + r * STRIDE_Y * LINE + left + tap(j, i));
+                sums[r] += weight * load(pixels + r * STRIDE_Y * ROW_STRIDE + left + tap(j, i));
             }
         }
     }

@@ -4,28 +4,35 @@ import math
 from collections.abc import Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, INT32, UINT8, Formula
+from litenn.compiler.graph import BOOL, INT32, UINT8
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, interceptable, operation
+from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
 from litenn.ops.conv.windows import Padding, Sizes, Slide, fold, slides_for, windows
-from litenn.ops.elementwise.binary import maximum, minimum, where
-from litenn.ops.elementwise.formula import as_float
-from litenn.ops.reduce.primitives import INTEGER_MIN, SUM, unrolled
-from litenn.ops.reduce.reductions import is_extreme
+from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
+from litenn.ops.elementwise.formula import Elementwise, as_float
+from litenn.ops.reduce.primitives import INTEGER_MIN, is_extreme, unrolled
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import expanded, with_shape
+from litenn.ops.shape.views import Broadcast, with_shape
 
 _TAP_AXES = (2, 3)
 _MOST_TAPS_UNROLLED = 16
-_LARGER = Formula("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
+_LARGER = Elementwise("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
+_SMALLER = Elementwise("min", INTEGER_MIN.code)
 
 
 @operation
 def max_pool2d(
     x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Tensor:
-    """The largest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    """The largest element of each window of (N, C, H, W). In a tie, the first gets the gradient.
+
+    `pool_size` and `stride` are one int or (down, across); by default, windows lie side by side. `padding` is
+    as in `conv2d`.
+
+    >>> nn.max_pool2d(nn.arange(8).reshape(1, 1, 2, 4)).numpy().tolist()
+    [[[[5.0, 7.0]]]]
+    """
     x = as_float(x)
     return _largest(x, _pool_slides("max_pool2d", x, pool_size, stride, padding))
 
@@ -34,7 +41,11 @@ def max_pool2d(
 def min_pool2d(
     x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Tensor:
-    """The smallest element of each window of (N, C, H, W). In a tie, the first gets the gradient."""
+    """The smallest element of each window of (N, C, H, W). In a tie, the first gets the gradient.
+
+    `pool_size` and `stride` are one int or (down, across); by default, windows lie side by side. `padding` is
+    as in `conv2d`.
+    """
     x = as_float(x)
     return 0 - _largest(-x, _pool_slides("min_pool2d", x, pool_size, stride, padding))
 
@@ -43,13 +54,17 @@ def min_pool2d(
 def avg_pool2d(
     x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Tensor:
-    """The mean of each window of (N, C, H, W). Padding does not count."""
+    """The mean of each window of (N, C, H, W). Padding does not count.
+
+    `pool_size` and `stride` are one int or (down, across); by default, windows lie side by side. `padding` is
+    as in `conv2d`.
+    """
     x = as_float(x)
     slides = _pool_slides("avg_pool2d", x, pool_size, stride, padding)
     taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
     if tap_count <= _MOST_TAPS_UNROLLED:
-        node = unrolled(node_of(taps), SUM.formula, _TAP_AXES)
-        totals = derive(node, [taps], lambda grad, out, taps: [expanded(grad, taps.shape)])
+        node = unrolled(node_of(taps), ADD, _TAP_AXES)
+        totals = derive(node, [taps], lambda grad, out, taps: [Broadcast(taps.shape)(grad)])
     else:
         totals = taps.sum(_TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
@@ -70,7 +85,7 @@ def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, pad
     return slides_for(op, x.shape[2:], pool_size, pool_size if stride is None else stride, 1, padding)
 
 
-@interceptable
+@operation
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     tap_count = math.prod(slide.taps for slide in slides)
     is_short = tap_count <= _MOST_TAPS_UNROLLED
@@ -80,12 +95,13 @@ def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
         is_chosen = is_extreme(windows(x.detach(), slides), out)
         if any(slide.is_padded for slide in slides):
             is_chosen &= _real_taps(x, slides)
-        candidates = where(is_chosen, tap, tap_count)
+        candidates = named(where(is_chosen, tap, tap_count), "candidate")
         if is_short:
-            first = wrap(unrolled(node_of(candidates), INTEGER_MIN.formula, _TAP_AXES)).astype(UINT8)
+            first = named(wrap(unrolled(node_of(candidates), _SMALLER, _TAP_AXES)), "earliest").astype(UINT8)
         else:
             first = candidates.min(_TAP_AXES, keepdims=True)
-        return [fold(where(tap == first, grad, 0.0), slides)]
+        is_first = tap == named(named(first, "first").astype(INT32), "first_tap")
+        return [fold(named(where(is_first, grad, 0.0), "tap_grad"), slides)]
 
     with no_grad():
         taps = windows(x, slides, -math.inf)

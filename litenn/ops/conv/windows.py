@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.compiler import graph
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.graph import SEAL, Node, Shape, View
-from litenn.core.operation import derive, interceptable
-from litenn.core.tensor import Tensor, node_of
+from litenn.compiler.graph import FUSION_BARRIER, Composite, Node, Shape, Spec, View, ceil_div
+from litenn.compiler.target import Target
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
 from litenn.ops.arguments import per_axis
-from litenn.ops.reduce.primitives import SUM
-from litenn.ops.shape.slicing import embedded, sliced
+from litenn.ops.elementwise.binary import ADD
+from litenn.ops.shape.slicing import padded
 
 Sizes = int | Sequence[int]
 Padding = str | int | Sequence[Sizes]
@@ -106,13 +107,12 @@ def window_view(node: Node, slides: Sequence[Slide], fill: float = 0) -> Node:
     """The last axes of `node` become one for the taps along each, then one for the windows along each."""
     leading = node.shape[: -len(slides)]
     places = [*map(range, leading), *(range(slide.before, slide.before + slide.size) for slide in slides)]
-    padded = embedded(node, places, (*leading, *(slide.span for slide in slides)), fill)
-    return strided_windows(padded, slides)
+    return strided_windows(padded(node, places, (*leading, *(slide.span for slide in slides)), fill), slides)
 
 
-def strided_windows(padded: Node, slides: Sequence[Slide]) -> Node:
+def strided_windows(x: Node, slides: Sequence[Slide]) -> Node:
     rank = len(slides)
-    shape, strides, offset = padded.view
+    shape, strides, offset = x.view
     steps = list(zip(slides, strides[-rank:]))
     view = View(
         (*shape[:-rank], *(slide.taps for slide in slides), *(slide.windows for slide in slides)),
@@ -123,27 +123,53 @@ def strided_windows(padded: Node, slides: Sequence[Slide]) -> Node:
         ),
         offset,
     )
-    return graph.viewed(padded, view)
+    return graph.viewed(x, view)
 
 
-@interceptable
-def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
+@dataclass
+class Windows(Primitive):
     """(..., sizes) → (..., taps, windows), as a view of `x` once it is padded."""
-    return derive(window_view(node_of(x), slides, fill), [x], lambda grad, out, x: [fold(grad, slides)])
+
+    slides: Sequence[Slide]
+    fill: float = 0
+
+    def record(self, x: Node) -> Node:
+        return window_view(x, self.slides, self.fill)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [fold(grad, self.slides)]
 
 
-@interceptable
+@dataclass(frozen=True)
+class Fold(Primitive, Composite):
+    """The adjoint of `Windows`: each tap of each window is added to the element that it came from."""
+
+    slides: tuple[Slide, ...]
+
+    def infer(self, x: Node) -> Spec:
+        return (*x.shape[: -2 * len(self.slides)], *(slide.size for slide in self.slides)), x.dtype
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [windows(grad, self.slides)]
+
+    def lower(self, target: Target, x: Node) -> Node:
+        rank = len(self.slides)
+        first = len(x.shape) - 2 * rank
+        x = graph.permuted(
+            x, [*range(first), *(first + axis + shift for axis in range(rank) for shift in (rank, 0))]
+        )
+        for axis, slide in enumerate(self.slides, first):
+            x = _fold_axis(x, axis, slide)
+        # On a CPU, its short inner loops would keep the ops after it from being vectorised.
+        return graph.apply(FUSION_BARRIER, x) if target.traits.is_cpu else x
+
+
+def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
+    return Windows(slides, fill)(x)
+
+
 def fold(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    """The adjoint of `windows`: each tap of each window is added to the element that it came from."""
-    node = node_of(x)
-    first = x.ndim - 2 * len(slides)
-    order = [first + axis + len(slides) * is_count for axis in range(len(slides)) for is_count in (1, 0)]
-    node = graph.permuted(node, [*range(first), *order])
-    for axis, slide in enumerate(slides, first):
-        node = _fold_axis(node, axis, slide)
-    if node.device.traits.is_cpu:  # its short inner loops would keep the ops after it from being vectorised
-        node = graph.copied(node, SEAL)
-    return derive(node, [x], lambda grad, out, x: [windows(grad, slides)])
+    return Fold(tuple(slides))(x)
 
 
 def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:
@@ -152,15 +178,13 @@ def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:
 
     def placed(part: Node, start: int, step: int, length: int) -> Node:
         places = [*map(range, before), range(start, start + length * step, step), *map(range, after)]
-        return embedded(
-            graph.reshaped(part, (*before, length, *after)), places, (*before, slide.size, *after)
-        )
+        return padded(graph.reshaped(part, (*before, length, *after)), places, (*before, slide.size, *after))
 
     if slide.dilation == 1 and slide.taps == slide.stride:  # the windows tile the axis
         return placed(node, -slide.before, 1, slide.span)
     parts = [
         placed(
-            sliced(
+            graph.sliced(
                 node, [*map(range, before), range(slide.windows), range(tap, tap + 1), *map(range, after)]
             ),
             tap * slide.dilation - slide.before,
@@ -169,7 +193,7 @@ def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:
         )
         for tap in range(slide.taps)
     ]
-    return functools.reduce(lambda a, b: graph.apply(SUM.formula, (a, b), a.shape, a.dtype), parts)
+    return functools.reduce(ADD.record, parts)
 
 
 def _slide(size: int, taps: int, stride: int, dilation: int, padding: tuple[int, ...] | None) -> Slide:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,24 +12,38 @@ from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
 from litenn.backend.programs import Source
 from litenn.compiler import graph
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, DType, Kernel, Node, Pick, Shape
+from litenn.compiler.codegen import Call, KernelWriter
+from litenn.compiler.graph import FLOAT32, DType, Kernel, Node, Shape, Spec
 from litenn.core.arrays import ShapeLike, as_array, as_shape
-from litenn.core.operation import derive_all, operation
-from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, as_tensor, device_of
 from litenn.ops.arguments import as_ints
-from litenn.ops.custom.gradients import refusal
 from litenn.ops.custom.signature import Parameter, Signature, signatures, with_numbers_in_buffers
 
 
 @dataclass(frozen=True)
-class _Launch(Kernel):
+class _Launch(Primitive, Kernel):
     name: str
     source: Source
     numbers: tuple[tuple[DType, bytes] | None, ...]  # for each argument; None stands for the next input
     global_shape: Shape
     local_shape: Shape | None
-    results: tuple[tuple[Shape, DType], ...]
+    shapes: tuple[Shape, ...]
+    device: Device
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [(shape, FLOAT32) for shape in self.shapes]
+
+    def record_all(self, *inputs: Node) -> list[Node]:
+        if not all(self.global_shape):
+            return [graph.constant(0, shape, FLOAT32, self.device) for shape in self.shapes]
+        return graph.apply_all(self, *map(graph.packed, inputs), device=None if inputs else self.device)
+
+    def gradient(self, *tensors: object) -> NoReturn:
+        raise NotImplementedError(
+            f"the CLKernel {self.name} has no gradient; give it one with nn.custom_gradient"
+        )
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         inputs = (each.base for each in node.inputs)
@@ -41,9 +55,10 @@ class _Launch(Kernel):
 
 
 class CLKernel:
-    """An op from the text of one kernel, whose parameters are its float32 `outputs`, then the arguments.
+    """An op from the `source` of one kernel, whose parameters are its float32 `outputs`, then the arguments.
 
     `outputs` is a list of shapes. By default, one work-item runs for each element of the first.
+    `global_shape` counts the work-items instead, and `local_shape` those of one work-group.
     """
 
     def __init__(
@@ -81,10 +96,9 @@ class CLKernel:
                 f"CLKernel {signature.name}: local_shape {self._group} has more than the {most} work-items "
                 f"that {device.name} allows for this kernel"
             )
-        tensors = [each for each in arguments if isinstance(each, Tensor)]
-        nodes = self._launched(source, arguments, [graph.packed(node_of(x)) for x in tensors], device)
-        rule = refusal(f"the CLKernel {signature.name} has no gradient; give it one with nn.custom_gradient")
-        results = derive_all(nodes, tensors, rule)
+        numbers = tuple(None if isinstance(x, Tensor) else (x.dtype, x.tobytes()) for x in arguments)
+        launch = _Launch(source.name, source, numbers, self._items, self._group, tuple(self._outputs), device)
+        results = launch.all(*(each for each in arguments if isinstance(each, Tensor)))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _source_for(self, signature: Signature, arguments: Sequence[Tensor | np.generic]) -> Source:
@@ -105,19 +119,6 @@ class CLKernel:
                 in_buffers[position] = argument.dtype
         text = with_numbers_in_buffers(self._source, signature, in_buffers)
         return Source(signature.name, text, is_program=True)
-
-    def _launched(
-        self, source: Source, arguments: Sequence[Tensor | np.generic], inputs: list[Node], device: Device
-    ) -> list[Node]:
-        if not all(self._items):
-            return [graph.constant(0, shape, FLOAT32, device) for shape in self._outputs]
-        results = tuple((shape, FLOAT32) for shape in self._outputs)
-        numbers = tuple(None if isinstance(x, Tensor) else (x.dtype, x.tobytes()) for x in arguments)
-        op = _Launch(source.name, source, numbers, self._items, self._group, results)
-        if inputs:
-            return graph.apply_all(op, tuple(inputs))
-        launch = Node(op, (), (), FLOAT32, device)
-        return [graph.apply(Pick(position), (launch,), *result) for position, result in enumerate(results)]
 
 
 def _as_argument(value: Any, device: Device) -> Tensor | np.generic:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litenn.compiler.graph import C_TYPES, DType
+from litenn.compiler.graph import ELEMENT_TYPES, DType
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\b[^;{]*?\b(?!__)(\w+)\s*\(([^;{()]*)\)[^;{]*\{")
@@ -77,6 +77,6 @@ def with_numbers_in_buffers(source: str, signature: Signature, dtypes: Mapping[i
 def _with_buffer(source: str, signature: Signature, number: Parameter, dtype: DType) -> tuple[str, Signature]:
     declaration, body = number.text.rstrip(), signature.body_start
     buffer = f"{declaration.split()[-1]}_in_buffer"
-    pointer = f"__global const {C_TYPES[dtype]}* {buffer}"
+    pointer = f"__global const {ELEMENT_TYPES[dtype].stored}* {buffer}"
     head = source[: number.start] + pointer + source[number.start + len(declaration) : body]
     return f"{head} {number} = *{buffer};{source[body:]}", signature._replace(body_start=len(head))

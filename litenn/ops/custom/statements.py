@@ -8,12 +8,12 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import Formula
+from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.custom.gradients import refusal
 from litenn.ops.custom.signature import without_comments
-from litenn.ops.elementwise.formula import apply_formula, as_floats
+from litenn.ops.elementwise.formula import Elementwise, as_floats
 
 _COST = 12  # a guess: cheap enough to repeat once, but not in a chain of such ops
 
@@ -23,7 +23,7 @@ def elementwise(forward: str, backward: str | None = None) -> Callable[[TensorLi
     apply = _from_statements("elementwise", "I", forward, backward)
 
     def elementwise(x: TensorLike) -> Tensor:
-        return apply(as_floats(x))
+        return apply(*as_floats(x))
 
     return operation(elementwise)
 
@@ -33,45 +33,45 @@ def dualwise(forward: str, backward: str | None = None) -> Callable[[TensorLike,
     apply = _from_statements("dualwise", "AB", forward, backward)
 
     def dualwise(a: TensorLike, b: TensorLike) -> Tensor:
-        return apply(as_floats(a, b))
+        return apply(*as_floats(a, b))
 
     return operation(dualwise)
 
 
-def _from_statements(
-    op: str, inputs: str, forward: str, backward: str | None
-) -> Callable[[Sequence[Tensor]], Tensor]:
+def _from_statements(op: str, inputs: str, forward: str, backward: str | None) -> Elementwise:
     if not isinstance(forward, str) or not isinstance(backward, str | None):
         raise TypeError(f"{op} takes statements in OpenCL C as text, such as 'O = 2.0f * {inputs[0]};'")
     if not _mentions(forward, "O"):
         raise ValueError(f"{op}: the forward code must set O, but it is {forward!r}")
-    value = _formula(op, forward, tuple(inputs), ("O",), "O")
+    return _declared(op, inputs, forward, backward)
+
+
+@functools.cache  # an op that is defined again, as in a loop, finds its compiled plans again
+def _declared(op: str, inputs: str, forward: str, backward: str | None) -> Elementwise:
+    twice = refusal(f"{op} ops differentiate only once; for more, give nn.custom_gradient a backward of ops")
     names = tuple(f"d{name}" for name in inputs)
     slopes = {
-        name: _formula(f"{op}_{name}", backward, (*inputs, "O", "dO"), names, name)
+        name: _formula(f"{op}_{name}", backward, (*inputs, "O", "dO"), names, name, twice)
         for name in names
         if backward and _mentions(backward, name)
     }
-    twice = refusal(f"{op} ops differentiate only once; for more, give nn.custom_gradient a backward of ops")
 
     def rule(grad: Tensor, out: Tensor, *xs: Tensor) -> list[Tensor | None]:
         for name, x in zip(names, xs):
             if x.requires_grad and name not in slopes:
                 raise NotImplementedError(f"{op}({forward!r}) has no backward code that sets {name}")
-        return [
-            apply_formula(slopes[name], [*xs, out, grad], twice) if x.requires_grad else None
-            for name, x in zip(names, xs)
-        ]
+        return [slopes[name](*xs, out, grad) if x.requires_grad else None for name, x in zip(names, xs)]
 
-    return lambda operands: apply_formula(value, operands, rule)
+    return _formula(op, forward, inputs, "O", "O", rule)
 
 
 def _mentions(code: str, name: str) -> bool:
     return name in re.findall(r"\w+", without_comments(code))
 
 
-@functools.cache  # an op that is defined again, as in a loop, finds its compiled plans again
-def _formula(name: str, code: str, inputs: Sequence[str], outputs: Sequence[str], result: str) -> Formula:
+def _formula(
+    name: str, code: str, inputs: Sequence[str], outputs: Sequence[str], result: str, rule: Rule
+) -> Elementwise:
     function = f"{name}_{hashlib.sha256(code.encode()).hexdigest()[:12]}"
     lines = (
         f"float {function}({', '.join(f'float {each}' for each in inputs)}) {{",
@@ -82,4 +82,6 @@ def _formula(name: str, code: str, inputs: Sequence[str], outputs: Sequence[str]
         "}",
     )
     helpers.define("\n".join(lines))
-    return Formula(name, f"{function}({', '.join(f'{{{i}}}' for i in range(len(inputs)))})", _COST)
+    return Elementwise(
+        name, f"{function}({', '.join(f'{{{i}}}' for i in range(len(inputs)))})", _COST, rule=rule
+    )

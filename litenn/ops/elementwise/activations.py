@@ -2,50 +2,45 @@
 
 import math
 
-from litenn.compiler.graph import Formula
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of
 from litenn.ops.arguments import as_axis, check_choice
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.unary import erf, exp, expm1, log, square, unary
 
+# Not fmax, which would hide a NaN.
 relu = unary(
-    Formula("relu", "{0} < 0.0f ? 0.0f : {0}"),  # not fmax, which would hide a NaN
+    "relu",
+    "{0} < 0.0f ? 0.0f : {0}",
     lambda grad, out, x: where(out <= 0, 0.0, grad),
     "max(x, 0).",
     integers="{0} < 0 ? 0 : {0}",
 )
 sigmoid = unary(
-    Formula("sigmoid", "1.0f / (1.0f + exp(-{0}))", 10, "1.0f / (1.0f + vector_exp(-{0}))"),
-    lambda grad, out, x: grad * out * (1 - out),
-    "1 / (1 + e⁻ˣ).",
+    "sigmoid", "1.0f / (1.0f + $exp(-{0}))", lambda grad, out, x: grad * out * (1 - out), "1 / (1 + e⁻ˣ).", 10
 )
 swish = unary(
-    Formula("swish", "{0} / (1.0f + exp(-{0}))", 10, "{0} / (1.0f + vector_exp(-{0}))"),
+    "swish",
+    "{0} / (1.0f + $exp(-{0}))",
     lambda grad, out, x: grad * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     "x · sigmoid(x), also known as SiLU.",
+    10,
 )
 softplus = unary(
-    Formula(
-        "softplus",
-        "({0} > 0.0f ? {0} : 0.0f) + log1p(exp(-fabs({0})))",
-        18,
-        "({0} > 0.0f ? {0} : 0.0f) + vector_log1p(vector_exp(-fabs({0})))",
-    ),
+    "softplus",
+    "({0} > 0.0f ? {0} : 0.0f) + $log1p($exp(-fabs({0})))",
     lambda grad, out, x: grad * sigmoid(x),
     "log(1 + eˣ), without its overflow.",
+    18,
 )
 _exact_gelu = unary(
-    Formula(
-        "gelu",
-        "0.5f * {0} * (1.0f + erf({0} * M_SQRT1_2_F))",
-        17,
-        "0.5f * {0} * (1.0f + vector_erf({0} * M_SQRT1_2_F))",
-    ),
-    lambda grad, out, x: grad * (_normal_cdf(x) + x * exp(-0.5 * square(x)) * (1 / math.sqrt(2 * math.pi))),
+    "gelu",
+    "0.5f * {0} * (1.0f + $erf({0} * M_SQRT1_2_F))",
+    lambda grad, out, x: grad * _gelu_slope(x),
     "x · Φ(x).",
+    17,
 )
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -72,7 +67,10 @@ def selu(x: TensorLike) -> Tensor:
 
 @operation
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
-    """x · Φ(x), where Φ is the standard normal distribution function, or its approximation by tanh."""
+    """x · Φ(x), where Φ is the standard normal distribution function.
+
+    With `approximate`, Φ is the usual approximation by tanh.
+    """
     check_choice("gelu", "approximate", approximate, (False, True))
     x = as_float(x)
     if not approximate:
@@ -81,36 +79,43 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     return x * sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))  # (1 + tanh u)/2 = σ(2u)
 
 
-def _normal_cdf(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+def _gelu_slope(x: Tensor) -> Tensor:
+    cdf, bell = named(0.5 + 0.5 * erf(x * math.sqrt(0.5)), "cdf"), named(exp(-0.5 * square(x)), "bell")
+    return named(cdf + x * bell * (1 / math.sqrt(2 * math.pi)), "slope")
 
 
 @operation
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
-    """eˣ, scaled to add up to 1 along `axis`."""
+    """eˣ, scaled to add up to 1 along `axis`.
+
+    >>> nn.softmax([[0.0, 0.0]])
+    tensor([[0.5, 0.5]], dtype=float32)
+    """
     x = as_float(x)
     axis = as_axis("softmax", axis, x.shape)
     with no_grad():
-        powers = exp(below_peak(x, axis))
-        result = powers / powers.sum(axis, keepdims=True)
+        powers = named(exp(below_peak(x, axis)), "power")
+        result = powers / named(powers.sum(axis, keepdims=True), "total")
     return as_softmax_of(x, result, axis)
 
 
 def as_softmax_of(x: Tensor, result: Tensor, axis: int) -> Tensor:
     """`result`, which has no history, with the gradient of a softmax of `x`."""
     return derive(
-        node_of(result), [x], lambda grad, out, x: [out * (grad - (grad * out).sum(axis, keepdims=True))]
+        node_of(result),
+        [x],
+        lambda grad, out, x: [out * (grad - named((grad * out).sum(axis, keepdims=True), "mean_grad"))],
     )
 
 
 @operation
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, without its underflow."""
+    """The logarithm of `softmax` along `axis`, without its underflow."""
     x = as_float(x)
     shifted = below_peak(x, as_axis("log_softmax", axis, x.shape))
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    return shifted - named(log(named(exp(shifted).sum(axis, keepdims=True), "total")), "log_total")
 
 
 def below_peak(x: Tensor, axis: int) -> Tensor:
     """`x` less its largest value along `axis`: a softmax is the same, but `exp` cannot overflow."""
-    return x - x.detach().max(axis, keepdims=True) if x.size else x
+    return named(x - named(x.detach().max(axis, keepdims=True), "peak"), "shifted") if x.size else x

@@ -2,47 +2,50 @@
 
 from collections.abc import Callable
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType, Formula
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.ops.elementwise import unary
-from litenn.ops.elementwise.formula import apply_formula, astype, promoted
+from litenn.ops.elementwise.formula import Elementwise, astype, promoted
 
 Binary = Callable[[TensorLike, TensorLike], Tensor]
 
 
-def _binary(
-    name: str,
-    floats: str | None,
-    integers: str | None,
-    rule: Rule | None = None,
-    bools: str | None = None,
-    least: DType = BOOL,
-    cost: int = 1,
-) -> Binary:
-    """An op with a formula for each kind of operand that it takes."""
-    codes = {FLOAT32: floats, INT32: integers, UINT8: integers, BOOL: bools}
-    formulas = {dtype: Formula(name, code, cost) for dtype, code in codes.items() if code}
+def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
+    """An op on operands of one type, for which `formula` must have code."""
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
-        operands = promoted(a, b, least=least)
-        if operands[0].dtype not in formulas:
-            raise TypeError(f"{name} does not take {operands[0].dtype} tensors; convert them with astype")
-        return apply_formula(formulas[operands[0].dtype], operands, rule)
+        a, b = promoted(a, b, least=least)
+        if not formula.code_for(dtype := a.dtype) or (dtype == BOOL and not formula.bool_code):
+            raise TypeError(f"{formula.name} does not take {dtype} tensors; convert them with astype")
+        return formula(a, b)
 
-    binary.__name__ = binary.__qualname__ = name
+    binary.__name__ = binary.__qualname__ = formula.name
     return operation(binary)
 
 
 def _comparison(name: str, symbol: str) -> Binary:
-    formula = Formula(name, f"{{0}} {symbol} {{1}}")
+    return _binary(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL), least=INT32)
 
-    def compare(a: TensorLike, b: TensorLike) -> Tensor:
-        return apply_formula(formula, promoted(a, b, least=INT32), None, BOOL)
 
-    compare.__name__ = compare.__qualname__ = name
-    return operation(compare)
+def _bitwise(name: str, symbol: str) -> Binary:
+    return _binary(
+        Elementwise(name, None, integer_code=f"{{0}} {symbol} {{1}}", bool_code=f"{{0}} {symbol} {{1}}")
+    )
+
+
+def _rounding_down(name: str, rule: Rule) -> Binary:
+    floats, integers = (f"{name}_{kind}({{0}}, {{1}})" for kind in ("float", "int"))
+    return _binary(Elementwise(name, floats, 20, integer_code=integers, rule=rule), least=UINT8)
+
+
+def _extreme(name: str, symbol: str, bools: str) -> Binary:
+    floats = (
+        f"{{0}} {symbol} {{1}} || {{0}} != {{0}} ? {{0}} : {{1}}"  # not fmin or fmax, which would hide a NaN
+    )
+    integers = f"{name[:3]}((int){{0}}, (int){{1}})"
+    return _binary(Elementwise(name, floats, integer_code=integers, bool_code=bools, rule=_extreme_rule))
 
 
 def _wrapping(symbol: str) -> str:
@@ -57,50 +60,40 @@ def _power_rule(grad: Tensor, out: Tensor, base: Tensor, exponent: Tensor) -> li
     return [grad * exponent * base**lowered, grad * out * logarithm]
 
 
+def _where_rule(grad: Tensor, out: Tensor, mask: Tensor, a: Tensor, b: Tensor) -> list[Tensor | None]:
+    return [None, where(mask, grad, 0.0), where(mask, 0.0, grad)]
+
+
 def _extreme_rule(grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-    share = where(a == b, 0.5 * grad, grad)
-    return [where((x == out) | (out != out), share, 0.0) for x in (a, b)]
+    part = where(a == b, 0.5 * grad, grad)
+    return [where((x == out) | (out != out), part, 0.0) for x in (a, b)]
 
 
-add = _binary("add", "{0} + {1}", _wrapping("+"), lambda grad, out, a, b: [grad, grad], bools="{0} | {1}")
-subtract = _binary("subtract", "{0} - {1}", _wrapping("-"), lambda grad, out, a, b: [grad, -grad])
-multiply = _binary(
-    "multiply", "{0} * {1}", _wrapping("*"), lambda grad, out, a, b: [grad * b, grad * a], bools="{0} & {1}"
+ADD = Elementwise(
+    "add", "{0} + {1}", integer_code=_wrapping("+"), bool_code="{0} | {1}", rule=lambda grad, *_: [grad, grad]
 )
-divide = _binary(
-    "divide", "{0} / {1}", None, lambda grad, out, a, b: [grad / b, -grad * out / b], least=FLOAT32, cost=3
+SUBTRACT = Elementwise(
+    "subtract", "{0} - {1}", integer_code=_wrapping("-"), rule=lambda grad, *_: [grad, -grad]
 )
-floor_divide = _binary(
-    "floor_divide",
-    "floor_divide_float({0}, {1})",
-    "floor_divide_int({0}, {1})",
-    lambda grad, out, a, b: [None, None],
-    least=UINT8,
-    cost=20,
+MULTIPLY = Elementwise(
+    "multiply",
+    "{0} * {1}",
+    integer_code=_wrapping("*"),
+    bool_code="{0} & {1}",
+    rule=lambda grad, out, a, b: [grad * b, grad * a],
 )
-remainder = _binary(
-    "remainder",
-    "remainder_float({0}, {1})",
-    "remainder_int({0}, {1})",
-    lambda grad, out, a, b: [grad, -grad * (a // b)],
-    least=UINT8,
-    cost=20,
-)
-_power = _binary("power", "pow({0}, {1})", "power_int({0}, {1})", _power_rule, least=UINT8, cost=30)
+DIVIDE = Elementwise("divide", "{0} / {1}", 3, rule=lambda grad, out, a, b: [grad / b, -grad * out / b])
+_POWER = Elementwise("power", "pow({0}, {1})", 30, integer_code="power_int({0}, {1})", rule=_power_rule)
 
-# Not fmin and fmax, which would hide a NaN.
-minimum = _binary(
-    "minimum", "{0} < {1} || {0} != {0} ? {0} : {1}", "min((int){0}, (int){1})", _extreme_rule, "{0} & {1}"
-)
-maximum = _binary(
-    "maximum", "{0} > {1} || {0} != {0} ? {0} : {1}", "max((int){0}, (int){1})", _extreme_rule, "{0} | {1}"
-)
+add, subtract, multiply = map(_binary, (ADD, SUBTRACT, MULTIPLY))
+divide, _power = _binary(DIVIDE, least=FLOAT32), _binary(_POWER, least=UINT8)
+floor_divide = _rounding_down("floor_divide", lambda *_: [None, None])
+remainder = _rounding_down("remainder", lambda grad, out, a, b: [grad, -grad * (a // b)])
+minimum, maximum = _extreme("minimum", "<", "{0} & {1}"), _extreme("maximum", ">", "{0} | {1}")
 minimum.__doc__ = "The smaller of `a` and `b` at each element. A tie shares the gradient."
 maximum.__doc__ = "The larger of `a` and `b` at each element. A tie shares the gradient."
 
-bitwise_and = _binary("and", None, "{0} & {1}", bools="{0} & {1}")
-bitwise_or = _binary("or", None, "{0} | {1}", bools="{0} | {1}")
-bitwise_xor = _binary("xor", None, "{0} ^ {1}", bools="{0} ^ {1}")
+bitwise_and, bitwise_or, bitwise_xor = _bitwise("and", "&"), _bitwise("or", "|"), _bitwise("xor", "^")
 
 equal = _comparison("equal", "==")
 not_equal = _comparison("not_equal", "!=")
@@ -109,12 +102,9 @@ less_equal = _comparison("less_equal", "<=")
 greater = _comparison("greater", ">")
 greater_equal = _comparison("greater_equal", ">=")
 
-_WHERE = Formula("where", "{0} ? {1} : {2}")
-_NEGATE = {
-    FLOAT32: Formula("negate", "-{0}"),
-    **dict.fromkeys((INT32, UINT8), Formula("negate", "-(uint){0}")),
-}
-_INVERT = {BOOL: Formula("not", "!{0}"), **dict.fromkeys((INT32, UINT8), Formula("invert", "~{0}"))}
+_WHERE = Elementwise("where", "{0} ? {1} : {2}", rule=_where_rule, gradient_reads=(0,))
+_NEGATE = Elementwise("negate", "-{0}", integer_code="-(uint){0}", rule=lambda grad, out, x: [-grad])
+_INVERT = Elementwise("invert", "~{0}", bool_code="!{0}")
 
 
 @operation
@@ -133,27 +123,26 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
 def negative(x: Tensor) -> Tensor:
     if x.dtype == BOOL:
         raise TypeError("a bool tensor has no negative; use ~ to invert it")
-    return apply_formula(_NEGATE[x.dtype], [x], lambda grad, out, x: [-grad])
+    return _NEGATE(x)
 
 
 @operation
 def invert(x: Tensor) -> Tensor:
     if x.dtype == FLOAT32:
         raise TypeError("~ does not take float32 tensors")
-    return apply_formula(_INVERT[x.dtype], [x], None)
+    return _INVERT(x)
 
 
 @operation
 def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
-    """`a` where `condition` holds, and `b` elsewhere."""
+    """`a` where `condition` holds, and `b` elsewhere.
+
+    >>> nn.where([True, False], 1.0, [5.0, 6.0])
+    tensor([1., 6.], dtype=float32)
+    """
     mask = as_tensor(condition, device_of(a, b))
     a, b = promoted(a, b, device=mask.device)
-    return apply_formula(
-        _WHERE,
-        [mask if mask.dtype == BOOL else astype(mask, BOOL), a, b],
-        lambda grad, out, mask, a, b: [None, where(mask, grad, 0.0), where(mask, 0.0, grad)],
-        reads=(0,),
-    )
+    return _WHERE(mask if mask.dtype == BOOL else astype(mask, BOOL), a, b)
 
 
 @operation

@@ -1,6 +1,7 @@
 """How element-wise ops meet their operands: type promotion, broadcasting, and the formula's node."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,32 +9,72 @@ from numpy.typing import DTypeLike
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import BOOL, C_TYPES, FLOAT32, INT32, UINT8, DType, Formula, Inline, Shape
+from litenn.compiler.codegen import Body, Expression, Index, helpers
+from litenn.compiler.graph import (
+    BOOL,
+    ELEMENT_TYPES,
+    FLOAT32,
+    INT32,
+    DType,
+    Formula,
+    Inline,
+    Node,
+    Shape,
+    Spec,
+)
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Rule
-from litenn.core.operation import derive, interceptable, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, wrap
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
 
-_RANKS = {BOOL: 0, UINT8: 1, INT32: 2, FLOAT32: 3}
-_CASTS = {dtype: Formula(f"to_{dtype}", f"({C_TYPES[dtype]}){{0}}") for dtype in _RANKS}
-_CASTS[BOOL] = Formula("to_bool", "{0} != 0")
-_FLOAT_CASTS = {  # a plain cast of a float that does not fit is undefined
-    INT32: Formula("to_int32", "convert_int_sat({0})"),
-    UINT8: Formula("to_uint8", "(uchar)convert_int_sat({0})"),
-}
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive, Formula):
+    """A formula on operands that broadcast. Its `rule` may give gradients of the result's shape."""
+
+    rule: Rule | None = None
+    gradient_reads: Sequence[int] | None = None
+
+    def record(self, *inputs: Node) -> Node:
+        shape = common_shape(self.name, *[x.shape for x in inputs])
+        return graph.apply(self, *[graph.broadcast(x, shape) for x in inputs])
+
+    def gradient(self, grad: Tensor, out: Tensor, *inputs: Tensor) -> list[Tensor | None]:
+        parts = zip(self.rule(grad, out, *inputs) if self.rule else (), inputs)
+        return [
+            unbroadcast(part, x.shape) if part is not None and x.requires_grad else None for part, x in parts
+        ]
+
+
+@dataclass(frozen=True)
+class Cast(Primitive, Inline):
+    dtype: DType
+    name = "cast"
+    is_elementwise = True
+
+    def infer(self, x: Node) -> Spec:
+        return x.shape, self.dtype
+
+    def record(self, x: Node) -> Node:
+        return x if x.dtype == self.dtype else graph.apply(self, x)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [grad]
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        (x,), target = node.inputs, ELEMENT_TYPES[self.dtype]
+        return body.result(
+            target.from_float if x.dtype == FLOAT32 else target.from_integer, body.value(x, index)
+        )
 
 
 @operation
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """`x` in another element type. Floats become integers by dropping their fraction."""
-    target = as_dtype(dtype)
-    if x.dtype == target:
-        return derive(node_of(x), (x,), lambda grad, out, x: [grad])
-    formula = _FLOAT_CASTS.get(target) if x.dtype == FLOAT32 else None
-    return wrap(graph.apply(formula or _CASTS[target], (node_of(x),), x.shape, target))
+    """`x` in the element type `dtype`. Floats become integers by dropping their fraction."""
+    return Cast(as_dtype(dtype))(x)
 
 
 def as_float(x: TensorLike, device: Device | None = None) -> Tensor:
@@ -56,7 +97,7 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
         own = (
             operand.dtype if isinstance(operand, Tensor) else FLOAT32 if isinstance(operand, float) else BOOL
         )
-        dtype = own if _RANKS[own] > _RANKS[dtype] else dtype
+        dtype = own if ELEMENT_TYPES[own].rank > ELEMENT_TYPES[dtype].rank else dtype
         has_python_int |= isinstance(operand, int) and not isinstance(operand, bool)
     if dtype == BOOL and has_python_int:
         dtype = INT32
@@ -66,30 +107,6 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
         else wrap(_number(operand, dtype, device))
         for operand in operands
     ]
-
-
-@interceptable
-def apply_formula(
-    formula: Inline,
-    operands: Sequence[Tensor],
-    rule: Rule | None,
-    dtype: DType | None = None,
-    reads: Sequence[int] | None = None,
-) -> Tensor:
-    """`formula` on operands that broadcast. The result has the type of the last, unless `dtype` is given."""
-    shape = common_shape(formula.name, *[operand.shape for operand in operands])
-    nodes = tuple([graph.broadcast(node_of(operand), shape) for operand in operands])
-    node = graph.apply(formula, nodes, shape, nodes[-1].dtype if dtype is None else dtype)
-    if rule is None:
-        return wrap(node)
-
-    def broadcasting_rule(grad: Tensor, out: Tensor, *inputs: Tensor) -> list[Tensor | None]:
-        parts = zip(rule(grad, out, *inputs), inputs)
-        return [
-            unbroadcast(part, x.shape) if part is not None and x.requires_grad else None for part, x in parts
-        ]
-
-    return derive(node, operands, broadcasting_rule, reads)
 
 
 def common_shape(op: str, *shapes: Shape) -> Shape:

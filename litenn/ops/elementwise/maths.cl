@@ -77,7 +77,7 @@ float bounded_tanh(float x) {
 }
 
 // tanh, in the manner of vector_exp.
-float vector_tanh(float x) {
+float vector_bounded_tanh(float x) {
     const float e = vector_expm1(-2.0f * fabs(x));
     return copysign(e / (e + 2.0f), x);
 }
@@ -154,4 +154,9 @@ __attribute__((always_inline)) float vector_sin(float x) {
 // cos x, in the manner of vector_exp.
 __attribute__((always_inline)) float vector_cos(float x) {
     return shifted_sine(x, 1);
+}
+
+// The tangent, from the two above.
+__attribute__((always_inline)) float vector_tan(float x) {
+    return vector_sin(x) / vector_cos(x);
 }

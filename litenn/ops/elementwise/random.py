@@ -10,23 +10,23 @@ from pathlib import Path
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import FLOAT32, INT32, DType, Formula, Shape
+from litenn.compiler.graph import FLOAT32, INT32, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_shape
-from litenn.core.operation import on_host, operation
+from litenn.core.operation import named, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import apply_formula, as_float
+from litenn.ops.elementwise.formula import Elementwise, as_float
 from litenn.ops.elementwise.unary import cos, log, sqrt
 from litenn.ops.shape.creation import positions
 
 helpers.define_file(Path(__file__).with_name("random.cl"))
 
-_UNIFORM = Formula("uniform", "random_uniform({0}, {1}, {2})", cost=24)
-_BITS = Formula("random", "random_bits({0}, {1}, {2})", cost=24)
+_UNIFORM = Elementwise("uniform", "random_uniform({0}, {1}, {2})", cost=24, dtype=FLOAT32)
+_BITS = Elementwise("random", "random_bits({0}, {1}, {2})", cost=24)
 # The high and low bits make a 64-bit number, whose remainder favours no value measurably.
-_BELOW = Formula("below", "upsample((uint){0}, (uint){1}) % (uint){2}", cost=30)
+_BELOW = Elementwise("below", "upsample((uint){0}, (uint){1}) % (uint){2}", cost=30)
 
 
 class Stream:
@@ -59,34 +59,34 @@ stream = Stream(secrets.randbits(63))
 
 
 def seed(n: int) -> None:
-    """Restart the random numbers. The same seed gives the same uniform numbers on every device."""
+    """Restart the random numbers from the int `n`. It gives the same uniform numbers on every device."""
     value = as_int("seed", "the seed", n)
     on_host(lambda: stream.restart(value))
 
 
 @operation
 def rand(shape: ShapeLike) -> Tensor:
-    """Numbers drawn evenly from [0, 1)."""
+    """Numbers drawn evenly from [0, 1), in this `shape`."""
     return uniform(as_shape(shape), discovery.get_current())
 
 
 @operation
 def randn(shape: ShapeLike) -> Tensor:
-    """Numbers drawn from the standard normal distribution."""
+    """Numbers drawn from the standard normal distribution, in this `shape`."""
     radius = sqrt(-2 * log(1 - rand(shape)))  # Box and Muller's transform
     return radius * cos(2 * math.pi * rand(shape))
 
 
 @operation
 def randint(low: int, high: int, shape: ShapeLike) -> Tensor:
-    """Integers drawn evenly from `low` up to but not including `high`."""
+    """Integers drawn evenly from `low` up to but not including `high`, in this `shape`."""
     low, high = as_int("randint", "low", low), as_int("randint", "high", high)
     if not 0 < high - low < 2**32:
         raise ValueError(f"randint: there must be between 1 and 2**32 - 1 integers from {low} up to {high}")
     as_array([low, high - 1])  # raises unless they fit int32
     sizes, device = as_shape(shape), discovery.get_current()
     span = as_tensor((high - low + 2**31) % 2**32 - 2**31, device)  # the bits of a uint
-    return low + apply_formula(_BELOW, [_draw(_BITS, INT32, sizes, device) for _ in range(2)] + [span], None)
+    return low + _BELOW(_draw(_BITS, sizes, device), _draw(_BITS, sizes, device), span)
 
 
 @operation
@@ -101,19 +101,19 @@ def dropout(x: TensorLike, rate: float, seed: int | None = None) -> Tensor:
     x = as_float(x)
     if rate == 0:
         return x.astype(FLOAT32)
-    return where(uniform(x.shape, x.device, seed) < rate, 0.0, x * (1 / (1 - rate)))
+    return where(named(uniform(x.shape, x.device, seed) < rate, "is_dropped"), 0.0, x * (1 / (1 - rate)))
 
 
 def uniform(shape: Shape, device: Device, seed: int | None = None) -> Tensor:
-    return _draw(_UNIFORM, FLOAT32, shape, device, seed)
+    return _draw(_UNIFORM, shape, device, seed)
 
 
-def _draw(formula: Formula, dtype: DType, shape: Shape, device: Device, seed: int | None = None) -> Tensor:
+def _draw(formula: Elementwise, shape: Shape, device: Device, seed: int | None = None) -> Tensor:
     if seed is None:
         key = [wrap(node) for node in on_host(stream.next_key, (INT32, INT32))(device)]
     else:
         key = [as_tensor(word, device) for word in _key(str(as_int("dropout", "seed", seed)))]
-    return apply_formula(formula, [*key, positions(shape, device)], None, dtype)
+    return named(formula(*(named(word, "seed") for word in key), positions(shape, device)), "draw")
 
 
 def _key(text: str) -> tuple[int, int]:

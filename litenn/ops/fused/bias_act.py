@@ -59,6 +59,7 @@ def fused_bias_act(
 
     `gain` defaults to √2 for "relu", "lrelu" and "swish", and otherwise to 1. The "fused" backward pass reads
     the result and not `x`, so under `jit` a convolution before it never stores `x`. "ref" is the plain ops.
+    `impl` chooses between those two.
     """
     check_choice("fused_bias_act", "act", act, _ACTIVATIONS)
     check_choice("fused_bias_act", "impl", impl, ("fused", "ref"))

@@ -1,10 +1,7 @@
 """Slice, roll and pool. A batch of 4B holds four blocks: the same B images, each block a quarter turn on."""
 
-import dataclasses
-
-from litenn.compiler.graph import Shape
-from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_choice
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
@@ -17,26 +14,26 @@ from litenn.ops.shape.views import with_shape
 def cyclic_slice(x: TensorLike) -> Tensor:
     """Each image in its four orientations: (B, C, S, S) → (4B, C, S, S)."""
     x = _checked("cyclic_slice", x, "(B, C, S, S)")
-    return _copies(Copies("cyclic_slice", x.shape, False, True), x, (4 * len(x), *x.shape[1:]))
+    return Copies("cyclic_slice", x.shape, False, True)(x)
 
 
 @operation
 def cyclic_roll(x: TensorLike) -> Tensor:
     """Each orientation gets the features of all four: (4B, F) → (4B, 4F)."""
     x = _checked("cyclic_roll", x, "(4B, F)")
-    return _copies(Copies("cyclic_roll", (*x.shape, 1, 1), True, True), x, (len(x), 4 * x.shape[1]))
+    return Copies("cyclic_roll", (*x.shape, 1, 1), True, True)(x)
 
 
 @operation
 def cyclic_convroll(x: TensorLike) -> Tensor:
-    """Each orientation gets the maps of all four, turned to line up: (4B, C, S, S) → (4B, 4C, S, S)."""
+    """Each orientation gets the maps of all four, rotated to line up: (4B, C, S, S) → (4B, 4C, S, S)."""
     x = _checked("cyclic_convroll", x, "(4B, C, S, S)")
-    return _copies(Copies("cyclic_convroll", x.shape, True, True), x, (len(x), 4 * x.shape[1], *x.shape[2:]))
+    return Copies("cyclic_convroll", x.shape, True, True)(x)
 
 
 @operation
 def cyclic_pool(x: TensorLike, op: str = "mean") -> Tensor:
-    """The "mean", "max" or "rms" over the four orientations: (4B, F) → (B, F)."""
+    """The "mean", "max" or "rms", as `op` says, over the four orientations: (4B, F) → (B, F)."""
     check_choice("cyclic_pool", "op", op, ("mean", "max", "rms"))
     x = _checked("cyclic_pool", x, "(4B, F)")
     blocks = with_shape(x, (4, len(x) // 4, x.shape[1]))
@@ -52,9 +49,3 @@ def _checked(op: str, x: TensorLike, form: str) -> Tensor:
         needs = ["a batch that 4 divides"] * ("4B" in form) + ["square maps"] * ("S" in form)
         raise ValueError(f"{op}: x must be {form}, with {' and '.join(needs)}, not {x.shape}")
     return x
-
-
-def _copies(kernel: Copies, x: Tensor, shape: Shape) -> Tensor:
-    name = f"{kernel.name}_grad" if kernel.spreads else kernel.name.removesuffix("_grad")
-    adjoint = dataclasses.replace(kernel, name=name, spreads=not kernel.spreads)
-    return derive(kernel(node_of(x), shape), [x], lambda grad, out, x: [_copies(adjoint, grad, x.shape)])

@@ -1,23 +1,23 @@
-"""Two kernels, each the other's gradient: one makes four turned copies of each map, and one adds them up."""
+"""Two kernels, each the other's gradient: one makes four rotated copies of each map, and one adds them up."""
 
 from dataclasses import dataclass
 
 from litenn.backend import macros
 from litenn.compiler import graph
-from litenn.compiler.codegen import templates
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import C_TYPES, Kernel, Node, Shape, contiguous_view
+from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Shape, Spec, ceil_div, contiguous_view
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
 
 _LARGEST_TILE = 32
 _CPU_RUN = 4096  # elements
 
 
 @dataclass(frozen=True)
-class Copies(Kernel):
+class Copies(Primitive, Kernel):
     """Between `maps` of this shape (rows, channels, side, side) and their `copies`, in either direction.
 
-    A slice lays the copies along the batch. A roll lays them along the channels, turns them the other way,
+    A slice lays the copies along the batch. A roll lays them along the channels, rotates them the other way,
     and moves each by a quarter of the batch.
     """
 
@@ -26,13 +26,21 @@ class Copies(Kernel):
     rolls: bool
     spreads: bool  # from the maps to the copies
 
-    def __call__(self, node: Node, shape: Shape) -> Node:
-        source = node if node.view.is_contiguous else graph.copied(node)
-        return graph.apply(self, (source,), shape, node.dtype)
+    def infer(self, x: Node) -> Spec:
+        factors = (1, 4) if self.rolls else (4, 1)
+        sizes = [size * factor if self.spreads else size for size, factor in zip(self.maps, factors)]
+        return (*sizes, *x.shape[2:]), x.dtype
+
+    def record(self, x: Node) -> Node:
+        return graph.apply(self, x if x.view.is_contiguous else graph.copied(x))
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        name = f"{self.name}_grad" if self.spreads else self.name.removesuffix("_grad")
+        return [Copies(name, self.maps, self.rolls, not self.spreads)(grad)]
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         rows, channels, side, _ = self.maps
-        traits, row_count = writer.traits, writer.size(rows, "rows")
+        traits, row_count = writer.traits, str(writer.size(rows, "rows"))
         self._declare_arrays(writer, node, row_count)
         if traits.is_cpu:
             run = ceil_div(_CPU_RUN, side * side)
@@ -40,7 +48,7 @@ class Copies(Kernel):
             groups, parts = rows * sizes["RUNS"], 1
             owner = f"One work-item owns up to {run} maps of one row."
         else:
-            room = traits.local_bytes // 16  # elements for each copy; a tile's lines may have one to spare
+            room = traits.local_bytes // 16  # elements for each copy; a tile's rows may have one to spare
             tile = min(side, _LARGEST_TILE if traits.group_size >= 64 else 4)
             tile = tile if tile * (tile | 1) <= room else _LARGEST_TILE // 2
             maps = max(min(4 * traits.group_size // tile**2, room // (tile * (tile | 1))), 1)
@@ -48,28 +56,27 @@ class Copies(Kernel):
             groups = ceil_div(rows * channels, maps) * sizes["TILES"] ** 2
             parts = ceil_div(maps * tile**2, traits.group_size)
             owner = f"One work-group owns a tile of {tile} × {tile} in {maps} map{'s' * (maps > 1)}."
-        for name, value in (sizes | {"CHANNELS": channels, "SIDE": side}).items():
-            writer.define(f"#define {name} {value}")
+        writer.define(**sizes, CHANNELS=channels, SIDE=side)
         body = templates.render(
             f"ops/fused/rotated_copies_{'cpu' if traits.is_cpu else 'gpu'}.cl",
             spreads=self.spreads,
             turns=[-copy if self.rolls else copy for copy in range(4)],
-            turned=_turned,
-            type=C_TYPES[node.dtype],
+            rotated=_rotated,
+            type=ELEMENT_TYPES[node.dtype].stored,
             rows=row_count,
             parts=parts,
             group_size=traits.group_size,
         )
         what = "Makes" if self.spreads else "Adds up"
-        comment = f"{what} four turned copies of each map{f' of {self.maps}' * writer.specialize}.\n{owner}"
-        return writer.finish(self.name, comment, body, groups, traits.group_size)
+        comment = f"{what} four rotated copies of each map{f' of {self.maps}' * writer.specialize}.\n{owner}"
+        return writer.finish(comment, body, groups, traits.group_size)
 
     def _declare_arrays(self, writer: KernelWriter, node: Node, rows: str) -> None:
         source = node.inputs[0]
         read, written = ("maps", "copies") if self.spreads else ("copies", "maps")
         offset = f"{writer.size(source.view.offset, 'offset')} + " if source.view.offset else ""
         starts = {read: f"{writer.input(source, read)}[{offset}", written: f"{writer.output(node, written)}["}
-        writer.define(macros.define_strided_accessor("maps", "ncyx", contiguous_view(self.maps).strides))
+        writer.define(macros.define_strided_accessor("maps_idx", "ncyx", contiguous_view(self.maps).strides))
         writer.define(f"#define maps_at(n, c, y, x) {starts['maps']}maps_idx(n, c, y, x)]")
         if self.rolls:
             moved = f"(n) - (copy) * ({rows} / 4)"
@@ -81,7 +88,7 @@ class Copies(Kernel):
         )
 
 
-def _turned(turns: int, side: str, y: str = "y", x: str = "x") -> tuple[str, str]:
-    """Where the element (y, x) of a square was before `rot90` turned it."""
+def _rotated(turns: int, side: str, y: str = "y", x: str = "x") -> tuple[str, str]:
+    """Where the element (y, x) of a square was before `rot90`."""
     up, back = f"{side} - 1 - {y}", f"{side} - 1 - {x}"
     return [(y, x), (x, up), (up, back), (back, y)][turns % 4]

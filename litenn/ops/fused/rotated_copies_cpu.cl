@@ -5,7 +5,7 @@ const int last = min(first + RUN, CHANNELS);
 for (int c = first; c < last; c++)
     for (int y = 0; y < SIDE; y++)
         for (int x = 0; x < SIDE; x++)
-            copies_at({{ copy }}, row, c, y, x) = maps_at(row, c, {{ turned(turns[copy], "SIDE") | join(", ") }});
+            copies_at({{ copy }}, row, c, y, x) = maps_at(row, c, {{ rotated(turns[copy], "SIDE") | join(", ") }});
 {% endfor %}
 {% else %}
 for (int c = first; c < last; c++)
@@ -13,6 +13,6 @@ for (int c = first; c < last; c++)
         for (int x = 0; x < SIDE; x++)
             maps_at(row, c, y, x) =
 {% for copy in range(4) %}
-                copies_at({{ copy }}, row, c, {{ turned(-turns[copy], "SIDE") | join(", ") }}){{ ";" if loop.last else " +" }}
+                copies_at({{ copy }}, row, c, {{ rotated(-turns[copy], "SIDE") | join(", ") }}){{ ";" if loop.last else " +" }}
 {% endfor %}
 {% endif %}

@@ -3,7 +3,7 @@
 for (uint part = 0; part < {{ parts }}; part++) {
     const uint at = get_local_id(0) + part * {{ group_size }};
     const int map = at / (TILE * TILE), y = at / TILE % TILE, x = at % TILE;
-    const int tile_y = {{ turned(turn, "TILE")[0] }}, tile_x = {{ turned(turn, "TILE")[1] }};
+    const int tile_y = {{ rotated(turn, "TILE")[0] }}, tile_x = {{ rotated(turn, "TILE")[1] }};
     const int map_y = top + tile_y, map_x = left + tile_x;
     const int row = (first_map + map) / CHANNELS, c = (first_map + map) % CHANNELS;
     if (map < MAPS && row < {{ rows }} && map_y < SIDE && map_x < SIDE)
@@ -11,13 +11,13 @@ for (uint part = 0; part < {{ parts }}; part++) {
 }
 {%- endmacro %}
 {% macro in_copy(copy) %}
-copies_at({{ copy }}, row, c, {{ turned(-turns[copy], "SIDE", "map_y", "map_x") | join(", ") }})
+copies_at({{ copy }}, row, c, {{ rotated(-turns[copy], "SIDE", "map_y", "map_x") | join(", ") }})
 {%- endmacro %}
 const uint group = get_group_id(0);
 const uint first_map = group / (TILES * TILES) * MAPS;
 const int top = group / TILES % TILES * TILE, left = group % TILES * TILE;
 
-// A turned tile is walked along its columns. With an odd pitch, those lie on different banks.
+// A rotated tile is walked along its columns. With an odd pitch, those lie on different banks.
 {% if spreads %}
 __local {{ type }} tile[MAPS][TILE][TILE | 1];
 {% call each_element(0) %}
@@ -26,7 +26,7 @@ tile[map][y][x] = maps_at(row, c, map_y, map_x);
 barrier(CLK_LOCAL_MEM_FENCE);
 {% for copy in range(4) %}
 
-// Copy {{ copy }}, turned by {{ 90 * turns[copy] }} degrees. (y, x) counts through it, so that neighbours write neighbours.
+// Copy {{ copy }}, rotated by {{ 90 * turns[copy] }} degrees. (y, x) counts through it, so that neighbours write neighbours.
 {% call each_element(turns[copy]) %}
 {{ in_copy(copy) }} = tile[map][tile_y][tile_x];
 {% endcall +%}
@@ -35,7 +35,7 @@ barrier(CLK_LOCAL_MEM_FENCE);
 __local {{ type }} tiles[4][MAPS][TILE][TILE | 1];
 {% for copy in range(4) %}
 
-// Copy {{ copy }}, turned by {{ 90 * turns[copy] }} degrees. (y, x) counts through it, so that neighbours read neighbours.
+// Copy {{ copy }}, rotated by {{ 90 * turns[copy] }} degrees. (y, x) counts through it, so that neighbours read neighbours.
 {% call each_element(turns[copy]) %}
 tiles[{{ copy }}][map][tile_y][tile_x] = {{ in_copy(copy) }};
 {% endcall +%}

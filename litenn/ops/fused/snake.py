@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import Any, overload
 
 from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import Formula
 from litenn.core.context import context
-from litenn.core.operation import operation
+from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of
 from litenn.ops.arguments import check_choice
 from litenn.ops.elementwise import unary
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import apply_formula, as_float
+from litenn.ops.elementwise.formula import Elementwise, as_float
 from litenn.ops.shape.views import with_shape
 
 helpers.define_file(Path(__file__).with_name("snake.cl"))
 
 Correction = TensorLike | str | None
 
-_VALUE = Formula("snake", "snake_value({0}, {1})", cost=30)
-_BY_X = Formula("snake_dx", "snake_by_x({0}, {1})", cost=32)
-_BY_ALPHA = Formula("snake_dalpha", "snake_by_alpha({0}, {1})", cost=36)
+_VALUE = Elementwise("snake", "snake_value({0}, {1})", cost=30, rule=lambda *tensors: _rule(*tensors))
+_BY_X = Elementwise("snake_dx", "snake_by_x({0}, {1})", cost=32)
+_BY_ALPHA = Elementwise("snake_dalpha", "snake_by_alpha({0}, {1})", cost=36)
 _ALPHA_OF_MOST_VARIANCE = 0.5604532115
 _ALPHA_OF_LARGEST_SECOND_MOMENT = 0.65797
 
@@ -35,7 +34,7 @@ def snake(x: TensorLike, alpha: TensorLike, correction: Correction = None) -> Te
     """
     device = device_of(x, alpha, correction)
     x = as_float(x, device)
-    y = apply_formula(_VALUE, [x, _along_channels("alpha", as_float(alpha, device), x)], _rule)
+    y = _VALUE(x, _along_channels("alpha", as_float(alpha, device), x))
     if correction is None:
         return y
     divisor = snake_correction(correction, alpha if _is_number(alpha) else as_float(alpha, device))
@@ -69,7 +68,10 @@ def snake_second_moment(alpha: TensorLike) -> float | Tensor:
 
 
 def snake_gain(kind: float | str) -> float:
-    """A gain for the weights after a Snake: 1/√(second moment) at that α or at its "max"; "approx" is 1."""
+    """A gain for the weights after a Snake: 1/√(second moment).
+
+    `kind` is α, or "max" for the α with the largest moment; "approx" gives 1.
+    """
     if isinstance(kind, str):
         check_choice("snake_gain", "a kind that is not a number", kind, ("approx", "max"))
         return 1.0 if kind == "approx" else snake_gain(_ALPHA_OF_LARGEST_SECOND_MOMENT)
@@ -80,7 +82,11 @@ def snake_gain(kind: float | str) -> float:
 
 @operation
 def snake_correction(correction: Correction, alpha: TensorLike | None = None) -> float | Tensor:
-    """What `snake` divides by: 1 for None, the deviation at `alpha` for "std", its peak for "max"."""
+    """What `snake` divides by.
+
+    That is 1 if `correction` is None, the deviation at `alpha` for "std", its peak for "max", and otherwise
+    `correction` itself.
+    """
     if correction is None:
         return 1.0
     if not isinstance(correction, str):
@@ -105,7 +111,7 @@ def _along_channels(name: str, values: Tensor, x: Tensor) -> Tensor:
 
 def _rule(grad: Tensor, out: Tensor, x: Tensor, alpha: Tensor) -> list[Tensor]:
     if not context.grad_enabled:
-        return [grad * apply_formula(slope, [x, alpha], None) for slope in (_BY_X, _BY_ALPHA)]
+        return [grad * named(slope(x, alpha), "slope") for slope in (_BY_X, _BY_ALPHA)]
     # This pass will be differentiated in its turn, so the same two slopes are composed of ops.
     angle = alpha * x
     ratio = x * _sinc(angle)

@@ -27,7 +27,8 @@ def unfold2d(
     """Each window of `x`, by default as a column of (N, C·KH·KW, OH·OW).
 
     `layout` orders the image N, the channel C, the kernel's row J and column I, and the window's row H and
-    column W. Each group between underscores is one axis. `data_format` is "NCHW" or "NHWC".
+    column W. Each group between underscores is one axis. `data_format` is "NCHW" or "NHWC". `kernel_size` is
+    the window's size. `stride`, `dilation` and `padding` are as in `conv2d`.
     """
     x, groups = as_tensor(x), _groups("unfold2d", layout, data_format)
     if x.ndim != 4:
@@ -49,7 +50,11 @@ def fold2d(
     layout: str = "N_CJI_HW",
     data_format: str = "NCHW",
 ) -> Tensor:
-    """The adjoint of `unfold2d`: adds each window into its place in images of `output_size` (H, W)."""
+    """The adjoint of `unfold2d`: adds each window into its place in images of `output_size` (H, W).
+
+    `columns` holds the windows. `kernel_size`, `stride`, `dilation`, `padding`, `layout` and `data_format`
+    are those that `unfold2d` would be given.
+    """
     (columns,), groups = promoted(columns, least=INT32), _groups("fold2d", layout, data_format)
     image = per_axis("fold2d", "output_size", output_size, 2, least=0)
     down, across = slides = slides_for("fold2d", image, kernel_size, stride, dilation, padding)
@@ -83,7 +88,7 @@ def depth_to_space(x: TensorLike, size: Sizes) -> Tensor:
 
 @operation
 def space_to_depth(x: TensorLike, size: Sizes) -> Tensor:
-    """The inverse of `depth_to_space`."""
+    """The inverse of `depth_to_space`: each block of `size` pixels becomes channels."""
     x, (rows, columns) = as_tensor(x), per_axis("space_to_depth", "size", size, 2)
     check_images("space_to_depth", x.shape)
     images, channels, height, width = x.shape

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn.compiler import graph
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
-from litenn.compiler.graph import FLOAT32, INT32, Inline, Node
-from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
+from litenn.compiler.codegen import Body, Expression, Index, Variable, code
+from litenn.compiler.graph import FLOAT32, INT32, Inline, Node, Spec
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_choice, check_images, per_axis
 from litenn.ops.conv.windows import Sizes
 from litenn.ops.elementwise.binary import minimum
@@ -36,43 +36,62 @@ class _Ruler(NamedTuple):
     @staticmethod
     def of(axis: int, pixels: int, samples: int, align_corners: bool) -> "_Ruler":
         if align_corners:
-            return _Ruler(axis, pixels, samples, pixels - 1, 0, max(samples - 1, 1))
+            return _Ruler(axis, pixels, samples, 2 * (pixels - 1), 0, 2 * max(samples - 1, 1))
         return _Ruler(axis, pixels, samples, 2 * pixels, pixels - samples, 2 * samples)
 
     @property
     def c_type(self) -> str:
         return "int" if 2 * (self.pixels + 2) * (self.samples + 2) < 2**31 else "long"
 
-    def names(self, body: Body) -> list[str]:
-        """The step, the start and the unit in the kernel."""
+    def in_kernel(self, body: Body) -> list[Expression]:
+        """The step, the start and the unit."""
         return [body.writer.size(getattr(self, name), f"ruler_{name}") for name in ("step", "start", "unit")]
 
-    def place(self, body: Body, sample: str, step: str, start: str, unit: str) -> str:
+    def place(
+        self, body: Body, sample: Expression, step: Expression, start: Expression, unit: Expression
+    ) -> Expression:
         """Where a sample lies, in units. One beyond an outer pixel's centre takes that pixel's value."""
-        name, kind, last = body.name("place"), self.c_type, body.writer.size(self.pixels - 1, "last_pixel")
-        unbounded = f"({kind}){sample} * {step} + {start}"
-        body.line(f"const {kind} {name} = clamp({unbounded}, ({kind})0, ({kind}){last} * {unit});")
-        return name
+        cast, last = f"({self.c_type})", body.writer.size(self.pixels - 1, "last_pixel")
+        unbounded = code("{0} + {1}", code("{0} * {1}", code(cast + "{0}", sample), step), start)
+        bounded = code(
+            f"clamp({{0}}, {cast}0, {{1}})",
+            unbounded,
+            code("{0} * {1}", code(cast + "{0}", last), unit),
+            type=None,
+        )
+        return body.let("place", bounded, self.c_type)
 
 
 @dataclass(frozen=True)
-class _AlongAxis(Inline):
+class _AlongAxis(Primitive, Inline):
     ruler: _Ruler
     cost = 20
 
-    def emit(self, body: Body, node: Node, index: Index) -> str:
+    def infer(self, x: Node) -> Spec:
+        axis, size = self.ruler.axis, self.ruler.samples if isinstance(self, _Blend) else self.ruler.pixels
+        return (*x.shape[:axis], size, *x.shape[axis + 1 :]), FLOAT32
+
+    def record(self, x: Node) -> Node:
+        return x if self.ruler.samples == self.ruler.pixels else graph.apply(self, x)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [(_Collect if isinstance(self, _Blend) else _Blend)(self.ruler)(grad)]
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
         (source,), axis = node.inputs, self.ruler.axis
         size, inner = source.shape[axis], math.prod(node.shape[axis + 1 :])
         before, along, after = body.unravel(index, (math.prod(node.shape[:axis]), node.shape[axis], inner))
 
-        def read(at: str) -> str:
-            coordinates = (before, body.variable(at, size), after)
-            return body.value(source, Index.combine(coordinates, (size * inner, inner, 1)))
+        def read(at: Expression) -> Expression:
+            return body.value(
+                source,
+                Index.combine((before, body.index(at, size, "pixel"), after), (size * inner, inner, 1)),
+            )
 
-        return self.combine(body, body.let(INT32, body.integer(along), "at"), read)
+        return self.combine(body, body.let("at", body.integer(along)), read)
 
     @abstractmethod
-    def combine(self, body: Body, at: str, read: Callable[[str], str]) -> str:
+    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
         """The element at `at` along the axis, from those of the input that `read` gives."""
 
 
@@ -81,13 +100,13 @@ class _Blend(_AlongAxis):
 
     name = "resize"
 
-    def combine(self, body: Body, at: str, read: Callable[[str], str]) -> str:
-        step, start, unit = self.ruler.names(body)
+    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
+        step, start, unit = self.ruler.in_kernel(body)
         place = self.ruler.place(body, at, step, start, unit)
-        share = body.let(FLOAT32, f"(float)({place} % {unit}) / {unit}", "share")
-        low, high = read(f"{place} / {unit}"), read(f"({place} + {unit} - 1) / {unit}")
-        mixed = f"{share} == 0.0f ? {low} : (1.0f - {share}) * {low} + {share} * {high}"
-        return body.let(FLOAT32, mixed, self.name)
+        fraction = body.let("fraction", code("(float)({0} % {1}) / {1}", place, unit, type="float"), "float")
+        low = read(code("{0} / {1}", place, unit, type=self.ruler.c_type))
+        high = read(code("({0} + {1} - 1) / {1}", place, unit, type=self.ruler.c_type))
+        return body.result("{0} == 0.0f ? {1} : (1.0f - {0}) * {1} + {0} * {2}", fraction, low, high)
 
 
 class _Collect(_AlongAxis):
@@ -95,19 +114,28 @@ class _Collect(_AlongAxis):
 
     name = "resize_gradient"
 
-    def combine(self, body: Body, at: str, read: Callable[[str], str]) -> str:
-        ruler, (step, start, unit) = self.ruler, self.ruler.names(body)
-        centre, total, sample = body.name("centre"), body.name("total"), body.name("sample")
-        body.line(f"const {ruler.c_type} {centre} = ({ruler.c_type}){at} * {unit};")
-        first, end = "0", body.writer.size(ruler.samples, "samples")
+    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
+        ruler, (step, start, unit) = self.ruler, self.ruler.in_kernel(body)
+        centre = body.let(
+            "centre", code("{0} * {1}", code(f"({ruler.c_type}){{0}}", at), unit, type=None), ruler.c_type
+        )
+        first: Expression = "0"
+        end: Expression = body.writer.size(ruler.samples, "samples")
         if ruler.step:
-            first = f"max((int)(({centre} - {unit} - {start}) / {step}), 0)"
-            end = body.let(INT32, f"min((int)(({centre} + {unit} - {start}) / {step}) + 1, {end})", "end")
-        body.line(f"float {total} = 0.0f;")
-        with body.block(f"for (int {sample} = {first}; {sample} < {end}; {sample}++)"):
+            offset = code("{0} - {1}", centre, start)
+            first = code("max((int)(({0} - {1}) / {2}), 0)", offset, unit, step)
+            end = body.let("end", code("min((int)(({0} + {1}) / {2}) + 1, {3})", offset, unit, step, end))
+        total = body.changing_result("0.0f")
+        with body.loop(sample := Variable("sample"), first, end):
             place = ruler.place(body, sample, step, start, unit)
-            share = body.let(FLOAT32, f"1.0f - (float)abs({place} - {centre}) / {unit}", "share")
-            body.line(f"{total} += {share} > 0.0f ? {share} * {read(sample)} : 0.0f;")
+            weight = body.let(
+                "weight",
+                code("1.0f - (float)abs({0} - {1}) / {2}", place, centre, unit, type="float"),
+                "float",
+            )
+            body.assign(
+                total, code("{0} + {1}", total, code("{0} > 0.0f ? {0} * {1} : 0.0f", weight, read(sample)))
+            )
         return total
 
 
@@ -123,7 +151,7 @@ def resize2d_bilinear(x: TensorLike, size: Sizes, align_corners: bool = False) -
     if not all(x.shape[2:]):
         raise ValueError(f"{op}: images of shape {x.shape} have no pixels")
     for axis, samples in zip((3, 2), per_axis(op, "size", size, 2)[::-1]):
-        x = _blend(x, _Ruler.of(axis, x.shape[axis], samples, align_corners))
+        x = _Blend(_Ruler.of(axis, x.shape[axis], samples, align_corners))(x)
     return x
 
 
@@ -145,20 +173,3 @@ def resize2d_nearest(x: TensorLike, scale: float | Sequence[float]) -> Tensor:
             sources = (positions((int(size * factor),), x.device) * float(1 / factor)).astype(INT32)
             x = x[(*[slice(None)] * axis, minimum(sources, size - 1))]
     return x
-
-
-def _blend(x: Tensor, ruler: _Ruler) -> Tensor:
-    node = _resampled(_Blend(ruler), node_of(x), ruler.samples)
-    return derive(node, [x], lambda grad, out, x: [_collect(grad, ruler)])
-
-
-def _collect(x: Tensor, ruler: _Ruler) -> Tensor:
-    node = _resampled(_Collect(ruler), node_of(x), ruler.pixels)
-    return derive(node, [x], lambda grad, out, x: [_blend(grad, ruler)])
-
-
-def _resampled(op: _AlongAxis, node: Node, size: int) -> Node:
-    axis = op.ruler.axis
-    if size == node.shape[axis]:
-        return node
-    return graph.apply(op, (node,), (*node.shape[:axis], size, *node.shape[axis + 1 :]), FLOAT32)

@@ -18,9 +18,10 @@ _WINDOW = [height / sum(_BELL) for height in _BELL]
 
 @operation
 def ssim(a: TensorLike, b: TensorLike, max_value: float = 1.0) -> Tensor:
-    """The structural similarity (N,) of images with values from 0 to `max_value`. It is 1 for equal ones.
+    """The structural similarity (N,) of the images `a` and `b`, with values from 0 to `max_value`.
 
-    It is the mean over all channels, and all Gaussian windows of 11×11 pixels with σ = 1.5 that fit.
+    It is the mean over all channels, and all Gaussian windows of 11×11 pixels with σ = 1.5 that fit. Equal
+    images give 1.
     """
     a, b = as_floats(a, b)
     if a.shape != b.shape or a.ndim != 4 or min(a.shape[2:]) < _TAPS:

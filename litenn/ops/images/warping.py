@@ -59,7 +59,7 @@ def affine_transform2d(x: TensorLike, matrix: TensorLike, size: Sizes | None = N
 
 
 def _sampled(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`x` and `y` are (N or 1, C or 1, H', W'). The planes that share them are the features of one table."""
+    """`x` and `y` are (N or 1, C or 1, H', W'). The planes that weight them are the features of one table."""
     height, width = images.shape[2:]
     own = [axis for axis in (0, 1) if x.shape[axis] != 1]
     shared = [axis for axis in (0, 1) if axis not in own]
@@ -69,10 +69,10 @@ def _sampled(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
     rows, columns = (_neighbours(with_shape(at, (tables, points)), n) for at, n in ((y, height), (x, width)))
     ids = [where((j < 0) | (i < 0), -1, j * width + i) for j, _ in rows for i, _ in columns]
-    shares = [(down * across)[..., None] for _, down in rows for _, across in columns]
+    weights = [(down * across)[..., None] for _, down in rows for _, across in columns]
     found = gather(table, with_shape(stack(ids, 1), (tables, 4 * points)))
     corners = unstack(with_shape(found, (tables, 4, points, features)), 1)
-    first, *others = (corner * share for corner, share in zip(corners, shares))
+    first, *others = (corner * weight for corner, weight in zip(corners, weights))
 
     shape = (*images.shape[:2], *x.shape[2:])
     result = with_shape(sum(others, first), tuple(shape[axis] for axis in order))
@@ -80,9 +80,9 @@ def _sampled(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _neighbours(at: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
-    """The pixels before and after `at`, negative if outside, each with its share."""
+    """The pixels before and after `at`, negative if outside, each with its weight."""
     at = clip(at, -2, size + 1)  # all is 0 out there, but infinity has no fraction
     whole = floor(at.detach())
     before, fraction = whole.astype(INT32), at - whole
     pairs = ((before, 1 - fraction), (before + 1, fraction))
-    return [(where(pixel < size, pixel, -1), share) for pixel, share in pairs]
+    return [(where(pixel < size, pixel, -1), weight) for pixel, weight in pairs]

@@ -20,14 +20,14 @@ from litenn.ops.arguments import as_int
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import common_shape
-from litenn.ops.index.gathering import gather, scattered
+from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.reduce.primitives import INTEGER_MAX
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import unstack
-from litenn.ops.shape.slicing import embed, take_ranges
+from litenn.ops.shape.slicing import Pad, take_ranges
 from litenn.ops.shape.views import (
+    Broadcast,
     check_broadcasts_to,
-    expanded,
     inverse_order,
     reshape,
     transpose,
@@ -76,7 +76,7 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
         new = _with_rows_replaced(selection.region(x), selection, new)
     new = with_shape(_fitted(new, selection.shape), tuple(map(len, selection.ranges)))
     with no_grad():
-        result = where(_places(selection.ranges, x), embed(new, selection.ranges, x.shape), x)
+        result = where(_places(selection.ranges, x), Pad(tuple(selection.ranges), x.shape)(new), x)
     written = cell_of(derive(node_of(result), [x, new], _Write.after(cell, selection), reads=()))
     will_change(cell, "node", "origin", "requires_grad")
     cell.node = written.node
@@ -130,7 +130,7 @@ def _last_write(cell: Cell) -> _Write | None:
 
 def _places(ranges: Sequence[range], x: Tensor) -> Tensor:
     """True for the elements of `x` that `ranges` select."""
-    return embed(wrap(graph.constant(True, tuple(map(len, ranges)), BOOL, x.device)), ranges, x.shape)
+    return Pad(tuple(ranges), x.shape)(wrap(graph.constant(True, tuple(map(len, ranges)), BOOL, x.device)))
 
 
 class _Selection:
@@ -229,9 +229,9 @@ def _with_rows_replaced(region: Tensor, selection: _Selection, value: Tensor) ->
     else:
         ids = selection.row_ids()
         candidates = with_shape(_as_rows(value, selection, ids.shape), (1, ids.size, features))
-        turns, flat_ids = positions((1, ids.size, 1), region.device), with_shape(ids, (1, ids.size))
-        last_turn = wrap(scattered(node_of(turns), node_of(flat_ids), row_count, INTEGER_MAX))
-        rows, is_new = gather(candidates, with_shape(last_turn, (1, row_count))), last_turn >= 0
+        writes, flat_ids = positions((1, ids.size, 1), region.device), with_shape(ids, (1, ids.size))
+        last_write = Scatter(row_count, INTEGER_MAX)(writes, flat_ids)
+        rows, is_new = gather(candidates, with_shape(last_write, (1, row_count))), last_write >= 0
     return selection.as_region(where(is_new, rows, table))
 
 
@@ -246,7 +246,7 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = with_shape(value, value.shape[1:])
     check_broadcasts_to("x[...] = value", value.shape, shape)
-    return expanded(value, shape)
+    return Broadcast(shape)(value)
 
 
 def _as_item(item: Any) -> Any:

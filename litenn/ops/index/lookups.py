@@ -4,17 +4,17 @@ import math
 
 from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.operation import operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import apply_formula, common_shape
+from litenn.ops.elementwise.formula import common_shape
 from litenn.ops.index.gathering import gather
 from litenn.ops.index.indexing import as_indices, from_front
-from litenn.ops.index.sorting import sorted_rows
-from litenn.ops.reduce.reductions import SORT_KEY
+from litenn.ops.index.sorting import Sort
+from litenn.ops.reduce.primitives import SORT_KEY
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import expand_dims, expanded, reshape, swapaxes, with_shape
+from litenn.ops.shape.views import Broadcast, expand_dims, reshape, swapaxes, with_shape
 
 
 @operation
@@ -31,7 +31,7 @@ def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
 
 @operation
 def one_hot(x: TensorLike, classes: int) -> Tensor:
-    """A new last axis of float32, with 1 at each label of `x` and 0 elsewhere."""
+    """A new last axis of `classes` floats, with 1 at each label of `x` and 0 elsewhere."""
     labels, classes = as_indices("one_hot", x), as_int("one_hot", "classes", classes, least=0)
     check_range("one_hot", labels, classes)
     return (expand_dims(labels, -1) == positions((classes,), labels.device)).astype(FLOAT32)
@@ -39,7 +39,7 @@ def one_hot(x: TensorLike, classes: int) -> Tensor:
 
 @operation
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
-    """From each line of `x` along `axis`, the elements that the same line of `indices` names."""
+    """From each row of `x` along `axis`, the elements that the same row of `indices` names."""
     x = as_tensor(x, device_of(x, indices))
     indices = as_indices("take_along_axis", indices, x.device)
     if axis is None:
@@ -52,13 +52,13 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
         swapaxes(x, axis, -1),
         swapaxes(from_front("take_along_axis", indices, x.shape[axis]), axis, -1),
     )
-    lines = common_shape(op, table.shape[:-1], ids.shape[:-1])
-    count, size, taken = math.prod(lines), table.shape[-1], ids.shape[-1]
+    rows = common_shape(op, table.shape[:-1], ids.shape[:-1])
+    count, size, taken = math.prod(rows), table.shape[-1], ids.shape[-1]
     found = gather(
-        with_shape(expanded(table, (*lines, size)), (count, size, 1)),
-        with_shape(expanded(ids, (*lines, taken)), (count, taken)),
+        with_shape(Broadcast((*rows, size))(table), (count, size, 1)),
+        with_shape(Broadcast((*rows, taken))(ids), (count, taken)),
     )
-    return swapaxes(with_shape(found, (*lines, taken)), axis, -1)
+    return swapaxes(with_shape(found, (*rows, taken)), axis, -1)
 
 
 @operation
@@ -68,10 +68,10 @@ def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     axis = as_axis("topk", axis, x.shape)
     if k > x.shape[axis]:
         raise ValueError(f"topk: axis {axis} of the shape {x.shape} has fewer than {k} elements")
-    lines = swapaxes(x.detach(), axis, -1)
+    rows = swapaxes(x.detach(), axis, -1)
     if x.dtype == FLOAT32:
-        lines = apply_formula(SORT_KEY, [where(lines == 0, 0.0, lines)], None, INT32)  # -0 ties with 0
-    keys = with_shape(~lines.astype(INT32), (math.prod(lines.shape[:-1]), lines.shape[-1]))
-    _, origins = sorted_rows(node_of(keys), k)
-    indices = swapaxes(with_shape(wrap(origins), (*lines.shape[:-1], k)), axis, -1)
+        rows = SORT_KEY(where(rows == 0, 0.0, rows))  # -0 ties with 0
+    keys = with_shape(~rows.astype(INT32), (math.prod(rows.shape[:-1]), rows.shape[-1]))
+    _, origins = Sort(k).all(keys)
+    indices = swapaxes(with_shape(origins, (*rows.shape[:-1], k)), axis, -1)
     return take_along_axis(x, indices, axis), indices

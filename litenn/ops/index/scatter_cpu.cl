@@ -1,15 +1,15 @@
-const int batch = item / {{ strips }};
-const int first = item % {{ strips }} * {{ strip }};
-const int width = min({{ strip }}, {{ features }} - first);
-const int corner = batch * {{ rows }} * {{ features }} + first;
-for (int row = 0; row < {{ rows }}; row++) {
-    for (int i = 0; i < width; i++) table[corner + row * {{ features }} + i] = {{ identity }};
+const int batch = item / STRIPS;
+const int first = item % STRIPS * STRIP;
+const int width = min(STRIP, FEATURES - first);
+const int corner = batch * ROWS * FEATURES + first;
+for (int row = 0; row < ROWS; row++) {
+    for (int i = 0; i < width; i++) table[corner + row * FEATURES + i] = {{ identity }};
 }
 {% macro each_id() %}
-for (int source = batch * {{ count }}; source < (batch + 1) * {{ count }}; source++) {
+for (int source = batch * COUNT; source < (batch + 1) * COUNT; source++) {
     const int row = ids[source];
-    if (row < 0 || row >= {{ rows }}) continue;
-    const int start = corner + row * {{ features }};
+    if (row < 0 || row >= ROWS) continue;
+    const int start = corner + row * FEATURES;
     {{ caller() | trim | indent }}
 }
 {% endmacro %}
@@ -19,7 +19,7 @@ for (int i = 0; i < width; i++) table_lost[start + i] = 0.0f;  // most rows of a
 {% endcall %}
 {% endif %}
 {% call each_id() %}
-__global const {{ type }}* terms = values + source * {{ features }} + first;
+__global const {{ type }}* terms = values + source * FEATURES + first;
 {% if is_careful %}
 for (int i = 0; i < width; i++) {
     const float wanted = terms[i] + table_lost[start + i], before = table[start + i];

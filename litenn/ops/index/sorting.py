@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.codegen import helpers, templates
-from litenn.compiler.codegen.items import for_each_item
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import INT32, Kernel, Node
+from litenn.compiler.codegen import Call, KernelWriter, for_each_item, helpers, templates
+from litenn.compiler.graph import INT32, Composite, Kernel, Node, Spec
+from litenn.compiler.target import Target
+from litenn.core.primitive import Primitive
 
 _WAYS = 8  # runs that one pass merges
 _SHORTEST_FIRST_RUN = 64
@@ -18,6 +18,26 @@ helpers.define("""
 bool precedes(int a, int i, int b, int j) {
     return (a < b) | ((a == b) & (i < j));
 }""")
+
+
+@dataclass(frozen=True)
+class Sort(Primitive, Composite):
+    """The `count` smallest of each row of keys (rows, length) in order, and where in the row they were."""
+
+    count: int
+
+    def infer(self, keys: Node) -> list[Spec]:
+        return [((keys.shape[0], self.count), INT32)] * 2
+
+    def lower(self, target: Target, keys: Node) -> list[Node]:
+        (rows, length), count = keys.shape, self.count
+        affordable = 0 if target.traits.is_cpu else min(_GPU_COMPARISONS // keys.size, _LONGEST_FIRST_RUN)
+        run, span, nodes = None, max(_SHORTEST_FIRST_RUN, affordable), [graph.packed(keys)]
+        while run is None or length > count or run < length:
+            merge = _Merge(rows, length, run, min(span, length), min(span, length, count))
+            nodes = graph.apply_all(merge, *nodes)
+            run, span, length = merge.kept, merge.kept * _WAYS, merge.merged_length
+        return nodes
 
 
 @dataclass(frozen=True)
@@ -36,32 +56,18 @@ class _Merge(Kernel):
         blocks, rest = divmod(self.length, self.span)
         return blocks * self.kept + min(rest, self.kept)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "results", (((self.rows, self.merged_length), INT32),) * 2)
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [((self.rows, self.merged_length), INT32)] * 2
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
-        for name, result in zip(("merged_keys", "merged_origins"), writer.results):
-            writer.output(result, name)
-        for name, operand in zip(("keys", "origins"), node.inputs):
-            writer.input(operand, name)
-        sizes = {name: writer.size(getattr(self, name), name) for name in _SIZES}
-        code = templates.render("ops/index/merge.cl", run=self.run and writer.size(self.run, "run"), **sizes)
+        writer.declare(node, "keys origins", "merged_keys merged_origins")
+        writer.define_sizes(
+            length=self.length,
+            span=self.span,
+            kept=self.kept,
+            sorted_run=self.run or 0,
+            merged_length=self.merged_length,
+        )
+        code = templates.render("ops/index/merge.cl", run=self.run)
         comment = "One pass of a merge sort. An item is one key, which moves to its place in its block."
-        return for_each_item(writer, self.name, comment, self.rows * self.length, code)
-
-
-_SIZES = ("length", "span", "kept", "merged_length")
-
-
-def sorted_rows(keys: Node, count: int) -> list[Node]:
-    """The `count` smallest of each row of `keys` (rows, length) in order, and where in the row they were."""
-    rows, length = keys.shape
-    if not rows or not count:
-        return [graph.constant(0, (rows, count), INT32, keys.device)] * 2
-    affordable = 0 if keys.device.traits.is_cpu else min(_GPU_COMPARISONS // keys.size, _LONGEST_FIRST_RUN)
-    run, span, nodes = None, max(_SHORTEST_FIRST_RUN, affordable), [graph.packed(keys)]
-    while run is None or length > count or run < length:
-        merge = _Merge(rows, length, run, min(span, length), min(span, length, count))
-        nodes = graph.apply_all(merge, tuple(nodes))
-        run, span, length = merge.kept, merge.kept * _WAYS, merge.merged_length
-    return nodes
+        return for_each_item(writer, comment, self.rows * self.length, code)

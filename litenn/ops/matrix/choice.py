@@ -10,60 +10,61 @@ from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32
+from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, tensor_cores, tuning
-from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, run_length
+from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, run_length
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
 
 
 class Choice(NamedTuple):
     cycles: float
-    product: Product
+    product: MatrixKernel
     is_transposed: bool  # whether the kernel takes the operands swapped
 
     @property
     def label(self) -> str:
         """Tells the choices for one problem apart, in a form that can be stored."""
-        return f"{self.product.tiles} in {self.product.splits}{', transposed' * self.is_transposed}"
+        tiles = tuning.stored_form(self.product.tiles)
+        return f"{tiles} in {self.product.splits}{', transposed' * self.is_transposed}"
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(name: str, problem: Problem, device: Device, traits: Traits, precision: str) -> Choice | None:
+def choose(name: str, problem: Problem, target: Target, precision: str) -> Choice | None:
     """None if tiles would not help."""
-    _, rows, columns, depth = problem.sizes
+    (_, rows, columns, k), (device, traits) = problem.sizes, target
     if (
         min(rows, columns) < _SKINNY
-        or depth == 1
+        or k == 1
         or (not traits.is_cpu and traits.group_size < gpu.SMALLEST_GROUP)
     ):
         return None
-    options = choices(name, problem, device, precision)
+    options = choices(name, problem, target, precision)
     winner = tuning.winner(device, problem, precision)
     return (
         next((option for option in options if option.label == winner), options[0]) if winner else options[0]
     )
 
 
-def choices(name: str, problem: Problem, device: Device, precision: str) -> list[Choice]:
+def choices(name: str, problem: Problem, target: Target, precision: str) -> list[Choice]:
     """All ways to compute `problem`, the most promising first."""
     found = [
         Choice(*estimate, is_transposed)
         for is_transposed, oriented in ((False, problem), (True, problem.transposed()))
-        for estimate in _estimates(name, oriented, device, precision)
+        for estimate in _estimates(name, oriented, target, precision)
     ]
     return sorted(found, key=lambda choice: choice.cycles)
 
 
-def _estimates(name: str, problem: Problem, device: Device, precision: str) -> Iterator[Estimate]:
-    traits = device.traits
+def _estimates(name: str, problem: Problem, target: Target, precision: str) -> Iterator[Estimate]:
+    device, traits = target
     if traits.is_cpu:
         yield from cpu.estimates(name, problem, traits)
     elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
         yield from gpu.estimates(name, problem, traits)
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
-        if is_async is not None:
+        if is_async is not None and should_have_tensor_cores(traits):
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
@@ -87,9 +88,7 @@ def _works(device: Device, precision: str, is_async: bool) -> bool:
     tiles = max(tensor_cores.tilings(device.traits, precision, is_async), key=lambda each: each.local_bytes)
     numbers = np.arange(size * size, dtype=np.float32).reshape(size, size) % 251
     operands = upload(numbers, device), upload(np.eye(size, dtype=np.float32)[::-1].copy(), device)
-    product = graph.apply(
-        tensor_cores.TensorCoreProduct("probe", problem, 1, tiles), operands, (size, size), FLOAT32
-    )
+    product = graph.apply(tensor_cores.TensorCoreProduct("probe", problem, 1, tiles, (size, size)), *operands)
     try:
         return np.array_equal(download(product), numbers[:, ::-1])
     except (KernelError, DeviceError):

@@ -1,47 +1,80 @@
 """Turns a sum of products over any strided axes into the kernel that suits it and its device."""
 
-import functools
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, INT32, Formula, Node, Shape, View, contiguous_view
+from litenn.compiler.graph import FLOAT32, INT32, Composite, Node, Shape, Spec, View, contiguous_view
+from litenn.compiler.target import Target
 from litenn.core.context import context
-from litenn.core.tensor import node_of, wrap
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+from litenn.ops.elementwise.binary import ADD, MULTIPLY
+from litenn.ops.elementwise.formula import Cast
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.problem import Axis, Problem
-from litenn.ops.reduce.primitives import SUM, reduced, unrolled
+from litenn.ops.reduce.primitives import Sum, unrolled
 
-_MULTIPLY = Formula("multiply", "{0} * {1}")
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
 
 
-def contracted(a: Node, b: Node, equation: str, name: str) -> Node:
-    """Evaluate an equation such as "mk,kn->mn", in which no operand repeats a letter."""
-    a_view, b_view, shape = _aligned(equation, a.view, b.view)
-    if not a.size or not b.size:
-        return graph.constant(0, shape, a.dtype, a.device)
-    # A constant's views have no strides to go by, so it becomes an array.
-    a, b = (
-        graph.viewed(graph.copied(x) if x.op is graph.CONSTANT else x, view)
-        for x, view in ((a, a_view), (b, b_view))
-    )
-    if not a.device.traits.is_cpu and a.size >= _WORTH_REARRANGING:
-        a, b = _rearranged(a, b, len(shape))
-    problem = problem_of(a.view, b.view, shape)
-    choice = (
-        choose(name, problem, a.device, a.device.traits, context.precision) if a.dtype == FLOAT32 else None
-    )
-    return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
+@dataclass(frozen=True)
+class Contract(Primitive, Composite):
+    """Multiply, and sum over the axes that the result lacks, as in "mk,kn->mn".
+
+    No operand repeats a letter, and each letter is in at least two of the three.
+    """
+
+    a_axes: str
+    b_axes: str
+    result_axes: str
+    precision: str = field(default_factory=lambda: context.precision)
+    name: str = "matmul"
+
+    def infer(self, a: Node, b: Node) -> Spec:
+        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        return tuple([sizes[letter] for letter in self.result_axes]), a.dtype
+
+    def record(self, a: Node, b: Node) -> Node:
+        return (
+            graph.apply(self, a, b) if a.size and b.size else graph.constant(0, *self.infer(a, b), a.device)
+        )
+
+    def gradient(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+        return [
+            Contract(self.result_axes, self.b_axes, self.a_axes)(grad, b),
+            Contract(self.result_axes, self.a_axes, self.b_axes)(grad, a),
+        ]
+
+    def lower(self, target: Target, a: Node, b: Node) -> Node:
+        shape, _ = self.infer(a, b)
+        a, b = self._aligned(a, b)
+        if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING:
+            a, b = _rearranged(a, b, len(shape))
+        problem = problem_of(a.view, b.view, shape)
+        choice = choose(self.name, problem, target, self.precision) if a.dtype == FLOAT32 else None
+        return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
+
+    def _aligned(self, a: Node, b: Node) -> Iterator[Node]:
+        """Both operands on the same axes: the result's, then the summed ones."""
+        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        letters = [*self.result_axes, *(letter for letter in sizes if letter not in self.result_axes)]
+        for x, axes in ((a, self.a_axes), (b, self.b_axes)):
+            strides = dict(zip(axes, x.view.strides))
+            view = View(
+                tuple(map(sizes.__getitem__, letters)),
+                tuple(strides.get(each, 0) for each in letters),
+                x.view.offset,
+            )
+            # A constant's views have no strides to go by, so it becomes an array.
+            yield graph.viewed(graph.copied(x) if x.op is graph.CONSTANT else x, view)
 
 
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
-    operands, splits = (b, a) if choice.is_transposed else (a, b), choice.product.splits
-    if splits == 1:
-        return graph.apply(choice.product, operands, shape, FLOAT32)
-    return graph.reshaped(
-        _sum(graph.apply(choice.product, operands, (splits, *shape), FLOAT32), range(1)), shape
-    )
+    parts = graph.apply(replace(choice.product, shape=shape), *((b, a) if choice.is_transposed else (a, b)))
+    return graph.reshaped(_sum(parts, range(1)), shape) if choice.product.splits > 1 else parts
 
 
 def plain_product(a: Node, b: Node, shape: Shape) -> Node:
@@ -54,12 +87,10 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
     if math.prod(a.shape[rank:]) < 32 or 1 not in larger.view.strides[rank:]:
         order = [*summed, *range(rank)]  # neighbouring results read neighbours, so they should run together
         a, b, summed = graph.permuted(a, order), graph.permuted(b, order), range(len(summed))
-    products = graph.apply(_MULTIPLY, (a, b), a.shape, FLOAT32 if a.dtype == FLOAT32 else INT32)
-    total = graph.reshaped(_sum(products, summed), shape)
-    return total if total.dtype == a.dtype else node_of(wrap(total).astype(a.dtype))
+    products = MULTIPLY.record(*(x if x.dtype == FLOAT32 else Cast(INT32).record(x) for x in (a, b)))
+    return Cast(a.dtype).record(graph.reshaped(_sum(products, summed), shape))
 
 
-@functools.lru_cache(maxsize=4096)
 def problem_of(a: View, b: View, shape: Shape) -> Problem:
     out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
     axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
@@ -68,27 +99,11 @@ def problem_of(a: View, b: View, shape: Shape) -> Problem:
 
 def _sum(node: Node, axes: range) -> Node:
     is_short = math.prod(node.shape[axis] for axis in axes) <= _MOST_TERMS_UNROLLED
-    return unrolled(node, SUM.formula, axes) if is_short else reduced(node, SUM, axes)
-
-
-@functools.lru_cache(maxsize=4096)
-def _aligned(equation: str, a: View, b: View) -> tuple[View, View, Shape]:
-    """Both operands on the same axes: the result's, then the summed ones. Also the result's shape."""
-    operands, result = equation.split("->")
-    a_axes, b_axes = operands.split(",")
-    sizes = dict(zip(a_axes + b_axes, a.shape + b.shape))
-    letters = [*result, *(letter for letter in sizes if letter not in result)]
-    shape = tuple(sizes[letter] for letter in letters)
-
-    def on_all_axes(view: View, axes: str) -> View:
-        strides = dict(zip(axes, view.strides))
-        return View(shape, tuple(strides.get(letter, 0) for letter in letters), view.offset)
-
-    return on_all_axes(a, a_axes), on_all_axes(b, b_axes), shape[: len(result)]
+    return unrolled(node, ADD, axes) if is_short else Sum(tuple(axes)).record(node)
 
 
 def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
-    """Count a convolution's depth as (channel block, tap, channel), and copy its weights into that order.
+    """Count a convolution's K as (channel block, tap, channel), and copy its weights into that order.
 
     A GPU then reads the weights as vectors, and the image at even distances instead of dividing for each
     address. A block of channels stays in cache while its taps go by.
@@ -104,4 +119,4 @@ def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
     distinct = b.view._replace(
         shape=tuple(size if stride else 1 for size, stride in zip(b.shape, b.view.strides))
     )
-    return a, graph.broadcast(graph.copied(graph.viewed(b, distinct)), b.shape)
+    return a, graph.broadcast(graph.named(graph.copied(graph.viewed(b, distinct)), "rearranged"), b.shape)

@@ -6,7 +6,7 @@ const int batch = item / (COLUMN_TILES * ROW_TILES) % BATCHES;
 const int split = item / (COLUMN_TILES * ROW_TILES * BATCHES);
 const int rows = min(TILE_ROWS, ROWS - first_row);
 const int columns = min(TILE_COLUMNS, COLUMNS - first_column);
-const int first_k = split * SPLIT_DEPTH, last_k = min(first_k + SPLIT_DEPTH, DEPTH);
+const int first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, K);
 __global const float* a = {{ a }};
 __global const float* b = {{ b }};
 
@@ -19,14 +19,14 @@ int b_columns[TILE_COLUMNS];
 for (int j = 0; j < TILE_COLUMNS; j++) b_columns[j] = b_column(first_column + min(j, columns - 1));
 
 for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
-    const int depth = min(STEP, last_k - panel_k);
-    for (int k = 0; k < depth; k++) {
-        a_places[k] = a_depth(panel_k + k);
-        b_places[k] = b_depth(panel_k + k);
+    const int panel_size = min(STEP, last_k - panel_k);
+    for (int k = 0; k < panel_size; k++) {
+        a_places[k] = a_k_place(panel_k + k);
+        b_places[k] = b_k_place(panel_k + k);
     }
 
     // Pack a panel of b, so that the loop below reads it in order, whatever its strides.
-    for (int k = 0; k < depth; k++) {
+    for (int k = 0; k < panel_size; k++) {
 {% if packing == "rows" %}
         if (columns == TILE_COLUMNS) {
 {% for v in vectors %}
@@ -35,7 +35,7 @@ for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
             continue;
         }
 {% elif packing == "transposed" %}
-        if (k + {{ width }} <= depth && b_depth_run(panel_k + k) >= {{ width }}) {
+        if (k + {{ width }} <= panel_size && b_k_run(panel_k + k) >= {{ width }}) {
             for (int v = 0; v < {{ tiles.vectors }}; v++) {
                 {{ vector }} square[{{ width }}];
                 #pragma unroll
@@ -54,12 +54,12 @@ for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
     // {{ tiles.block_rows }} rows at a time, with all their sums in registers.
     for (int i = 0; i < rows; i += {{ tiles.block_rows }}) {
 {% for r in block %}
-        __global const float* a{{ r }} = a + a_row(first_row + min(i + {{ r }}, rows - 1));
+        __global const float* a{{ r }} = a + a_row(first_row + min({{ "i" | plus(r) }}, rows - 1));
 {% endfor %}
 {% for r in block %}
         {{ vector }} {% for v in vectors %}sum{{ r }}{{ v }} = 0.0f{{ ";" if loop.last else ", " }}{% endfor +%}
 {% endfor %}
-        for (int k = 0; k < depth; k++) {
+        for (int k = 0; k < panel_size; k++) {
             const int at = a_places[k];
             const {{ vector }} {% for v in vectors %}b{{ v }} = panel[k][{{ v }}]{{ ";" if loop.last else ", " }}{% endfor +%}
 {% for r in block %}
@@ -68,18 +68,18 @@ for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
         }
         if (panel_k > first_k) {
 {% for r in block %}
-           {% for v in vectors %} sum{{ r }}{{ v }} += tile[i + {{ r }}][{{ v }}];{% endfor +%}
+           {% for v in vectors %} sum{{ r }}{{ v }} += tile[{{ "i" | plus(r) }}][{{ v }}];{% endfor +%}
 {% endfor %}
         }
 {% for r in block %}
-       {% for v in vectors %} tile[i + {{ r }}][{{ v }}] = sum{{ r }}{{ v }};{% endfor +%}
+       {% for v in vectors %} tile[{{ "i" | plus(r) }}][{{ v }}] = sum{{ r }}{{ v }};{% endfor +%}
 {% endfor %}
     }
 }
 
 {% if stores_columns %}
-// The results of a column are neighbours in memory, so turn the tile, {{ width }} columns at a time.
-{{ vector }} turned[{{ width }}][(TILE_ROWS + {{ width - 1 }}) / {{ width }}];
+// The results of a column are neighbours in memory, so transpose the tile, {{ width }} columns at a time.
+{{ vector }} transposed[{{ width }}][(TILE_ROWS + {{ width - 1 }}) / {{ width }}];
 for (int v = 0; v * {{ width }} < columns; v++) {
     for (int i = 0; i < rows; i += {{ width }}) {
         {{ vector }} square[{{ width }}];
@@ -87,12 +87,12 @@ for (int v = 0; v * {{ width }} < columns; v++) {
         for (int r = 0; r < {{ width }}; r++) square[r] = tile[min(i + r, rows - 1)][v];
         transpose{{ width }}(square);
         #pragma unroll
-        for (int j = 0; j < {{ width }}; j++) turned[j][i / {{ width }}] = square[j];
+        for (int j = 0; j < {{ width }}; j++) transposed[j][i / {{ width }}] = square[j];
     }
     for (int j = 0; j < min({{ width }}, columns - v * {{ width }}); j++) {
         const int column = first_column + v * {{ width }} + j;
         for (int row = first_row; row < first_row + rows; row++) {
-            const float sum = ((float*)turned[j])[row - first_row];
+            const float sum = ((float*)transposed[j])[row - first_row];
             {{ store | indent(12) }}
         }
     }

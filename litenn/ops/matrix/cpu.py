@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import helpers, templates
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import Node
-from litenn.ops.matrix.problem import Axis, Estimate, Problem, Product, as_seen_by, merged, run_length
+from litenn.compiler.codegen import Call, KernelWriter, helpers, templates
+from litenn.compiler.graph import Node, ceil_div
+from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, as_seen_by, merged, run_length
 
 _PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache
 _MOST_TILE_ROWS = 288
@@ -24,7 +22,7 @@ class Tiles(NamedTuple):
     vectors: int  # across a block, and across a tile
     block_rows: int  # whose sums are in registers together
     rows: int  # of a work-item's tile
-    depth: int  # of a panel
+    k: int  # of a panel
 
     @property
     def columns(self) -> int:
@@ -32,17 +30,15 @@ class Tiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CpuProduct(Product):
+class CpuProduct(MatrixKernel):
     tiles: Tiles
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         problem, tiles = self.problem, self.tiles
         operands = self.declare_operands(writer, node)
-        work_items = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.depth)
-        run = run_length(problem.depth, "b")
-        writer.define(
-            f"#define b_depth_run(i) ({run} - (i) % {run})  // how many from there on are neighbours"
-        )
+        work_items = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
+        run = run_length(problem.k, "b")
+        writer.define(f"#define b_k_run(i) ({run} - (i) % {run})  // how many from there on are neighbours")
         helpers.define(templates.render("ops/matrix/transpose.cl", width=tiles.width))
         body = templates.render(
             "ops/matrix/cpu.cl",
@@ -51,30 +47,29 @@ class CpuProduct(Product):
             vector=f"float{tiles.width}",
             packing=_packing(problem, tiles.width),
             stores_columns=_stores_columns(problem),
-            store=self.store_code(writer),
         )
         comment = f"{self.describe()}\nOne work-item owns a tile of {tiles.rows} × {tiles.columns} results."
-        return writer.finish(self.name, comment, body, work_items, 1)
+        return writer.finish(comment, body, work_items, 1)
 
 
 def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]:
     """A rough model: a core does two vector products a cycle; packing and storing cost for each float."""
     problem = _with_plain_stores(problem)
-    batches, rows, columns, depth = problem.sizes
+    batches, rows, columns, k = problem.sizes
     width, cores = traits.vector_width, traits.compute_units
     packing = {"rows": 0.1, "transposed": 0.35, "gathered": 1.2}[_packing(problem, width)]
     storing = 0.4 if _stores_columns(problem) else 0.1
     row_cuts = {ceil_div(rows, most) for most in (_MOST_TILE_ROWS, 144, 72, 24)}
-    fewest_splits = ceil_div(depth, 1 << 18)  # longer sums lose too many digits
-    split_counts = {max(min(each, depth // 512), fewest_splits) for each in (1, cores, 2 * cores, 4 * cores)}
+    fewest_splits = ceil_div(k, 1 << 18)  # longer sums lose too many digits
+    split_counts = {max(min(each, k // 512), fewest_splits) for each in (1, cores, 2 * cores, 4 * cores)}
     for (block_rows, vectors), row_tiles, splits in itertools.product(
         _BLOCKS[width == 16], row_cuts, split_counts
     ):
         tile_rows, tile_columns = _rounded(ceil_div(rows, row_tiles), block_rows), vectors * width
-        step = _rounded(ceil_div(depth, ceil_div(depth * tile_columns, _PANEL_FLOATS)), width)
-        splits = ceil_div(depth, _rounded(ceil_div(depth, splits), step))
+        step = _rounded(ceil_div(k, ceil_div(k * tile_columns, _PANEL_FLOATS)), width)
+        splits = ceil_div(k, _rounded(ceil_div(k, splits), step))
         products = tile_rows * (1 + 0.3 / vectors) / (2 * width)
-        each = tile_columns * (depth / splits * (products + packing) + tile_rows * storing) + 200
+        each = tile_columns * (k / splits * (products + packing) + tile_rows * storing) + 200
         items = splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
         cycles = each * (ceil_div(items, cores) + 0.2)  # cores never finish quite together
         cycles += (splits > 1) * (20_000 + splits * batches * rows * columns * 0.3)
@@ -88,10 +83,10 @@ def _rounded(size: int, step: int) -> int:
 
 
 def _packing(problem: Problem, width: int) -> str:
-    """How a panel of `b` is read: by whole vectors along its columns or its depth, or one float at a time."""
+    """How a panel of `b` is read: by whole vectors along its columns or its K, or one float at a time."""
     if as_seen_by(problem.columns, "b")[1] == (1,):
         return "rows"
-    return "transposed" if run_length(problem.depth, "b") >= 2 * width else "gathered"
+    return "transposed" if run_length(problem.k, "b") >= 2 * width else "gathered"
 
 
 def _stores_columns(problem: Problem) -> bool:

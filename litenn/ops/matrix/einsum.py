@@ -12,7 +12,7 @@ from litenn.core.arrays import as_shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.elementwise.formula import promoted
-from litenn.ops.matrix.matmul import contract
+from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.slicing import take_span
 from litenn.ops.shape.views import transpose, with_shape
 
@@ -27,7 +27,10 @@ class _Operand(NamedTuple):
 
 @operation
 def einsum(equation: str, *operands: TensorLike) -> Tensor:
-    """A sum of products in NumPy's notation, such as "bij,bjk->bik". The smallest products are made first."""
+    """A sum of products of `operands`, by an `equation` in NumPy's notation, such as "bij,bjk->bik".
+
+    The smallest products are made first.
+    """
     if not isinstance(equation, str) or not operands:
         raise TypeError("einsum takes an equation such as 'ij,jk->ik', followed by its operands")
     tensors = promoted(*operands)
@@ -49,7 +52,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
         first, second = min(pairs, key=lambda pair: math.prod(sizes[letter] for letter in kept(*pair)))
         axes = kept(first, second) if len(waiting) > 2 else result
         b, a = waiting.pop(second), waiting.pop(first)
-        waiting.append(_Operand(contract(a.x, b.x, a.axes, b.axes, axes), axes))
+        waiting.append(_Operand(Contract(a.axes, b.axes, axes)(a.x, b.x), axes))
     x, axes = waiting[0]
     return transpose(x, [axes.index(letter) for letter in result])
 

@@ -2,30 +2,30 @@
 {% set down, across = tiles.rows // tiles.item_rows, tiles.columns // tiles.item_columns %}
 {{ tiled.find_tile(a, b, tiles, loaders) }}
 // A work-item's rows and columns come in fours, so that it reads them from local memory as vectors.
-const uint own_x = id % {{ across }}, own_y = id / {{ across }} % {{ down }}, slice = id / {{ across * down }};
+const uint own_x = {{ "id" | modulo(across) }}, own_y = {{ "id" | over(across) | modulo(down) }}, slice = {{ "id" | over(across * down) }};
 float4 sums[{{ tiles.item_rows }}][{{ tiles.item_columns // 4 }}] = {{ "{{(float4)(0.0f)}}" }};
 
 // Each operand has two tiles: one is multiplied while the other is filled.
 __local float4 shared[{{ tiles.local_floats // 4 }}];
 __local float* floats = (__local float*)shared;
-#define a_tile(k, line) ((turn * STEP + (k)) * (TILE_ROWS + {{ padding }}) + (line))
-#define b_tile(k, line) (2 * STEP * (TILE_ROWS + {{ padding }}) + (turn * STEP + (k)) * (TILE_COLUMNS + {{ padding }}) + (line))
+#define a_tile(k, outer) ((stage * STEP + (k)) * (TILE_ROWS + {{ padding }}) + (outer))
+#define b_tile(k, outer) (2 * STEP * (TILE_ROWS + {{ padding }}) + (stage * STEP + (k)) * (TILE_COLUMNS + {{ padding }}) + (outer))
 
 {{ tiled.fetch(loaders, tiles, "first_k", is_ragged) }}
-for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1) {
+for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^= 1) {
     // Share what has arrived.
 {% for loader in loaders %}
-{% set name, line, k = loader.operand.name, tiled.line_of(loader, tiles), tiled.depth_of(loader) %}
+{% set name, outer, k = loader.operand.name, tiled.outer_of(loader, tiles), tiled.k_of(loader) %}
     #pragma unroll
     for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% if loader.width == 1 %}
-        floats[{{ name }}_tile({{ k }}, {{ line }})] = next_{{ name }}[i];
-{% elif loader.operand.along_depth %}
+        floats[{{ name }}_tile({{ k }}, {{ outer }})] = next_{{ name }}[i];
+{% elif loader.operand.along_k %}
 {% for lane in range(4) %}
-        floats[{{ name }}_tile({{ k }} + {{ lane }}, {{ line }})] = next_{{ name }}[i].s{{ lane }};
+        floats[{{ name }}_tile({{ k | plus(lane) }}, {{ outer }})] = next_{{ name }}[i].s{{ lane }};
 {% endfor %}
 {% else %}
-        shared[{{ name }}_tile({{ k }}, {{ line }}) / 4] = next_{{ name }}[i];
+        shared[{{ name }}_tile({{ k }}, {{ outer }}) / 4] = next_{{ name }}[i];
 {% endif %}
     }
 {% endfor %}
@@ -36,7 +36,7 @@ for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1
         {{ tiled.fetch(loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
     }
     #pragma unroll
-    for (uint own_k = 0; own_k < {{ tiles.depth // tiles.slices }}; own_k++) {
+    for (uint own_k = 0; own_k < {{ tiles.k // tiles.slices }}; own_k++) {
         const uint k = {{ "own_k * %d + slice" % tiles.slices if tiles.slices > 1 else "own_k" }};
 {% for i in range(tiles.item_rows // 4) %}
         const float4 a{{ i }} = shared[a_tile(k, {{ i * down * 4 }}) / 4 + own_y];
@@ -57,7 +57,7 @@ for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
     #pragma unroll
     for (uint i = 0; i < {{ tiles.slab }}; i++) {
 {% for j in range(tiles.item_columns // 4) %}
-        shared[((slice * {{ down }} + own_y) * {{ tiles.slab }} + i) * (TILE_COLUMNS / 4) + {{ j * across }} + own_x] = sums[first + i][{{ j }}];
+        shared[(({{ "slice" | times(down) }} + own_y) * {{ tiles.slab }} + i) * (TILE_COLUMNS / 4) + {{ "own_x" | plus(j * across) }}] = sums[first + i][{{ j }}];
 {% endfor %}
     }
 {% filter indent(4, first=True) %}

@@ -7,25 +7,23 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import templates
-from litenn.compiler.codegen.loops import powers_of_two
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import Node
+from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.graph import Node, powers_of_two
 from litenn.ops.matrix import tiled
-from litenn.ops.matrix.problem import Estimate, Problem, Product
+from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand
 
-_PADDING = 4  # floats after each line of a tile, which put the lines on different banks
+_PADDING = 4  # floats after each row of a tile, which put the rows on different banks
 SMALLEST_GROUP = 4
 
 
 class Tiles(NamedTuple):
     rows: int
     columns: int
-    depth: int  # that one step brings into local memory
+    k: int  # that one step brings into local memory
     item_rows: int  # of the sums that one work-item keeps in registers
     item_columns: int
-    slices: int  # work-items that own the same sums, and share each step's depth between them
+    slices: int  # work-items that own the same sums, and share each step's K between them
 
     @property
     def group_size(self) -> int:
@@ -38,19 +36,15 @@ class Tiles(NamedTuple):
 
     @property
     def local_floats(self) -> int:
-        return max(2 * self.depth * (self.rows + self.columns + 2 * _PADDING), 16 * self.group_size)
+        return max(2 * self.k * (self.rows + self.columns + 2 * _PADDING), 16 * self.group_size)
 
 
 @dataclass(frozen=True)
-class GpuProduct(Product):
+class GpuProduct(MatrixKernel):
     tiles: Tiles
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
         tiles = self.tiles
-        if tiles.group_size > writer.traits.group_size:  # the driver allowed less than it had promised
-            tiles = max(
-                _tilings(writer.traits), key=lambda each: (each.group_size, -each.rows * each.columns)
-            )
         operands = [Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs)]
         body = templates.render(
             "ops/matrix/gpu.cl",
@@ -58,15 +52,14 @@ class GpuProduct(Product):
             tiles=tiles,
             padding=_PADDING,
             loaders=[Loader.of(operand, tiles) for operand in operands],
-            is_ragged=self.problem.sizes[3] % tiles.depth != 0,
-            store=self.store_code(writer),
+            is_ragged=self.problem.sizes[3] % tiles.k != 0,
         )
-        groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.depth)
+        groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
             f"and one work-item {tiles.item_rows} × {tiles.item_columns} of its sums."
         )
-        return writer.finish(self.name, comment, body, groups, tiles.group_size)
+        return writer.finish(comment, body, groups, tiles.group_size)
 
 
 def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]:
@@ -81,16 +74,16 @@ def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]
 def _costs(tiles: Tiles, *operands: Operand) -> Costs:
     loaders = [Loader.of(operand, tiles) for operand in operands]
     sums, reads = tiles.item_rows * tiles.item_columns, tiles.item_rows + tiles.item_columns
-    multiplying = tiles.depth / tiles.slices * (0.48 * sums + 1.65 * reads)
+    multiplying = tiles.k / tiles.slices * (0.48 * sums + 1.65 * reads)
     loading = 2.4 * sum(loader.instructions for loader in loaders)
-    turning = 0.1 * tiles.depth * sum(loader.lines for loader in loaders if loader.operand.along_depth)
-    share = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
-    step = share * (multiplying + loading) + turning
+    transposing = 0.1 * tiles.k * sum(loader.outer_size for loader in loaders if loader.operand.along_k)
+    issue_slots = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
+    step = issue_slots * (multiplying + loading) + transposing
     return Costs(
         step,
-        latency=340 + 2 * step / share,
+        latency=340 + 2 * step / issue_slots,
         ends=tiles.rows * tiles.columns * (0.06 + 0.09 * tiles.slices),
-        registers=sums + 59 + 1.55 * (tiles.rows + tiles.columns) * tiles.depth / tiles.group_size,
+        registers=sums + 59 + 1.55 * (tiles.rows + tiles.columns) * tiles.k / tiles.group_size,
         local_bytes=4 * tiles.local_floats,
     )
 
@@ -106,9 +99,9 @@ def _tilings(traits: Traits) -> list[Tiles]:
         and tiles.item_rows <= 2 * tiles.item_columns
         and tiles.item_columns <= tiles.columns
         and min(traits.group_size, 128) <= tiles.group_size <= traits.group_size
-        and tiles.depth >= min(max(4 * tiles.slices, 8), tiles.group_size)
-        and tiles.depth >= tiles.slices
-        and (tiles.rows + tiles.columns) * tiles.depth
+        and tiles.k >= min(max(4 * tiles.slices, 8), tiles.group_size)
+        and tiles.k >= tiles.slices
+        and (tiles.rows + tiles.columns) * tiles.k
         <= 32 * tiles.group_size  # registers for what is in transit
         and 4 * tiles.local_floats <= traits.local_bytes
         and tiled.fits(tiles)

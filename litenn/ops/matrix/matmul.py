@@ -1,9 +1,9 @@
 """Matrix products."""
 
-from litenn.core.operation import derive, interceptable, operation
-from litenn.core.tensor import Tensor, TensorLike, node_of
+from litenn.core.operation import named, operation
+from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.elementwise.formula import as_float, as_floats, common_shape, promoted
-from litenn.ops.matrix.contraction import contracted
+from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.views import with_shape
 
 _BATCH_AXES = "ABCDEFGH"
@@ -11,7 +11,11 @@ _BATCH_AXES = "ABCDEFGH"
 
 @operation
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
-    """The matrix product over the last two axes, as in NumPy: leading axes broadcast, and vectors work."""
+    """a @ b over the last two axes, as in NumPy: leading axes broadcast, and vectors work.
+
+    >>> nn.matmul(nn.ones((7, 2, 3)), nn.ones(3)).shape
+    (7, 2)
+    """
     a, b = promoted(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: the columns of {a.shape} must be as many as the rows of {b.shape}")
@@ -27,7 +31,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
     rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
     (a, a_axes), (b, b_axes) = labelled(a, f"{rows}k"), labelled(b, f"k{columns}")
-    return contract(a, b, a_axes, b_axes, batch + rows + columns)
+    return Contract(a_axes, b_axes, batch + rows + columns)(a, b)
 
 
 @operation
@@ -39,23 +43,10 @@ def dense(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> 
             f"dense: the last axis of x {x.shape} must match the weight (out, in) = {weight.shape}"
         )
     batch = _BATCH_AXES[: x.ndim - 1]
-    product = contract(x, weight, f"{batch}i", "oi", f"{batch}o")
+    product = Contract(f"{batch}i", "oi", f"{batch}o")(x, weight)
     if bias is None:
         return product
     bias = as_float(bias, x.device)
     if bias.shape != weight.shape[:1]:
         raise ValueError(f"dense: the bias must have the shape {weight.shape[:1]}, not {bias.shape}")
-    return product + bias
-
-
-@interceptable
-def contract(a: Tensor, b: Tensor, a_axes: str, b_axes: str, result_axes: str) -> Tensor:
-    """Multiply, and sum over the axes that the result lacks. Each letter is in at least two of the three."""
-    return derive(
-        contracted(node_of(a), node_of(b), f"{a_axes},{b_axes}->{result_axes}", "matmul"),
-        [a, b],
-        lambda grad, out, a, b: [
-            contract(grad, b, result_axes, b_axes, a_axes),
-            contract(grad, a, result_axes, a_axes, b_axes),
-        ],
-    )
+    return named(product, "product") + bias

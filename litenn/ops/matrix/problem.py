@@ -1,4 +1,4 @@
-"""A contraction, seen as a batch of matrix products whose rows, columns and depth are strided axes."""
+"""A contraction, seen as a batch of matrix products whose rows, columns and K are strided axes."""
 
 from __future__ import annotations
 
@@ -8,11 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.backend import macros
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.codegen.writer import KernelWriter
-from litenn.compiler.graph import Kernel, Node
+from litenn.compiler.codegen import Body, Index, KernelWriter, Variable
+from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
 
 
 class Axis(NamedTuple):
@@ -28,16 +25,16 @@ Axes = tuple[Axis, ...]
 
 
 class Problem(NamedTuple):
-    """out[batch, row, column] = Σ over depth of a[batch, row, depth] · b[batch, depth, column].
+    """out[batch, row, column] = Σ over k of a[batch, row, k] · b[batch, k, column].
 
     Each of the four may be several axes, counted through in row-major order. For a convolution the rows
-    can be (image, y, x) and the depth (channel, tap y, tap x): `a` is then the padded image itself.
+    can be (image, y, x) and the K (channel, tap y, tap x): `a` is then the padded image itself.
     """
 
     batch: Axes
     rows: Axes
     columns: Axes
-    depth: Axes
+    k: Axes
 
     @staticmethod
     def of(kept: Iterable[Axis], summed: Iterable[Axis]) -> Problem:
@@ -51,14 +48,12 @@ class Problem(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        return extent(self.batch), extent(self.rows), extent(self.columns), extent(self.depth)
+        return extent(self.batch), extent(self.rows), extent(self.columns), extent(self.k)
 
     def transposed(self) -> Problem:
         """The same work with the operands' roles swapped."""
-        batch, rows, columns, depth = (
-            tuple(axis._replace(a=axis.b, b=axis.a) for axis in each) for each in self
-        )
-        return Problem(batch, columns, rows, depth)
+        batch, rows, columns, k = (tuple(axis._replace(a=axis.b, b=axis.a) for axis in each) for each in self)
+        return Problem(batch, columns, rows, k)
 
 
 def extent(axes: Axes) -> int:
@@ -90,69 +85,73 @@ def run_length(axes: Axes, array: str) -> int:
 
 
 @dataclass(frozen=True)
-class Product(Kernel):
-    """What the kernels have in common. The depth is cut into `splits` shares, and each leaves its own sum."""
+class MatrixKernel(Kernel):
+    """What the kernels have in common. The K is cut into `splits` parts, and each leaves its own sum."""
 
     name: str
     problem: Problem
     splits: int
     tiles: tuple[Any, ...]
+    shape: Shape = ()  # of the result; the same tiles serve many
     fuses_stores = True
+
+    def infer(self, a: Node, b: Node) -> Spec:
+        return (self.splits, *self.shape) if self.splits > 1 else self.shape, FLOAT32
 
     def flops(self, node: Node) -> int:
         return 2 * math.prod(self.problem.sizes)
 
     def declare_operands(self, writer: KernelWriter, node: Node) -> dict[str, str]:
-        """Define where each operand's batches, lines and depth lie. Returns each one's first element."""
+        """Define where each operand's elements lie. Returns each one's first element."""
         problem, starts = self.problem, {}
-        for name, operand, lines, line in zip(
+        for name, operand, own, outer in zip(
             "ab", node.inputs, (problem.rows, problem.columns), ("row", "column")
         ):
-            for part, axes in (("batch", problem.batch), (line, lines), ("depth", problem.depth)):
+            for part, axes in (("batch", problem.batch), (outer, own), ("k_place", problem.k)):
                 writer.define(macros.define_flat_accessor(f"{name}_{part}", "i", *as_seen_by(axes, name)))
-            start = [writer.input(operand, f"all_{name}")]
-            start += [writer.size(operand.view.offset, f"{name}_offset")] if operand.view.offset else []
+            start = [f"all_{name}"]
+            writer.input(operand, start[0])
+            start += [str(writer.size(operand.view.offset, f"{name}_offset"))] if operand.view.offset else []
             start += [f"{name}_batch(batch)"] if problem.batch else []
             starts[name] = " + ".join(start)
-        for name, size in zip(("BATCHES", "ROWS", "COLUMNS", "DEPTH"), problem.sizes):
-            writer.define(f"#define {name} {size}")
+        writer.define(**dict(zip(("BATCHES", "ROWS", "COLUMNS", "K"), problem.sizes)))
+        self._declare_store(writer)
+        writer.name += f"_k{extent(problem.k)}"
         return starts
 
     def declare_tiles(self, writer: KernelWriter, tile_rows: int, tile_columns: int, step: int) -> int:
         """Define the sizes and counts of tiles, and return how many there are."""
-        batches, rows, columns, depth = self.problem.sizes
+        batches, rows, columns, k = self.problem.sizes
         constants = {
             "TILE_ROWS": tile_rows,
             "TILE_COLUMNS": tile_columns,
             "STEP": step,
             "ROW_TILES": ceil_div(rows, tile_rows),
             "COLUMN_TILES": ceil_div(columns, tile_columns),
-            "SPLIT_DEPTH": ceil_div(depth, self.splits * step) * step,
+            "SPLIT_K": ceil_div(k, self.splits * step) * step,
         }
-        for name, value in constants.items():
-            writer.define(f"#define {name} {value}")
+        writer.define(**constants)
         return self.splits * batches * constants["ROW_TILES"] * constants["COLUMN_TILES"]
 
-    def store_code(self, writer: KernelWriter) -> str:
-        """Code that stores `sum` as the element (split, batch, row, column), through any fused ops."""
+    def _declare_store(self, writer: KernelWriter) -> None:
+        """The template's `sum` is the element (split, batch, row, column)."""
         body, problem = Body(writer, writer.results), self.problem
-        coordinates = [body.variable("split", self.splits)]
+        coordinates = [body.index(Variable("split", is_fixed=True), self.splits)]
         strides = [math.prod(problem.sizes[:3])]
         for name, axes in (("batch", problem.batch), ("row", problem.rows), ("column", problem.columns)):
             sizes, steps = as_seen_by(axes, "out")
-            coordinates += body.unravel(body.variable(name, extent(axes)), sizes)
+            coordinates += body.unravel(body.index(Variable(name, is_fixed=True), extent(axes)), sizes)
             strides += steps
-        writer.store(body, Index.combine(coordinates, strides), "sum")
-        return str(body)
+        writer.store(body, Index.combine(coordinates, strides))
 
     def describe(self) -> str:
-        batches, rows, columns, depth = self.problem.sizes
-        shapes = f"{f'{batches} × ' if batches > 1 else ''}({rows}, {depth}) @ ({depth}, {columns})"
-        return f"{self.name} as {shapes}{f', summed in {self.splits} parts' if self.splits > 1 else ''}."
+        batches, rows, columns, k = self.problem.sizes
+        shapes = f"{f'{batches} × ' if batches > 1 else ''}({rows}, {k}) @ ({k}, {columns})"
+        return f"It is computed as {shapes}{f', summed in {self.splits} parts' if self.splits > 1 else ''}."
 
 
 class Estimate(NamedTuple):
     """A way to compute a problem, and about how many cycles it would take."""
 
     cycles: float
-    product: Product
+    product: MatrixKernel

@@ -36,7 +36,7 @@ __attribute__((always_inline)) void multiply_bf16(float* sums, uint4 a, uint2 b)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// Tells `wgmma` where a tile is, in chunks: its start, the way to the next depth, and to the next 8 lines.
+// Tells `wgmma` where a tile is, in chunks: its start, the way to the next K, and to the next 8 rows.
 ulong tile_descriptor(__local const uint4* start, uint pitch) {
     return upsample(8u, pitch << 16 | ((uint)(size_t)start >> 4));
 }

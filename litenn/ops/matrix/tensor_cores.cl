@@ -1,5 +1,5 @@
 {% import "ops/matrix/tiled.cl" as tiled %}
-{% set per_chunk, chunks = tiles.chunk_depth, tiles.depth // tiles.chunk_depth %}
+{% set per_chunk, chunks = tiles.chunk_k, tiles.k // tiles.chunk_k %}
 {% set down, blocks_down, blocks_across = tiles.warps_down, tiles.blocks_down, tiles.blocks_across %}
 {% set warp_columns = 8 * blocks_across %}
 {% macro registers(first, count) %}{ {%- for n in range(first, first + count) %}%{{ n }}{{ "," if not loop.last }}{% endfor -%} }{% endmacro %}
@@ -9,17 +9,17 @@
 const uint lane = id % 32, warp_y = id / 32 % {{ down }}, warp_x = id / {{ 32 * down }};
 float sums[{{ blocks_down }}][{{ blocks_across }}][4] = {{ "{{{0.0f}}}" }};
 
-// Tensor cores read *chunks* of 16 bytes: {{ per_chunk }} {{ tiles.precision }} values of one line. The chunks of neighbouring lines
+// Tensor cores read *chunks* of 16 bytes: {{ per_chunk }} {{ tiles.precision }} values along K. The chunks of neighbouring rows
 // lie side by side. Each operand has two tiles: one is multiplied while the other is filled.
 __local uint4 shared[{{ tiles.local_bytes // 16 }}];
 #define A_PITCH (TILE_ROWS + {{ tiles.padding }})
 #define B_PITCH (TILE_COLUMNS + {{ tiles.padding }})
-#define a_chunk(turn, k, line) (shared + ((turn) * {{ chunks }} + (k) / {{ per_chunk }}) * A_PITCH + (line))
-#define b_chunk(turn, k, line) (shared + {{ 2 * chunks }} * A_PITCH + ((turn) * {{ chunks }} + (k) / {{ per_chunk }}) * B_PITCH + (line))
-{% macro share(turn) %}
+#define a_chunk(stage, k, outer) (shared + ((stage) * {{ chunks }} + (k) / {{ per_chunk }}) * A_PITCH + (outer))
+#define b_chunk(stage, k, outer) (shared + {{ 2 * chunks }} * A_PITCH + ((stage) * {{ chunks }} + (k) / {{ per_chunk }}) * B_PITCH + (outer))
+{% macro publish(stage) %}
 {% for loader in loaders %}
-{% set name, line, k = loader.operand.name, tiled.line_of(loader, tiles), tiled.depth_of(loader) %}
-{% set chunk, gathers = "%s_chunk(%s, %s, %s)" % (name, turn, k, line), not loader.operand.along_depth %}
+{% set name, outer, k = loader.operand.name, tiled.outer_of(loader, tiles), tiled.k_of(loader) %}
+{% set chunk, gathers = "%s_chunk(%s, %s, %s)" % (name, stage, k, outer), not loader.operand.along_k %}
 {% set next = "next_%s" % name %}
 #pragma unroll
 for (uint i = 0; i < {{ loader.reads }}; i += {{ 4 if gathers else 1 }}) {
@@ -44,9 +44,9 @@ asm volatile("{{ sm_90a }}fence.proxy.async.shared::cta;" ::: "memory");  // let
 
 {{ tiled.fetch(loaders, tiles, "first_k", is_ragged) }}
 {% if tiles.is_async %}
-for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1) {
+for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^= 1) {
     // Round and share what has arrived, and ask for the next step. The step before is still being multiplied.
-    {{ share("turn") | trim | indent }}
+    {{ publish("stage") | trim | indent }}
     if (step_k + STEP < last_k) {
         {{ tiled.fetch(loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
     }
@@ -57,7 +57,7 @@ for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1
     asm volatile("{{ sm_90a }}wgmma.fence.sync.aligned;" ::: "memory");
     #pragma unroll
     for (uint k = 0; k < STEP; k += {{ 2 * per_chunk }}) {
-        const ulong b_place = tile_descriptor(b_chunk(turn, k, warp_x * {{ warp_columns }}), B_PITCH);
+        const ulong b_place = tile_descriptor(b_chunk(stage, k, warp_x * {{ warp_columns }}), B_PITCH);
 {% for i in range(blocks_down) %}
         asm volatile("{{ sm_90a }}wgmma.mma_async.sync.aligned.m64n{{ warp_columns }}k{{ 2 * per_chunk }}.f32.{{ tiles.precision }}.{{ tiles.precision }} "
             "{{ registers(0, 4 * blocks_across) }}, "
@@ -65,7 +65,7 @@ for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1
 {% for j in range(blocks_across) %}
             {{ ":" if loop.first else " " }} {{ sums(i, j) }}{{ "," if not loop.last }}
 {% endfor %}
-            : "l"(tile_descriptor(a_chunk(turn, k, {{ i * down * 16 }} + warp_y / 4 * 64), A_PITCH)), "l"(b_place));
+            : "l"(tile_descriptor(a_chunk(stage, k, {{ "warp_y / 4 * 64" | plus(i * down * 16) }}), A_PITCH)), "l"(b_place));
 {% endfor %}
     }
     asm volatile("{{ sm_90a }}wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -74,9 +74,9 @@ asm volatile("{{ sm_90a }}wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
 for (uint n = 0; n < {{ 4 * blocks_down * blocks_across }}; n++) asm volatile("" : "+f"(((float*)sums)[n]));  // no sum is read before that wait
 {% else %}
-for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1) {
+for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^= 1) {
     // Round and share what has arrived.
-    {{ share("turn") | trim | indent }}
+    {{ publish("stage") | trim | indent }}
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // Ask for the next step, and multiply this one while that is on its way.
@@ -88,11 +88,11 @@ for (uint step_k = first_k, turn = 0; step_k < last_k; step_k += STEP, turn ^= 1
         uint4 a_blocks[{{ blocks_down }}];
         #pragma unroll
         for (uint i = 0; i < {{ blocks_down }}; i++)
-            a_blocks[i] = load_blocks(a_chunk(turn, k + lane / 16 * {{ per_chunk }}, (i * {{ down }} + warp_y) * 16 + lane % 16));
+            a_blocks[i] = load_blocks(a_chunk(stage, k + lane / 16 * {{ per_chunk }}, (i * {{ down }} + warp_y) * 16 + lane % 16));
         #pragma unroll
         for (uint j = 0; j < {{ blocks_across }}; j += 2) {
             const uint column = warp_x * {{ warp_columns }} + (j + lane / 16) * 8 + lane % 8;
-            const uint4 b_blocks = load_blocks(b_chunk(turn, k + lane / 8 % 2 * {{ per_chunk }}, column));
+            const uint4 b_blocks = load_blocks(b_chunk(stage, k + lane / 8 % 2 * {{ per_chunk }}, column));
             #pragma unroll
             for (uint i = 0; i < {{ blocks_down }}; i++) {
                 multiply_{{ tiles.precision }}(sums[i][j], a_blocks[i], b_blocks.lo);

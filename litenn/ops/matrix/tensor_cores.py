@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from litenn.backend.programs import SM_90A
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import helpers, templates
-from litenn.compiler.codegen.writer import Call, KernelWriter
+from litenn.compiler.codegen import Call, KernelWriter, helpers, templates
 from litenn.compiler.graph import Node
 from litenn.ops.matrix import tiled
-from litenn.ops.matrix.problem import Estimate, Problem, Product
+from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand
 
 helpers.define_file(Path(__file__).with_name("ptx.cl"))
@@ -24,7 +23,7 @@ _HOPPER_LOCAL_BYTES = 112 * 1024  # its driver reports 48 KB, yet runs kernels t
 class Tiles(NamedTuple):
     rows: int
     columns: int
-    depth: int
+    k: int
     warps_down: int
     warps_across: int
     precision: str
@@ -43,23 +42,23 @@ class Tiles(NamedTuple):
         return self.columns // self.warps_across // 8
 
     @property
-    def chunk_depth(self) -> int:
+    def chunk_k(self) -> int:
         """Values in 16 bytes."""
         return 4 if self.precision == "tf32" else 8
 
     @property
     def padding(self) -> int:
-        """Chunks after each depth's lines, so that work-items side by side store to different banks."""
-        return max(8 * self.chunk_depth // self.depth, 1)
+        """Chunks after each row of the tile, so that work-items side by side store to different banks."""
+        return max(8 * self.chunk_k // self.k, 1)
 
     @property
     def local_bytes(self) -> int:
-        operands = 2 * 16 * self.depth // self.chunk_depth * (self.rows + self.columns + 2 * self.padding)
+        operands = 2 * 16 * self.k // self.chunk_k * (self.rows + self.columns + 2 * self.padding)
         return max(operands, 4 * 8 * self.warps_down * (self.columns + 8))
 
 
 @dataclass(frozen=True)
-class TensorCoreProduct(Product):
+class TensorCoreProduct(MatrixKernel):
     tiles: Tiles
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
@@ -71,15 +70,14 @@ class TensorCoreProduct(Product):
             tiles=tiles,
             sm_90a=SM_90A,
             loaders=[Loader.of(operand, tiles, in_fours=True) for operand in operands],
-            is_ragged=self.problem.sizes[3] % tiles.depth != 0,
-            store=self.store_code(writer),
+            is_ragged=self.problem.sizes[3] % tiles.k != 0,
         )
-        groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.depth)
+        groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
             f"which tensor cores compute from {tiles.precision} inputs."
         )
-        return writer.finish(self.name, comment, body, groups, tiles.group_size)
+        return writer.finish(comment, body, groups, tiles.group_size)
 
 
 def estimates(
@@ -94,15 +92,15 @@ def estimates(
 
 
 def _costs(tiles: Tiles, *operands: Operand) -> Costs:
-    results, floats = tiles.rows * tiles.columns, (tiles.rows + tiles.columns) * tiles.depth
-    multiplying = results * tiles.depth / tiles.chunk_depth / (600 if tiles.is_async else 250)
-    sharing = floats / 16 + tiles.rows * tiles.depth * tiles.warps_across / 36
+    results, floats = tiles.rows * tiles.columns, (tiles.rows + tiles.columns) * tiles.k
+    multiplying = results * tiles.k / tiles.chunk_k / (600 if tiles.is_async else 250)
+    sharing = floats / 16 + tiles.rows * tiles.k * tiles.warps_across / 36
     loading = 1.5 * sum(Loader.of(operand, tiles, in_fours=True).instructions for operand in operands)
-    share = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
-    step = multiplying + sharing + share * loading
+    issue_slots = tiles.group_size / 128  # of the instructions that a compute unit can issue in a cycle
+    step = multiplying + sharing + issue_slots * loading
     return Costs(
         step,
-        latency=680 + 0.6 * step / share,
+        latency=680 + 0.6 * step / issue_slots,
         ends=0.155 * results,
         registers=(results + floats / 4) / tiles.group_size + 2,
         local_bytes=tiles.local_bytes,
@@ -114,8 +112,8 @@ def tilings(traits: Traits, precision: str, is_async: bool) -> list[Tiles]:
     sides = (32, 64, 128, 256)
     warps = ((4, 1), (4, 2), (8, 1)) if is_async else ((2, 2), (2, 4), (4, 2))
     every = (
-        Tiles(rows, columns, depth, down, across, precision, is_async)
-        for rows, columns, depth, (down, across) in itertools.product(sides, sides, (16, 32, 64), warps)
+        Tiles(rows, columns, k, down, across, precision, is_async)
+        for rows, columns, k, (down, across) in itertools.product(sides, sides, (16, 32, 64), warps)
     )
     return [
         tiles
@@ -123,7 +121,7 @@ def tilings(traits: Traits, precision: str, is_async: bool) -> list[Tiles]:
         if tiles.blocks_down >= 1
         and tiles.blocks_across >= 2
         and tiles.rows * tiles.columns <= 128 * tiles.group_size  # registers for the sums
-        and (tiles.rows + tiles.columns) * tiles.depth <= 64 * tiles.group_size  # and for what is in transit
+        and (tiles.rows + tiles.columns) * tiles.k <= 64 * tiles.group_size  # and for what is in transit
         and tiles.local_bytes <= (_HOPPER_LOCAL_BYTES if is_async else traits.local_bytes)
         and tiled.fits(tiles)
     ]

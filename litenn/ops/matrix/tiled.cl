@@ -5,49 +5,50 @@ const uint first_row = group % ROW_TILES * TILE_ROWS;
 const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
 const int batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
 const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
-const uint first_k = split * SPLIT_DEPTH, last_k = min(first_k + SPLIT_DEPTH, (uint)DEPTH);
+const uint first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, (uint)K);
 __global const float* a = {{ a }};
 __global const float* b = {{ b }};
 
 // What this work-item fetches in each step. Its neighbours fetch the neighbouring floats.
 {% for loader in loaders %}
-{% set name, near, far = loader.operand.name, "id %% %d" % loader.neighbours, "id / %d" % loader.neighbours %}
-{% set near = near ~ " * 4" if loader.width == 4 else near %}
-{% if loader.operand.along_depth %}
-const uint {{ name }}_k = {{ near }}, {{ name }}_line = {{ far }} % {{ loader.lines }};
+{% set name, far = loader.operand.name, "id" | over(loader.neighbours) %}
+{% set near = ("id %% %d" % loader.neighbours) | times(loader.width) if loader.neighbours > 1 else "0" %}
+{% if loader.operand.along_k %}
+const uint {{ name }}_k = {{ near }}, {{ name }}_outer = {{ far }} % {{ loader.outer_size }};
 {% else %}
-const uint {{ name }}_line = {{ near }}, {{ name }}_k = {{ far }} * {{ loader.reads }} % STEP;
+const uint {{ name }}_outer = {{ near }}, {{ name }}_k = {{ far | times(loader.reads) }} % STEP;
 {% endif %}
 float{{ "4" if loader.width == 4 }} next_{{ name }}[{{ loader.reads }}];
 {% endfor %}
 {%- endmacro %}
 
-{# The line and the depth of a work-item's read number `i` within the tile. #}
-{% macro line_of(loader, tiles) %}
-{{ loader.operand.name }}_line{{ " + i * %d" % (tiles.group_size // loader.neighbours) if loader.operand.along_depth }}
+{# The row or column, and the k, of a work-item's read number `i` within the tile. #}
+{% macro outer_of(loader, tiles) %}
+{{ loader.operand.name }}_outer{{ " + " ~ "i" | times(tiles.group_size // loader.neighbours) if loader.operand.along_k }}
 {%- endmacro %}
-{% macro depth_of(loader) %}
-{{ loader.operand.name }}_k{{ " + i" if not loader.operand.along_depth }}
+{% macro k_of(loader) %}
+{{ loader.operand.name }}_k{{ " + i" if not loader.operand.along_k }}
 {%- endmacro %}
 
 {% macro fetch(loaders, tiles, start, is_ragged) %}
 {% for loader in loaders %}
-{% set name, line, regular = loader.operand.name, loader.operand.line, loader.regular %}
-{% set own = "first_%s + %s" % (line, line_of(loader, tiles)) %}
+{% set name, outer, regular = loader.operand.name, loader.operand.outer, loader.regular %}
+{% set own = "first_%s + %s" % (outer, outer_of(loader, tiles)) %}
 {% set value = "*(__global const float4*)source" if loader.width == 4 else "*source" %}
 #pragma unroll
 for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% if loader.is_ragged %}
-    const uint {{ line }} = min({{ own }}, (uint){{ line | upper }}S - {{ 1 if loader.operand.along_depth else loader.width }});  // sums past the edge are not stored
+    const uint {{ outer }} = min({{ own }}, (uint){{ outer | upper }}S - {{ 1 if loader.operand.along_k else loader.width }});  // sums past the edge are not stored
 {% else %}
-    const uint {{ line }} = {{ own }};
+    const uint {{ outer }} = {{ own }};
 {% endif %}
     const uint k = {{ start }} + {{ name }}_k;
-    __global const float* source = {{ name }} + (int){{ name }}_{{ line }}({{ line }})
-{%- if loader.operand.along_depth %} + (int){{ name }}_depth(k);
-{% else %} + (int){{ name }}_depth(k + i / {{ regular }} * {{ regular }}) + (int){{ name }}_depth(i % {{ regular }});
+    __global const float* source = {{ name }} + (int){{ name }}_{{ outer }}({{ outer }})
+{%- if loader.operand.along_k %} + (int){{ name }}_k_place(k);
+{% elif regular == 1 %} + (int){{ name }}_k_place(k + i);
+{% else %} + (int){{ name }}_k_place(k + i / {{ regular }} * {{ regular }}) + (int){{ name }}_k_place(i % {{ regular }});
 {% endif %}
-    next_{{ name }}[i] = {{ "k%s < last_k ? %s : 0.0f" % ("" if loader.operand.along_depth else " + i", value) if is_ragged else value }};
+    next_{{ name }}[i] = {{ "k%s < last_k ? %s : 0.0f" % ("" if loader.operand.along_k else " + i", value) if is_ragged else value }};
 }
 {% endfor %}
 {%- endmacro %}
@@ -58,8 +59,8 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% set together = tiles.group_size // tiles.columns %}
 barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 8
-for (uint turn = 0; turn < {{ count // together }}; turn++) {
-    const int y = turn * {{ together }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
+for (uint part = 0; part < {{ count // together }}; part++) {
+    const int y = {{ "part" | times(together) }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
     {{ caller() | trim | indent }}
 {% if loaders[0].is_ragged or loaders[1].is_ragged %}
     if (row < ROWS && column < COLUMNS) {

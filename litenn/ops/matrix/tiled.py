@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.graph import ceil_div
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
@@ -16,72 +16,74 @@ _LAUNCH_CYCLES = 10_000
 
 
 class GroupTiles(Protocol):
-    """A work-group's tile of results, and the depth that one step brings into local memory."""
+    """A work-group's tile of results, and the K that one step brings into local memory."""
 
     @property
     def rows(self) -> int: ...
     @property
     def columns(self) -> int: ...
     @property
-    def depth(self) -> int: ...
+    def k(self) -> int: ...
     @property
     def group_size(self) -> int: ...
 
 
 class Operand(NamedTuple):
-    """How an operand lies in memory. Its *lines* are the rows of `a`, or the columns of `b`."""
+    """How an operand lies in memory. Its *outer* dimension is the rows of `a`, or the columns of `b`."""
 
     name: str
-    line: str
-    line_count: int
-    along_depth: bool  # whether neighbours in memory differ in depth, rather than in line
+    outer: str  # "row" or "column"
+    outer_size: int
+    along_k: bool  # whether neighbours in memory lie along K, rather than along the outer dimension
     width: int  # 4 if they can be read as aligned vectors, else 1
-    depth_sizes: tuple[int, ...]
+    k_sizes: tuple[int, ...]
 
     @staticmethod
     def of(problem: Problem, name: str, offset: int = 0) -> "Operand":
-        line, lines = ("row", problem.rows) if name == "a" else ("column", problem.columns)
-        along_depth = _nearness(problem.depth, name) > _nearness(lines, name)
-        near, far = (problem.depth, lines) if along_depth else (lines, problem.depth)
+        outer, axes = ("row", problem.rows) if name == "a" else ("column", problem.columns)
+        along_k = _nearness(problem.k, name) > _nearness(axes, name)
+        near, far = (problem.k, axes) if along_k else (axes, problem.k)
         strides = [*as_seen_by(near, name)[1][:-1], *as_seen_by((*problem.batch, *far), name)[1]]
         is_aligned = all(each % 4 == 0 for each in (run_length(near, name), offset, *strides))
-        depth_sizes, _ = as_seen_by(problem.depth, name)
-        return Operand(name, line, extent(lines), along_depth, 4 if is_aligned else 1, depth_sizes)
+        k_sizes, _ = as_seen_by(problem.k, name)
+        return Operand(name, outer, extent(axes), along_k, 4 if is_aligned else 1, k_sizes)
 
 
 class Loader(NamedTuple):
-    """One work-item's share of an operand's tile. Neighbouring work-items read neighbouring floats."""
+    """One work-item's part of an operand's tile. Neighbouring work-items read neighbouring floats."""
 
     operand: Operand
-    lines: int  # in the tile
+    outer_size: int  # of the tile
     width: int  # floats in one read
     neighbours: int  # work-items that read side by side
     reads: int  # in one step
-    is_ragged: bool  # whether the last tile reaches past the last line
-    regular: int  # consecutive depths whose distances are the same in every step
+    is_ragged: bool  # whether the last tile reaches past the last row or column
+    regular: int  # consecutive steps of K whose distances are the same in every step
 
     @staticmethod
     def of(operand: Operand, tiles: GroupTiles, in_fours: bool = False) -> "Loader":
-        """With `in_fours`, a work-item that reads along the lines gets the depths of one line in fours."""
-        lines = tiles.rows if operand.name == "a" else tiles.columns
-        gathers = in_fours and not operand.along_depth
+        """With `in_fours`, a work-item that reads along the outer dimension still gets K in fours."""
+        outer_size = tiles.rows if operand.name == "a" else tiles.columns
+        gathers = in_fours and not operand.along_k
         width = 1 if gathers else operand.width
-        neighbours = (tiles.depth if operand.along_depth else lines) // width
-        reads = max(lines * tiles.depth // width // tiles.group_size, 4 if gathers else 1)
-        regular = _regular_run(operand.depth_sizes, reads)
-        return Loader(operand, lines, width, neighbours, reads, operand.line_count % lines != 0, regular)
+        neighbours = (tiles.k if operand.along_k else outer_size) // width
+        reads = max(outer_size * tiles.k // width // tiles.group_size, 4 if gathers else 1)
+        regular = _regular_run(operand.k_sizes, reads)
+        return Loader(
+            operand, outer_size, width, neighbours, reads, operand.outer_size % outer_size != 0, regular
+        )
 
     @property
     def instructions(self) -> float:
         """About how many a work-item spends in one step: to read, to store, and to find addresses."""
-        addresses = 1 if self.operand.along_depth else self.reads // self.regular
-        stores = self.width if self.operand.along_depth else 1
-        return self.reads * (2 + stores) + addresses * 4 * len(self.operand.depth_sizes)
+        addresses = 1 if self.operand.along_k else self.reads // self.regular
+        stores = self.width if self.operand.along_k else 1
+        return self.reads * (2 + stores) + addresses * 4 * len(self.operand.k_sizes)
 
 
 def fits(tiles: GroupTiles) -> bool:
     """Whether a loader can give each work-item one place along the direction of its reads."""
-    return max(tiles.rows, tiles.columns, tiles.depth) <= tiles.group_size
+    return max(tiles.rows, tiles.columns, tiles.k) <= tiles.group_size
 
 
 class Costs(NamedTuple):
@@ -95,10 +97,10 @@ class Costs(NamedTuple):
 
 
 def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -> Iterator[tuple[int, float]]:
-    """The numbers of parts worth trying for the depth, each with about how many cycles the product takes."""
-    batches, rows, columns, depth = problem.sizes
+    """The numbers of parts worth trying for the K, each with about how many cycles the product takes."""
+    batches, rows, columns, k = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
-    steps, units = ceil_div(depth, tiles.depth), traits.compute_units
+    steps, units = ceil_div(k, tiles.k), traits.compute_units
     room = min(_UNIT_REGISTERS / (costs.registers * tiles.group_size), _UNIT_LOCAL_BYTES / costs.local_bytes)
     resident = max(int(room), 1)
 

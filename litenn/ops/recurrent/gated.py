@@ -1,43 +1,44 @@
 """LSTM and GRU over a whole sequence.
 
 Only what depends on the last step stays in the loop: one product, then the gates in one kernel. The input's
-share of the gates is one product beforehand, and each weight's gradient one product afterwards.
+part of the gates is one product beforehand, and each weight's gradient one product afterwards.
 """
 
 from collections.abc import Callable, Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.graph import INT32, Formula, Node
+from litenn.compiler.graph import INT32, Node
 from litenn.core import autograd
 from litenn.core.context import context, grad_mode, no_grad
-from litenn.core.operation import derive, derive_all, on_host, operation
+from litenn.core.operation import derive, derive_all, named, on_host, operation
 from litenn.core.tensor import Tensor, node_of, tensor, wrap
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import apply_formula
+from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.elementwise.unary import tanh
 from litenn.ops.index.gathering import gather
-from litenn.ops.matrix.matmul import contract, dense
+from litenn.ops.matrix.contraction import Contract
+from litenn.ops.matrix.matmul import dense
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.joining import concat, split, stack, unstack
 from litenn.ops.shape.views import with_shape
 
 Cell = Callable[..., list[Tensor]]
-"""The next state, h first, from the input's share of the gates, the share of h, and the state."""
+"""The next state, h first, from the input's part of the gates, the part of h, and the state."""
 
-_LSTM_GATES = Formula(
+_LSTM_GATES = Elementwise(
     "lstm_gates",
-    "{0} ? bounded_tanh({1}) : 1.0f / (1.0f + exp(-{1}))",
+    "{0} ? $bounded_tanh({1}) : 1.0f / (1.0f + $exp(-{1}))",
     cost=22,
-    cpu_code="{0} ? vector_tanh({1}) : 1.0f / (1.0f + vector_exp(-{1}))",
+    rule=lambda grad, out, is_tanh, total: [None, grad * (1 - out) * where(is_tanh, 1 + out, out)],
 )
 
 
 def lstm_cell(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-    gates = apply_formula(_LSTM_GATES, [_is_third(from_input, h), from_input + from_hidden], _gates_rule)
+    gates = named(_LSTM_GATES(_is_third(from_input, h), named(from_input + from_hidden, "total")), "gates")
     admit, forget, candidate, reveal = split(gates, 4, -1)
-    c = forget * c + admit * candidate
-    return [reveal * tanh(c), c]
+    c = named(forget * c + admit * candidate, "cell")
+    return [named(reveal * tanh(c), "hidden"), c]
 
 
 def gru_cell(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> list[Tensor]:
@@ -47,14 +48,10 @@ def gru_cell(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> list[Tensor]
     return [candidate + keep * (h - candidate)]
 
 
-def _gates_rule(grad: Tensor, out: Tensor, is_tanh: Tensor, total: Tensor) -> list[Tensor | None]:
-    return [None, grad * (1 - out) * where(is_tanh, 1 + out, out)]
-
-
 def _is_third(gates: Tensor, h: Tensor) -> Tensor:
     """Where the candidate lies. Gates that are activated before they are split fuse into their product."""
     column, size = positions(gates.shape[-1:], gates.device), h.shape[-1]
-    return (column >= 2 * size) & (column < 3 * size)
+    return named((column >= 2 * size) & (column < 3 * size), "is_candidate")
 
 
 def through_time(
@@ -64,10 +61,10 @@ def through_time(
     steps: list[list[Node]] = []  # what `cell` was given
     will_go_back = context.grad_enabled
     with no_grad():
-        state, turned = [_in_order(each) for each in start], _in_order(weight.T).T
+        state, transposed = [_in_order(each) for each in start], _in_order(weight.T).T
         hidden = []
         for time in _times(from_input):
-            x, from_hidden, *after = _step(cell, from_input, time, turned, bias, state)
+            x, from_hidden, *after = _step(cell, from_input, time, transposed, bias, state)
             if will_go_back:
                 steps.append([node_of(each) for each in (x, from_hidden, *state)])
             state = after
@@ -99,8 +96,8 @@ def _composite(cell: Cell, from_input: Tensor, weight: Tensor, bias: Tensor, *st
 def _step(
     cell: Cell, from_input: Tensor, time: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor]
 ) -> list[Tensor]:
-    shares = _at(from_input, time), dense(state[0], weight, bias)
-    return [*shares, *cell(*shares, *state)]
+    terms = _at(from_input, time), dense(state[0], weight, bias)
+    return [*terms, *cell(*terms, *state)]
 
 
 def _back_through_time(
@@ -111,7 +108,7 @@ def _back_through_time(
     by_hidden: Tensor,
     *last: Tensor,
 ) -> list[Tensor]:
-    by_state, by_shares = list(last), []
+    by_state, by_terms = list(last), []
     for given, time in zip(steps[::-1], _times(hidden)[::-1]):
         with grad_mode(True):
             leaves = [tensor(wrap(each), requires_grad=True) for each in given]
@@ -119,10 +116,10 @@ def _back_through_time(
         by_state[0] = by_state[0] + _at(by_hidden, time)
         by_x, by_product, *by_state = _pulled_back(state, by_state, leaves)
         by_state[0] = by_state[0] + by_product @ weight
-        by_shares.append((by_x, by_product))
-    by_input, by_products = (stack(each) for each in zip(*by_shares[::-1]))
+        by_terms.append((by_x, by_product))
+    by_input, by_products = (stack(each) for each in zip(*by_terms[::-1]))
     earlier, axes = concat([wrap(steps[0][2])[None], hidden[:-1]]), "tb"[: hidden.ndim - 1]
-    by_weight = contract(by_products, earlier, f"{axes}g", f"{axes}h", "gh")
+    by_weight = Contract(f"{axes}g", f"{axes}h", "gh")(by_products, earlier)
     return [by_input, by_weight, by_products.sum(range(len(axes))), *by_state]
 
 
@@ -148,4 +145,4 @@ def _at(sequence: Tensor, time: Tensor) -> Tensor:
 @operation
 def _in_order(x: Tensor) -> Tensor:
     """A copy that is read faster than a view or a constant, and by the same kernel as any other."""
-    return wrap(graph.copied(node_of(x), graph.SEAL))
+    return wrap(graph.apply(graph.FUSION_BARRIER, node_of(x)))

@@ -1,11 +1,13 @@
 """The SRU's recurrence: as one kernel each way, and composed of ops."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from litenn.compiler.graph import FLOAT32
+from litenn.compiler.graph import FLOAT32, Node
 from litenn.core import autograd
 from litenn.core.context import context
-from litenn.core.operation import derive_all, operation
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
 from litenn.ops.elementwise.activations import relu, sigmoid
 from litenn.ops.elementwise.binary import where
@@ -15,6 +17,57 @@ from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.joining import concat, stack
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": relu, "identity": lambda c: c}
+
+
+@dataclass
+class _Recurrence(Primitive):
+    names: Sequence[str]  # of the inputs that were given
+    activation: str
+    bidirectional: bool
+    keeps_states: bool  # a third result has the state before each step, for the backward pass
+
+    def record_all(self, *inputs: Node) -> list[Node]:
+        shape = inputs[0].shape[:3]
+        results = {"h": shape, "last": shape[1:]} | ({"before": shape} if self.keeps_states else {})
+        nodes = sru_walk.launch(
+            "forward", dict(zip(self.names, inputs)), results, self.activation, self.bidirectional
+        )
+        compute_soon(*nodes.values())
+        return list(nodes.values())
+
+    def gradient(
+        self, grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor
+    ) -> list[Tensor | None]:
+        arrays = dict(zip(self.names, inputs))
+        found = (
+            self._composed(arrays, grads) if context.grad_enabled else self._by_kernel(arrays, grads, outs[2])
+        )
+        return [found.get(name) for name in self.names]
+
+    def _by_kernel(
+        self, arrays: dict[str, Tensor], grads: list[Tensor | None], before: Tensor
+    ) -> dict[str, Tensor]:
+        _, rows, width = before.shape
+        inputs = {name: node_of(x) for name, x in arrays.items() if name != "c0"} | {
+            "before": node_of(before)
+        }
+        inputs |= {name: node_of(grad) for name, grad in zip(("dh", "dlast"), grads) if grad is not None}
+        results = {"du": arrays["u"].shape, "dbias": (rows, 2, width), "dc0": (rows, width)}
+        if "skip" in arrays:
+            results["dskip"] = before.shape
+        nodes = sru_walk.launch("backward", inputs, results, self.activation, self.bidirectional)
+        found = {name.removeprefix("d"): wrap(node) for name, node in nodes.items()}
+        return found | {"bias": found["bias"].sum(0)}
+
+    def _composed(self, arrays: dict[str, Tensor], grads: list[Tensor | None]) -> dict[str, Tensor]:
+        """Gradients that can be differentiated again."""
+        # `u` is computed from `skip`. Through these twins, each input gets its direct part alone.
+        twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
+        outs = composed_recurrence(
+            **arrays | twins, activation=self.activation, bidirectional=self.bidirectional
+        )
+        first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
+        return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))
 
 
 @operation
@@ -36,24 +89,8 @@ def sru_recurrence(
     given = {"u": u, "bias": bias} | {name: x for name, x in optional.items() if x is not None}
     if not u.size:
         return composed_recurrence(**given, activation=activation, bidirectional=bidirectional)
-    names = list(given)
-    results = {"h": u.shape[:3], "last": u.shape[1:3]}
-    if context.grad_enabled and any(x.requires_grad for x in given.values()):
-        results["before"] = u.shape[:3]  # the state before each step, for the backward pass
-    nodes = sru_walk.launch(
-        "forward", {name: node_of(x) for name, x in given.items()}, results, activation, bidirectional
-    )
-    compute_soon(*nodes.values())
-
-    def rule(grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor) -> Sequence[Tensor | None]:
-        arrays = dict(zip(names, inputs))
-        if context.grad_enabled:
-            found = _composed_gradients(arrays, grads, activation, bidirectional)
-        else:
-            found = _kernel_gradients(arrays, grads, outs[2], activation, bidirectional)
-        return [found.get(name) for name in names]
-
-    h, last, *_ = derive_all(list(nodes.values()), list(given.values()), rule)
+    keeps_states = context.grad_enabled and any(x.requires_grad for x in given.values())
+    h, last, *_ = _Recurrence(list(given), activation, bidirectional, keeps_states).all(*given.values())
     return h, last
 
 
@@ -94,34 +131,3 @@ def running_states(kept: Tensor, added: Tensor, c: Tensor) -> tuple[Tensor, Tens
         c = factor * c + term
         states.append(c)
     return stack(states) if states else added, c
-
-
-def _kernel_gradients(
-    arrays: dict[str, Tensor],
-    grads: Sequence[Tensor | None],
-    before: Tensor,
-    activation: str,
-    bidirectional: bool,
-) -> dict[str, Tensor]:
-    _, rows, width = before.shape
-    inputs = {name: x for name, x in arrays.items() if name != "c0"} | {"before": before}
-    inputs |= {name: grad for name, grad in zip(("dh", "dlast"), grads) if grad is not None}
-    results = {"du": arrays["u"].shape, "dbias": (rows, 2, width), "dc0": (rows, width)}
-    if "skip" in arrays:
-        results["dskip"] = before.shape
-    nodes = sru_walk.launch(
-        "backward", {name: node_of(x) for name, x in inputs.items()}, results, activation, bidirectional
-    )
-    found = {name.removeprefix("d"): wrap(node) for name, node in nodes.items()}
-    return found | {"bias": found["bias"].sum(0)}
-
-
-def _composed_gradients(
-    arrays: dict[str, Tensor], grads: Sequence[Tensor | None], activation: str, bidirectional: bool
-) -> dict[str, Tensor]:
-    """Gradients that can be differentiated again."""
-    # `u` is computed from `skip`. Through these twins, each input gets its direct share alone.
-    twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
-    outs = composed_recurrence(**arrays | twins, activation=activation, bidirectional=bidirectional)
-    first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
-    return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))

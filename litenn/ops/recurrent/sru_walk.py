@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from litenn.backend import macros
 from litenn.compiler import graph
-from litenn.compiler.codegen import templates
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, DType, Kernel, Node, Shape, contiguous_view
+from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
 
 _STEPS_AHEAD = 8  # that a GPU's work-item fetches at once
 _GPU_GROUP = 64  # small, since a batch has few recurrences to spread over the compute units
@@ -40,7 +37,10 @@ class _Recurrence(Kernel):
     bidirectional: bool
     input_names: tuple[str, ...]
     result_names: tuple[str, ...]
-    results: tuple[tuple[Shape, DType], ...] = ()
+    result_shapes: tuple[Shape, ...]
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [(shape, FLOAT32) for shape in self.result_shapes]
 
     def flops(self, node: Node) -> int:
         steps, rows, width, _ = node.inputs[0].shape
@@ -54,8 +54,7 @@ class _Recurrence(Kernel):
         step_count = writer.size(steps, "steps")
         self._declare_arrays(writer, node)
         sizes = {"WIDTH": width, "FEATURES": features, "DIRECTIONS": directions}
-        for name, value in (sizes | {"AHEAD": _STEPS_AHEAD, "RUN": _CPU_RUN, "RUNS": runs}).items():
-            writer.define(f"#define {name} {value}")
+        writer.define(**sizes, AHEAD=_STEPS_AHEAD, RUN=_CPU_RUN, RUNS=runs)
         writer.define(f"#define time_of(step) (descends ? {step_count} - 1 - (step) : (step))")
 
         activation, slope = _ACTIVATIONS[self.activation]
@@ -70,7 +69,7 @@ class _Recurrence(Kernel):
             descends=self._descends("first" if is_cpu else "d"),
             length="lengths_at(b)" if "lengths" in self.input_names else step_count,
             exp="vector_exp" if is_cpu else "exp",
-            activation=activation.format(tanh="vector_tanh" if is_cpu else "bounded_tanh"),
+            activation=activation.format(tanh="vector_bounded_tanh" if is_cpu else "bounded_tanh"),
             slope=slope,
         )
         shape = f" on {(steps, rows, width)}" if writer.specialize else ""
@@ -80,19 +79,15 @@ class _Recurrence(Kernel):
             f"One work-item owns {owned} of one sequence, through all time steps."
         )
         if is_cpu:
-            return writer.finish(self.name, comment, body, rows * directions * runs, 1)
+            return writer.finish(comment, body, rows * directions * runs, 1)
         group_size = min(_GPU_GROUP, writer.traits.group_size)
-        return writer.finish(self.name, comment, body, ceil_div(rows * width, group_size), group_size)
+        return writer.finish(comment, body, ceil_div(rows * width, group_size), group_size)
 
     def _declare_arrays(self, writer: KernelWriter, node: Node) -> None:
         for name, operand in zip(self.input_names, node.inputs):
             writer.accessor(operand, name, _AXES[name])
         for name, result in zip(self.result_names, writer.results):
-            axes = ", ".join(_AXES[name])
-            writer.define(
-                macros.define_strided_accessor(name, _AXES[name], contiguous_view(result.shape).strides)
-            )
-            writer.define(f"#define {name}_at({axes}) {writer.output(result, name)}[{name}_idx({axes})]")
+            writer.accessor(result, name, _AXES[name], is_output=True)
 
     def _descends(self, feature: str) -> str:
         """Whether the walk goes from the last step to the first."""
@@ -132,8 +127,8 @@ def launch(
     bidirectional: bool,
 ) -> dict[str, Node]:
     """The nodes of one pass's results. Arrays go by their names in the kernel, and `u` comes first."""
-    shapes = tuple((shape, FLOAT32) for shape in results.values())
+    shapes = tuple(results.values())
     op = _Recurrence(
         direction, f"sru_{direction}", activation, bidirectional, tuple(inputs), tuple(results), shapes
     )
-    return dict(zip(results, graph.apply_all(op, tuple(inputs.values()))))
+    return dict(zip(results, graph.apply_all(op, *inputs.values())))

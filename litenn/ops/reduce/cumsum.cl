@@ -1,6 +1,6 @@
-const int first = item / {{ spacing }} * {{ length }} * {{ spacing }} + item % {{ spacing }};
+const int first = item / STRIDE * LENGTH * STRIDE + item % STRIDE;
 {{ type }} total = 0;
-for (int step = 0; step < {{ length }}; step++) {
-    total += terms[first + step * {{ spacing }}];
-    totals[first + step * {{ spacing }}] = total;
+for (int step = 0; step < LENGTH; step++) {
+    total += terms[first + step * STRIDE];
+    totals[first + step * STRIDE] = total;
 }

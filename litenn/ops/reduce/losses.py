@@ -2,7 +2,7 @@
 
 from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
 from litenn.ops.arguments import check_choice
 from litenn.ops.checks import check_range
@@ -11,7 +11,7 @@ from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_float, as_floats
 from litenn.ops.elementwise.unary import abs, exp, isfinite, log, square
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import check_broadcasts_to, expanded, with_shape
+from litenn.ops.shape.views import Broadcast, check_broadcasts_to, with_shape
 
 
 @operation
@@ -22,7 +22,14 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
-    """-log softmax(logits)[label], with classes on the last axis. `labels` are integers or probabilities."""
+    """-log softmax(logits)[label], with classes on the last axis. `labels` are integers or probabilities.
+
+    Labels that equal `ignore_index` do not count. `label_smoothing` is the part of each label's weight that
+    is spread over all classes. `reduction` is "mean" or "sum" over all elements, or "none".
+
+    >>> round(nn.cross_entropy(nn.zeros((3, 2)), [0, 1, -1], ignore_index=-1).item(), 3)
+    0.693
+    """
     device = device_of(logits, labels)
     logits, labels = as_float(logits, device), as_tensor(labels, device)
     if not 0 <= label_smoothing <= 1:
@@ -37,7 +44,7 @@ def cross_entropy(
         if ignore_index is not None:
             raise ValueError("cross_entropy: ignore_index needs integer labels")
         weights = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
-        log_odds = log_softmax(logits)
+        log_odds = named(log_softmax(logits), "log_odds")
         losses = -(weights * where((weights == 0) & ~isfinite(log_odds), 0.0, log_odds)).sum(-1)
         return reduce_loss("cross_entropy", losses, reduction)
 
@@ -55,14 +62,23 @@ def cross_entropy(
 
 @operation
 def mse_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
-    """The squared difference."""
+    """(prediction - target)².
+
+    `reduction` is "mean" or "sum" over all elements, or "none".
+
+    >>> nn.mse_loss([1.0, 2.0], [1.0, 0.0]).item()
+    2.0
+    """
     prediction, target = matched("mse_loss", prediction, target)
     return reduce_loss("mse_loss", square(prediction - target), reduction)
 
 
 @operation
 def l1_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
-    """The absolute difference."""
+    """|prediction - target|.
+
+    `reduction` is "mean" or "sum" over all elements, or "none".
+    """
     prediction, target = matched("l1_loss", prediction, target)
     return reduce_loss("l1_loss", abs(prediction - target), reduction)
 
@@ -71,7 +87,10 @@ def l1_loss(prediction: TensorLike, target: TensorLike, reduction: str = "mean")
 def huber_loss(
     prediction: TensorLike, target: TensorLike, delta: float = 1.0, reduction: str = "mean"
 ) -> Tensor:
-    """Half the squared difference up to `delta`, and a straight line from there on."""
+    """Half of (prediction - target)² up to a difference of `delta`, and a straight line from there on.
+
+    `reduction` is "mean" or "sum" over all elements, or "none".
+    """
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be above 0, not {delta}")
     prediction, target = matched("huber_loss", prediction, target)
@@ -87,10 +106,13 @@ def huber_loss(
 def binary_cross_entropy_with_logits(
     prediction: TensorLike, target: TensorLike, reduction: str = "mean"
 ) -> Tensor:
-    """The cross-entropy of sigmoid(prediction) against the probabilities `target`, without overflow."""
+    """The cross-entropy of sigmoid(prediction) against the probabilities `target`, without overflow.
+
+    `reduction` is "mean" or "sum" over all elements, or "none".
+    """
     op = "binary_cross_entropy_with_logits"
     x, target = matched(op, prediction, target)
-    target = expanded(target, x.shape)
+    target = Broadcast(x.shape)(target)
     with no_grad():
         slope = where(x > 0, 1 - target, -target)
         losses = where(slope == 0, 0.0, slope * x) + softplus(-abs(x))
@@ -118,8 +140,10 @@ def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     classes = logits.shape[-1]
     check_range("cross_entropy", labels, classes)
     shifted = below_peak(logits, -1)
-    is_label = positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1))
-    chosen = where(is_label, shifted, 0.0).sum(-1)
+    is_label = named(
+        positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1)), "is_label"
+    )
+    chosen = named(where(is_label, shifted, 0.0).sum(-1), "label_logit")
     if smoothing:
         chosen = (1 - smoothing) * chosen + smoothing * shifted.mean(-1)
-    return log(exp(shifted).sum(-1)) - chosen
+    return named(log(named(named(exp(shifted), "power").sum(-1), "total_power")) - chosen, "losses")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
+from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of, node_of
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise.formula import as_float
@@ -27,7 +27,8 @@ def layer_norm(
 def rms_norm(x: TensorLike, gamma: TensorLike | None = None, eps: float = 1e-5) -> Tensor:
     """gamma · x / √(mean(x²) + eps), with the mean of the last axis."""
     x = as_float(x, device_of(x, gamma))
-    result = x * rsqrt(square(x).mean(as_axis("rms_norm", -1, x.shape), keepdims=True) + eps)
+    mean_square = square(x).mean(as_axis("rms_norm", -1, x.shape), keepdims=True)
+    result = named(x * named(rsqrt(mean_square + eps), "inverse_rms"), "normed")
     return result if gamma is None else result * _per_feature("rms_norm", "gamma", gamma, x)
 
 
@@ -43,13 +44,14 @@ def _per_feature(op: str, name: str, value: TensorLike, x: Tensor) -> Tensor:
 def standardize(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """(x - mean) / √(variance + eps) along `axes`, followed by that mean and variance."""
     mean, variance = moments(x, axes, keepdims=True)
-    scale = rsqrt(variance + eps)
+    scale = named(rsqrt(variance + eps), "inverse_std")
     with no_grad():
-        result = (x - mean) * scale
+        result = named((x - mean) * scale, "normed")
 
     def rule(grad: Tensor, out: Tensor, x: Tensor, scale: Tensor) -> list[Tensor | None]:
         # The whole derivative, through the mean and the variance too. Its two sums take one pass.
-        along_out = (grad * out).mean(axes, keepdims=True)
-        return [scale * (grad - grad.mean(axes, keepdims=True) - out * along_out), None]
+        along_out = named((grad * out).mean(axes, keepdims=True), "mean_grad_normed")
+        mean_grad = named(grad.mean(axes, keepdims=True), "mean_grad")
+        return [scale * named(grad - mean_grad - out * along_out, "centred_grad"), None]
 
     return derive(node_of(result), [x, scale], rule), mean, variance

@@ -1,121 +1,184 @@
-"""Builds the nodes of a reduction, in two steps if one would leave most of the device idle."""
+"""The reductions that all others are made of. Each takes two steps if one would leave the device idle."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.codegen.gpu_loops import lanes_for
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.graph import FLOAT32, INT32, Formula, Node, Reduce, Shape, literal
-from litenn.compiler.passes.fuse import Layout, layout_of, row_count
-from litenn.ops.shape.slicing import embedded, sliced
+from litenn.compiler.graph import FLOAT32, INT32, Composite, Node, Reduce, Reducer, Spec, kept_shape
+from litenn.compiler.target import Target
+from litenn.core.operation import named
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+from litenn.ops.elementwise.binary import ADD, DIVIDE, MULTIPLY, SUBTRACT, where
+from litenn.ops.elementwise.formula import Elementwise
+from litenn.ops.shape.arranging import flip, pad
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.slicing import padded, ranges_along
+from litenn.ops.shape.views import Broadcast, inverse_order, transpose, with_shape
 
-_LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
-_TERMS_PER_GPU_LANE = 64  # fewer take less time than a second launch
+SUM = Reducer("sum", "{0} + {1}", 0)
+PRODUCT = Reducer("product", "{0} * {1}", 1)
+INTEGER_MAX = Reducer("max", "{0} > {1} ? {0} : {1}", -(2**31))
+INTEGER_MIN = Reducer("min", "{0} < {1} ? {0} : {1}", 2**31 - 1)
 
-
-class Reducer(NamedTuple):
-    """A way to combine two values, and the value that changes nothing."""
-
-    formula: Formula
-    identity: float
-
-
-SUM = Reducer(Formula("sum", "{0} + {1}"), 0)
-PRODUCT = Reducer(Formula("product", "{0} * {1}"), 1)
-INTEGER_MAX = Reducer(Formula("max", "{0} > {1} ? {0} : {1}"), -(2**31))
-INTEGER_MIN = Reducer(Formula("min", "{0} < {1} ? {0} : {1}"), 2**31 - 1)
-
-
-class Chunks(NamedTuple):
-    """A shape in which a reduction takes two steps: over `inner` axes first, then over `outer`."""
-
-    shape: Shape
-    inner: tuple[int, ...]
-    outer: int
+# Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
+SORT_KEY = Elementwise("key", "sort_key({0})", 2, dtype=INT32)
+_TO_KEY = {True: SORT_KEY, False: Elementwise("key", "sort_key(-{0})", 2, dtype=INT32)}
+_FROM_KEY = {
+    True: Elementwise("max", "from_sort_key({0})", dtype=FLOAT32),
+    False: Elementwise("min", "-from_sort_key({0})", dtype=FLOAT32),
+}
 
 
-def reduced(node: Node, reducer: Reducer, axes: Sequence[int]) -> Node:
-    """Reduce a float32 or int32 node along `axes`, which stay with size 1."""
-    assert node.dtype in (FLOAT32, INT32)
-    shape = kept_shape(node.shape, axes)
-    if not node.size:
-        return graph.constant(reducer.identity, shape, node.dtype, node.device)
-    if node.size == math.prod(shape):
-        return node
-    chunks = chunks_for(node.shape, axes, node.device.traits)
-    if chunks is None:
-        return _in_one_step(node, reducer, axes)
-    if math.prod(chunks.shape) > node.size:
-        merged = graph.reshaped(node, tuple(size for size, _ in layout_of(node.shape, axes)))
-        sizes, at = chunks.shape, chunks.outer
-        padded = (*sizes[:at], sizes[at] * sizes[at + 1], *sizes[at + 2 :])
-        node = embedded(merged, [range(size) for size in merged.shape], padded, reducer.identity)
-    partial = _in_one_step(graph.reshaped(node, chunks.shape), reducer, chunks.inner)
-    return graph.reshaped(_in_one_step(partial, reducer, [chunks.outer]), shape)
+@dataclass(frozen=True)
+class Reduction(Primitive, Composite):
+    """Of a float32 or int32 tensor."""
 
+    axes: tuple[int, ...]
+    keepdims: bool = True
+    reducer = SUM
 
-def unrolled(node: Node, formula: Formula, axes: Sequence[int]) -> Node:
-    """A short reduction as a chain of element-wise ops, which fuses with whatever comes after it."""
-    terms = [node]
-    for axis in axes:
-        terms = [
-            sliced(
-                term, [range(at, at + 1) if i == axis else range(size) for i, size in enumerate(term.shape)]
-            )
-            for term in terms
-            for at in range(node.shape[axis])
-        ]
-    return functools.reduce(lambda a, b: graph.apply(formula, (a, b), a.shape, a.dtype), terms)
+    def infer(self, x: Node) -> Spec:
+        if self.keepdims:
+            return kept_shape(x.shape, self.axes), x.dtype
+        return tuple([size for axis, size in enumerate(x.shape) if axis not in self.axes]), x.dtype
 
-
-def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-
-
-@functools.lru_cache(maxsize=1024)
-def _chunks_for(layout: Layout, traits: Traits) -> Chunks | None:
-    outer = next(axis for axis, (_, is_reduced) in enumerate(layout) if is_reduced)
-    sizes = [size for size, _ in layout]
-    wanted = min(_parts_wanted(layout, traits), sizes[outer])
-    if wanted < 2:
-        return None
-    divisors = [parts for parts in range(max(wanted // 2, 2), 4 * wanted) if sizes[outer] % parts == 0]
-    parts = min(divisors, key=lambda parts: abs(math.log(parts / wanted)), default=wanted)
-    sizes[outer : outer + 1] = parts, ceil_div(sizes[outer], parts)
-    inner = tuple(axis + 1 for axis, (_, is_reduced) in enumerate(layout) if is_reduced)
-    return Chunks(tuple(sizes), inner, outer)
-
-
-def chunks_for(shape: Shape, axes: Sequence[int], traits: Traits) -> Chunks | None:
-    """None if one step is best. If the chunks cannot be equal, their shape has room to spare."""
-    layout = layout_of(shape, axes)
-    return _chunks_for(layout, traits) if any(is_reduced for _, is_reduced in layout) else None
-
-
-def _parts_wanted(layout: Layout, traits: Traits) -> int:
-    rows = row_count(layout)
-    columns = math.prod(size for size, _ in layout) // rows
-    if traits.is_cpu:
-        work_items = rows if layout[-1][1] else ceil_div(rows, 64)
-        for_all_cores = min(4 * traits.compute_units // work_items, rows * columns >> 16, columns // 16)
-        return max(
-            for_all_cores, ceil_div(columns, _LONGEST_CHAIN if layout[-1][1] else _LONGEST_CHAIN // 16)
+    def record(self, x: Node) -> Node:
+        if x.size > 0 and count_along(x, self.axes) > 1:
+            return graph.apply(self, x)
+        shape, dtype = self.infer(x)
+        return (
+            graph.reshaped(x, shape)
+            if x.size
+            else graph.constant(self.reducer.identity, shape, dtype, x.device)
         )
-    lanes = lanes_for(layout, traits.group_size)
-    terms = columns // lanes
-    if terms <= _TERMS_PER_GPU_LANE:
-        return 1
-    return max(min(2048 * traits.compute_units // (rows * lanes), terms // 16), terms >> 12)
+
+    def lower(self, target: Target, x: Node) -> Node:
+        return graph.reshaped(_reduced(target, x, self.reducer, self.axes), self.infer(x)[0])
+
+    def kept(self, result: Tensor, x: Tensor) -> Tensor:
+        """`result` or its gradient, with all the axes of `x`."""
+        return result if self.keepdims else with_shape(result, kept_shape(x.shape, self.axes))
 
 
-def _in_one_step(node: Node, reducer: Reducer, axes: Sequence[int]) -> Node:
-    shape = kept_shape(node.shape, axes)
-    if shape == node.shape:
-        return node
-    identity = literal(node.dtype.type(reducer.identity))
-    op = Reduce(reducer.formula.name, reducer.formula.code, identity, tuple(axes))
-    return graph.apply(op, (node,), shape, node.dtype)
+class Sum(Reduction):
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [Broadcast(x.shape)(self.kept(grad, x))]
+
+
+class Product(Reduction):
+    reducer = PRODUCT
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        order = [*(each for each in range(x.ndim) if each not in self.axes), *self.axes]
+        moved = transpose(x, order)
+        others = _products_of_others(with_shape(moved, (out.size, count_along(x, self.axes))))
+        return [self.kept(grad, x) * transpose(with_shape(others, moved.shape), inverse_order(order))]
+
+
+class Max(Reduction):
+    """Ties share the gradient evenly."""
+
+    reducer = INTEGER_MAX
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        chosen = is_extreme(x, self.kept(out, x))
+        return [where(chosen, self.kept(grad, x) / named(chosen.sum(self.axes, keepdims=True), "ties"), 0.0)]
+
+    def lower(self, target: Target, x: Node) -> Node:
+        if x.dtype != FLOAT32:
+            return super().lower(target, x)
+        is_max = self.reducer is INTEGER_MAX
+        keys = graph.named(_TO_KEY[is_max].record(x), "key")
+        best = graph.named(_reduced(target, keys, INTEGER_MAX, self.axes), "best_key")
+        return graph.reshaped(_FROM_KEY[is_max].record(best), self.infer(x)[0])
+
+
+class Min(Max):
+    reducer = INTEGER_MIN
+
+
+@dataclass(frozen=True)
+class Moments(Primitive, Composite):
+    """The mean and the variance, from deviations: mean(x²) - mean(x)² would cancel."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Node) -> list[Spec]:
+        return [(kept_shape(x.shape, self.axes), FLOAT32)] * 2
+
+    def gradient(self, grads: list[Tensor | None], outs: list[Tensor], x: Tensor) -> list[Tensor]:
+        (by_mean, by_variance), count = grads, count_along(x, self.axes)
+        parts = [] if by_variance is None else [2 * by_variance / count * (x - outs[0])]
+        parts += [] if by_mean is None else [Broadcast(x.shape)(by_mean / count)]
+        return [sum(parts[1:], parts[0])]
+
+    def lower(self, target: Target, x: Node) -> list[Node]:
+        split = target.split(x.shape, self.axes) if x.size else None
+        if split is None or split.padded != split.merged:
+            mean = _mean(x, self.axes, "mean")
+            return [mean, _mean(_squared_deviation(x, mean), self.axes, "variance")]
+        # The variance within the parts plus that between them. Each part is read twice while it is in cache.
+        parts = Moments(split.inner).lower(target, graph.reshaped(x, split.shape))
+        means, variances = map(graph.named, parts, ("part_mean", "part_variance"))
+        mean = _mean(means, (split.outer,), "mean")
+        variance = _mean(ADD.record(variances, _squared_deviation(means, mean)), (split.outer,), "variance")
+        return [graph.reshaped(each, kept_shape(x.shape, self.axes)) for each in (mean, variance)]
+
+
+def unrolled(x: Node, formula: Elementwise, axes: Sequence[int]) -> Node:
+    """A short reduction as a chain of element-wise ops, which fuses with whatever comes after it."""
+    terms = [x]
+    for axis in axes:
+        spans = [range(at, at + 1) for at in range(x.shape[axis])]
+        terms = [graph.sliced(term, ranges_along(term.shape, axis, span)) for term in terms for span in spans]
+    total, *others = terms
+    for position, term in enumerate(others):
+        total = formula.record(graph.named(total, "so_far") if position else total, term)
+    return total
+
+
+def count_along(x: Node | Tensor, axes: Sequence[int]) -> int:
+    return math.prod([x.shape[axis] for axis in axes])
+
+
+def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
+    """Where `x` is the element that a max or min chose. If there is a NaN, that is the one."""
+    return named((x == extreme) | (x != x), "is_chosen")
+
+
+def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -> Node:
+    def step(terms: Node, along: tuple[int, ...]) -> Node:
+        return graph.apply(Reduce(reducer, along), terms) if count_along(terms, along) > 1 else terms
+
+    if (split := target.split(x.shape, axes)) is None:
+        return step(x, axes)
+    if split.padded != split.merged:
+        x = padded(
+            graph.reshaped(x, split.merged), [*map(range, split.merged)], split.padded, reducer.identity
+        )
+    return step(step(graph.reshaped(x, split.shape), split.inner), (split.outer,))
+
+
+def _mean(x: Node, axes: tuple[int, ...], role: str) -> Node:
+    total = Sum(axes).record(x)
+    if total.base is not x.base:
+        graph.named(total, "total" if role == "mean" else "squares")
+    count = graph.named(graph.constant(count_along(x, axes), total.shape, FLOAT32, x.device), "terms")
+    return graph.named(DIVIDE.record(total, count), role)
+
+
+def _squared_deviation(x: Node, mean: Node) -> Node:
+    deviation = graph.named(SUBTRACT.record(x, mean), "deviation")
+    return MULTIPLY.record(deviation, deviation)
+
+
+def _products_of_others(x: Tensor) -> Tensor:
+    """For each element, the product of the rest of its row. Dividing the whole product would fail at a 0."""
+    rows, length = x.shape
+    if length <= 1:
+        return filled(1, x)
+    pairs = with_shape(pad(x, [(0, 0), (0, length % 2)], value=1), (rows, (length + 1) // 2, 2))
+    outside_pair = _products_of_others(pairs[..., 0] * pairs[..., 1])
+    return with_shape(outside_pair[..., None] * flip(pairs, -1), (rows, length + length % 2))[:, :length]

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from litenn.core.arrays import as_array, as_shape
+from litenn.core.methods import Axes
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
-from litenn.ops.arguments import Axes, as_axes, as_axis, as_int, as_ints, check_choice
+from litenn.ops.arguments import as_axes, as_axis, as_int, as_ints, check_choice
 from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.joining import concat
-from litenn.ops.shape.slicing import embed, take_ranges, take_span
-from litenn.ops.shape.views import expanded, swapaxes, with_shape
+from litenn.ops.shape.slicing import Pad, take_ranges, take_span
+from litenn.ops.shape.views import Broadcast, swapaxes, with_shape
 
 
 @operation
@@ -62,7 +63,7 @@ def tile(x: TensorLike, reps: int | Sequence[int]) -> Tensor:
     rank = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape))
     spaced = with_shape(x, tuple(each for _, size in pairs for each in (1, size)))
-    copies = expanded(spaced, tuple(each for pair in pairs for each in pair))
+    copies = Broadcast(tuple(each for pair in pairs for each in pair))(spaced)
     return with_shape(copies, as_shape(count * size for count, size in pairs))
 
 
@@ -75,7 +76,7 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
     axis, counts = as_axis("repeat", axis, x.shape), as_ints("repeat", "repeats", repeats, least=0)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) == 1:
-        copies = expanded(with_shape(x, (*before, size, 1, *after)), (*before, size, *counts, *after))
+        copies = Broadcast((*before, size, *counts, *after))(with_shape(x, (*before, size, 1, *after)))
         return with_shape(copies, (*before, size * counts[0], *after))
     if len(counts) != size:
         raise ValueError(f"repeat: {len(counts)} counts do not fit axis {axis} of the shape {x.shape}")
@@ -84,9 +85,13 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
 
 @operation
 def pad(x: TensorLike, pad_width: Any, mode: str = "constant", value: float = 0) -> Tensor:
-    """Lengthen each axis by an int, a (before, after) pair, or its own pair from a list of them.
+    """Lengthen each axis by `pad_width`: an int, a (before, after) pair, or a list of one pair an axis.
 
-    The new elements are `value`, the mirror image of `x` ("reflect"), or its last element ("edge").
+    The new elements are `value`, the mirror image of `x` ("reflect"), or its last element ("edge"). `mode`
+    chooses among these.
+
+    >>> nn.pad([1, 2, 3], (2, 0), mode="reflect")
+    tensor([3, 2, 1, 2, 3], dtype=int32)
     """
     x = as_tensor(x)
     check_choice("pad", "mode", mode, ("constant", "reflect", "edge"))
@@ -94,7 +99,7 @@ def pad(x: TensorLike, pad_width: Any, mode: str = "constant", value: float = 0)
     if mode == "constant":
         places = [range(before, before + size) for size, (before, _) in zip(x.shape, widths)]
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths))
-        return embed(x, places, shape, as_array(value, x.dtype).item())
+        return Pad(tuple(places), shape, as_array(value, x.dtype).item())(x)
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]
         if not size and before + after:

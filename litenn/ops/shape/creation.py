@@ -8,30 +8,33 @@ from numpy.typing import DTypeLike
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
+from litenn.compiler.codegen import Body, Expression, Index
 from litenn.compiler.graph import INT32, Inline, Node, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_dtype, as_shape
-from litenn.core.operation import interceptable, operation
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.shape.views import broadcast_to
 
 
 @dataclass(frozen=True)
-class _Position(Inline):
+class Positions(Primitive, Inline):
+    shape: Shape
+    device: Device
     name = "position"
     cost = 0
 
-    def emit(self, body: Body, node: Node, index: Index) -> str:
-        return body.let(INT32, body.integer(index), self.name)
+    def record(self) -> Node:
+        shape, device = self.shape, self.device
+        return Node(self, (), shape, INT32, device) if all(shape) else graph.constant(0, shape, INT32, device)
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        return body.let("position", body.integer(index))
 
 
-@interceptable
 def positions(shape: Shape, device: Device) -> Tensor:
     """Each element's own flat index. It takes no memory when fused."""
-    return wrap(
-        Node(_Position(), (), shape, INT32, device) if all(shape) else graph.constant(0, shape, INT32, device)
-    )
+    return Positions(shape, device)()
 
 
 def filled(value: float, like: Tensor, dtype: DTypeLike | None = None) -> Tensor:
@@ -42,30 +45,30 @@ def filled(value: float, like: Tensor, dtype: DTypeLike | None = None) -> Tensor
 
 @operation
 def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor with `value` in every element. Its type is that of `value`, unless `dtype` is given."""
+    """A tensor of `shape` with `value` in every element. Its type is that of `value`, or `dtype`."""
     source = value.detach() if isinstance(value, Tensor) else as_tensor(as_array(value, dtype))
     return broadcast_to(source if dtype is None else source.astype(dtype), as_shape(shape))
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
-    """A tensor of zeros."""
+    """Zeros of this `shape` and `dtype`."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
-    """A tensor of ones."""
+    """Ones of this `shape` and `dtype`."""
     return full(shape, 1, dtype)
 
 
 @operation
 def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
-    """Zeros with the shape, type and device of `x`."""
+    """Zeros with the shape and device of `x`, and its type unless `dtype` is given."""
     return filled(0, as_tensor(x), dtype)
 
 
 @operation
 def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
-    """Ones with the shape, type and device of `x`."""
+    """Ones with the shape and device of `x`, and its type unless `dtype` is given."""
     return filled(1, as_tensor(x), dtype)
 
 
@@ -73,7 +76,10 @@ def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 def arange(
     start: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
-    """`start`, `start + step`, ... up to but not including `stop`. With one argument, from 0 up to that."""
+    """`start`, `start + step`, ... up to but not including `stop`. With one argument, from 0 up to that.
+
+    The type is that of the arguments, unless `dtype` is given.
+    """
     if stop is None:
         start, stop = 0, start
     if step == 0:
@@ -85,7 +91,7 @@ def arange(
 
 @operation
 def eye(n: int, m: int | None = None, dtype: DTypeLike = "float32") -> Tensor:
-    """An `n` by `m` matrix, square by default, with ones on its diagonal."""
+    """An `n` by `m` matrix of `dtype`, square by default, with ones on its diagonal."""
     rows, columns = as_shape((n, n if m is None else m))
     device = discovery.get_current()
     return (positions((rows, 1), device) == positions((columns,), device)).astype(dtype)

@@ -9,58 +9,97 @@ from typing import Any
 import numpy as np
 
 from litenn.compiler import graph
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
-from litenn.compiler.graph import C_TYPES, INT32, Inline, Node, Shape
-from litenn.core.operation import derive, derive_all, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
+from litenn.compiler.codegen import Body, Expression, Index, code
+from litenn.compiler.graph import Inline, Node, Shape, Spec
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.creation import filled
-from litenn.ops.shape.slicing import ranges_along, sliced
+from litenn.ops.shape.slicing import ranges_along
 from litenn.ops.shape.views import expand_dims, squeeze
 
 
 @dataclass(frozen=True)
-class _Join(Inline):
-    """Its first input, then its second, along `axis`."""
+class Concat(Primitive, Inline):
+    """A node joins two parts. More make a balanced tree, which a kernel bisects and fusion can cut."""
 
     axis: int
     name = "concat"
     cost = 2
 
-    def emit(self, body: Body, node: Node, index: Index) -> str:
-        first, second = node.inputs
-        shape, axis = node.shape, self.axis
+    def infer(self, a: Node, b: Node) -> Spec:
+        return (
+            *a.shape[: self.axis],
+            a.shape[self.axis] + b.shape[self.axis],
+            *a.shape[self.axis + 1 :],
+        ), a.dtype
+
+    def record(self, *parts: Node) -> Node:
+        kept = [part for part in parts if part.shape[self.axis]] or parts[:1]
+        half = len(kept) // 2
+        return graph.apply(self, self.record(*kept[:half]), self.record(*kept[half:])) if half else kept[0]
+
+    def gradient(self, grad: Tensor, out: Tensor, *parts: Tensor) -> list[Tensor]:
+        return split(grad, [*itertools.accumulate(part.shape[self.axis] for part in parts[:-1])], self.axis)
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        (first, second), shape, axis = node.inputs, node.shape, self.axis
         inner = math.prod(shape[axis + 1 :])
         before, along, after = body.unravel(index, (math.prod(shape[:axis]), shape[axis], inner))
-        at = body.let(INT32, body.integer(along), "at")
-        seam = body.writer.size(first.shape[axis], "seam")
-        result = body.name(self.name)
-        body.line(f"{C_TYPES[node.dtype]} {result};")
-        for header, part, place in ((f"if ({at} < {seam})", first, at), ("else", second, f"{at} - {seam}")):
-            with body.block(header):
-                size = part.shape[axis]
-                source = Index.combine((before, body.variable(place, size), after), (size * inner, inner, 1))
-                body.line(f"{result} = {body.value(part, source)};")
+
+        def element(part: Node, place: Expression) -> Expression:
+            size = part.shape[axis]
+            return body.value(
+                part, Index.combine((before, body.index(place, size), after), (size * inner, inner, 1))
+            )
+
+        if not along.terms:
+            past = along.offset - first.shape[axis]
+            return element(first, str(along.offset)) if past < 0 else element(second, str(past))
+        at, seam = body.let("at", body.integer(along)), body.writer.size(first.shape[axis], "seam")
+        result = body.changing_result()
+        with body.branch(code("{0} < {1}", at, seam)):
+            body.assign(result, element(first, at))
+        with body.branch(is_else=True):
+            body.assign(result, element(second, code("{0} - {1}", at, seam)))
         return result
+
+
+@dataclass
+class Split(Primitive):
+    """One rule serves all parts. With a rule each, every part would add a full-size gradient."""
+
+    axis: int
+    spans: Sequence[range]
+
+    def record_all(self, x: Node) -> list[Node]:
+        return [graph.sliced(x, ranges_along(x.shape, self.axis, span)) for span in self.spans]
+
+    def gradient(self, grads: list[Tensor | None], outs: list[Tensor], x: Tensor) -> list[Tensor]:
+        return [
+            concat([filled(0, out) if grad is None else grad for grad, out in zip(grads, outs)], self.axis)
+        ]
 
 
 @operation
 def concat(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    """The tensors one after another along an axis that they all have."""
+    """The tensors `xs`, one after another along an `axis` that they all have.
+
+    >>> nn.concat([nn.ones((2, 3)), nn.ones((2, 1))], axis=1).shape
+    (2, 4)
+    """
     parts = _as_parts("concat", xs)
     axis = as_axis("concat", axis, parts[0].shape)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError(f"concat: the shapes {_shapes(parts)} may differ only along axis {axis}")
-    ends = list(itertools.accumulate(part.shape[axis] for part in parts))
-    nodes = [node_of(part) for part in parts if part.shape[axis]] or [node_of(parts[0])]
-    return derive(_joined(nodes, axis), parts, lambda grad, out, *_: split(grad, ends[:-1], axis))
+    return Concat(axis)(*parts)
 
 
 @operation
 def stack(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    """Tensors of one shape, side by side along a new axis."""
+    """The tensors `xs`, which have one shape, side by side along a new `axis`."""
     parts = _as_parts("stack", xs)
     if len(_shapes(parts)) > 1:
         raise ValueError(f"stack: the shapes {_shapes(parts)} must all be the same")
@@ -70,7 +109,11 @@ def stack(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 @operation
 def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Cut `x` into a number of equal parts, or before each of some positions."""
+    """Cut `x` along `axis`. `indices_or_sections` is a number of equal parts, or the places of the cuts.
+
+    >>> [len(part) for part in nn.split(nn.ones(6), [1, 4])]
+    [1, 3, 2]
+    """
     x = as_tensor(x)
     axis = as_axis("split", axis, x.shape)
     size = x.shape[axis]
@@ -84,12 +127,7 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
     spans = [range(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
     if len(spans) == 1 or sum(map(len, spans)) != size:  # positions out of order give parts that overlap
         return [x[(*[slice(None)] * axis, slice(span.start, span.stop))] for span in spans]
-
-    # One rule for all parts: a rule for each would add up as many full-size gradients as there are parts.
-    def rule(grads: list[Tensor | None], outs: list[Tensor], x: Tensor) -> list[Tensor]:
-        return [concat([filled(0, out) if grad is None else grad for grad, out in zip(grads, outs)], axis)]
-
-    return derive_all([sliced(node_of(x), ranges_along(x.shape, axis, span)) for span in spans], [x], rule)
+    return Split(axis, spans).all(x)
 
 
 @operation
@@ -109,12 +147,3 @@ def _as_parts(op: str, xs: Any) -> list[Tensor]:
 
 def _shapes(parts: Sequence[Tensor]) -> list[Shape]:
     return list(dict.fromkeys(part.shape for part in parts))
-
-
-def _joined(nodes: Sequence[Node], axis: int) -> Node:
-    """A balanced tree: a kernel finds an element's part by bisection, and fusion can cut it anywhere."""
-    if len(nodes) == 1:
-        return nodes[0]
-    a, b = _joined(nodes[: len(nodes) // 2], axis), _joined(nodes[len(nodes) // 2 :], axis)
-    shape = (*a.shape[:axis], a.shape[axis] + b.shape[axis], *a.shape[axis + 1 :])
-    return graph.apply(_Join(axis), (a, b), shape, a.dtype)

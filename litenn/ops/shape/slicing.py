@@ -1,47 +1,96 @@
-"""Slices and their adjoint, which embeds a tensor in a larger one. Each is the other's gradient."""
+"""Slices and their adjoint, which pads a tensor to a larger one. Each is the other's gradient."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.index import Index
-from litenn.compiler.graph import C_TYPES, INT32, Inline, Node, Shape, contiguous_view, literal
-from litenn.core.operation import derive, interceptable
-from litenn.core.tensor import Tensor, node_of
+from litenn.compiler.codegen import Body, Expression, Index, code
+from litenn.compiler.graph import Inline, Node, Shape, Spec, contiguous_view, literal
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+
+
+@dataclass
+class Slice(Primitive):
+    ranges: Sequence[range]  # one for each axis
+    gradient_reads = ()
+
+    def record(self, x: Node) -> Node:
+        return graph.sliced(x, self.ranges)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [Pad(tuple(self.ranges), x.shape)(grad)]
 
 
 @dataclass(frozen=True)
-class _Embed(Inline):
+class Pad(Primitive, Inline):
     """Element i along each axis goes to `places[axis][i]`. The rest of the result is `fill`."""
 
-    places: tuple[range, ...]  # all ascending; they may reach outside the result, which crops
-    fill: str
+    places: tuple[range, ...]  # in `record`, they may reach outside the result, which crops
+    shape: Shape
+    fill: float | str = 0  # as text in a node's op, since 0.0 == -0.0
     name = "pad"
     cost = 3
+    gradient_reads = ()
 
-    def emit(self, body: Body, node: Node, index: Index) -> str:
+    def infer(self, x: Node) -> Spec:
+        return self.shape, x.dtype
+
+    def record(self, x: Node) -> Node:
+        if not x.size:
+            return graph.constant(self.fill, self.shape, x.dtype, x.device)
+        x = graph.sliced(x, [range(len(place))[:: 1 if place.step > 0 else -1] for place in self.places])
+        ascending = tuple(place if place.step > 0 else place[::-1] for place in self.places)
+        pairs = list(zip(ascending, self.shape))
+        if all(place.start <= 0 and place.stop >= size and place.step == 1 for place, size in pairs):
+            return graph.sliced(x, [range(-place.start, size - place.start) for place, size in pairs])
+        if all(place == range(size) for place, size in pairs):
+            return x
+        return graph.named(
+            graph.apply(Pad(ascending, self.shape, literal(x.dtype.type(self.fill))), x), "padded"
+        )
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [Slice(self.places)(grad)]
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
         sizes, places = self._merged_axes(node.shape)
-        coordinates = body.unravel(index, sizes)
-        conditions, guarded, moved = [], [], {}
+        coordinates, moved = body.unravel(index, sizes), {}
+        conditions: list[Expression] = []
         for axis, (size, place) in enumerate(zip(sizes, places)):
-            if place != range(size):
-                start = body.writer.size(place.start, "start")
-                at = body.let(
-                    INT32, f"{body.integer(coordinates[axis])} - {start}".removesuffix(" - 0"), "at"
+            if not coordinates[axis].terms:
+                if coordinates[axis].offset not in place:
+                    return str(self.fill)
+                coordinates[axis] = Index((), place.index(coordinates[axis].offset))
+            elif place != range(size):
+                at = body.integer(coordinates[axis].shifted(-place.start if body.writer.specialize else 0))
+                at = (
+                    at
+                    if body.writer.specialize
+                    else code("{0} - {1}", at, body.writer.size(place.start, "start"))
                 )
-                guarded.append(at)
-                conditions += [f"{at} >= 0"] * (place.start > 0)
-                conditions += [f"{at} < {body.writer.size(len(place) * place.step, 'span')}"]
-                conditions += [f"{at} % {place.step} == 0"] * (place.step > 1)
-                moved[axis] = f"{at} / {place.step}" if place.step > 1 else at
-        result = body.name(self.name)
-        body.line(f"{C_TYPES[node.dtype]} {result} = {self.fill};")
-        with body.guarded(" && ".join(conditions), guarded):
-            for axis, expression in moved.items():
-                coordinates[axis] = body.variable(expression, len(places[axis]))
-            source = Index.combine(coordinates, contiguous_view(tuple(map(len, places))).strides)
-            body.line(f"{result} = {body.value(node.inputs[0], source)};")
+                at = moved[axis] = body.let(f"source_{coordinates[axis].terms[0][0].variable.label}", at)
+                conditions += [code("{0} >= 0", at)] * (place.start > 0)
+                conditions += [code("{0} < {1}", at, body.writer.size(len(place) * place.step, "span"))]
+                conditions += [code("{0} % {1} == 0", at, place.step)] * (place.step > 1)
+
+        def source() -> Expression:
+            for axis, at in moved.items():
+                step = places[axis].step
+                coordinates[axis] = body.index(
+                    code("{0} / {1}", at, step) if step > 1 else at, len(places[axis])
+                )
+            strides = contiguous_view(tuple(map(len, places))).strides
+            return body.value(node.inputs[0], Index.combine(coordinates, strides))
+
+        if not conditions:
+            return source()
+        result = body.changing_result(str(self.fill))
+        with body.guarded(
+            functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions), [*moved.values()]
+        ):
+            body.assign(result, source())
         return result
 
     def _merged_axes(self, shape: Shape) -> tuple[Shape, list[range]]:
@@ -58,26 +107,8 @@ class _Embed(Inline):
         return tuple(sizes), places
 
 
-def embedded(node: Node, places: Sequence[range], shape: Shape, fill: float = 0) -> Node:
-    """An array of `shape` that has `node` at `places`, one range for each axis, and `fill` elsewhere."""
-    if not node.size:
-        return graph.constant(fill, shape, node.dtype, node.device)
-    flips = [range(len(place))[:: 1 if place.step > 0 else -1] for place in places]
-    node = sliced(node, flips)
-    ascending = tuple(place if place.step > 0 else place[::-1] for place in places)
-    if all(
-        place.start <= 0 and place.stop >= size and place.step == 1 for place, size in zip(ascending, shape)
-    ):
-        return sliced(
-            node, [range(-place.start, size - place.start) for place, size in zip(ascending, shape)]
-        )
-    if all(place == range(size) for place, size in zip(ascending, shape)):
-        return node
-    return graph.apply(_Embed(ascending, literal(node.dtype.type(fill))), (node,), shape, node.dtype)
-
-
-def sliced(node: Node, ranges: Sequence[range]) -> Node:
-    return graph.viewed(node, node.view.sliced(ranges))
+def padded(x: Node, places: Sequence[range], shape: Shape, fill: float = 0) -> Node:
+    return Pad(tuple(places), shape, fill).record(x)
 
 
 def ranges_along(shape: Shape, axis: int, span: range) -> list[range]:
@@ -89,20 +120,5 @@ def take_span(x: Tensor, axis: int, span: range) -> Tensor:
     return take_ranges(x, ranges_along(x.shape, axis, span))
 
 
-@interceptable
 def take_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
-    """The view of `x` at one range of positions for each axis."""
-    return derive(
-        sliced(node_of(x), ranges), [x], lambda grad, out, x: [embed(grad, ranges, x.shape)], reads=()
-    )
-
-
-@interceptable
-def embed(x: Tensor, places: Sequence[range], shape: Shape, fill: float = 0) -> Tensor:
-    """A tensor of `shape` that has `x` at `places`, which all lie inside it, and `fill` elsewhere."""
-    return derive(
-        embedded(node_of(x), places, shape, fill),
-        [x],
-        lambda grad, out, x: [take_ranges(grad, places)],
-        reads=(),
-    )
+    return Slice(ranges)(x)

@@ -2,19 +2,61 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.graph import Shape
+from litenn.compiler.graph import Node, Shape
 from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
-from litenn.core.operation import derive, interceptable, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
-from litenn.ops.arguments import Axes, as_axes, as_axis, as_ints
+from litenn.core.methods import Axes
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.ops.arguments import as_axes, as_axis, as_ints
 from litenn.ops.elementwise.formula import unbroadcast
+
+
+@dataclass
+class Reshape(Primitive):
+    shape: Shape
+    gradient_reads = ()
+
+    def record(self, x: Node) -> Node:
+        return graph.reshaped(x, self.shape)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [with_shape(grad, x.shape)]
+
+
+@dataclass
+class Transpose(Primitive):
+    order: Sequence[int]
+    gradient_reads = ()
+
+    def record(self, x: Node) -> Node:
+        return graph.permuted(x, self.order)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [Transpose(inverse_order(self.order))(grad)]
+
+
+@dataclass
+class Broadcast(Primitive):
+    shape: Shape
+
+    def record(self, x: Node) -> Node:
+        return graph.broadcast(x, self.shape)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [unbroadcast(grad, x.shape)]
 
 
 @operation
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
-    """The same elements in another shape, in which one size may be -1 for "whatever fits"."""
+    """The same elements in another shape, in which one size may be -1 for "whatever fits".
+
+    >>> nn.reshape(nn.ones((2, 6)), (-1, 3)).shape
+    (4, 3)
+    """
     x = as_tensor(x)
     wanted = as_ints("reshape", "each size", shape)
     known = math.prod(size for size in wanted if size != -1)
@@ -30,12 +72,9 @@ def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     return with_shape(x, sizes)
 
 
-@interceptable
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` without its checks, for use inside ops, which may need more axes than users get."""
-    return derive(
-        graph.reshaped(node_of(x), shape), [x], lambda grad, out, x: [with_shape(grad, x.shape)], reads=()
-    )
+    return Reshape(shape)(x)
 
 
 @operation
@@ -53,10 +92,7 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes("transpose", axes, x.shape)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
-    inverse = inverse_order(order)
-    return derive(
-        graph.permuted(node_of(x), order), [x], lambda grad, out, x: [transpose(grad, inverse)], reads=()
-    )
+    return Transpose(order)(x)
 
 
 def inverse_order(order: Sequence[int]) -> list[int]:
@@ -66,7 +102,7 @@ def inverse_order(order: Sequence[int]) -> list[int]:
 
 @operation
 def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
-    """`x` with two axes exchanged."""
+    """`x` with `axis1` and `axis2` exchanged."""
     x = as_tensor(x)
     first, second = as_axis("swapaxes", axis1, x.shape), as_axis("swapaxes", axis2, x.shape)
     return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
@@ -74,7 +110,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 @operation
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
-    """`x` without these axes of size 1, by default without all of them."""
+    """`x` without the axes of size 1 that `axis` names, by default without all of them."""
     x = as_tensor(x)
     axes = as_axes("squeeze", axis, x.shape)
     if axis is not None and any(x.shape[each] != 1 for each in axes):
@@ -84,7 +120,7 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 
 @operation
 def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
-    """`x` with new axes of size 1, at these positions of the result."""
+    """`x` with new axes of size 1. `axis` is their position or positions in the result."""
     x, new = as_tensor(x), as_ints("expand_dims", "axis", axis)
     rank = x.ndim + len(new)
     axes = {each % rank for each in new if -rank <= each < rank}
@@ -96,16 +132,10 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 @operation
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
-    """`x` repeated along new leading axes, and along its axes of size 1."""
+    """`x` repeated to `shape`: along new leading axes, and along its axes of size 1."""
     x, sizes = as_tensor(x), as_shape(shape)
     check_broadcasts_to("broadcast_to", x.shape, sizes)
-    return expanded(x, sizes)
-
-
-@interceptable
-def expanded(x: Tensor, shape: Shape) -> Tensor:
-    """`broadcast_to` without its checks."""
-    return derive(graph.broadcast(node_of(x), shape), [x], lambda grad, out, x: [unbroadcast(grad, x.shape)])
+    return Broadcast(sizes)(x)
 
 
 def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:

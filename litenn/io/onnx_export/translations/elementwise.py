@@ -1,12 +1,12 @@
 """Formulas, casts and random numbers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32, DType, Formula
+from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
@@ -14,11 +14,12 @@ from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops.elementwise import formula, random
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import clip, minimum, where
+from litenn.ops.elementwise.formula import Cast, Elementwise
 from litenn.ops.elementwise.unary import abs, erf, exp, floor, log, round, sin, sqrt, tanh
 from litenn.ops.shape.creation import filled
 
 _SAME_NAME = """abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp floor greater less
-    log not relu round sigmoid sign sin sinh softplus sqrt tan tanh where"""
+    log relu round sigmoid sign sin sinh softplus sqrt tan tanh where"""
 _OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
     "and": "BitwiseAnd",
     "divide": "Div",
@@ -35,7 +36,7 @@ _OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
     "subtract": "Sub",
     "xor": "BitwiseXor",
 }
-_ON_BOOLS = {"not": "Not", "and": "And", "or": "Or", "xor": "Xor"}
+_ON_BOOLS = {"invert": "Not", "and": "And", "or": "Or", "xor": "Xor"}
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -68,8 +69,8 @@ _COMPOSITES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@translates(formula.apply_formula)
-def apply_formula(graph: Graph, out: Tensor, op: Formula, operands: Sequence[Tensor], *_: Any) -> str:
+@translates(Elementwise)
+def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -> str:
     name, dtype = op.name, operands[-1].dtype
     if name in _COMPOSITES:
         return graph.name(_COMPOSITES[name](*operands))
@@ -105,8 +106,8 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
     return graph.cast(result, a.dtype)
 
 
-@translates(formula.astype)
-def astype(graph: Graph, out: Tensor, x: Tensor, dtype: DType) -> str:
+@translates(Cast)
+def cast(graph: Graph, out: Tensor, op: Cast, x: Tensor) -> str:
     if x.dtype == FLOAT32 and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
         bounded = where(x != x, 0.0, clip(x, -(2.0**31), float(np.nextafter(np.float32(2**31), 0))))
         whole = graph.cast(bounded, INT32)

@@ -6,38 +6,37 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from litenn.compiler.graph import FLOAT32, INT32
+from litenn.core.methods import Axes
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.modules.norms import _BatchNorm, _ChannelNorm
-from litenn.ops.arguments import Axes, as_axes
+from litenn.ops.arguments import as_axes
 from litenn.ops.elementwise import activations
 from litenn.ops.elementwise.formula import as_float, promoted
 from litenn.ops.elementwise.unary import square
 from litenn.ops.matrix import matmul
+from litenn.ops.matrix.contraction import Contract
 from litenn.ops.matrix.einsum import einsum
-from litenn.ops.reduce import cumsum, norms, reductions
+from litenn.ops.reduce import norms, reductions
+from litenn.ops.reduce.cumsum import CumSum
+from litenn.ops.reduce.primitives import Max, Min, Product, Reduction, Sum
+
+_OPERATORS = {Sum: "ReduceSum", Product: "ReduceProd", Max: "ReduceMax", Min: "ReduceMin"}
 
 
-def _reduction(op: Callable[..., Tensor], operator: str) -> None:
-    @translates(op)
-    def reduce(graph: Graph, out: Tensor, x: TensorLike, axis: Axes, keepdims: bool) -> str | None:
-        x = as_tensor(x)
-        if not x.size:
-            return None
-        axes = as_axes(operator, axis, x.shape)
-        dtype = FLOAT32 if out.dtype == FLOAT32 else INT32
-        result = graph.cast(x, dtype)
-        if axes:
-            result = graph(operator, result, axes, keepdims=int(keepdims))
-        return result if dtype == out.dtype else graph.cast(result, out.dtype)
+@translates(*_OPERATORS)
+def reduce(graph: Graph, out: Tensor, op: Reduction, x: Tensor) -> str | None:
+    if not x.size:
+        return None
+    return graph(_OPERATORS[type(op)], x, op.axes, keepdims=int(op.keepdims)) if op.axes else graph.name(x)
 
 
-_reduction(reductions.sum, "ReduceSum")
-_reduction(reductions.mean, "ReduceMean")
-_reduction(reductions.prod, "ReduceProd")
-_reduction(reductions.max, "ReduceMax")
-_reduction(reductions.min, "ReduceMin")
+@translates(reductions.mean)
+def mean(graph: Graph, out: Tensor, x: TensorLike, axis: Axes, keepdims: bool) -> str | None:
+    x = as_float(x)
+    axes = as_axes("mean", axis, x.shape)
+    return graph("ReduceMean", x, axes, keepdims=int(keepdims)) if x.size and axes else None
 
 
 def _location(op: Callable[..., Tensor], operator: str) -> None:
@@ -47,8 +46,8 @@ def _location(op: Callable[..., Tensor], operator: str) -> None:
         x, axes = x if x.dtype == FLOAT32 else x.astype(INT32), sorted(as_axes(operator, axis, x.shape))
         if len(axes) == 1:
             return graph.cast(graph(operator, x, axis=axes[0], keepdims=int(keepdims)), INT32)
-        lines = x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes]).reshape(out.size, -1)
-        return graph.reshape(op(lines, 1), out.shape)
+        rows = x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes]).reshape(out.size, -1)
+        return graph.reshape(op(rows, 1), out.shape)
 
 
 _location(reductions.argmax, "ArgMax")
@@ -69,9 +68,9 @@ def variance(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool, ddof: floa
     return x.var(axis, keepdims) * float(count) / float(count - ddof) if 0 < ddof < count else None
 
 
-@translates(cumsum.cumsum)
-def running_sum(graph: Graph, out: Tensor, x: TensorLike, axis: int | None) -> str:
-    return graph("CumSum", as_tensor(x).astype(out.dtype).reshape(out.shape), axis or 0)
+@translates(CumSum)
+def running_sum(graph: Graph, out: Tensor, op: CumSum, x: Tensor) -> str:
+    return graph("CumSum", x, op.axis)
 
 
 @translates(activations.softmax)
@@ -128,8 +127,9 @@ def sum_of_products(graph: Graph, out: Tensor, equation: str, *operands: TensorL
     )
 
 
-@translates(matmul.contract)
-def contract(graph: Graph, out: Tensor, a: Tensor, b: Tensor, *axes: str) -> str | None:
+@translates(Contract)
+def contract(graph: Graph, out: Tensor, op: Contract, a: Tensor, b: Tensor) -> str | None:
+    axes = op.a_axes, op.b_axes, op.result_axes
     letters = dict(zip(map(ord, dict.fromkeys("".join(axes))), string.ascii_lowercase))
     return _product(graph, out, "Einsum", (a, b), equation="{},{}->{}".format(*axes).translate(letters))
 

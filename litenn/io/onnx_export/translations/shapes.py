@@ -6,59 +6,59 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, Node, Shape
+from litenn.compiler.graph import BOOL, FLOAT32, INT32
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops import state
-from litenn.ops.arguments import as_axes
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import promoted
 from litenn.ops.fused import cyclic
-from litenn.ops.index import gathering, lookups
-from litenn.ops.reduce.primitives import SUM, Reducer
-from litenn.ops.shape import creation, joining, slicing, views
+from litenn.ops.index import lookups
+from litenn.ops.index.gathering import Gather, Scatter
+from litenn.ops.reduce.primitives import SUM
+from litenn.ops.shape import joining, slicing, views
 from litenn.ops.shape.arranging import roll, rot90
+from litenn.ops.shape.creation import Positions
+from litenn.ops.shape.joining import Concat
+from litenn.ops.shape.slicing import Pad, Slice
+from litenn.ops.shape.views import Broadcast, Reshape, Transpose
 
 _BEFORE_THE_START = -(2**31)  # as the end of a backward slice, since -1 is the last element
 
 
-@translates(creation.positions)
-def positions(graph: Graph, out: Tensor, *_: Any) -> str:
-    return graph.count(out.shape)
+@translates(Positions)
+def positions(graph: Graph, out: Tensor, op: Positions) -> str:
+    return graph.count(op.shape)
 
 
-@translates(views.with_shape)
-def reshape(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
-    return graph.reshape(x, shape)
+@translates(Reshape)
+def reshape(graph: Graph, out: Tensor, op: Reshape, x: Tensor) -> str:
+    return graph.reshape(x, op.shape)
 
 
-@translates(views.expanded)
-def expand(graph: Graph, out: Tensor, x: Tensor, shape: Shape) -> str:
-    return graph("Expand", x, shape)
+@translates(Broadcast)
+def broadcast(graph: Graph, out: Tensor, op: Broadcast, x: Tensor) -> str:
+    return graph("Expand", x, op.shape)
 
 
-@translates(views.transpose)
-def transpose(graph: Graph, out: Tensor, x: TensorLike, axes: Sequence[int] | None) -> str:
-    x = as_tensor(x)
-    order = list(range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.shape))
-    return graph.name(x) if order == sorted(order) else graph("Transpose", x, perm=order)
+@translates(Transpose)
+def transpose(graph: Graph, out: Tensor, op: Transpose, x: Tensor) -> str:
+    return graph.name(x) if list(op.order) == sorted(op.order) else graph("Transpose", x, perm=list(op.order))
 
 
-@translates(slicing.take_ranges)
-def take_ranges(graph: Graph, out: Tensor, x: Tensor, ranges: Sequence[range]) -> str:
+@translates(Slice)
+def take_ranges(graph: Graph, out: Tensor, op: Slice, x: Tensor) -> str:
     cuts = [
         (span.start, span.stop if span.stop >= 0 else _BEFORE_THE_START, axis, span.step)
-        for axis, span in enumerate(ranges)
+        for axis, span in enumerate(op.ranges)
         if (span.start, span.stop, span.step) != (0, x.shape[axis], 1)
     ]
     return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
 
 
-@translates(slicing.embed)
-def embed(
-    graph: Graph, out: Tensor, x: Tensor, places: Sequence[range], shape: Shape, fill: float
-) -> str | None:
+@translates(Pad)
+def pad(graph: Graph, out: Tensor, op: Pad, x: Tensor) -> str | None:
+    places, shape, fill = list(op.places), op.shape, float(op.fill)
     if not x.size:
         return None
     x = slicing.take_ranges(x, [range(len(place))[:: 1 if place.step > 0 else -1] for place in places])
@@ -81,9 +81,9 @@ def padded(graph: Graph, x: Tensor, widths: Sequence[tuple[int, int]], fill: flo
     return graph.tensor(name, tuple(size + sum(pair) for size, pair in zip(x.shape, widths)), x)
 
 
-@translates(joining.concat)
-def concat(graph: Graph, out: Tensor, xs: Sequence[TensorLike], axis: int) -> str:
-    return graph("Concat", *(x for x in promoted(*xs) if x.size), axis=int(axis))
+@translates(Concat)
+def concat(graph: Graph, out: Tensor, op: Concat, *parts: Tensor) -> str:
+    return graph("Concat", *(x for x in parts if x.size), axis=op.axis)
 
 
 @rewrites(joining.split)
@@ -106,8 +106,8 @@ def embedding(graph: Graph, out: Tensor, ids: TensorLike, weight: TensorLike) ->
     return graph("Gather", as_tensor(weight), graph.cast(as_tensor(ids), INT32))
 
 
-@translates(gathering.gather)
-def gather(graph: Graph, out: Tensor, table: Tensor, ids: Tensor) -> str | None:
+@translates(Gather)
+def gather(graph: Graph, out: Tensor, op: Gather, table: Tensor, ids: Tensor) -> str | None:
     if not table.size:
         return None
     is_inside = (ids >= 0) & (ids < table.shape[1])
@@ -120,18 +120,18 @@ def gather(graph: Graph, out: Tensor, table: Tensor, ids: Tensor) -> str | None:
     return graph.name(where(is_inside[..., None], graph.tensor(rows, out.shape, out), zero))
 
 
-@translates(gathering.scattered)
-def scatter(graph: Graph, out: Node, values: Node, ids: Node, rows: int, reducer: Reducer) -> str | None:
+@translates(Scatter)
+def scatter(graph: Graph, out: Tensor, op: Scatter, values: Tensor, ids: Tensor) -> str | None:
     """An id outside the table goes to a spare row."""
     if not values.size:
         return None
-    batches, count, features = values.shape
+    (batches, count, features), rows, reducer = values.shape, op.rows, op.reducer
     is_inside = graph(
         "And", graph("GreaterOrEqual", ids, INT32.type(0)), graph("Less", ids, INT32.type(rows))
     )
     safe = graph.reshape(graph("Where", is_inside, ids, INT32.type(rows)), (batches, count, 1))
     table = graph("Expand", out.dtype.type(reducer.identity), (batches, rows + 1, features))
-    reduction = "add" if reducer is SUM else reducer.formula.name
+    reduction = "add" if reducer is SUM else reducer.name
     table = graph(
         "ScatterElements", table, graph("Expand", safe, values.shape), values, axis=1, reduction=reduction
     )

@@ -11,9 +11,9 @@ from litenn.core.tensor import Tensor, TensorLike
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.io.onnx_export.translations.shapes import padded
-from litenn.ops.conv import convolution, pooling, windows
-from litenn.ops.conv.convolution import Geometry
-from litenn.ops.conv.windows import Slide
+from litenn.ops.conv import pooling, windows
+from litenn.ops.conv.primitives import Convolve, InputGradient
+from litenn.ops.conv.windows import Fold, Slide, Windows
 from litenn.ops.elementwise.binary import maximum, where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.images.resizing import resize2d_bilinear
@@ -21,16 +21,16 @@ from litenn.ops.shape.creation import filled
 from litenn.ops.shape.views import with_shape
 
 
-@translates(convolution.convolve)
-def convolve(graph: Graph, out: Tensor, x: Tensor, weight: Tensor, geometry: Geometry) -> str:
-    return graph("Conv", x, weight, group=geometry.groups, **_window(geometry.slides))
+@translates(Convolve)
+def convolve(graph: Graph, out: Tensor, op: Convolve, x: Tensor, weight: Tensor) -> str:
+    return graph("Conv", x, weight, group=op.groups, **_window(op.slides))
 
 
-@translates(convolution.input_gradient)
-def convolve_transposed(graph: Graph, out: Tensor, x: Tensor, weight: Tensor, geometry: Geometry) -> str:
-    unreached = [max(-_after(slide), 0) for slide in geometry.slides]
-    window = _window(geometry.slides)
-    return graph("ConvTranspose", x, weight, group=geometry.groups, output_padding=unreached, **window)
+@translates(InputGradient)
+def convolve_transposed(graph: Graph, out: Tensor, op: InputGradient, x: Tensor, weight: Tensor) -> str:
+    unreached = [max(-_after(slide), 0) for slide in op.slides]
+    window = _window(op.slides)
+    return graph("ConvTranspose", x, weight, group=op.groups, output_padding=unreached, **window)
 
 
 @rewrites(pooling._largest)
@@ -49,9 +49,9 @@ def average_pool(graph: Graph, x: TensorLike, *options: Any) -> Tensor:
     return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
 
 
-@translates(windows.windows)
-def take_windows(graph: Graph, out: Tensor, x: Tensor, slides: Sequence[Slide], fill: float) -> str:
-    first = x.ndim - len(slides)
+@translates(Windows)
+def take_windows(graph: Graph, out: Tensor, op: Windows, x: Tensor) -> str:
+    slides, fill, first = op.slides, op.fill, x.ndim - len(op.slides)
     name = graph.name(
         padded(graph, x, [(0, 0)] * first + [(s.before, max(_after(s), 0)) for s in slides], fill)
     )
@@ -63,12 +63,12 @@ def take_windows(graph: Graph, out: Tensor, x: Tensor, slides: Sequence[Slide], 
     return graph("Transpose", name, perm=order)
 
 
-@translates(windows.fold)
-def fold(graph: Graph, out: Tensor, x: Tensor, slides: Sequence[Slide]) -> str:
-    window, planes = _window(slides), math.prod(out.shape[: -len(slides)])
+@translates(Fold)
+def fold(graph: Graph, out: Tensor, op: Fold, x: Tensor) -> str:
+    window, planes = _window(op.slides), math.prod(out.shape[: -len(op.slides)])
     taps = window.pop("kernel_shape")
     columns = with_shape(x.astype(FLOAT32), (planes, math.prod(taps), x.size // planes // math.prod(taps)))
-    images = graph("Col2Im", columns, [slide.size for slide in slides], taps, **window)
+    images = graph("Col2Im", columns, [slide.size for slide in op.slides], taps, **window)
     return graph.cast(graph.reshape(images, out.shape), out.dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, Formula
+from litenn.compiler.graph import BOOL, FLOAT32
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import DTYPES, ElementType
 from litenn.io.onnx_import.registry import Flag, Value, on_device, on_host, operator
@@ -21,7 +21,7 @@ from litenn.ops.shape.creation import filled
 
 def _function(name: str, slope: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """One of OpenCL's built-in functions that litenn has no op for."""
-    return unary(Formula(name, f"{name}({{0}})", 16), lambda grad, out, x: grad * slope(x), name)
+    return unary(name, f"{name}({{0}})", lambda grad, out, x: grad * slope(x), name, cost=16)
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:

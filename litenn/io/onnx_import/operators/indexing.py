@@ -6,24 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32, INT32, DType, Formula
+from litenn.compiler.graph import FLOAT32, INT32, DType, Reducer
 from litenn.core.operation import derive
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise.binary import maximum, minimum, where
+from litenn.ops.index.gathering import Scatter
 from litenn.ops.index.gathering import gather as gather_rows
-from litenn.ops.index.gathering import scatter, scattered
 from litenn.ops.index.indexing import from_front
 from litenn.ops.index.lookups import take_along_axis
-from litenn.ops.reduce.primitives import INTEGER_MAX, Reducer
-from litenn.ops.reduce.reductions import is_extreme
+from litenn.ops.reduce.primitives import INTEGER_MAX, is_extreme
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import unstack
 from litenn.ops.shape.views import expand_dims
 
 Reduction = Literal["none", "add", "max", "min"]
-_FLOAT_MAX = Reducer(Formula("max", "{0} > {1} || {0} != {0} ? {0} : {1}"), -math.inf)
+_FLOAT_MAX = Reducer("max", "{0} > {1} || {0} != {0} ? {0} : {1}", -math.inf)
 _INTEGER_MAX = INTEGER_MAX._replace(identity=1 - 2**31)  # which can be negated
 
 
@@ -111,7 +110,7 @@ def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: s
     rows, features = math.prod(x.shape[: len(index)]), math.prod(x.shape[len(index) :])
     values, ids = updates.reshape(1, row.size, features), row.reshape(1, row.size)
     if reduction == "add":
-        return x + scatter(values, ids, rows).reshape(x.shape)
+        return x + Scatter(rows)(values, ids).reshape(x.shape)
     if reduction == "max":
         return maximum(x, _largest_by_row(values, ids, rows).reshape(x.shape)).astype(x.dtype)
     return minimum(x, -_largest_by_row(-values.astype(_wide(x)), ids, rows).reshape(x.shape)).astype(x.dtype)
@@ -126,8 +125,8 @@ def _largest_by_row(values: Tensor, ids: Tensor, rows: int) -> Tensor:
 
     def rule(grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor | None]:
         is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
-        return [is_chosen * gather_rows(grad / maximum(scatter(is_chosen, ids, rows), 1), ids), None]
+        return [is_chosen * gather_rows(grad / maximum(Scatter(rows)(is_chosen, ids), 1), ids), None]
 
     values = values.astype(_wide(values))
     reducer = _FLOAT_MAX if values.dtype == FLOAT32 else _INTEGER_MAX
-    return derive(scattered(node_of(values), node_of(ids), rows, reducer), [values, ids], rule)
+    return derive(node_of(Scatter(rows, reducer)(values.detach(), ids)), [values, ids], rule)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from litenn.compiler.codegen.loops import ceil_div
+from litenn.compiler.graph import ceil_div
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Value, on_host, operator
 from litenn.ops.arguments import as_axis

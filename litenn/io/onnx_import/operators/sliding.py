@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from litenn.compiler.codegen.loops import ceil_div
-from litenn.compiler.graph import FLOAT32, Shape
+from litenn.compiler.graph import FLOAT32, Shape, ceil_div
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Flag, Ints, operator
 from litenn.ops.conv import convolution
 from litenn.ops.conv.pooling import max_pool2d
+from litenn.ops.conv.primitives import Convolve, InputGradient
 from litenn.ops.conv.windows import Slide, fold, slides_for, transposed_slides, windows
 from litenn.ops.elementwise.unary import abs
 from litenn.ops.index.lookups import take_along_axis
@@ -92,7 +92,7 @@ def convolve(
     if weight.ndim < 5:
         op = convolution.conv1d if weight.ndim == 3 else convolution.conv2d
         return op(x, weight, bias, window.strides, window.dilations, window.padding, group)
-    result = convolution.convolve(x, weight, convolution.Geometry(window.slides, group))
+    result = Convolve(tuple(window.slides), group)(x, weight)
     return convolution.add_channel_bias("Conv", result, bias)
 
 
@@ -121,7 +121,7 @@ def convolve_transposed(
         slides = transposed_slides(
             "ConvTranspose", counts, window.taps, window.strides, window.dilations, 0, 0
         )
-        whole = convolution.input_gradient(x, weight, convolution.Geometry(slides, group))
+        whole = InputGradient(tuple(slides), group)(x, weight)
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [count * stride for count, stride in zip(counts, window.strides)]
     widths, kept = [(0, 0), (0, 0)], [range(size) for size in whole.shape[:2]]

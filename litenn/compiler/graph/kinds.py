@@ -1,0 +1,136 @@
+"""The kinds of op that a node can have."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from litenn.compiler.graph.dtypes import BOOL, FLOAT32, DType
+from litenn.compiler.graph.view import Shape, kept_shape
+
+if TYPE_CHECKING:
+    from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
+    from litenn.compiler.graph.nodes import Node
+
+Spec = tuple[Shape, DType]
+
+
+class Leaf(NamedTuple):
+    """Has no inputs."""
+
+    name: str
+
+
+STORED = Leaf("stored")  # a buffer: the node has it now, or gets it when a plan runs
+CONSTANT = Leaf("constant")  # `value` in every element
+ARGUMENT = Leaf("argument")  # a number in every element, which the host passes when a plan runs
+
+
+class Pick(NamedTuple):
+    """One of the results of an op that has several."""
+
+    position: int
+
+
+class Op(ABC):
+    """Computes from its inputs. Ops must be hashable, and equal only if they compute the same."""
+
+    name: str
+
+    def infer(self, *inputs: Any, **_: Any) -> Spec | list[Spec]:
+        """The shape rule: the result's shape and type, or a list of them. By default, the last input's."""
+        return inputs[-1].shape, inputs[-1].dtype
+
+
+class Composite(Op):
+    """Says what to compute. The lowering pass replaces it by the ops that suit its sizes and device."""
+
+    @abstractmethod
+    def lower(self, *target_and_inputs: Any, **_: Any) -> Node | list[Node]:
+        """The same result or results, given a `Target` and the inputs."""
+
+
+class Inline(Op):
+    """An op whose every element is an expression, so that it fuses into whatever reads it."""
+
+    cost: int = 1  # roughly, instructions for one element
+    is_elementwise = False  # element i reads only element i of each input
+
+    @abstractmethod
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        """Write the statements for the element of `node` at the flat `index`, and return its value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(Inline):
+    """An element-wise op: a C expression over `{0}`, `{1}`, ..., with a space on each side of an operator.
+
+    `$exp` is `exp`, but `vector_exp` on a CPU, whose built-in functions would not be vectorised.
+    """
+
+    name: str
+    code: str | None  # for floats and, unless they have code of their own, for all other operands
+    cost: int = 1
+    integer_code: str | None = None
+    bool_code: str | None = None
+    dtype: DType | None = None  # of the result, if that is not the last operand's
+    is_elementwise = True
+
+    def infer(self, *inputs: Node) -> Spec:
+        return inputs[-1].shape, inputs[-1].dtype if self.dtype is None else self.dtype
+
+    def code_for(self, dtype: DType) -> str:
+        own = self.bool_code if dtype == BOOL else None
+        return own or (self.integer_code if dtype != FLOAT32 else None) or self.code or ""
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        code = self.code_for(node.inputs[-1].dtype).replace("$", "vector_" * body.writer.traits.is_cpu)
+        return body.result(code, *[body.value(operand, index) for operand in node.inputs])
+
+
+COPY = Formula("copy", "{0}", cost=0)
+FUSION_BARRIER = Formula("store", "{0}", cost=0)  # a copy that ends a kernel: nothing after it fuses with it
+
+
+class Check(Inline):
+    """An op that runs for its side effect alone, and stores nothing."""
+
+    is_elementwise = True
+
+
+class Reducer(NamedTuple):
+    """A way to combine two values, and the value that changes nothing."""
+
+    name: str
+    code: str
+    identity: float
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines elements along `axes` in one kernel. The result keeps them with size 1."""
+
+    reducer: Reducer
+    axes: tuple[int, ...]
+
+    def infer(self, x: Node) -> Spec:
+        return kept_shape(x.shape, self.axes), x.dtype
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.reducer.name
+
+
+class Kernel(Op):
+    """An op with a kernel of its own, which finds its inputs in buffers."""
+
+    fuses_stores = False  # whether it writes its result through `KernelWriter.store`
+
+    @abstractmethod
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        """The kernel's text, arguments and work sizes."""
+
+    def flops(self, node: Node) -> int:
+        """Its floating-point operations, for profiles."""
+        return 0

@@ -1,0 +1,22 @@
+"""Which of the user's calls a node belongs to, and what its values are called there."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from litenn.compiler.graph.view import Shape
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """One call of an op. Kernels take their names from it, never from a layer's position."""
+
+    name: str
+    roles: dict[
+        int, str
+    ]  # such as "weight" or "mean", by the serials of nodes, which this must not keep alive
+    summary: str = ""
+    shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
+
+
+NO_SCOPE = Scope("", {})
+current_scope = ContextVar("scope", default=NO_SCOPE)

@@ -11,14 +11,15 @@ from litenn.backend.opencl import cl
 
 Explain = Callable[[int], Exception]  # makes the error, given the value at fault
 
-_explanations: dict[Explain, int] = {}
+_explanations: list[Explain] = []
 _numbering = threading.Lock()
 
 
 def number_of(explain: Explain) -> int:
     """What a kernel reports to get this error. It is never 0."""
     with _numbering:
-        return _explanations.setdefault(explain, len(_explanations) + 1)
+        _explanations.append(explain)
+        return len(_explanations)
 
 
 class Report:
@@ -82,7 +83,7 @@ class Faults:
             if report.fault is not None and threading.current_thread() not in report.told:
                 report.told.append(threading.current_thread())
                 number, value = report.fault
-                raise list(_explanations)[number - 1](value)
+                raise _explanations[number - 1](value)
 
     def _is_unsettled(self, report: Report) -> bool:
         return weakref.ref(report) in self._unsettled

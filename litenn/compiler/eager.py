@@ -14,13 +14,18 @@ def compute(nodes: Iterable[Node], keep_all: bool = False) -> None:
     """Give each node's base a buffer. With `keep_all`, also keep what had to be stored on the way."""
     roots = [base for node in nodes if (base := node.base).buffer is None]
     while roots:
-        device = roots[0].device
-        _compute([root for root in roots if root.device is device], keep_all)
-        roots = [root for root in roots if root.device is not device]
+        device, others = roots[0].device, []
+        if len(roots) > 1:
+            roots, others = (
+                [root for root in roots if (root.device is device) == own] for own in (True, False)
+            )
+        _compute(roots, keep_all)
+        roots = others
 
 
 def _compute(roots: list[Node], keep_all: bool) -> None:
-    steps = uncomputed(roots)
+    is_one_op = len(roots) == 1 and None not in [each.buffer for each in roots[0].inputs]
+    steps = roots if is_one_op else uncomputed(roots)
     place = {node: position for position, node in enumerate(steps)}
     inputs: list[Node] = []
     numbers: list[Node] = []

@@ -34,71 +34,62 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        if current_scope.get() is not NO_SCOPE:
-            return call(args, kwargs)
+        if current_scope.get() is not NO_SCOPE and context.pending is not None and not context.interceptor:
+            return function(*args, **kwargs)
         owner = type(args[0]) if is_method else function
-        scope = Scope(owner.__name__, {}, _summary(owner), None if context.recording is None else {})
+        scope = Scope(owner.__name__, {}, owner)
         for name, argument in (*zip(parameters, args), *kwargs.items()) if kwargs else zip(parameters, args):
-            if isinstance(argument, Tensor):
-                node = cell_of(argument).node
-                scope.roles[node.base.serial] = name
-                if scope.shapes is not None:
-                    scope.shapes[name] = node.shape
+            if type(argument) is Tensor:
+                scope.roles[cell_of(argument).node.base.serial] = name
         token = current_scope.set(scope)
         try:
-            return call(args, kwargs, scope)
-        finally:
-            current_scope.reset(token)
-
-    def call(args: Any, kwargs: Any, scope: Scope | None = None) -> R:
-        if context.pending is not None:
+            if context.pending is None:
+                return _eagerly(function, args, kwargs, scope)
             if context.interceptor is not None:
                 return cast(R, context.interceptor(function, function, args, kwargs))
+            given = (*zip(parameters, args), *kwargs.items())
+            scope.shapes = {name: x.shape for name, x in given if isinstance(x, Tensor)}
             result = function(*args, **kwargs)
-            _name_results(result, scope)
+            if isinstance(result, Tensor):
+                scope.roles.setdefault(result._cell.node.base.serial, "out")
             return result
-        pending: list[Node] = []
-        try:
-            context.pending = pending
-            result = function(*args, **kwargs)
-            context.pending = None
-            _name_results(result, scope)
-            _finish(result, pending)
-        except BaseException:
-            context.pending = None
-            roll_back()  # or state would hold a value that is too large to compute, or half of a step
-            raise
         finally:
-            context.changes.clear()
-        return result
+            current_scope.reset(token)
 
     return run
 
 
-def _summary(op: Any) -> str:
-    """Only litenn's own docstrings are known to be harmless in a kernel's comment."""
-    return (op.__doc__ or "").partition("\n")[0] if str(op.__module__).startswith("litenn.") else ""
-
-
-def _name_results(result: object, scope: Scope | None) -> None:
-    if scope is not None and isinstance(result, Tensor):
-        scope.roles.setdefault(result._cell.node.base.serial, "out")
+def _eagerly(function: Callable[..., R], args: Any, kwargs: Any, scope: Scope) -> R:
+    pending: list[Node] = []
+    has_history = False
+    try:
+        context.pending = pending
+        result = function(*args, **kwargs)
+        context.pending = None
+        for each in result if isinstance(result, (tuple, list)) else (result,):
+            if isinstance(each, Tensor):
+                cell = cell_of(each)
+                if (base := cell.node.base).buffer is None:
+                    pending.append(base)
+                    scope.roles.setdefault(base.serial, "out")
+                has_history |= cell.origin is not None
+        if pending:
+            eager.compute(
+                pending, keep_all=has_history
+            )  # a backward pass may want what was stored on the way
+        return result
+    except BaseException:
+        context.pending = None
+        roll_back()  # or state would hold a value that is too large to compute, or half of a step
+        raise
+    finally:
+        context.changes.clear()
 
 
 def named(x: Tensor, role: str) -> Tensor:
     """Tell the kernels of the op under way what to call `x`."""
     graph.named(node_of(x), role)
     return x
-
-
-def _finish(result: object, pending: list[Node]) -> None:
-    has_history = False
-    for each in result if isinstance(result, tuple | list) else (result,):
-        if isinstance(each, Tensor):
-            cell = cell_of(each)
-            pending.append(cell.node)
-            has_history |= cell.origin is not None
-    eager.compute(pending, keep_all=has_history)  # a backward pass may want what was stored on the way
 
 
 def interceptable(function: Callable[P, R]) -> Callable[P, R]:
@@ -118,10 +109,11 @@ def derive(
 ) -> Tensor:
     """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`.
 
-    `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory.
+    `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory
+    along a chain of ops.
     """
     history = _history(rule, inputs, (node,)) if rule and node.dtype == FLOAT32 else None
-    if history is not None and reads is not None:
+    if history is not None and reads is not None and any(type(each) is Output for _, each in history.inputs):
         history.outputs = (_hollow(node),)
         history.inputs = [
             (value if position in reads else _hollow(value), source)

@@ -12,7 +12,7 @@ from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler import eager, graph
 from litenn.compiler.graph import FLOAT32, DType, Node, Shape
-from litenn.core.arrays import as_array, as_dtype, as_shape, check_size
+from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit
 from litenn.core.methods import Methods
@@ -51,7 +51,8 @@ class Tensor(Methods):
         self.requires_grad = requires_grad
 
     def _start(self, node: Node, origin: Origin | None) -> None:
-        check_size(node.shape)
+        if node.size > MAX_SIZE:
+            check_size(node.shape)
         recording = context.recording
         self._cell = Cell(node, origin, recording)
         if recording is not None:

@@ -21,7 +21,8 @@ def as_int(op: str, name: str, value: Any, least: int | None = None) -> int:
 
 def as_ints(op: str, name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
     """An option that is one int or several."""
-    return tuple(as_int(op, name, each, least) for each in (values if np.iterable(values) else (values,)))
+    several = type(values) is tuple or (type(values) is not int and np.iterable(values))
+    return tuple([as_int(op, name, each, least) for each in (values if several else (values,))])
 
 
 def as_axis(op: str, axis: int, shape: Sequence[int]) -> int:

@@ -1,5 +1,6 @@
 """Checks on values that live on the device. The kernel goes on, and the next host read raises."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,18 +15,7 @@ from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, compute_soon, node_of
 
 
-@dataclass(frozen=True)
-class _Fault:
-    kind: type[Exception]
-    op: str
-    site: Site
-    problem: str  # with {} for the value
-
-    def __call__(self, value: int) -> Exception:
-        return self.kind(f"{self.op} at {self.site.file}:{self.site.line}: {self.problem.format(value)}")
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _CheckRange(Check):
     lowest: int
     end: int
@@ -46,8 +36,8 @@ class _CheckRange(Check):
 
 def check_range(op: str, indices: Tensor, size: int, lowest: int = 0) -> None:
     """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
-    problem = f"the index or label {{}} is out of range for size {size}"
-    _check(indices, lowest, size, _Fault(IndexError, op, current_site(), problem))
+    problem = "the index or label {} is out of range for size {end}"
+    _record(_check(IndexError, op, current_site(), problem, lowest, size), indices)
 
 
 def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
@@ -61,12 +51,19 @@ def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
 
 def check_none(op: str, overflows: Tensor) -> None:
     problem = "a result does not fit int32, litenn's widest integer type. Compute it in float32"
-    _check(overflows.astype(INT32), 0, 1, _Fault(OverflowError, op, current_site(), problem))
+    _record(_check(OverflowError, op, current_site(), problem, 0, 1), overflows.astype(INT32))
 
 
-def _check(values: Tensor, lowest: int, end: int, fault: _Fault) -> None:
+@functools.cache
+def _check(kind: type[Exception], op: str, site: Site, problem: str, lowest: int, end: int) -> _CheckRange:
+    def explain(value: int) -> Exception:
+        return kind(f"{op} at {site.file}:{site.line}: {problem.format(value, end=end)}")
+
+    return _CheckRange(lowest, end, faults.number_of(explain))
+
+
+def _record(op: _CheckRange, values: Tensor) -> None:
     if values.size:
-        op = _CheckRange(lowest, end, faults.number_of(fault))
         check = graph.apply(op, node_of(values))
         if context.recording is None:
             compute_soon(check)

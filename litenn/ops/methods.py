@@ -79,12 +79,14 @@ def _spread(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 @functools.wraps(views.transpose, assigned=["__doc__"])
 def _transpose(self: Tensor, *axes: Any, **options: Any) -> Tensor:
+    if len(axes) < 2:
+        return views.transpose(self, *axes, **options)
     if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
         warn_of_pitfall(
             f"transpose{axes} takes the new order of the axes, so it leaves a matrix as it is. "
             f"Write .T or swapaxes{axes}"
         )
-    return _spread(views.transpose)(self, *axes, **options)
+    return views.transpose(self, axes, **options)
 
 
 def _setitem(self: Tensor, index: Any, value: Any) -> None:

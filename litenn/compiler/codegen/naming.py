@@ -82,13 +82,19 @@ def title(groups: Sequence[Group]) -> str:
     for name, scope in served.items():
         given = ", ".join(f"{identifier(role)} {shape}" for role, shape in (scope.shapes or {}).items())
         call = name.removesuffix("_grad") + (given and f" of {given}")
-        summary = scope.summary.replace("`", "").split(". ")[0].removesuffix(".")
+        summary = _summary(scope.op)
         lines.append(
             f"The gradient of {call}." if name.endswith("_grad") else f"{call}{summary and ': '}{summary}."
         )
     if others := [name for name in scopes_of(steps(groups)) if name not in served]:
         lines.append(f"Fused in are steps of {', '.join(others)}.")
     return "\n".join(map(wrapped, lines))
+
+
+def _summary(op: object) -> str:
+    """Only litenn's own docstrings are known to be harmless in a comment."""
+    text = op.__doc__ if str(getattr(op, "__module__", "")).startswith("litenn.") else None
+    return (text or "").partition("\n")[0].replace("`", "").split(". ")[0].removesuffix(".")
 
 
 def _served(groups: Sequence[Group]) -> dict[str, Scope]:

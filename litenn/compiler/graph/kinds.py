@@ -80,12 +80,10 @@ class Formula(Inline):
     def infer(self, *inputs: Node) -> Spec:
         return inputs[-1].shape, inputs[-1].dtype if self.dtype is None else self.dtype
 
-    def code_for(self, dtype: DType) -> str:
-        own = self.bool_code if dtype == BOOL else None
-        return own or (self.integer_code if dtype != FLOAT32 else None) or self.code or ""
-
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
-        code = self.code_for(node.inputs[-1].dtype).replace("$", "vector_" * body.writer.traits.is_cpu)
+        dtype = node.inputs[-1].dtype
+        own = (dtype == BOOL and self.bool_code) or (dtype != FLOAT32 and self.integer_code) or self.code
+        code = str(own).replace("$", "vector_" * body.writer.traits.is_cpu)
         return body.result(code, *[body.value(operand, index) for operand in node.inputs])
 
 

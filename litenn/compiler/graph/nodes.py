@@ -86,7 +86,8 @@ def constant(value: Any, shape: Shape, dtype: DType, device: Device) -> Node:
 
 def apply(op: Op, *inputs: Node) -> Node:
     """The node for `op` on `inputs`."""
-    return _node(op, inputs, *op.infer(*inputs))
+    shape, dtype = op.infer(*inputs)
+    return _node(op, inputs, shape, dtype)  # type: ignore[arg-type]
 
 
 def apply_all(op: Op, *inputs: Node, device: Device | None = None) -> list[Node]:
@@ -112,6 +113,8 @@ def reshaped(node: Node, shape: Shape) -> Node:
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
+    if node.op is CONSTANT and node.shape != shape:
+        return constant(node.value, shape, node.dtype, node.device)
     return node if node.shape == shape else viewed(node, node.view.broadcast(shape))
 
 

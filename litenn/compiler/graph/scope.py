@@ -14,7 +14,7 @@ class Scope:
     roles: dict[
         int, str
     ]  # such as "weight" or "mean", by the serials of nodes, which this must not keep alive
-    summary: str = ""
+    op: object = None  # the function or class, whose docstring says what it computes
     shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
 
 

@@ -25,7 +25,9 @@ class View(NamedTuple):
         return _merged(self)
 
     def permuted(self, order: Sequence[int]) -> "View":
-        return View(tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order), self.offset)
+        return View(
+            tuple([self.shape[i] for i in order]), tuple([self.strides[i] for i in order]), self.offset
+        )
 
     def broadcast(self, shape: Shape) -> "View":
         kept = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
@@ -34,10 +36,11 @@ class View(NamedTuple):
     def sliced(self, ranges: Sequence[range]) -> "View":
         return View(
             tuple(map(len, ranges)),
-            tuple(stride * taken.step for stride, taken in zip(self.strides, ranges)),
-            self.offset + sum(stride * taken.start for stride, taken in zip(self.strides, ranges)),
+            tuple([stride * taken.step for stride, taken in zip(self.strides, ranges)]),
+            self.offset + sum([stride * taken.start for stride, taken in zip(self.strides, ranges)]),
         )
 
+    @lru_cache(maxsize=4096)  # noqa: B019  (views are small values)
     def reshaped(self, shape: Shape) -> "View | None":
         """None if no strides can express the new shape, as when flattening a transpose."""
         merged = self.merged()

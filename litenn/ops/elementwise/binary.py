@@ -14,11 +14,12 @@ Binary = Callable[[TensorLike, TensorLike], Tensor]
 
 def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
     """An op on operands of one type, for which `formula` must have code."""
+    refused = [dtype for dtype, code in ((FLOAT32, formula.code), (BOOL, formula.bool_code)) if not code]
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
         a, b = promoted(a, b, least=least)
-        if not formula.code_for(dtype := a.dtype) or (dtype == BOOL and not formula.bool_code):
-            raise TypeError(f"{formula.name} does not take {dtype} tensors; convert them with astype")
+        if a.dtype in refused:
+            raise TypeError(f"{formula.name} does not take {a.dtype} tensors; convert them with astype")
         return formula(a, b)
 
     binary.__name__ = binary.__qualname__ = formula.name

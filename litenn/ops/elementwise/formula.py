@@ -39,8 +39,10 @@ class Elementwise(Primitive, Formula):
     gradient_reads: Sequence[int] | None = None
 
     def record(self, *inputs: Node) -> Node:
-        shape = common_shape(self.name, *[x.shape for x in inputs])
-        return graph.apply(self, *[graph.broadcast(x, shape) for x in inputs])
+        if inputs[0].shape != inputs[-1].shape or len(inputs) > 2:
+            shape = common_shape(self.name, *[x.shape for x in inputs])
+            inputs = tuple([graph.broadcast(x, shape) for x in inputs])
+        return graph.apply(self, *inputs)
 
     def gradient(self, grad: Tensor, out: Tensor, *inputs: Tensor) -> list[Tensor | None]:
         parts = zip(self.rule(grad, out, *inputs) if self.rule else (), inputs)
@@ -49,7 +51,7 @@ class Elementwise(Primitive, Formula):
         ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cast(Primitive, Inline):
     dtype: DType
     name = "cast"
@@ -71,10 +73,13 @@ class Cast(Primitive, Inline):
         )
 
 
+CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}
+
+
 @operation
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the element type `dtype`. Floats become integers by dropping their fraction."""
-    return Cast(as_dtype(dtype))(x)
+    return CASTS[as_dtype(dtype)](x)
 
 
 def as_float(x: TensorLike, device: Device | None = None) -> Tensor:
@@ -88,30 +93,29 @@ def as_floats(*values: TensorLike) -> list[Tensor]:
 
 def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = None) -> list[Tensor]:
     """The operands as tensors of one type. A Python number brings only its kind, as in NumPy 2."""
-    device = device or device_of(*values)
-    operands = [
-        value if isinstance(value, bool | int | float) else as_tensor(value, device) for value in values
-    ]
-    dtype, has_python_int = least, False
-    for operand in operands:
-        own = (
-            operand.dtype if isinstance(operand, Tensor) else FLOAT32 if isinstance(operand, float) else BOOL
-        )
+    dtype, has_python_int, operands = least, False, []
+    for value in values:
+        if isinstance(value, (int, float)):
+            own = FLOAT32 if isinstance(value, float) else BOOL
+            has_python_int |= own is BOOL and not isinstance(value, bool)
+        else:
+            value = value if type(value) is Tensor else as_tensor(value, device or device_of(*values))
+            own = value.dtype
         dtype = own if ELEMENT_TYPES[own].rank > ELEMENT_TYPES[dtype].rank else dtype
-        has_python_int |= isinstance(operand, int) and not isinstance(operand, bool)
-    if dtype == BOOL and has_python_int:
+        operands.append(value)
+    if has_python_int and dtype == BOOL:
         dtype = INT32
     return [
         (operand if operand.dtype == dtype else astype(operand, dtype))
         if isinstance(operand, Tensor)
-        else wrap(_number(operand, dtype, device))
+        else wrap(_number(operand, dtype, device or device_of(*values)))
         for operand in operands
     ]
 
 
 def common_shape(op: str, *shapes: Shape) -> Shape:
     longest = max(shapes, key=len)
-    if all(shape == longest or not shape for shape in shapes):
+    if shapes.count(longest) + shapes.count(()) >= len(shapes):
         return longest
     try:
         return np.broadcast_shapes(*shapes)

@@ -39,7 +39,7 @@ def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Ten
     indices = as_tensor(values, device)
     if indices.size and indices.dtype in (BOOL, FLOAT32):
         raise TypeError(f"{op}: indices must be integers, not {indices.dtype}")
-    return indices.astype(INT32)
+    return indices if indices.dtype == INT32 else indices.astype(INT32)
 
 
 def from_front(op: str, indices: Tensor, size: int) -> Tensor:

@@ -11,7 +11,7 @@ from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
-from litenn.ops.elementwise.formula import Cast
+from litenn.ops.elementwise.formula import CASTS
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.problem import Axis, Problem
 from litenn.ops.reduce.primitives import Sum, unrolled
@@ -87,8 +87,8 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
     if math.prod(a.shape[rank:]) < 32 or 1 not in larger.view.strides[rank:]:
         order = [*summed, *range(rank)]  # neighbouring results read neighbours, so they should run together
         a, b, summed = graph.permuted(a, order), graph.permuted(b, order), range(len(summed))
-    products = MULTIPLY.record(*(x if x.dtype == FLOAT32 else Cast(INT32).record(x) for x in (a, b)))
-    return Cast(a.dtype).record(graph.reshaped(_sum(products, summed), shape))
+    products = MULTIPLY.record(*(x if x.dtype == FLOAT32 else CASTS[INT32].record(x) for x in (a, b)))
+    return CASTS[a.dtype].record(graph.reshaped(_sum(products, summed), shape))
 
 
 def problem_of(a: View, b: View, shape: Shape) -> Problem:

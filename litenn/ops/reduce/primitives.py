@@ -131,8 +131,8 @@ def unrolled(x: Node, formula: Elementwise, axes: Sequence[int]) -> Node:
     """A short reduction as a chain of element-wise ops, which fuses with whatever comes after it."""
     terms = [x]
     for axis in axes:
-        spans = [range(at, at + 1) for at in range(x.shape[axis])]
-        terms = [graph.sliced(term, ranges_along(term.shape, axis, span)) for term in terms for span in spans]
+        places = [ranges_along(terms[0].shape, axis, range(at, at + 1)) for at in range(x.shape[axis])]
+        terms = [graph.sliced(term, ranges) for term in terms for ranges in places]
     total, *others = terms
     for position, term in enumerate(others):
         total = formula.record(graph.named(total, "so_far") if position else total, term)

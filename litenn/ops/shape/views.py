@@ -89,7 +89,7 @@ def flatten(x: TensorLike, start_axis: int = 1) -> Tensor:
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """Axis i of the result is axis `axes[i]` of `x`. By default, all are reversed."""
     x = as_tensor(x)
-    order = tuple(reversed(range(x.ndim))) if axes is None else as_axes("transpose", axes, x.shape)
+    order = range(x.ndim)[::-1] if axes is None else as_axes("transpose", axes, x.shape)
     if len(order) != x.ndim:
         raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
     return Transpose(order)(x)

@@ -7,11 +7,17 @@ from emitted import both_passes
 from op_table.images import conv2d
 
 import litenn as nn
+from litenn.backend.traits import traits_of
 from litenn.compiler import target
 from litenn.compiler.codegen import cpu_loops
 from litenn.compiler.passes import schedule
 from litenn.ops.index import gathering
 from litenn.ops.matrix import contraction
+
+
+@pytest.fixture
+def cpu_loops_anywhere(device, monkeypatch):
+    monkeypatch.setattr(device, "traits", traits_of(device.handle, "cpu"))
 
 
 def kernels_of(function, *arrays):
@@ -37,9 +43,9 @@ def test_a_convolution_with_rearranged_weights(each_style, monkeypatch, channels
         assert_close(result, expected)
 
 
-@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+@pytest.mark.usefixtures("cpu_loops_anywhere")
 @pytest.mark.parametrize(("shape", "axis"), [((3, 1009), 1), ((1200, 3), 0)])
-def test_sums_and_moments_in_two_steps(each_style, monkeypatch, shape, axis):
+def test_sums_and_moments_in_two_steps(monkeypatch, shape, axis):
     monkeypatch.setattr(target, "_LONGEST_CHAIN", 256)
     monkeypatch.setattr(target, "_split", target._split.__wrapped__)
     x = normal(*shape)
@@ -49,8 +55,8 @@ def test_sums_and_moments_in_two_steps(each_style, monkeypatch, shape, axis):
         assert_close(result, expected)
 
 
-@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
-def test_wide_strips_of_rows(each_style, monkeypatch):
+@pytest.mark.usefixtures("cpu_loops_anywhere")
+def test_wide_strips_of_rows(monkeypatch):
     monkeypatch.setattr(cpu_loops, "_STRIP", 8)
     result, (kernel,) = kernels_of(lambda x: nn.softmax(x, 0), normal(5, 67))
     assert "up to 8 rows" in kernel

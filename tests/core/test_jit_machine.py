@@ -6,6 +6,7 @@ For a long run: pytest tests/core/test_jit_machine.py --hypothesis-profile=long
 import copy
 
 import numpy as np
+import pytest
 from checks import assert_close, normal
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -222,6 +223,7 @@ class JitEqualsEager(RuleBasedStateMachine):
                 assert_close(value, wanted, 2e-3)
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Dense.weight was a trainable weight")
 TestJitEqualsEager = JitEqualsEager.TestCase
 TestJitEqualsEager.settings = settings(
     max_examples=max(settings().max_examples // 2, 1), stateful_step_count=30

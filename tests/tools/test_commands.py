@@ -155,8 +155,8 @@ def test_a_choice_with_a_wrong_result_is_rejected(product, device):
 
 def shortened(product):
     """A kernel that forgets the last term of each sum."""
-    (depth,) = product.problem.k
-    problem = product.problem._replace(depth=(depth._replace(size=depth.size - 1),))
+    (k,) = product.problem.k
+    problem = product.problem._replace(k=(k._replace(size=k.size - 1),))
     return dataclasses.replace(product, problem=problem)
 
 

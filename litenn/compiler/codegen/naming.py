@@ -1,5 +1,6 @@
 """What a kernel, its buffers and its values are called, and how its opening comment says what it computes."""
 
+import functools
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class Roles(NamedTuple):
         return identifier(role if is_clear else f"{scope.name.removesuffix('_grad')}_{role}") or None
 
 
+@functools.lru_cache(maxsize=4096)
 def identifier(text: str) -> str:
     """Users' classes and attributes have names that need not suit C."""
     return "".join(

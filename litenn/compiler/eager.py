@@ -13,14 +13,8 @@ _plans: dict[object, tuple[Plan, list[tuple[int, int]]]] = {}
 def compute(nodes: Iterable[Node], keep_all: bool = False) -> None:
     """Give each node's base a buffer. With `keep_all`, also keep what had to be stored on the way."""
     roots = [base for node in nodes if (base := node.base).buffer is None]
-    while roots:
-        device, others = roots[0].device, []
-        if len(roots) > 1:
-            roots, others = (
-                [root for root in roots if (root.device is device) == own] for own in (True, False)
-            )
-        _compute(roots, keep_all)
-        roots = others
+    for device in {root.device: None for root in roots}:
+        _compute([root for root in roots if root.device is device], keep_all)
 
 
 def _compute(roots: list[Node], keep_all: bool) -> None:

@@ -1,11 +1,13 @@
 """Writes the kernel for a launch of fused groups."""
 
-from collections.abc import Sequence
+import itertools
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from litenn.compiler.codegen import naming
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
-from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.expressions import Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
 from litenn.compiler.codegen.loops import Loops, RowLoops
 from litenn.compiler.codegen.statements import Branch, Declare, Statement, Verbatim
@@ -19,53 +21,49 @@ _GROUP_ID = code("get_group_id(0)", type=None)
 def emit(launch: Sequence[Group], writer: KernelWriter) -> Call:
     first = launch[0]
     if not writer.specialize and naming.op_names(launch) == ["copy"]:  # one build serves every op that copies
-        writer.name, writer.title, writer.roles = "copy_kernel", "A copy or a fill.", naming.Roles(True, True)
+        writer.name, writer.title, writer.roles = (
+            "copy_kernel",
+            "A copy or a fill.",
+            naming.Roles(is_anonymous=True),
+        )
     else:
         writer.name, writer.title = naming.kernel_name(launch, writer.specialize), naming.title(launch)
         writer.roles = naming.Roles(is_one_op=len(naming.scopes_of(naming.steps(launch))) == 1)
     if first.kernel is not None:
         return first.kernel.write(writer, next(iter(first.members)))
 
-    # PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition.
-    group = Variable("group" if len(launch) == 1 else "group_in_launch")
-    statements: list[Statement] = [Declare([_GROUP_ID], group)]
-    local_types: set[str] = set()
-    start: Expression = ""
-    groups, comment = (
-        0,
-        f"{len(launch)} independent jobs share this launch. Each owns a range of work-groups.",
-    )
-    for job in launch:
-        own = Variable("group") if len(launch) > 1 else group
-        loops = _write_group(job, writer, own)
-        groups, local_types = groups + loops.groups, local_types | loops.local_types
-        if len(launch) == 1:
-            statements += loops.body.statements
-            comment = _summary(job, loops)
-            continue
-        opening: list[Statement] = [Verbatim([], f"// {line}") for line in _summary(job, loops).splitlines()]
-        opening += [Declare([code("{0} - {1}", group, start) if start else _GROUP_ID], own)]
-        end = "" if job is launch[-1] else writer.size(groups, "job_end")
-        condition = [code("{0} < {1}", group, end)] if end else []
-        statements.append(Branch(condition, is_else=bool(start), body=opening + loops.body.statements))
-        start = end
-    size = writer.traits.group_size
-    arrays = [Verbatim([], f"__local {each} local_{each}s[{size}];") for each in sorted(local_types)]
-    return writer.finish(comment, [*arrays, *statements], groups, size)
+    groups = [Variable("group") for _ in launch]
+    jobs = [_write_group(job, writer, group) for job, group in zip(launch, groups)]
+    summaries = list(map(_summary, launch, jobs))
+    size, local_types = writer.traits.group_size, sorted({each for job in jobs for each in job.local_types})
+    body: list[Statement] = [Verbatim([], f"__local {each} local_{each}s[{size}];") for each in local_types]
+    if len(jobs) == 1:
+        comment, body = summaries[0], [*body, Declare([_GROUP_ID], groups[0]), *jobs[0].body.statements]
+    else:
+        comment = f"{len(jobs)} independent jobs share this launch. Each owns a range of work-groups."
+        body += _dispatch(jobs, groups, summaries, writer)
+    return writer.finish(comment, body, sum(job.groups for job in jobs), size)
 
 
-def _written(group: Group, writer: KernelWriter) -> list[Node]:
-    return [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
+def _dispatch(
+    jobs: list[Loops], groups: list[Variable], summaries: list[str], writer: KernelWriter
+) -> Iterator[Statement]:
+    """PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition."""
+    yield Declare([_GROUP_ID], in_launch := Variable("group_in_launch"))
+    ends = [writer.size(end, "job_end") for end in itertools.accumulate(job.groups for job in jobs[:-1])]
+    numbers = [_GROUP_ID, *(code("{0} - {1}", in_launch, end) for end in ends)]
+    conditions = [*([code("{0} < {1}", in_launch, end)] for end in ends), []]
+    for job, group, summary, number, condition in zip(jobs, groups, summaries, numbers, conditions):
+        body = [Verbatim([], textwrap.indent(summary, "// ")), Declare([number], group), *job.body.statements]
+        yield Branch(condition, is_else=job is not jobs[0], body=body)
 
 
 def _summary(group: Group, loops: Loops) -> str:
     writer = loops.body.writer
-    results = ", ".join(dict.fromkeys(writer.output(node).label for node in _written(group, writer)))
-    sizes = (
-        f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
-        if group.layout
-        else f"the shape {naming.shape_of(group)}"
-    )
+    written = [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
+    results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
+    rows = f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
+    sizes = rows if group.layout else f"the shape {naming.shape_of(group)}"
     work = f"Writes {results}" if results else "Checks values"
     work += f", over {sizes}" * writer.specialize
     return naming.wrapped(f"{work}. {loops.ownership}")
@@ -115,10 +113,8 @@ def _is_row_step(node: Node, group: Group) -> bool:
 def _stages(group: Group) -> list[list[Node]]:
     """A stage is some steps done once a row, then one pass over the row. Its reductions serve the next."""
     stage_of: dict[Node, int] = {}
-    for node, expression in group.members.items():
-        ready = [
-            stage_of[each] + isinstance(each.op, Reduce) for each in expression.reads if each in stage_of
-        ]
+    for node, tree in group.members.items():
+        ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
         stage_of[node] = max(ready, default=0)
     return [
         [node for node in stage_of if stage_of[node] == stage] for stage in range(max(stage_of.values()) + 1)
@@ -139,9 +135,7 @@ def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
         for node, reducer in reducers.items():
             term = body.value(node.inputs[0], loops.element_index, reader=node)
             if body.writer.traits.loses_subtractions and (reducer.name, node.dtype) == ("sum", FLOAT32):
-                body.note(
-                    "// Adding 0 keeps this compiler from subtracting a negated term, which it gets wrong."
-                )
+                body.note("// Adding 0 keeps this compiler from subtracting, which it gets wrong.")
                 term = code("{0} + 0.0f", term, type="float")
             body.assign(totals[node], code(reducer.code, totals[node], term, type=variables[node].type))
         body.compute_and_store(stored, loops.element_index)

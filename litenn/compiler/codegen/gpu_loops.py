@@ -71,23 +71,15 @@ class GpuRows(RowLoops):
 
     def whole_kernel(self) -> Block:
         body, per_group = self.body, self._rows_per_group
-        lane, slot = (
-            (f"% {self._lanes}", f"/ {self._lanes}")
-            if self._spacing == 1
-            else (f"/ {per_group}", f"% {per_group}")
-        )
-        lane, slot = (
-            f"get_local_id(0) {each}" if min(self._lanes, per_group) > 1 else "get_local_id(0)"
-            for each in (lane, slot)
-        )
-        self._lane = body.let("lane", code(lane, type=None)) if self._lanes > 1 else "0"
+        own, divisor = code("(int)get_local_id(0)"), self._lanes if self._spacing == 1 else per_group
+        low, high = code("{0} % {1}", own, divisor), code("{0} / {1}", own, divisor)
+        lane, slot = (low, high) if self._spacing == 1 else (high, low)
+        self._lane = body.let("lane", lane if per_group > 1 else own) if self._lanes > 1 else "0"
         row = self.group
         if per_group > 1:
-            row = code("{0} * {1} + {2}", row, per_group, code(f"(int){slot}"))
+            row = code("{0} * {1} + {2}", row, per_group, slot if self._lanes > 1 else own)
         if self.row_axes and (not body.writer.specialize or self.rows % per_group):
-            body.note(
-                "// Every work-item must reach every barrier, so those past the last row repeat its work."
-            )
+            body.note("// All work-items must reach each barrier, so any past the last row repeat it.")
             row = code("min({0}, {1})", row, body.writer.size(self.rows - 1, "last_row"))
         self._column_count = body.writer.size(self.columns, "columns")
         self.declare_coordinates(body.declare(_flat(self.row_axes, "row"), row), self.row_axes)
@@ -95,16 +87,14 @@ class GpuRows(RowLoops):
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
-        body, column = self.body, _flat(self.column_axes, "column")
+        body, column, first = self.body, _flat(self.column_axes, "column"), Variable("first")
         with ExitStack() as blocks:
             if self._holds_row:
                 body.note("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
             else:
                 body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
             if self._holds_row and self._lanes > 1:
-                blocks.enter_context(
-                    body.loop(first := Variable("first"), "0", self._column_count, self._lanes)
-                )
+                blocks.enter_context(body.loop(first, "0", self._column_count, self._lanes))
                 body.declare(column, code("{0} + {1}", first, self._lane))
                 if self.columns % self._lanes:
                     blocks.enter_context(body.branch(code("{0} < {1}", column, self.columns)))

@@ -15,7 +15,7 @@ _VAGUE = {role + suffix for role in ("x", "a", "b", "out") for suffix in ("", "_
 class Roles(NamedTuple):
     """An op's own word for a value is best. A vague one, such as "out", is joined to the op's name."""
 
-    is_one_op: bool
+    is_one_op: bool = True
     is_anonymous: bool = False
 
     def of_input(self, node: Node, reader: Node | None) -> str:
@@ -30,14 +30,11 @@ class Roles(NamedTuple):
     def of_value(self, node: Node, reader: Node | None) -> str | None:
         return self._best(node, node, *filter(None, [reader]))
 
-    def of_number(self, node: Node, reader: Node | None) -> str:
-        return self.of_value(node, reader) or "number"
-
     def _best(self, node: Node, *users: Node) -> str | None:
         found = [(role, x.scope) for x in users if (role := x.scope.roles.get(node.serial))]
-        role, scope = min(
-            [] if self.is_anonymous else found, key=lambda each: each[0] in _VAGUE, default=("", node.scope)
-        )
+        if self.is_anonymous or not found:
+            return None
+        role, scope = min(found, key=lambda each: each[0] in _VAGUE)
         is_clear = role not in _VAGUE or self.is_one_op or not scope.name
         return identifier(role if is_clear else f"{scope.name.removesuffix('_grad')}_{role}") or None
 
@@ -45,9 +42,8 @@ class Roles(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def identifier(text: str) -> str:
     """Users' classes and attributes have names that need not suit C."""
-    return "".join(
-        each for each in text.lower() if each.isascii() and (each.isalnum() or each == "_")
-    ).lstrip("_0123456789")
+    allowed = [each for each in text.lower() if each.isascii() and (each.isalnum() or each == "_")]
+    return "".join(allowed).lstrip("_0123456789")
 
 
 def op_names(groups: Sequence[Group]) -> list[str]:

@@ -7,66 +7,18 @@ from litenn.compiler.codegen.expressions import Buffer, Code, Expression, Variab
 from litenn.compiler.codegen.statements import FUSED_STORE, Assign, Branch, Declare, Loop, Statement, Verbatim
 
 _TYPES = "bool char uchar short ushort int uint long ulong half float double quad"
-_RESERVED = {
-    *[
-        "asm",
-        "auto",
-        "break",
-        "case",
-        "complex",
-        "const",
-        "constant",
-        "continue",
-        "default",
-        "do",
-        "else",
-        "enum",
-        "extern",
-        "false",
-        "for",
-        "generic",
-        "global",
-        "goto",
-        "if",
-        "imaginary",
-        "inline",
-        "kernel",
-        "linux",
-        "local",
-        "pipe",
-        "private",
-        "read_only",
-        "read_write",
-        "register",
-        "restrict",
-        "return",
-        "signed",
-        "sizeof",
-        "static",
-        "struct",
-        "switch",
-        "true",
-        "typedef",
-        "typeof",
-        "uniform",
-        "union",
-        "unix",
-        "unsigned",
-        "vec_step",
-        "void",
-        "volatile",
-        "while",
-        "write_only",
-    ],
-    *(kind + width for kind in _TYPES.split() for width in ("", "2", "3", "4", "8", "16")),
-}
+_KEYWORDS = """asm auto break case complex const constant continue default do else enum extern false for
+    generic global goto if imaginary inline kernel linux local pipe private read_only read_write register
+    restrict return signed sizeof static struct switch true typedef typeof uniform union unix unsigned
+    vec_step void volatile while write_only"""
+_VECTORS = (kind + width for kind in _TYPES.split() for width in ("", "2", "3", "4", "8", "16"))
+_RESERVED = {*_KEYWORDS.split(), *_VECTORS}
 
 
 def free_name(label: str, taken: Container[str]) -> str:
-    names = itertools.chain(
-        [label], (f"{label}{'_' * label[-1].isdecimal()}{number}" for number in itertools.count(2))
-    )
-    return next(name for name in names if name not in taken)
+    stem = f"{label}_" if label[-1].isdecimal() else label
+    numbered = (f"{stem}{number}" for number in itertools.count(2))
+    return label if label not in taken else next(name for name in numbered if name not in taken)
 
 
 class Printer:
@@ -114,9 +66,8 @@ class Printer:
             case Loop(_, counter, step):
                 outer, name = len(self._declared), self.declare(counter)
                 advance = f"{name}++" if step == 1 else f"{name} += {step}"
-                yield from self._block(
-                    f"for (int {name} = {values[0]}; {name} < {values[1]}; {advance}) ", statement.body
-                )
+                header = f"for (int {name} = {values[0]}; {name} < {values[1]}; {advance}) "
+                yield from self._block(header, statement.body)
                 self._forget(outer)
             case Branch():
                 yield from self._block(f"if ({values[0]}) " if values else "", statement.body)

@@ -80,10 +80,8 @@ class _Inliner:
         if not isinstance(operand, Variable) or not (declared := waiting.pop(operand, None)):
             return operand
         (value,) = declared.operands
-        inner, growth = (
-            [each for each in parts(value) if isinstance(each, Code)],
-            _width(value) - _width(operand),
-        )
+        inner = [each for each in parts(value) if isinstance(each, Code)]
+        growth = _width(value) - _width(operand)
         keeps_name = (
             declared.has_role and _width(value) > _SHORT and isinstance(self._reader, Declare | Branch)
         )
@@ -119,8 +117,4 @@ def _is_free(expression: Code) -> bool:
 
 
 def _width(expression: Expression) -> int:
-    return len(
-        text_of(
-            expression, lambda variable: (variable.owner or variable).label + "_idx" * bool(variable.owner)
-        )
-    )
+    return len(text_of(expression, lambda x: f"{x.owner.label}_{x.label}" if x.owner else x.label))

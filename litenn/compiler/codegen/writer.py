@@ -1,4 +1,4 @@
-"""Collects the parameters and macros of one kernel while its body is written, and prints it at the end."""
+"""Collects the parameters and macros of one kernel while its body is written."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 from litenn.backend import macros
 from litenn.backend.programs import Source
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import helpers
+from litenn.compiler.codegen.assembly import Accessor, Assembly
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.expressions import Buffer, Code, Expression, Variable, code, parts, words_in
+from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.naming import Roles
-from litenn.compiler.codegen.printing import Printer, free_name
+from litenn.compiler.codegen.printing import free_name
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
 from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node, Shape, literal
@@ -46,12 +46,6 @@ class Storage(NamedTuple):
     overwrites: Mapping[Node, Node]  # results that take over the buffer of an input
 
 
-class _Accessor(NamedTuple):
-    macro: Variable
-    axes: list[str]
-    strides: list[Variable | str]
-
-
 class KernelWriter:
     """Knows what a kernel reads and writes. What a template refers to is given a `name`; all else has a role.
 
@@ -70,16 +64,16 @@ class KernelWriter:
         self.specialize = specialize
         self.storage = storage
         self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
-        self.name, self.title, self.roles = "", "", Roles(is_one_op=True)
+        self.name, self.title, self.roles = "", "", Roles()
         self._texts = texts  # of the plan's kernels so far, by name
         self._buffers: dict[Node, Buffer] = {}
         self._numbers: dict[Node, Variable] = {}
         self._arguments: dict[Variable, Argument] = {}  # whose values never change
-        self._accessors: dict[tuple[Any, ...], _Accessor] = {}
+        self._accessors: dict[tuple[Any, ...], Accessor] = {}
         self._written: set[Node] = set()
         self._macros: list[str] = []
         self._store: list[Statement] = []
-        self._report = Buffer("fault_report", "__global int*")
+        self._report = Buffer("fault_report")
 
     def draft(self) -> KernelWriter:
         """A writer for trying something out."""
@@ -105,13 +99,10 @@ class KernelWriter:
 
     def number(self, node: Node, reader: Node | None) -> Expression:
         """The value of a constant or of a number from the host."""
+        role = self.roles.of_value(node, reader) or "number"
         if node.op is CONSTANT:
-            return self._literal_or_argument(node.value, self.roles.of_number(node, reader))
-        if node not in self._numbers:
-            self._numbers[node] = Variable(
-                self.roles.of_number(node, reader), ELEMENT_TYPES[node.dtype].stored
-            )
-        return self._numbers[node]
+            return self._literal_or_argument(node.value, role)
+        return self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
 
     def size(self, value: int, name: str) -> Variable | str:
         """A size, stride or offset: a literal, or an argument."""
@@ -145,7 +136,7 @@ class KernelWriter:
             if key not in self._accessors:
                 is_first = not any(other[0] is buffer for other in self._accessors)
                 axes = [each.label for each in variables]
-                self._accessors[key] = _Accessor(
+                self._accessors[key] = Accessor(
                     Variable("idx" if is_first else "view_idx", owner=buffer),
                     axes if len(set(axes)) == len(axes) else [f"i{axis}" for axis in range(len(axes))],
                     ["1" if step == 1 else self.size(step, f"{buffer.label}_stride") for step in strides],
@@ -176,61 +167,17 @@ class KernelWriter:
             self._store = [Branch([], body=self._store)]
 
     def finish(self, comment: str, body: str | list[Statement], groups: int, group_size: int) -> Call:
-        """The kernel, for `groups` work-groups. Parameters and macros that `body` never uses are left out."""
+        """The kernel, for `groups` work-groups. Its `body` is statements, or a filled-in template."""
         statements = [Verbatim([], body, body=self._store)] if isinstance(body, str) else tidied(body)
-        variables, words = _uses(statements)
-        accessors = [each for each in self._accessors.values() if each.macro in variables]
-        variables.update(
-            stride for each in accessors for stride in each.strides if isinstance(stride, Variable)
-        )
-        defined: list[str] = []
-        for definition in reversed(self._macros):  # a macro may use those before it
-            if words_in(definition)[1] in words:
-                words.update(dict.fromkeys(words_in(definition)))
-                defined.insert(0, definition)
-        parameters = [
-            each
-            for each in self._parameters()
-            if each[1] in variables or (each[1].is_fixed and each[1].label in words)
-        ]
-
-        printer = Printer([*words, *(variable.label for _, variable, _ in parameters if variable.is_fixed)])
-        signature = ",\n".join(f"    {kind} {printer.declare(variable)}" for kind, variable, _ in parameters)
-        defined += [
-            macros.define_strided_accessor(printer.declare(x.macro), x.axes, x.strides) for x in accessors
-        ]
-        lines = printer.lines(statements)
-        opening = [f"// {line}" for line in f"{self.title}\n{comment}".strip().splitlines()]
-        before = "\n".join(
-            (*opening, *defined, f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))")
-        )
-        after = "\n".join((f"(\n{signature}\n) {{", *(f"    {line}".rstrip() for line in lines), "}"))
-        name = self._distinct_name(before + after)
-        own_macros = [
-            line
-            for line in (*defined, *(body.splitlines() if isinstance(body, str) else ()))
-            if line.startswith("#define")
-        ]
-        return Call(
-            Source(
-                name,
-                f"{before}\nvoid {name}{after}",
-                helpers.needed_by(words),
-                macros=tuple(words_in(line)[1] for line in own_macros),
-            ),
-            tuple(argument for _, _, argument in parameters),
-            (groups * group_size,),
-            (group_size,),
-            frozenset(
-                at for at, (_, variable, _) in enumerate(parameters) if not isinstance(variable, Buffer)
-            ),
-        )
-
-    def _distinct_name(self, text: str) -> str:
-        """Kernels of one plan have the same name only if they have the same text."""
-        namesakes = self._texts.setdefault(self.name, [])
-        namesakes += [] if text in namesakes else [text]
-        return f"{self.name}_v{namesakes.index(text) + 1}".removesuffix("_v1")
+        assembly = Assembly(statements, self._macros, self._accessors.values())
+        buffers = sorted(self._buffers.items(), key=lambda item: item[0] not in self._written)
+        every = {variable: node for node, variable in (*buffers, *self._numbers.items())} | self._arguments
+        arguments = {variable: value for variable, value in every.items() if assembly.uses(variable)}
+        types = {variable: self._parameter_type(variable, value) for variable, value in arguments.items()}
+        comment, texts = f"{self.title}\n{comment}".strip(), self._texts.setdefault(self.name, [])
+        source = assembly.source(self.name, comment, types, group_size, texts)
+        by_value = frozenset(at for at, variable in enumerate(arguments) if not isinstance(variable, Buffer))
+        return Call(source, tuple(arguments.values()), (groups * group_size,), (group_size,), by_value)
 
     def _literal_or_argument(self, value: np.generic, name: str) -> Variable | str:
         is_literal = self.specialize or len(self._arguments) >= self.traits.max_arguments // 4
@@ -242,29 +189,8 @@ class KernelWriter:
             self.define(**{name: buffer})
         return buffer
 
-    def _parameters(self) -> list[tuple[str, Variable, Argument]]:
-        buffers = sorted(self._buffers.items(), key=lambda item: item[0] not in self._written)
-        return [
-            *(
-                (f"__global {'const ' * (x not in self._written)}{each.type}* restrict", each, x)
-                for x, each in buffers
-            ),
-            *((f"const {each.type}", each, node) for node, each in self._numbers.items()),
-            *(
-                (each.type if each is self._report else f"const {each.type}", each, x)
-                for each, x in self._arguments.items()
-            ),
-        ]
-
-
-def _uses(statements: Sequence[Statement]) -> tuple[set[Variable], dict[str, None]]:
-    """The variables in `statements`, and the words of their hand-written parts in order."""
-    every = [each for statement in statements for each in statement.walk()]
-    values = [each for statement in every for operand in statement.operands for each in parts(operand)]
-    texts = [
-        each.text for each in every if isinstance(each, Verbatim) and not each.text.startswith("#pragma")
-    ]
-    texts += dict.fromkeys(each.template for each in values if isinstance(each, Code))
-    return {each for each in values if isinstance(each, Variable)}, {
-        word: None for text in texts for word in words_in(text)
-    }
+    def _parameter_type(self, variable: Variable, value: Argument) -> str:
+        if not isinstance(variable, Buffer):
+            return f"const {variable.type}"
+        is_written = value in self._written or value is Special.FAULT_REPORT
+        return f"__global {'const ' * (not is_written)}{variable.type}* restrict"

@@ -1,1 +1,1 @@
-"""The passes that turn a graph into launches, in the order that `build.py` calls them."""
+"""The passes that turn a graph into launches: lower, fuse, schedule, and assign buffers."""

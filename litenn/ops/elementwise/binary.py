@@ -42,9 +42,8 @@ def _rounding_down(name: str, rule: Rule) -> Binary:
 
 
 def _extreme(name: str, symbol: str, bools: str) -> Binary:
-    floats = (
-        f"{{0}} {symbol} {{1}} || {{0}} != {{0}} ? {{0}} : {{1}}"  # not fmin or fmax, which would hide a NaN
-    )
+    """Not fmin or fmax, which would hide a NaN."""
+    floats = f"{{0}} {symbol} {{1}} || {{0}} != {{0}} ? {{0}} : {{1}}"
     integers = f"{name[:3]}((int){{0}}, (int){{1}})"
     return _binary(Elementwise(name, floats, integer_code=integers, bool_code=bools, rule=_extreme_rule))
 

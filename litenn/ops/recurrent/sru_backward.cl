@@ -17,7 +17,7 @@ dc = is_inside ? dnext * forget : dc;
 {%- endset %}
 {% set end %}
 dc0_at(b, d) = dc;
-dbias_at(b, 0, d) = dforget_bias;  // each row's share; a later kernel adds them in a fixed order
+dbias_at(b, 0, d) = dforget_bias;  // each row's part; a later kernel adds them in a fixed order
 dbias_at(b, 1, d) = dreset_bias;
 {%- endset %}
 {% include walk %}

@@ -47,9 +47,8 @@ class Pad(Primitive, Inline):
             return graph.sliced(x, [range(-place.start, size - place.start) for place, size in pairs])
         if all(place == range(size) for place, size in pairs):
             return x
-        return graph.named(
-            graph.apply(Pad(ascending, self.shape, literal(x.dtype.type(self.fill))), x), "padded"
-        )
+        op = Pad(ascending, self.shape, literal(x.dtype.type(self.fill)))
+        return graph.named(graph.apply(op, x), "padded")
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Slice(self.places)(grad)]
@@ -64,32 +63,26 @@ class Pad(Primitive, Inline):
                     return str(self.fill)
                 coordinates[axis] = Index((), place.index(coordinates[axis].offset))
             elif place != range(size):
-                at = body.integer(coordinates[axis].shifted(-place.start if body.writer.specialize else 0))
-                at = (
-                    at
-                    if body.writer.specialize
-                    else code("{0} - {1}", at, body.writer.size(place.start, "start"))
+                start, counter = body.writer.size(abs(place.start), "start"), coordinates[axis].terms[0][0]
+                at = code(
+                    "{0} - {1}" if place.start >= 0 else "{0} + {1}", body.integer(coordinates[axis]), start
                 )
-                at = moved[axis] = body.let(f"source_{coordinates[axis].terms[0][0].variable.label}", at)
+                at = moved[axis] = body.let(f"source_{counter.variable.label}", at)
                 conditions += [code("{0} >= 0", at)] * (place.start > 0)
                 conditions += [code("{0} < {1}", at, body.writer.size(len(place) * place.step, "span"))]
                 conditions += [code("{0} % {1} == 0", at, place.step)] * (place.step > 1)
 
         def source() -> Expression:
             for axis, at in moved.items():
-                step = places[axis].step
-                coordinates[axis] = body.index(
-                    code("{0} / {1}", at, step) if step > 1 else at, len(places[axis])
-                )
+                coordinates[axis] = body.index(code("{0} / {1}", at, places[axis].step), len(places[axis]))
             strides = contiguous_view(tuple(map(len, places))).strides
             return body.value(node.inputs[0], Index.combine(coordinates, strides))
 
         if not conditions:
             return source()
         result = body.changing_result(str(self.fill))
-        with body.guarded(
-            functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions), [*moved.values()]
-        ):
+        is_inside = functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions)
+        with body.guarded(is_inside, [*moved.values()]):
             body.assign(result, source())
         return result
 

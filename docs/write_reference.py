@@ -156,6 +156,8 @@ def _parameters(thing: Any, skip: int = 0) -> str:
     """As a call would write them, with no types."""
     if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
         return ""
+    if inspect.isclass(thing):  # Python 3.10 would give the parameters of `__new__`
+        return "()" if thing.__init__ is object.__init__ else _parameters(thing.__init__, skip=1)
     parameters = list(inspect.signature(thing).parameters.values())[skip:]
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters])).replace(
         "'", '"'

@@ -90,7 +90,7 @@ def test_a_click_shows_a_kernels_source_and_line(visit, report):
     page.click("#list button:has-text('my_mark')")
     assert "// </pre><script>alert(2)</script>" in page.inner_text("#source")
     page.locator("circle:has-text('matmul_tanh')").dispatch_event("click")
-    assert chosen(page) == "matmul_tanh"
+    assert chosen(page) == "matmul_tanh_32x32_k32"
     page.locator("#timeline i").last.dispatch_event("click")
     assert chosen(page) == "my_mark"
     assert (page.title(), page.locator("script").count()) == ("litenn kernels", 1)
@@ -102,7 +102,7 @@ def test_search_and_keys(visit, report):
     everything = names(page)
     page.keyboard.press("/")
     page.keyboard.type("GRÖßER <script>")
-    assert names(page) == ["matmul_tanh"] == [chosen(page)]
+    assert names(page) == ["matmul_tanh_32x32_k32"] == [chosen(page)]
     page.fill("#search", "nowhere")
     assert names(page) == []
     page.keyboard.press("ArrowDown")
@@ -111,7 +111,7 @@ def test_search_and_keys(visit, report):
     page.keyboard.press("ArrowDown")
     assert chosen(page) == everything[everything.index("matmul_tanh") + 1]
     page.keyboard.press("ArrowUp")
-    assert chosen(page) == "matmul_tanh"
+    assert chosen(page) == "matmul_tanh_32x32_k32"
 
 
 @pytest.mark.slow

@@ -124,4 +124,4 @@ def _needed_between(before: str, after: str) -> int:
         return _UNARY if before.endswith(")") else _ATOM
     if _PRECEDENCE["|"] <= max(left, right) <= _COMPARISON:  # few readers know how C orders these
         return _COMPARISON + 1
-    return max(left + bool(left), right + (right == _PRECEDENCE["?"]))
+    return max(left + bool(left), _PRECEDENCE["=="] if after.startswith(" ?") else right)

@@ -1,1 +1,1 @@
-"""Turns a graph of ops into launches: fusion, kernel text, and a plan for memory."""
+"""Turns a graph of ops into launches: lowering, fusion, kernel text, and a plan for memory."""

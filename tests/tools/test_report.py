@@ -109,7 +109,7 @@ def test_search_and_keys(visit, report):
     page.fill("#search", "")
     assert names(page) == everything
     page.keyboard.press("ArrowDown")
-    assert chosen(page) == everything[everything.index("matmul_tanh") + 1]
+    assert chosen(page) == everything[everything.index("matmul_tanh_32x32_k32") + 1]
     page.keyboard.press("ArrowUp")
     assert chosen(page) == "matmul_tanh_32x32_k32"
 

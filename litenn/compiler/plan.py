@@ -112,7 +112,7 @@ class Plan:
                     for slot in compress(count(), map(is_not, serials, self._bound)):
                         for set_arg, position in self._buffer_uses[slot]:
                             set_arg(position, blocks[slot].memory)
-                for place in compress(count(), map(is_not, numbers, self._numbers)):
+                for place in compress(count(), map(is_not, numbers, self._numbers)) if numbers else ():
                     number, kind = numbers[place], self._number_types[place]
                     for set_arg, position in self._number_uses[place]:
                         set_arg(position, number if type(number) is kind else kind(number))

@@ -1,6 +1,7 @@
 """Checks before each replay that Python's state is what the recording saw, and repeats its changes to it."""
 
 import contextlib
+import functools
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -46,10 +47,13 @@ class Mark:
 
     @staticmethod
     def fill(tree: Any, values: Sequence[Any], results: Sequence[Any] = ()) -> Any:
-        def resolved(leaf: Any) -> Any:
-            return (results if leaf.is_result else values)[leaf.position] if type(leaf) is Mark else leaf
-
-        return resolved(tree) if type(tree) is Mark else trees.map_leaves(resolved, tree, _holds_marks)
+        if type(tree) is Mark:
+            return (results if tree.is_result else values)[tree.position]
+        if not _holds_marks(tree):
+            return tree
+        return trees.map_leaves(
+            functools.partial(Mark.fill, values=values, results=results), tree, _holds_marks
+        )
 
 
 class Guard:

@@ -134,7 +134,7 @@ class Replay:
         for action in self._actions:
             numbers += action()
         if self._plan is not None:
-            buffers += self._plan.run(buffers, [numbers[place] for place in self._number_places])
+            buffers += self._plan.run(buffers, numbers and [numbers[place] for place in self._number_places])
 
     def _step(self, cells: Sequence[Cell], buffers: list[Buffer], finish: Callable[[], None] | None) -> None:
         """Launch, and hand the new values to their tensors."""

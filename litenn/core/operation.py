@@ -74,9 +74,8 @@ def _eagerly(function: Callable[..., R], args: Any, kwargs: Any, scope: Scope) -
                     scope.roles.setdefault(base.serial, "out")
                 has_history |= cell.origin is not None
         if pending:
-            eager.compute(
-                pending, keep_all=has_history
-            )  # a backward pass may want what was stored on the way
+            # A backward pass may want what was stored on the way.
+            eager.compute(pending, keep_all=has_history)
         return result
     except BaseException:
         context.pending = None

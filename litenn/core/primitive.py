@@ -7,7 +7,7 @@ from litenn.compiler import graph
 from litenn.compiler.graph import Node, Op
 from litenn.core.context import context
 from litenn.core.operation import derive, derive_all
-from litenn.core.tensor import Tensor, cell_of, node_of
+from litenn.core.tensor import Tensor, node_of
 
 
 class Primitive:
@@ -28,11 +28,9 @@ class Primitive:
         return ()
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        if context.interceptor is not None:
-            return cast(Tensor, context.interceptor(type(self), self._apply, (self, *inputs), {}))
-        return derive(
-            self.record(*[cell_of(x).node for x in inputs]), inputs, self.gradient, self.gradient_reads
-        )
+        if context.interceptor is None:
+            return self._apply(*inputs)
+        return cast(Tensor, context.interceptor(type(self), Primitive._apply, (self, *inputs), {}))
 
     def record_all(self, *inputs: Any, **_: Any) -> list[Node]:
         return graph.apply_all(cast(Op, self), *inputs)
@@ -41,6 +39,5 @@ class Primitive:
         """The results of an op that has several. Its `gradient` gets lists."""
         return derive_all(self.record_all(*map(node_of, inputs)), inputs, self.gradient)
 
-    @staticmethod
-    def _apply(op: "Primitive", *inputs: Tensor) -> Tensor:
-        return derive(op.record(*map(node_of, inputs)), inputs, op.gradient, op.gradient_reads)
+    def _apply(self, *inputs: Tensor) -> Tensor:
+        return derive(self.record(*map(node_of, inputs)), inputs, self.gradient, self.gradient_reads)

@@ -190,9 +190,10 @@ class Optimizer(ABC):
         for name in ("_in_use", "_numbers"):
             vars(self).pop(name, None)
         for weight, slots in zip(self._tensors, self._slots):
-            slots |= {} if slots else self._new_slots(weight)
-            for slot in slots.values():
-                mark_as_state(slot)
+            if not slots:
+                slots |= self._new_slots(weight)
+                for slot in slots.values():
+                    mark_as_state(slot)
 
     @cached_property
     def _in_use(self) -> frozenset[str]:

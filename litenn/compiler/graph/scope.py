@@ -11,9 +11,8 @@ class Scope:
     """One call of an op. Kernels take their names from it, never from a layer's position."""
 
     name: str
-    roles: dict[
-        int, str
-    ]  # such as "weight" or "mean", by the serials of nodes, which this must not keep alive
+    # Such as "weight" or "mean", by the serials of nodes, which this must not keep alive.
+    roles: dict[int, str]
     op: object = None  # the function or class, whose docstring says what it computes
     shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
 

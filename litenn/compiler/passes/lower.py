@@ -48,9 +48,10 @@ class Lowering:
                 if isinstance(step.op, Kernel | Reduce):
                     node.scope.roles.setdefault(step.serial, f"partial_{node.role.removeprefix('partial_')}")
         self.copy(results)
-        self._results[node] = [self.twin[each] for each in results]
-        if not isinstance(found, list):
-            (self.twin[node],) = self._results.pop(node)
+        if isinstance(found, list):
+            self._results[node] = [self.twin[each] for each in results]
+        else:
+            self.twin[node] = self.twin[results[0]]
 
     def _merged(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         op = ARGUMENT if node in self._numbers else node.op

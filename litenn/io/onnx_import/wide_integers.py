@@ -25,15 +25,8 @@ _GROWING = (
     *("Abs", "Add", "CumSum", "Div", "Einsum", "Gemm", "MatMul", "Mul", "Neg", "Pow", "PRelu", "Sub"),
     *("ReduceL1", "ReduceL2", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"),
 )
-_COUNTING = (
-    "ArgMax",
-    "ArgMin",
-    "CastLike",
-    "NonZero",
-    "Shape",
-    "Size",
-    "TopK",
-)  # whose type is not the input's
+# Their result's type is not the input's.
+_COUNTING = ("ArgMax", "ArgMin", "CastLike", "NonZero", "Shape", "Size", "TopK")
 
 
 def int32_names(graph: onnx.GraphProto) -> set[str]:

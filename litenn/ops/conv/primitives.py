@@ -48,8 +48,7 @@ class _Pass(Primitive, Composite):
     def _sibling(self, kind: type["_Pass"], a: Tensor, b: Tensor) -> Tensor:
         return kind(self.slides, self.groups)(a, b)
 
-    def _contracted(self, a: Node, b: Node, *axes: str) -> Node:
-        a_axes, b_axes, result_axes = axes
+    def _contracted(self, a: Node, b: Node, a_axes: str, b_axes: str, result_axes: str) -> Node:
         return Contract(a_axes, b_axes, result_axes, self.precision, self.name).record(a, b)
 
     def _grouped(self, x: Node, axis: int) -> Node:

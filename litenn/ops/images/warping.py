@@ -59,7 +59,7 @@ def affine_transform2d(x: TensorLike, matrix: TensorLike, size: Sizes | None = N
 
 
 def _sampled(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`x` and `y` are (N or 1, C or 1, H', W'). The planes that weight them are the features of one table."""
+    """`x` and `y` are (N or 1, C or 1, H', W'). The planes that share them are the features of one table."""
     height, width = images.shape[2:]
     own = [axis for axis in (0, 1) if x.shape[axis] != 1]
     shared = [axis for axis in (0, 1) if axis not in own]

@@ -14,7 +14,7 @@ from litenn.ops.elementwise.binary import ADD, MULTIPLY
 from litenn.ops.elementwise.formula import CASTS
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.problem import Axis, Problem
-from litenn.ops.reduce.primitives import Sum, unrolled
+from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
@@ -98,7 +98,7 @@ def problem_of(a: View, b: View, shape: Shape) -> Problem:
 
 
 def _sum(node: Node, axes: range) -> Node:
-    is_short = math.prod(node.shape[axis] for axis in axes) <= _MOST_TERMS_UNROLLED
+    is_short = count_along(node, axes) <= _MOST_TERMS_UNROLLED
     return unrolled(node, ADD, axes) if is_short else Sum(tuple(axes)).record(node)
 
 

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     """out[batch, row, column] = Σ over k of a[batch, row, k] · b[batch, k, column].
 
     Each of the four may be several axes, counted through in row-major order. For a convolution the rows
-    can be (image, y, x) and the K (channel, tap y, tap x): `a` is then the padded image itself.
+    can be (image, y, x) and K (channel, tap y, tap x): `a` is then the padded image itself.
     """
 
     batch: Axes
@@ -86,7 +86,7 @@ def run_length(axes: Axes, array: str) -> int:
 
 @dataclass(frozen=True)
 class MatrixKernel(Kernel):
-    """What the kernels have in common. The K is cut into `splits` parts, and each leaves its own sum."""
+    """What the kernels have in common. K is cut into `splits` parts, and each leaves its own sum."""
 
     name: str
     problem: Problem

@@ -16,7 +16,7 @@ _LAUNCH_CYCLES = 10_000
 
 
 class GroupTiles(Protocol):
-    """A work-group's tile of results, and the K that one step brings into local memory."""
+    """A work-group's tile of results, and the part of K that one step brings into local memory."""
 
     @property
     def rows(self) -> int: ...
@@ -97,7 +97,7 @@ class Costs(NamedTuple):
 
 
 def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -> Iterator[tuple[int, float]]:
-    """The numbers of parts worth trying for the K, each with about how many cycles the product takes."""
+    """The numbers of parts worth trying for K, each with about how many cycles the product takes."""
     batches, rows, columns, k = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
     steps, units = ceil_div(k, tiles.k), traits.compute_units

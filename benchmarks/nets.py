@@ -21,6 +21,7 @@ class Net(NamedTuple):
     y: np.ndarray
     optimizer: str = "adam"
     loss: str = "cross_entropy"
+    batch_axis: int = 0
 
 
 class Size(NamedTuple):
@@ -219,6 +220,7 @@ def sru(size: Size) -> Net:
         t.Sequential(t.Embedding(TOKENS, width), TheirSRU(width), TheirSRU(width), t.Linear(width, TOKENS)),
         labels(steps, batch, classes=TOKENS, seed=0),
         labels(steps, batch, classes=TOKENS),
+        batch_axis=1,
     )
 
 

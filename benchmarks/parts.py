@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from first_step import first_step
+from first_step import first_step, in_new_process
 from nets import Size, normal
 from steps import make_net, our_step
 from timing import announce_devices, copied_bytes_per_ms, our_ms, print_heading, print_row, their_ms
@@ -67,9 +67,10 @@ def overheads() -> None:
     print_heading("Overhead", "Time")
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm"):
-            print_row(f"First step of cnn from a {state} cache", f"{first_step('cnn', cache).seconds:.2f} s")
-    x = nn.randn((16,))
-    print_row("An eager `x + x` on 16 elements", f"{1e3 * our_ms(lambda: x + x):.0f} µs")
+            print_row(
+                f"First step of cnn from a {state} cache",
+                f"{in_new_process(cache, first_step, 'cnn').seconds:.2f} s",
+            )
 
 
 def main() -> None:

@@ -21,8 +21,8 @@ def make_net(name: str, size: Size) -> Net:
     return net
 
 
-def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> Callable[[], nn.Tensor]:
-    """`prepare` gets the optimizer before the first step."""
+def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> Callable[..., nn.Tensor]:
+    """It takes a batch, by default the net's. `prepare` gets the optimizer before the first step."""
     model, (loss_of, _) = copy.deepcopy(net.ours), LOSSES[net.loss]
     make_optimizer, options, _, _ = OPTIMIZERS[net.optimizer]
     optimizer = make_optimizer(model.trainables(), **options)
@@ -38,7 +38,7 @@ def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> 
         return loss
 
     x, y = nn.tensor(net.x), nn.tensor(net.y)
-    return lambda: step(x, y)
+    return lambda x=x, y=y: step(x, y)
 
 
 def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch.Tensor]:

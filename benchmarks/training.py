@@ -2,13 +2,12 @@
 
 import argparse
 import gc
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from first_step import first_step
+from first_step import cold, first_step
 from nets import NETS, Net, Size
 from steps import GRAPH_WARM_UP, make_net, our_step, their_step
 from timing import announce_devices, our_ms, print_heading, print_row, their_ms
@@ -59,10 +58,8 @@ def their_peak_bytes(net: Net) -> int:
 
 
 def footprint(name: str, net: Net, device: str) -> list[str]:
-    with tempfile.TemporaryDirectory() as empty:
-        cold = first_step(name, empty)
-    peaks = [cold.peak_bytes, *([their_peak_bytes(net)] if device == "cuda" else [])]
-    return [" / ".join(f"{peak / 2**20:.0f}" for peak in peaks), f"{cold.seconds:.1f}"]
+    peaks = [cold(first_step, name).peak_bytes, *([their_peak_bytes(net)] if device == "cuda" else [])]
+    return [" / ".join(f"{peak / 2**20:.0f}" for peak in peaks)]
 
 
 def main() -> None:
@@ -80,7 +77,7 @@ def main() -> None:
         for side in (f"litenn, {precision}", *(f"PyTorch, {mode}" for mode in modes))
     ]
     peak = "Peak MB" + ", ours / eager" * (device == "cuda")
-    print_heading("Net", *sides, "Launches", peak, "Cold first step, s")
+    print_heading("Net", *sides, "Launches", peak)
 
     def times(net: Net, compiles: bool) -> list[str]:
         cells = []
@@ -93,7 +90,7 @@ def main() -> None:
         print_row(name, *times(net, name not in NOT_COMPILED), launches(net), *footprint(name, net, device))
     for name in names:
         net = make_net(name, Size(on_gpu, is_round=False))
-        print_row(f"{name}, odd sizes", *times(net, compiles=False), launches(net), "", "")
+        print_row(f"{name}, odd sizes", *times(net, compiles=False), launches(net), "")
 
 
 if __name__ == "__main__":

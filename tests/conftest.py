@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -6,6 +8,9 @@ import litenn as nn
 from litenn.backend.memory import Pool
 from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # every core is busy already
+    os.environ.setdefault("LITENN_BUILDERS", "0")
 
 _RELAXED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=12, phases=[Phase.generate], derandomize=True, **_RELAXED)

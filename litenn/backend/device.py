@@ -42,7 +42,7 @@ class Runtime:
     """An opened device. Its users hold `Device.lock`, as pyopencl's kernels are not thread-safe."""
 
     def __init__(self, device: cl.Device) -> None:
-        pocl.name_unknown_cpu(device)
+        pocl.prepare(device)
         self.device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)

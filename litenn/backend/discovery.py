@@ -86,7 +86,7 @@ def _search() -> list[cl.Device]:
     if os.environ.get("OCL_ICD_FILENAMES") == "":  # pyopencl's loader would write past its list of drivers
         del os.environ["OCL_ICD_FILENAMES"]
     handles: list[cl.Device] = []
-    with pocl.writable_cache(), contextlib.suppress(cl.Error):  # the loader raises if there is no driver
+    with pocl.scratch_cache(), contextlib.suppress(cl.Error):  # the loader raises if there is no driver
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):  # one broken driver must not hide the others
                 handles += [

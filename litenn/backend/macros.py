@@ -38,15 +38,21 @@ def define_axes_accessor(letter: str, shape: Sequence[int], axes: str | None = N
 def define_strided_accessor(name: str, parameters: Sequence[str], strides: Sequence[object]) -> str:
     """Define `name(...)` for any view. A stride is a number, or the name of a kernel argument."""
     terms = [
-        _scaled(f"({parameter})", stride) for parameter, stride in zip(parameters, strides) if stride != 0
+        _scaled(f"({parameter})", stride)
+        for parameter, stride in zip(parameters, strides)
+        if str(stride) != "0"
     ]
     return f"#define {name}({', '.join(parameters)}) ({' + '.join(terms) or 0})"
 
 
-def define_flat_accessor(name: str, parameter: str, sizes: Sequence[int], strides: Sequence[int]) -> str:
+def define_flat_accessor(
+    name: str, parameter: str, sizes: Sequence[int | str], strides: Sequence[object]
+) -> str:
     """Define `name(i)`: where the i-th element of a view lies, counting in row-major order."""
     coordinates = unravel(f"({parameter})", sizes)
-    terms = [_scaled(coordinate, stride) for coordinate, stride in zip(coordinates, strides) if stride]
+    terms = [
+        _scaled(coordinate, stride) for coordinate, stride in zip(coordinates, strides) if str(stride) != "0"
+    ]
     return f"#define {name}({parameter}) ({' + '.join(terms) or 0})"
 
 

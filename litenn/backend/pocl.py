@@ -12,17 +12,23 @@ import atexit
 import contextlib
 import ctypes
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from litenn.backend.cache import cache_folder
 from litenn.backend.opencl import cl
+from litenn.backend.source import Source
 
 _CACHE_VARIABLE = "POCL_CACHE_DIR"
 _PIP_VERSION = "3.0-rc2"
 _UNKNOWN_CPU = "x86_64-unknown-linux-gnu-generic"
 _CPU_NAME_OFFSET = 640  # of the field `llvm_cpu` in that build's `struct _cl_device_id`
+_LONE_ITEM = re.compile(
+    r"__kernel __attribute__\(\(reqd_work_group_size\(1, 1, 1\)\)\)\nvoid \w+\(([^)]+)\) \{"
+)
 _AVX512_CPUS = ("avx512", "cascadelake", "cooperlake", "icelake", "tigerlake", "sapphirerapids")
 
 
@@ -41,7 +47,31 @@ def safe_vector_width(device: cl.Device) -> int:
     return 16 if any(name in device.version for name in _AVX512_CPUS) else 8
 
 
-def name_unknown_cpu(device: cl.Device) -> None:
+def outlined(source: Source) -> Source:
+    """A CPU's kernel as a function, and a kernel that only calls it. That halves the time to compile.
+
+    PoCL makes several copies of a kernel, and wraps each in loops over the work-items of a group.
+    """
+    head = _LONE_ITEM.search(source.text)
+    if head is None or source.is_program or "__local" in source.text:
+        return source
+    arguments = ", ".join(parameter.split()[-1] for parameter in head[1].split(","))
+    ids = {"get_group_id": "own_group", "get_global_id": "own_group", "get_local_id": "0"}
+    body = re.sub(rf"({'|'.join(ids)})\(0\)", lambda call: ids[call[1]], source.text[head.end() :])
+    function = f"__attribute__((noinline)) static void outlined(const size_t own_group,{head[1]}) {{{body}"
+    text = f"{source.text[: head.start()]}{function}\n{head[0]} outlined(get_group_id(0), {arguments}); }}"
+    return source._replace(text=text, functions=(*source.functions, "outlined"))
+
+
+def prepare(device: cl.Device) -> None:
+    """Call this before anything is built for `device`."""
+    if is_pocl(device):
+        # Or it would pass over a binary's code, and compile each kernel again at its first launch.
+        os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+        _name_unknown_cpu(device)
+
+
+def _name_unknown_cpu(device: cl.Device) -> None:
     """Make the pip build compile for a CPU it knows. It has no setting for that, so set the field itself."""
     if not (is_from_pip(device) and device.version.endswith(_UNKNOWN_CPU)):
         return
@@ -52,23 +82,29 @@ def name_unknown_cpu(device: cl.Device) -> None:
 
 
 @contextlib.contextmanager
-def writable_cache() -> Iterator[None]:
-    """PoCL lists no device if it cannot write to its cache. Lend it a folder while it starts."""
+def scratch_cache() -> Iterator[None]:
+    """Give PoCL an empty folder for its own cache while it starts.
+
+    One damaged file in there would abort the process, and if PoCL cannot write there it lists no device.
+    """
     chosen = os.environ.get(_CACHE_VARIABLE)
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(chosen or f"{home}/pocl/kcache").absolute()
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-        yield
-        return
     with contextlib.suppress(OSError):  # other drivers do without
-        os.environ[_CACHE_VARIABLE] = tempfile.mkdtemp(prefix="litenn-pocl-")
+        os.environ[_CACHE_VARIABLE] = tempfile.mkdtemp(prefix="litenn-pocl-", dir=_folder_for_code())
         atexit.register(_remove, os.environ[_CACHE_VARIABLE], os.getpid())
     try:
         yield
     finally:
         os.environ.pop(_CACHE_VARIABLE, None)
         os.environ.update({_CACHE_VARIABLE: chosen} if chosen else {})
+
+
+def _folder_for_code() -> Path:
+    """Some systems let no code run from their temporary folder."""
+    temporary = Path(tempfile.gettempdir())
+    if not (hasattr(os, "ST_NOEXEC") and os.statvfs(temporary).f_flag & os.ST_NOEXEC):
+        return temporary
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return cache_folder().absolute()
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -1,17 +1,20 @@
 """Compiles a graph into a plan: lower, fuse, schedule, write kernels, and assign buffers."""
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, cast
 
-from litenn.compiler.codegen import KernelWriter, Storage
-from litenn.compiler.codegen.emit import emit
-from litenn.compiler.description import Site, describe
+from litenn.compiler.codegen import Setting, Storage
+from litenn.compiler.codegen.emit import Emitter
+from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, uncomputed
 from litenn.compiler.passes.buffers import assign_slots, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.passes.schedule import Launch, schedule
 from litenn.compiler.plan import GroupTooLarge, Plan
+from litenn.compiler.sizes import SizeHistory
 from litenn.compiler.target import Target
 
 
@@ -22,6 +25,7 @@ class Job(NamedTuple):
     numbers: Sequence[Node]  # arrive by value; other constants become literals
     outputs: Sequence[Node]  # none is a view or an input
     updates: Mapping[Node, Node]  # outputs that may take over the buffer of an input
+    history: SizeHistory | None = None  # of the plans that this one is a sibling of
     specialize: bool = True
     keep_all: bool = False  # whether all else that has to be written to memory is an output too
     sites: Mapping[Node, Site] = {}
@@ -33,9 +37,22 @@ def build(job: Job) -> tuple[Plan, dict[Node, int]]:
     traits = device.traits
     while True:
         try:
-            return _build(job, Target(device, traits))
+            with collector_paused():
+                return _build(job, Target(device, traits))
         except GroupTooLarge:
             traits = traits._replace(group_size=traits.group_size // 2)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A growing graph sets Python's collector off again and again, which takes a third of the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
@@ -47,7 +64,7 @@ def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     updates = {twin[new]: twin[old] for new, old in job.updates.items()}
     nodes = [node for node in uncomputed(outputs) if node.op is not STORED]
     groups = [group for group in fuse(nodes, outputs, updates, target.traits) if group.size]
-    launches = schedule(groups, updates, target.traits)
+    launches = schedule(groups, updates, target.traits, job.specialize)
 
     inputs, results = [twin[node] for node in job.inputs], [_results(launch) for launch in launches]
     in_memory = {*inputs, *outputs, *(node for group in groups for node in group.reads)}
@@ -56,16 +73,15 @@ def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     for (first, *_), own in zip(launches, results):
         in_memory.update(own if first.kernel and not first.kernel.fuses_stores else ())
     storage = Storage(in_memory, safe_overwrites(launches, updates))
-    texts: dict[str, list[str]] = {}
-    calls = [
-        emit(launch, KernelWriter(target.traits, job.specialize, storage, own, texts))
-        for launch, own in zip(launches, results)
-    ]
+    history = job.history or SizeHistory()
+    history.start_plan()
+    emitter = Emitter(Setting(target.traits, job.specialize, storage), history.settle)
+    calls = [emitter.emit(launch, own) for launch, own in zip(launches, results)]
 
     fresh = [node for node in outputs if node not in storage.overwrites and not isinstance(node.op, Check)]
     slots = assign_slots(calls, inputs, fresh, [twin.get(node, node) for node in job.numbers])
     slot_of = {node: slots.of[storage.overwrites.get(node, node)] for node in (*fresh, *storage.overwrites)}
-    sites = {twin[node]: site for node, site in job.sites.items() if node in twin}
+    sites = Sites({twin[node]: site for node, site in job.sites.items() if node in twin})
     descriptions = [describe(launch, call, in_memory, sites) for launch, call in zip(launches, calls)]
     plan = Plan(target.device, calls, slots, descriptions)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}

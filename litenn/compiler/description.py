@@ -1,12 +1,12 @@
 """What a launch does, in the terms that a profile shows."""
 
-import heapq
+import bisect
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from litenn.backend.programs import Source
+from litenn.backend.source import Source
+from litenn.compiler.codegen.drafts import Call
 from litenn.compiler.codegen.naming import op_names
-from litenn.compiler.codegen.writer import Call
 from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce, Shape, by_serial
 from litenn.compiler.passes.fuse import Group
 
@@ -30,16 +30,28 @@ class Description(NamedTuple):
     local_size: Shape | None
 
 
-def describe(
-    launch: Sequence[Group], call: Call, in_memory: Container[Node], sites: Mapping[Node, Site]
-) -> Description:
+class Sites:
+    def __init__(self, sites: Mapping[Node, Site]) -> None:
+        self._sites, self._in_order = sites, sorted(sites, key=by_serial)
+
+    def of(self, nodes: Sequence[Node]) -> tuple[Site, ...]:
+        """A step inside an op has no line. It takes that of the next node that has one: the op's result."""
+        own = [node for node in nodes if node in self._sites and not isinstance(node.op, Leaf)]
+        if not own:
+            after = bisect.bisect(self._in_order, nodes[-1].serial, key=by_serial)
+            own = self._in_order[after : after + 1]
+        own.sort(key=lambda node: not isinstance(node.op, Kernel))
+        return tuple(dict.fromkeys(self._sites[node] for node in own))
+
+
+def describe(launch: Sequence[Group], call: Call, in_memory: Container[Node], sites: Sites) -> Description:
     written = [node for group in launch for node in group.members if node in in_memory]
     nodes = sorted({node for group in launch for node in group.ops}, key=by_serial)
     read = sorted({node for group in launch for node in group.reads}, key=by_serial)
     return Description(
         call.source,
         tuple(op_names(launch)),
-        _sites_of(nodes, sites),
+        sites.of(nodes),
         tuple(node.shape for node in read),
         tuple(node.shape for node in written),
         sum(node.nbytes for node in (*read, *written)),
@@ -47,15 +59,6 @@ def describe(
         call.global_size,
         call.local_size,
     )
-
-
-def _sites_of(nodes: Sequence[Node], sites: Mapping[Node, Site]) -> tuple[Site, ...]:
-    """A step inside an op has no line. It takes that of the next node that has one: the op's result."""
-    own = [node for node in nodes if node in sites and not isinstance(node.op, Leaf)]
-    if not own:
-        own = heapq.nsmallest(1, (node for node in sites if node.serial > nodes[-1].serial), by_serial)
-    own.sort(key=lambda node: not isinstance(node.op, Kernel))
-    return tuple(dict.fromkeys(sites[node] for node in own))
 
 
 def _flops(node: Node) -> int:

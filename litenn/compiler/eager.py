@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from litenn.compiler.build import Job, build
 from litenn.compiler.graph import CONSTANT, Node, uncomputed
 from litenn.compiler.plan import Plan
+from litenn.compiler.sizes import SizeHistory
 
 _PLANS_KEPT = 2048
+_history = SizeHistory()
 _plans: dict[object, tuple[Plan, list[tuple[int, int]]]] = {}
 
 
@@ -39,7 +41,7 @@ def _compute(roots: list[Node], keep_all: bool) -> None:
 
     cached = _plans.get(key)
     if cached is None:
-        plan, slots = build(Job(inputs, numbers, roots, {}, specialize=False, keep_all=keep_all))
+        plan, slots = build(Job(inputs, numbers, roots, {}, _history, specialize=False, keep_all=keep_all))
         if len(_plans) >= _PLANS_KEPT:
             _plans.pop(next(iter(_plans)), None)
         cached = _plans[key] = plan, [(place[node], slot) for node, slot in slots.items()]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch, number_setter
 from litenn.backend.memory import Block, Buffer
-from litenn.backend.programs import Source
-from litenn.compiler.codegen.writer import Call, Special
+from litenn.backend.source import Source
+from litenn.compiler.codegen.drafts import Call, Special
 from litenn.compiler.description import Description
 from litenn.compiler.graph import Node
 

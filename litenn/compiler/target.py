@@ -8,7 +8,7 @@ from typing import NamedTuple
 from litenn.backend.device import Device
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen.gpu_loops import lanes_for
-from litenn.compiler.graph import Layout, Shape, ceil_div, layout_of, row_count
+from litenn.compiler.graph import Layout, Shape, ceil_div, layout_of, row_count, size_class
 
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
 _TERMS_PER_GPU_LANE = 64  # fewer take less time than a second launch
@@ -42,6 +42,7 @@ def _split(layout: Layout, traits: Traits) -> Split | None:
     wanted = min(_parts_wanted(layout, traits), size)
     if wanted < 2:
         return None
+    wanted = size_class(wanted + 1) // 2  # so that near sizes are split alike
     divisors = [parts for parts in range(max(wanted // 2, 2), 4 * wanted) if size % parts == 0]
     parts = min(divisors, key=lambda parts: abs(math.log(parts / wanted)), default=wanted)
     length = ceil_div(size, parts)
@@ -54,7 +55,8 @@ def _parts_wanted(layout: Layout, traits: Traits) -> int:
     columns = math.prod(size for size, _ in layout) // rows
     if traits.is_cpu:
         work_items = rows if layout[-1][1] else ceil_div(rows, 64)
-        for_all_cores = min(4 * traits.compute_units // work_items, rows * columns >> 16, columns // 16)
+        wanted = 4 * traits.compute_units // work_items if work_items < traits.compute_units else 1
+        for_all_cores = min(wanted, rows * columns >> 16, columns // 16)
         return max(
             for_all_cores, ceil_div(columns, _LONGEST_CHAIN if layout[-1][1] else _LONGEST_CHAIN // 16)
         )

@@ -14,7 +14,7 @@ from litenn.backend.device import Device
 from litenn.backend.memory import Block
 from litenn.backend.pinned import PinnedFloats
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter
+from litenn.compiler.codegen import Call, Draft, KernelWriter
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
 from litenn.compiler.plan import HostCall
 from litenn.core.context import context
@@ -86,7 +86,7 @@ class _Pack(Kernel):
     def infer(self, *parts: Node) -> Spec:
         return (sum(part.size for part in parts),), FLOAT32
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         group_size = writer.traits.group_size
         writer.declare(node, " ".join(f"part{position}" for position in range(len(node.inputs))), "bucket")
         starts = itertools.accumulate((part.size for part in node.inputs), initial=0)

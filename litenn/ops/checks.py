@@ -3,8 +3,6 @@
 import functools
 from dataclasses import dataclass
 
-import numpy as np
-
 from litenn.backend import faults
 from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Expression, Index, code
@@ -26,7 +24,7 @@ class _CheckRange(Check):
         writer = body.writer
         value, report = body.value(node.inputs[0], index), writer.fault_report()
         lowest, end = writer.size(self.lowest, "lowest"), writer.size(self.end, "limit")
-        number = writer.argument(np.int32(self.fault), "check")
+        number = writer.argument(self.fault, "check")
         body.note("// The first work-item to find a bad value reports it, and the next host read raises.")
         is_first = code("atomic_cmpxchg({0}, 0, {1}) == 0", report, number)
         with body.branch(code("({0} < {1} || {0} >= {2}) && {3}", value, lowest, end, is_first)):

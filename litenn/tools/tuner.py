@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from litenn.backend import discovery
+from litenn.backend.cache import cache_folder
 from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
-from litenn.backend.programs import cache_folder
 from litenn.compiler.plan import GroupTooLarge
 from litenn.compiler.target import Target
 from litenn.ops.matrix import tuning

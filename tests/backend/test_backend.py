@@ -9,7 +9,8 @@ from checks import assert_close
 import litenn as nn
 from litenn.backend import discovery
 from litenn.backend.opencl import cl
-from litenn.backend.programs import Programs, Source
+from litenn.backend.programs import Programs
+from litenn.backend.source import Source
 
 SOURCE = Source("nothing", "__kernel void nothing(__global int* out) { *out = 1; }")
 
@@ -74,12 +75,11 @@ def test_the_disk_cache_is_used_unless_it_is_damaged_or_unwritable(device, tmp_p
     def builds(folder):
         monkeypatch.setenv("LITENN_CACHE", str(folder))
         programs = Programs(device.runtime.context)
-        programs.uses_disk = True
         assert programs.kernels([SOURCE])[0].num_args == 1
         return programs.builds
 
     assert [builds(tmp_path), builds(tmp_path)] == [1, 0]
-    (entry,) = (tmp_path / "programs").iterdir()
+    (entry,) = (tmp_path / "binaries").iterdir()
     entry.write_bytes(entry.read_bytes()[:-5])
     assert [builds(tmp_path), builds(tmp_path), builds(entry)] == [1, 0, 1]
 

@@ -8,7 +8,7 @@ from checks import assert_close, normal
 from emitted import FAMILIES, dry_run, kernels_of_family, kernels_of_net
 
 import litenn as nn
-from litenn.backend.programs import Source
+from litenn.backend.source import Source
 
 STYLES = ["cpu", "gpu"]
 RESIDUE = re.compile(r"[*/%] 1(?![\w.])|[-+] 0(?![\w.])|[\[(] ?0 [-+*]|const int \w+ = [a-z]\w*;")

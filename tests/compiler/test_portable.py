@@ -15,7 +15,7 @@ from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
 
 import litenn as nn
-from litenn.backend import programs
+from litenn.backend.source import built_name, joined, key_of
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import helpers, templates
 
@@ -58,6 +58,10 @@ def sources_of(job, style):
     with dry_run(style) as sources:
         results_of(job)
     return sources
+
+
+def one_program(sources):
+    return joined(list({key_of(each): each for each in sources}.values()))
 
 
 def clang(text, flags):
@@ -107,16 +111,16 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("job", JOBS)
 def test_kernels_are_strict_opencl_c(job, style):
-    done = clang(programs._join(sources_of(job, style))[0], STRICT)
+    done = clang(one_program(sources_of(job, style)), STRICT)
     assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_kernels_compile_for_an_amd_gpu(job):
-    text, names = programs._join(sources_of(job, "gpu"))
-    done = clang(text, AMD)
+    sources = sources_of(job, "gpu")
+    done = clang(one_program(sources), AMD)
     assert done.returncode == 0, done.stderr
-    assert all(f".amdhsa_kernel {name}\n" in done.stdout for name in names)
+    assert all(f".amdhsa_kernel {built_name(each)}\n" in done.stdout for each in sources)
 
 
 @pytest.mark.parametrize("value", ["0.1", "get_sub_group_size()", "({ 1.0f; })"])
@@ -139,5 +143,5 @@ def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypa
 
     launches = [kernel.description for kernel in profile.kernels]
     assert max(math.prod(each.local_size or ()) for each in launches) <= group_size
-    assembly = clang(programs._join(list({each.source for each in launches}))[0], AMD).stdout
+    assembly = clang(one_program(list({each.source for each in launches})), AMD).stdout
     assert max(map(int, re.findall(r"amdhsa_group_segment_fixed_size (\d+)", assembly))) <= local_bytes

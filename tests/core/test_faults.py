@@ -12,8 +12,8 @@ import pytest
 from checks import assert_close, normal
 
 import litenn as nn
+from litenn.backend.cache import write_to_cache
 from litenn.backend.memory import Pool
-from litenn.backend.programs import write_to_cache
 
 X = normal(4, 3)
 

@@ -1,17 +1,20 @@
 """Turns fused groups into statements, and prints those as OpenCL C. Ops write their code with these."""
 
 from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.drafts import Call, Draft
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.items import for_each_item
-from litenn.compiler.codegen.writer import Call, KernelWriter, Storage
+from litenn.compiler.codegen.writer import KernelWriter, Setting, Storage
 
 __all__ = [
     "Body",
     "Call",
+    "Draft",
     "Expression",
     "Index",
     "KernelWriter",
+    "Setting",
     "Storage",
     "Variable",
     "code",

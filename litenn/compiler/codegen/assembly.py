@@ -1,14 +1,16 @@
 """Puts a kernel's text together, with just the parameters, macros and helpers that its body uses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend import macros
-from litenn.backend.programs import Source
+from litenn.backend.source import fingerprint
 from litenn.compiler.codegen import helpers
+from litenn.compiler.codegen.drafts import Blank, Draft, Parameter, Special
 from litenn.compiler.codegen.expressions import Code, Variable, parts, words_in
 from litenn.compiler.codegen.printing import Printer
 from litenn.compiler.codegen.statements import Statement, Verbatim
+from litenn.compiler.graph import Node
 
 
 class Accessor(NamedTuple):
@@ -42,25 +44,39 @@ class Assembly:
     def uses(self, variable: Variable) -> bool:
         return variable in self._variables or (variable.is_fixed and variable.label in self._words)
 
-    def source(
-        self, name: str, comment: str, parameters: dict[Variable, str], group_size: int, texts: list[str]
-    ) -> Source:
-        """`parameters` come with their types. `texts` are those of the plan's kernels of this `name`."""
-        printer = Printer([*self._words, *(each.label for each in parameters if each.is_fixed)])
-        signature = ",\n".join(f"    {kind} {printer.declare(each)}" for each, kind in parameters.items())
+    def draft(
+        self,
+        operands: Mapping[Variable, tuple[str, Node | Special]],
+        blanks: Sequence[Blank],
+        group_size: int,
+    ) -> Draft:
+        """With no name, comment or work-groups yet. `operands` come with the types of their parameters."""
+        fixed = [each.label for each in self._variables | operands.keys() if each.is_fixed]
+        printer = Printer([*self._words, *fixed])
+        parameters = tuple(Parameter(kind, printer.declare(each)) for each, (kind, _) in operands.items())
         defines = self._defines + [
             macros.define_strided_accessor(printer.declare(macro), axes, strides)
             for macro, axes, strides in self._accessors
         ]
-        attribute = f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))"
-        head = "\n".join([*(f"// {line}" for line in comment.splitlines()), *defines, attribute])
         body = "\n".join(f"    {line}".rstrip() for line in printer.lines(self._body))
-        rest = f"(\n{signature}\n) {{\n{body}\n}}"
-        if head + rest not in texts:
-            texts.append(head + rest)
-        name = f"{name}_v{texts.index(head + rest) + 1}".removesuffix("_v1")
-        defined = tuple(map(_macro_name, defines + self._inner_defines))
-        return Source(name, f"{head}\nvoid {name}{rest}", helpers.needed_by(self._words), macros=defined)
+        variables = frozenset((*printer.given, *(each.name for each in blanks)))
+        signature = [f"{kind} {name}" for kind, name in (*parameters, *(each.parameter for each in blanks))]
+        kinds = str([group_size, *(each.is_argument for each in blanks)])
+        return Draft(
+            "",
+            "",
+            tuple(defines),
+            parameters,
+            tuple(operand for _, operand in operands.values()),
+            tuple(blanks),
+            body,
+            0,
+            group_size,
+            helpers.needed_by(self._words),
+            tuple(map(_macro_name, defines + self._inner_defines)),
+            variables,
+            fingerprint("\n".join((kinds, *signature, *defines, body)), variables),
+        )
 
 
 def _macro_name(define: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
+from litenn.compiler.codegen.expressions import Code, Expression, Size, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, Loop, Statement, Verbatim
 from litenn.compiler.codegen.tidy import hoisted
@@ -45,6 +45,8 @@ class Body:
         """The element of `node` at the flat `index`. By default, the `reader` is the op being emitted."""
         if node in self._held:
             return self._held[node]
+        if node.op in (CONSTANT, ARGUMENT) and not self._is_loaded(node):
+            return self.writer.number(node, reader or (self._readers[-1] if self._readers else None))
         if (node, index) not in self._known:
             outer, self._readers = self._readers, [reader] if reader else self._readers
             self._known[node, index] = self._compute(node, index)
@@ -117,10 +119,16 @@ class Body:
     def integer(self, index: Index) -> Expression:
         total: Expression = ""
         for axis, step in self.aliases.get(Index(index.terms), index).terms:
-            term = code("{0} * {1}", axis.variable, abs(step) if total else step)
+            term = code(
+                "{0} * {1}", axis.variable, self.writer.constant(abs(step) if total else step, "step")
+            )
             total = code("{0} + {1}" if step > 0 else "{0} - {1}", total, term) if total else term
         return (
-            code("{0} + {1}" if index.offset > 0 else "{0} - {1}", total, abs(index.offset))
+            code(
+                "{0} + {1}" if index.offset > 0 else "{0} - {1}",
+                total,
+                self.writer.constant(abs(index.offset), "shift"),
+            )
             if total
             else str(index.offset)
         )
@@ -128,6 +136,8 @@ class Body:
     def index(self, value: Expression, size: int, label: str = "at") -> Index:
         """An index for `value`, which the caller knows to lie in [0, size)."""
         held = self.let(label, value)
+        if isinstance(held, Size):
+            held = self.declare(Variable(label), held)
         if isinstance(held, Variable):
             return Index.of([(Axis(held, size), 1)])
         return Index((), int(str(held)) if str(held).isdecimal() else 0)
@@ -155,12 +165,12 @@ class Body:
             inner, misfit = divmod(divisor, abs(stride))
             if not misfit and inner < axis.size and axis.size % inner == 0:
                 self.cuts.setdefault(axis, inner)
-        dividend = self.integer(rest)
+        dividend, size = self.integer(rest), self.writer.constant(divisor, "divisor")
         whole = f"{dividend.label.partition('_')[0]}_" if isinstance(dividend, Variable) else ""
         carry = self.index(
-            self.unsigned("{0} / {1}", dividend, divisor), rest.highest // divisor + 1, f"{whole}outer"
+            self.unsigned("{0} / {1}", dividend, size), rest.highest // divisor + 1, f"{whole}outer"
         )
-        remainder = self.index(self.unsigned("{0} % {1}", dividend, divisor), divisor, f"{whole}inner")
+        remainder = self.index(self.unsigned("{0} % {1}", dividend, size), divisor, f"{whole}inner")
         return Index.combine((quotient, carry), (1, 1)), remainder
 
     @contextmanager
@@ -183,14 +193,15 @@ class Body:
         short = self.aliases.get(Index(index.terms))
         return self.writer.place(buffer, short.shifted(index.offset) if short else index)
 
+    def _is_loaded(self, node: Node) -> bool:
+        return node in self.writer.storage.in_memory and node not in self.members
+
     def _compute(self, node: Node, index: Index) -> Expression:
         op, reader = node.op, self._readers[-1] if self._readers else None
-        if node in self.writer.storage.in_memory and node not in self.members:
+        if self._is_loaded(node):
             buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
             load = code(element.load, buffer, self._place(buffer, index), type=element.computed)
             return self._let(Variable("i", element.computed, owner=buffer), load)
-        if op is CONSTANT or op is ARGUMENT:
-            return self.writer.number(node, reader)
         if isinstance(op, View):
             shape, strides, offset = op.merged()
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))

@@ -10,17 +10,26 @@ from litenn.compiler.codegen.loops import Block, RowLoops, count
 from litenn.compiler.graph import Layout, Node, ceil_div
 
 _RUN = 4096  # elements that make a work-item worth starting
+_BLOCK = 512  # elements that are worth the divisions which find them
+_SHORT_LOOP, _LONG_LOOP = 16, 1024
 _STRIP = 256  # rows that advance together when a row's own elements lie apart
-_VECTORIZE = "#pragma clang loop vectorize(enable)  // lets the compiler keep a partial sum in each lane"
+_VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
 
 
 class _CpuLoops(RowLoops):
     """A work-item owns a *run* of the rows: `length` steps of one axis, and all of the axes after it."""
 
+    def may_vary(self, axes: Sequence[Axis]) -> bool:
+        """Only a short inner loop is faster for a literal length. Without, more layers share a build."""
+        return super().may_vary(axes) or any(
+            axis.size >= _LONG_LOOP or count(self.axes[self.axes.index(axis) + 1 :]) >= _SHORT_LOOP
+            for axis in axes
+        )
+
     def _divide_into_runs(self, rows: int, last_axis_only: bool = False) -> None:
         axes = self.row_axes
         split = max(len(axes) - 1, 0)
-        while split > 0 and count(axes[split:]) < rows and not last_axis_only:
+        while split > 0 and count(axes[split:]) * self.columns < _BLOCK and not last_axis_only:
             split -= 1
         self._outer, self._own = axes[:split], axes[split:]
         self._length = 1 << max((rows // count(self._own[1:])).bit_length() - 1, 0)
@@ -30,22 +39,22 @@ class _CpuLoops(RowLoops):
 
     def _declare_run(self) -> None:
         """Declare the outer axes, and the work-item's steps from `first` to `last`."""
-        body, run, runs = self.body, self.group, self.body.writer.size(self._runs, "runs")
-        if not self._own or runs == "1":
+        body, run = self.body, self.group
+        if not self._own or (self._runs == 1 and not self.may_vary(self._own[:1])):
             self.declare_coordinates(self.group, self._outer)
             return
+        axis, extent = self._own[0], self.extent(self._own[0])
+        length = self.size_of(self._own[1:], self._length, "run_length") if self._length > 1 else "1"
         if self._outer:
+            runs = body.let("runs", code("({0} - 1) / {1} + 1", extent, length)) if length != "1" else extent
             self.declare_coordinates(code("{0} / {1}", self.group, runs), self._outer)
             run = code("{0} % {1}", self.group, runs)
-        axis = self._own[0]
         if self._length == 1:
             body.declare(self._own.pop(0).variable, run)
             return
-        first = body.let("first", code("{0} * {1}", run, self._length))
-        is_exact = body.writer.specialize and axis.size % self._length == 0
-        size = (
-            self._length if is_exact else code("min({0}, {1} - {2})", self._length, self.extent(axis), first)
-        )
+        first = body.let("first", code("{0} * {1}", run, length))
+        is_exact = axis == self.axes[-1] and not self.may_vary([axis]) and axis.size % self._length == 0
+        size = length if is_exact else code("min({0}, {1} - {2})", length, extent, first)
         self._bounds[axis] = first, body.let("last", code("{0} + {1}", first, size))
 
     @contextmanager
@@ -80,9 +89,12 @@ class CpuRows(_CpuLoops):
         super().__init__(body, layout, group)
         self._divide_into_runs(max(_RUN // self.columns, 1))
         self.ownership = "One work-item owns whole rows."
+        self._has_lanes = layout[-1][0] >= 2 * body.writer.traits.vector_width
+        if self._has_lanes:  # a compiler that knew the length might add in another order
+            self._extents[self.axes[-1]] = body.writer.argument(layout[-1][0], "row_length")
 
     def each_element(self) -> Block:
-        return self._nest(self.column_axes, _VECTORIZE)
+        return self._nest(self.column_axes, _VECTORIZE if self._has_lanes else "")
 
 
 class CpuStrips(_CpuLoops):

@@ -1,152 +1,44 @@
-"""Writes the kernel for a launch of fused groups."""
+"""Writes the kernel for each launch of a plan."""
 
-import itertools
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from litenn.compiler.codegen import naming
-from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
-from litenn.compiler.codegen.expressions import Variable, code
-from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
-from litenn.compiler.codegen.loops import Loops, RowLoops
-from litenn.compiler.codegen.statements import Branch, Declare, Statement, Verbatim
-from litenn.compiler.codegen.writer import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, Check, Layout, Node, Reduce, literal
+from litenn.compiler.codegen import jobs, naming
+from litenn.compiler.codegen.drafts import Call, Draft, Kernels
+from litenn.compiler.codegen.fused import write_group
+from litenn.compiler.codegen.memo import remembered
+from litenn.compiler.codegen.writer import KernelWriter, Setting
+from litenn.compiler.graph import Node
 from litenn.compiler.passes.fuse import Group
 
-_GROUP_ID = code("get_group_id(0)", type=None)
 
+class Emitter:
+    def __init__(self, setting: Setting, settle: Callable[[Draft], Draft]) -> None:
+        """`settle` decides which blanks of a draft become arguments."""
+        self._setting, self._settle, self._kernels = setting, settle, Kernels(setting.traits)
 
-def emit(launch: Sequence[Group], writer: KernelWriter) -> Call:
-    first = launch[0]
-    if not writer.specialize and naming.op_names(launch) == ["copy"]:  # one build serves every op that copies
-        writer.name, writer.title, writer.roles = (
-            "copy_kernel",
-            "A copy or a fill.",
-            naming.Roles(is_anonymous=True),
-        )
-    else:
-        writer.name, writer.title = naming.kernel_name(launch, writer.specialize), naming.title(launch)
-        writer.roles = naming.Roles(is_one_op=len(naming.scopes_of(naming.steps(launch))) == 1)
-    if first.kernel is not None:
-        return first.kernel.write(writer, next(iter(first.members)))
+    def emit(self, launch: Sequence[Group], results: Sequence[Node]) -> Call:
+        """`results` are those of a `Kernel` op, which has a launch to itself."""
+        if len(launch) == 1:
+            draft = self._draft(launch[0], results, is_job=False)
+            return draft if isinstance(draft, Call) else self._kernels.call(draft)
+        drafts = [each for group in launch if isinstance(each := self._draft(group, (), True), Draft)]
+        return self._kernels.call(jobs.joined(*self._name_and_title(launch), drafts))
 
-    groups = [Variable("group") for _ in launch]
-    jobs = [_write_group(job, writer, group) for job, group in zip(launch, groups)]
-    summaries = list(map(_summary, launch, jobs))
-    size, local_types = writer.traits.group_size, sorted({each for job in jobs for each in job.local_types})
-    body: list[Statement] = [Verbatim([], f"__local {each} local_{each}s[{size}];") for each in local_types]
-    if len(jobs) == 1:
-        comment, body = summaries[0], [*body, Declare([_GROUP_ID], groups[0]), *jobs[0].body.statements]
-    else:
-        comment = f"{len(jobs)} independent jobs share this launch. Each owns a range of work-groups."
-        body += _dispatch(jobs, groups, summaries, writer)
-    return writer.finish(comment, body, sum(job.groups for job in jobs), size)
+    def _draft(self, group: Group, results: Sequence[Node], is_job: bool) -> Draft | Call:
+        write = partial(self._write, group, results, is_job)
+        draft = remembered(group, results, self._setting, is_job, write)
+        return draft if isinstance(draft, Call) else self._settle(draft)
 
+    def _write(self, group: Group, results: Sequence[Node], is_job: bool) -> Draft | Call:
+        name, title = (naming.job_name(group), "") if is_job else self._name_and_title([group])
+        roles = naming.Roles(is_one_op=len(naming.scopes_of(naming.steps([group]))) == 1)
+        new_writer = partial(KernelWriter, self._setting, results, name, title, roles)
+        if group.kernel is None:
+            return write_group(group, new_writer, is_job)
+        return group.kernel.write(new_writer(), next(iter(group.members)))
 
-def _dispatch(
-    jobs: list[Loops], groups: list[Variable], summaries: list[str], writer: KernelWriter
-) -> Iterator[Statement]:
-    """PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition."""
-    yield Declare([_GROUP_ID], in_launch := Variable("group_in_launch"))
-    ends = [writer.size(end, "job_end") for end in itertools.accumulate(job.groups for job in jobs[:-1])]
-    numbers = [_GROUP_ID, *(code("{0} - {1}", in_launch, end) for end in ends)]
-    conditions = [*([code("{0} < {1}", in_launch, end)] for end in ends), []]
-    for job, group, summary, number, condition in zip(jobs, groups, summaries, numbers, conditions):
-        body = [Verbatim([], textwrap.indent(summary, "// ")), Declare([number], group), *job.body.statements]
-        yield Branch(condition, is_else=job is not jobs[0], body=body)
-
-
-def _summary(group: Group, loops: Loops) -> str:
-    writer = loops.body.writer
-    written = [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
-    results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
-    rows = f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
-    sizes = rows if group.layout else f"the shape {naming.shape_of(group)}"
-    work = f"Writes {results}" if results else "Checks values"
-    work += f", over {sizes}" * writer.specialize
-    return naming.wrapped(f"{work}. {loops.ownership}")
-
-
-def _write_group(group: Group, writer: KernelWriter, number: Variable) -> Loops:
-    """Start with as few loops as possible, and split one wherever that saves a view a division."""
-    layout = group.layout or ((group.size, False),)
-    while True:
-        draft = _write_loops(group, layout, writer.draft(), number)
-        refined: list[tuple[int, bool]] = []
-        for axis, (size, is_reduced) in zip(draft.axes, layout):
-            inner = draft.body.cuts.get(axis)
-            refined += [(size // inner, is_reduced), (inner, is_reduced)] if inner else [(size, is_reduced)]
-        if len(refined) == len(layout):
-            return _write_loops(group, layout, writer, number)
-        layout = tuple(refined)
-
-
-def _write_loops(group: Group, layout: Layout, writer: KernelWriter, number: Variable) -> Loops:
-    body, traits = Body(writer, group.members), writer.traits
-    if group.layout is None:
-        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number)
-        with loops.each_element():
-            body.compute_and_store(list(group.members), loops.element_index)
-        return loops
-
-    stages = _stages(group)
-    if traits.is_cpu:
-        rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
-    else:
-        passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
-        rows = GpuRows(body, layout, number, lanes_for(group.layout, traits.group_size), passes)
-    with rows.whole_kernel():
-        for stage in stages:
-            if steps := [node for node in stage if _is_row_step(node, group)]:
-                rows.row_values(steps)
-                _store_rows(steps, rows)
-            _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
-    return rows
-
-
-def _is_row_step(node: Node, group: Group) -> bool:
-    return node.size != group.size and not isinstance(node.op, Reduce)
-
-
-def _stages(group: Group) -> list[list[Node]]:
-    """A stage is some steps done once a row, then one pass over the row. Its reductions serve the next."""
-    stage_of: dict[Node, int] = {}
-    for node, tree in group.members.items():
-        ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
-        stage_of[node] = max(ready, default=0)
-    return [
-        [node for node in stage_of if stage_of[node] == stage] for stage in range(max(stage_of.values()) + 1)
-    ]
-
-
-def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
-    body = loops.body
-    reducers = {node: node.op.reducer for node in nodes if isinstance(node.op, Reduce)}
-    stored = [node for node in nodes if node not in reducers and node in body.writer.storage.in_memory]
-    if not reducers and not stored:
-        return
-    variables = {node: body.variable_for(node) for node in reducers}
-    totals = {
-        x: loops.row_total(variables[x], literal(x.dtype.type(each.identity))) for x, each in reducers.items()
-    }
-    with loops.each_element():
-        for node, reducer in reducers.items():
-            term = body.value(node.inputs[0], loops.element_index, reader=node)
-            if body.writer.traits.loses_subtractions and (reducer.name, node.dtype) == ("sum", FLOAT32):
-                body.note("// Adding 0 keeps this compiler from subtracting, which it gets wrong.")
-                term = code("{0} + 0.0f", term, type="float")
-            body.assign(totals[node], code(reducer.code, totals[node], term, type=variables[node].type))
-        body.compute_and_store(stored, loops.element_index)
-    for node, reducer in reducers.items():
-        loops.combine_lanes(totals[node], variables[node].type, reducer)
-        body.hold(node, totals[node])
-    _store_rows(list(reducers), loops)
-
-
-def _store_rows(nodes: Sequence[Node], loops: RowLoops) -> None:
-    stored = [node for node in nodes if node in loops.body.writer.storage.in_memory]
-    if stored:
-        with loops.each_row(), loops.row_owner():
-            loops.body.compute_and_store(stored, loops.row_index)
+    def _name_and_title(self, launch: Sequence[Group]) -> tuple[str, str]:
+        if not self._setting.specialize and naming.op_names(launch) == ["copy"]:
+            return "copy_kernel", "A copy or a fill."
+        return naming.kernel_name(launch, self._setting.specialize), naming.title(launch)

@@ -38,6 +38,13 @@ class Buffer(Variable):
     """A parameter that points to global memory."""
 
 
+class Size(Variable):
+    """A number that is known now, but stays a blank in the text. See `Draft`."""
+
+    def __str__(self) -> str:
+        return f"${self.label}"
+
+
 class Code(NamedTuple):
     """C text over its operands `{0}`, `{1}`, ..., with a space on each side of an operator."""
 

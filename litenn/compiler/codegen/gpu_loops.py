@@ -8,7 +8,7 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops
-from litenn.compiler.graph import Layout, Reducer, ceil_div, powers_of_two, row_count
+from litenn.compiler.graph import Layout, Reducer, ceil_div, powers_of_two, row_count, size_class
 
 _ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
@@ -36,9 +36,10 @@ class GpuElements(Loops):
                 blocks.enter_context(body.loop(repeat := Variable("repeat"), "0", str(self._repeats)))
                 place = code("{0} + {1} * {2}", place, repeat, width)
             body.declare(flat, place)
-            if not body.writer.specialize or self.rows % (width * self._repeats):
+            # Without a check, all of a work-item's loads can be on their way together.
+            if not body.writer.specialize or self._repeats == 1 or self.rows % (width * self._repeats):
                 blocks.enter_context(
-                    body.branch(code("{0} < {1}", flat, body.writer.size(self.rows, "count")))
+                    body.branch(code("{0} < {1}", flat, body.writer.argument(self.rows, "count")))
                 )
             self.declare_coordinates(flat, self.axes)
             yield
@@ -62,6 +63,9 @@ class GpuRows(RowLoops):
     def __init__(self, body: Body, layout: Layout, group: Expression, lanes: int, passes: int) -> None:
         super().__init__(body, layout, group)
         self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
+        self._is_ragged = self.may_vary(self.column_axes) or self.columns % lanes != 0
+        if self._is_ragged:  # so that rows of about the same length get the same text
+            self._repeats = size_class(self._repeats)
         spare_registers = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most
         self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= spare_registers
         self._rows_per_group = body.writer.traits.group_size // lanes
@@ -78,10 +82,10 @@ class GpuRows(RowLoops):
         row = self.group
         if per_group > 1:
             row = code("{0} * {1} + {2}", row, per_group, slot if self._lanes > 1 else own)
-        if self.row_axes and (not body.writer.specialize or self.rows % per_group):
+        if self.row_axes and per_group > 1:
             body.note("// All work-items must reach each barrier, so any past the last row repeat it.")
-            row = code("min({0}, {1})", row, body.writer.size(self.rows - 1, "last_row"))
-        self._column_count = body.writer.size(self.columns, "columns")
+            row = code("min({0}, {1})", row, self.size_of(self.row_axes, self.rows - 1, "last_row"))
+        self._column_count = self.size_of(self.column_axes, self.columns, "columns")
         self.declare_coordinates(body.declare(_flat(self.row_axes, "row"), row), self.row_axes)
         return nullcontext()
 
@@ -93,11 +97,13 @@ class GpuRows(RowLoops):
                 body.note("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
             else:
                 body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
-            if self._holds_row and self._lanes > 1:
-                blocks.enter_context(body.loop(first, "0", self._column_count, self._lanes))
-                body.declare(column, code("{0} + {1}", first, self._lane))
-                if self.columns % self._lanes:
-                    blocks.enter_context(body.branch(code("{0} < {1}", column, self.columns)))
+            if self._holds_row:
+                counter = first if self._lanes > 1 else column
+                blocks.enter_context(body.loop(counter, "0", str(self._repeats * self._lanes), self._lanes))
+                if self._lanes > 1:
+                    body.declare(column, code("{0} + {1}", first, self._lane))
+                if self._is_ragged:
+                    blocks.enter_context(body.branch(code("{0} < {1}", column, self._column_count)))
             else:
                 blocks.enter_context(body.loop(column, self._lane, self._column_count, self._lanes))
             self.declare_coordinates(column, self.column_axes)

@@ -44,15 +44,23 @@ class Loops(ABC):
 
     def extent(self, axis: Axis) -> Variable | str:
         if axis not in self._extents:
-            self._extents[axis] = self.body.writer.size(axis.size, f"{axis.variable.label}_count")
+            self._extents[axis] = self.size_of([axis], axis.size, f"{axis.variable.label}_count")
         return self._extents[axis]
+
+    def may_vary(self, axes: Sequence[Axis]) -> bool:
+        """Whether their sizes are arguments from the start. The batch is the outermost axis, as a rule."""
+        return any(not self.body.writer.specialize or axis == self.axes[0] for axis in axes)
+
+    def size_of(self, axes: Sequence[Axis], value: int, name: str) -> Variable | str:
+        """A number that follows from the sizes of `axes`."""
+        return (self.body.writer.argument if self.may_vary(axes) else self.body.writer.constant)(value, name)
 
     def declare_coordinates(self, flat: Expression, axes: Sequence[Axis]) -> None:
         """The coordinates of `flat` along `axes`, unless it is the variable of the only one."""
         for position, axis in enumerate(axes):
-            inner = [self.extent(each) for each in axes[position + 1 :]]
-            divisors = [str(count(axes[position + 1 :]))] if inner and self.body.writer.specialize else inner
-            steps = [*(("/", each) for each in divisors), *[("%", self.extent(axis))] * bool(position)]
+            steps = [("%", self.extent(axis))] if position else []
+            if inner := axes[position + 1 :]:
+                steps.insert(0, ("/", self.size_of(inner, count(inner), f"{axis.variable.label}_size")))
             template = "{0}" + "".join(f" {sign} {{{at}}}" for at, (sign, _) in enumerate(steps, 1))
             if flat is not axis.variable:
                 value = self.body.unsigned(template, flat, *(each for _, each in steps)) if steps else flat

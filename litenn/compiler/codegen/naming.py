@@ -16,7 +16,6 @@ class Roles(NamedTuple):
     """An op's own word for a value is best. A vague one, such as "out", is joined to the op's name."""
 
     is_one_op: bool = True
-    is_anonymous: bool = False
 
     def of_input(self, node: Node, reader: Node | None) -> str:
         """Who computed it plays no part, so that equal layers get equal text."""
@@ -32,7 +31,7 @@ class Roles(NamedTuple):
 
     def _best(self, node: Node, *users: Node) -> str | None:
         found = [(role, x.scope) for x in users if (role := x.scope.roles.get(node.serial))]
-        if self.is_anonymous or not found:
+        if not found:
             return None
         role, scope = min(found, key=lambda each: each[0] in _VAGUE)
         is_clear = role not in _VAGUE or self.is_one_op or not scope.name
@@ -74,6 +73,10 @@ def kernel_name(groups: Sequence[Group], specialize: bool) -> str:
     return "_".join([*names, size if specialize or kernel else "kernel"])
 
 
+def job_name(group: Group) -> str:
+    return "_".join([*list(_served([group]))[:_OPS_IN_NAME], "job"])
+
+
 def title(groups: Sequence[Group]) -> str:
     """A line for each op: its name, the shapes that the user gave it, and what it computes."""
     served, lines = dict(list(_served(groups).items())[:_OPS_IN_COMMENT]), []
@@ -97,7 +100,8 @@ def _summary(op: object) -> str:
 
 def _served(groups: Sequence[Group]) -> dict[str, Scope]:
     """The ops whose values it keeps. Other ops only have steps inlined into those."""
-    return scopes_of(x for x in steps(groups) if any(x in group.members for group in groups))
+    members = {node for group in groups for node in group.members}
+    return scopes_of(node for node in steps(groups) if node in members)
 
 
 def shape_of(group: Group) -> Shape:

@@ -12,7 +12,7 @@ _KEYWORDS = """asm auto break case complex const constant continue default do el
     restrict return signed sizeof static struct switch true typedef typeof uniform union unix unsigned
     vec_step void volatile while write_only"""
 _VECTORS = (kind + width for kind in _TYPES.split() for width in ("", "2", "3", "4", "8", "16"))
-_RESERVED = {*_KEYWORDS.split(), *_VECTORS}
+RESERVED = {*_KEYWORDS.split(), *_VECTORS}
 
 
 def free_name(label: str, taken: Container[str]) -> str:
@@ -25,9 +25,10 @@ class Printer:
     """A name is free again after the block that declared it."""
 
     def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {*_RESERVED, *taken}
+        self._taken = {*RESERVED, *taken}
         self._names: dict[Variable, str] = {}
         self._declared: list[str] = []
+        self.given: set[str] = set()  # all names so far
         self._buffers: set[str] = set()
 
     def declare(self, variable: Variable) -> str:
@@ -36,13 +37,14 @@ class Printer:
             label += "_i"  # as the elements that are loaded from it are called
         name = variable.label if variable.is_fixed else free_name(label, self._taken)
         self._taken.add(name)
+        self.given.add(name)
         self._buffers.update([name] if isinstance(variable, Buffer) else [])
         self._declared.append(name)
         self._names[variable] = name
         return name
 
     def name(self, variable: Variable) -> str:
-        return variable.label if variable.is_fixed else self._names[variable]
+        return str(variable) if variable.is_fixed else self._names[variable]
 
     def lines(self, statements: Sequence[Statement]) -> list[str]:
         lines: list[str] = []

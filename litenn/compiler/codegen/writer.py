@@ -3,40 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from litenn.backend import macros
-from litenn.backend.programs import Source
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen.assembly import Accessor, Assembly
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
+from litenn.compiler.codegen.drafts import Blank, Draft, Special
+from litenn.compiler.codegen.expressions import Buffer, Expression, Size, Variable, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.naming import Roles
-from litenn.compiler.codegen.printing import free_name
+from litenn.compiler.codegen.printing import RESERVED, free_name
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node, Shape, literal
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT32, Formula, Node, literal
 
-
-class Special(Enum):
-    FAULT_REPORT = "the buffer in which kernels report a bad index or an overflow"
-
-
-Argument = Node | np.generic | Special
-
-
-class Call(NamedTuple):
-    """All that it takes to launch a kernel."""
-
-    source: Source
-    arguments: tuple[Argument, ...]
-    global_size: Shape
-    local_size: Shape | None
-    by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
+_SMALL_STRIDE = 4
 
 
 class Storage(NamedTuple):
@@ -46,38 +30,35 @@ class Storage(NamedTuple):
     overwrites: Mapping[Node, Node]  # results that take over the buffer of an input
 
 
+class Setting(NamedTuple):
+    """What the kernels of a plan have in common."""
+
+    traits: Traits
+    specialize: bool  # whether the plan will run often enough to be worth kernels for just its sizes
+    storage: Storage
+
+
 class KernelWriter:
     """Knows what a kernel reads and writes. What a template refers to is given a `name`; all else has a role.
 
-    With `specialize`, sizes are literals. Without, they are arguments, so that one build serves many shapes.
+    A size enters the text as an `argument`, as a `constant` or, for whichever suits the plan, as a `size`.
     """
 
     def __init__(
-        self,
-        traits: Traits,
-        specialize: bool,
-        storage: Storage,
-        results: Sequence[Node],
-        texts: dict[str, list[str]],
+        self, setting: Setting, results: Sequence[Node], name: str, title: str, roles: Roles
     ) -> None:
-        self.traits = traits
-        self.specialize = specialize
-        self.storage = storage
+        self.traits, self.specialize, self.storage = setting
         self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
-        self.name, self.title, self.roles = "", "", Roles()
-        self._texts = texts  # of the plan's kernels so far, by name
+        self.name, self.title, self.roles = name, title, roles
         self._buffers: dict[Node, Buffer] = {}
-        self._numbers: dict[Node, Variable] = {}
-        self._arguments: dict[Variable, Argument] = {}  # whose values never change
+        self._others: dict[Variable, Node | Special] = {}  # further parameters
+        self._numbers: dict[object, Variable] = {}
+        self._blanks: dict[Variable, Blank] = {}
         self._accessors: dict[tuple[Any, ...], Accessor] = {}
         self._written: set[Node] = set()
         self._macros: list[str] = []
         self._store: list[Statement] = []
         self._report = Buffer("fault_report")
-
-    def draft(self) -> KernelWriter:
-        """A writer for trying something out."""
-        return KernelWriter(self.traits, self.specialize, self.storage, (), {})
 
     def input(self, node: Node, name: str = "", reader: Node | None = None) -> Buffer:
         """The parameter that holds `node.base`."""
@@ -97,26 +78,52 @@ class KernelWriter:
         for operand, name in zip(node.inputs, inputs.split()):
             self.input(operand, name)
 
+    def slot(self, node: Node, name: str) -> Buffer:
+        """Like `input`, but a parameter of its own even if another holds the same buffer."""
+        buffer = Buffer(name, ELEMENT_TYPES[node.dtype].stored, is_fixed=True)
+        self._others[buffer] = self.storage.overwrites.get(node.base, node.base)
+        return buffer
+
     def number(self, node: Node, reader: Node | None) -> Expression:
-        """The value of a constant or of a number from the host."""
+        """The value of a constant or of a number from the host.
+
+        A compiler may round a quotient or a function of a literal differently. So there, whether a constant
+        is one must not depend on what ran earlier. A divisor is never one, as it often counts the batch.
+        """
         role = self.roles.of_value(node, reader) or "number"
-        if node.op is CONSTANT:
-            return self._literal_or_argument(node.value, role)
-        return self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
+        if node.op is not CONSTANT:
+            variable = self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
+            self._others[variable] = node
+            return variable
+        formula = reader.op.code or "" if reader and isinstance(reader.op, Formula) else ""
+        if not self.specialize or (formula == "{0} / {1}" and reader and reader.inputs[1] is node):
+            if node not in self._numbers:
+                self._numbers[node] = self.argument(node.value, role)
+            return self._numbers[node]
+        is_exact = node.dtype != FLOAT32 or not ("/" in formula or "(" in formula)
+        return self.constant(node.value, role) if is_exact else literal(node.value)
+
+    def argument(self, value: int | np.generic, name: str) -> Variable:
+        """A number that is no part of the text. A size that follows the batch is one from the start."""
+        return self._blank(value, name, is_argument=True)
+
+    def constant(self, value: int | np.generic, name: str) -> Variable | str:
+        """A literal, until the kernel is wanted with another value here."""
+        if value in (0, 1) or not np.isfinite(value):
+            return literal(value) if isinstance(value, np.generic) else str(value)
+        if (key := (name, type(value), value)) not in self._numbers:
+            self._numbers[key] = self._blank(value, name, is_argument=False)
+        return self._numbers[key]
 
     def size(self, value: int, name: str) -> Variable | str:
-        """A size, stride or offset: a literal, or an argument."""
-        return self._literal_or_argument(np.int32(value), name)
+        return self.constant(value, name) if self.specialize else self.argument(value, name)
 
-    def argument(self, value: np.generic, name: str) -> Variable:
-        """A number that is no part of the kernel's text."""
-        label = free_name(name, {each.label for each in self._arguments})
-        variable = Variable(label, ELEMENT_TYPES[value.dtype].stored, is_fixed=True)
-        self._arguments[variable] = value
-        return variable
+    def offset(self, value: int, name: str) -> str:
+        """What to add to a place in the array `name`. All of its slices get the same text."""
+        return f" + {self.argument(value, f'{name}_offset')}" if value else ""
 
     def fault_report(self) -> Buffer:
-        self._arguments[self._report] = Special.FAULT_REPORT
+        self._others[self._report] = Special.FAULT_REPORT
         return self._report
 
     def define(self, *definitions: str, **constants: object) -> None:
@@ -125,6 +132,30 @@ class KernelWriter:
     def define_sizes(self, **sizes: int) -> None:
         """A macro in capitals for each `size`."""
         self.define(**{name.upper(): self.size(value, name) for name, value in sizes.items()})
+
+    def define_arguments(self, **sizes: int) -> None:
+        self.define(**{name.upper(): self.argument(value, name) for name, value in sizes.items()})
+
+    def define_constants(self, **sizes: int) -> None:
+        self.define(**{name: self.constant(value, f"{name.lower()}_size") for name, value in sizes.items()})
+
+    def define_flat_accessor(
+        self, name: str, sizes: Sequence[int], strides: Sequence[int], are_free: bool = False
+    ) -> None:
+        """`name(i)` is where the i-th element of a view lies. See `strides`."""
+        inner = [str(self.constant(size, f"{name}_size{axis}")) for axis, size in enumerate(sizes) if axis]
+        steps = self.strides(strides, name, are_free)
+        self.define(macros.define_flat_accessor(name, "i", ["", *inner][: len(sizes)], steps))
+
+    def strides(self, strides: Sequence[int], name: str, are_free: bool = False) -> list[Variable | str]:
+        """Free ones, and all on a CPU, are arguments from the start. But kernels gain by knowing small ones."""
+        are_free |= self.traits.is_cpu
+        return [
+            (self.argument if are_free and abs(step) > _SMALL_STRIDE else self.constant)(
+                step, f"{name}_stride{axis}"
+            )
+            for axis, step in enumerate(strides)
+        ]
 
     def place(self, buffer: Variable, index: Index) -> Expression:
         """Where `index` lies in `buffer`: through an accessor macro, if that takes any arithmetic."""
@@ -139,23 +170,25 @@ class KernelWriter:
                 self._accessors[key] = Accessor(
                     Variable("idx" if is_first else "view_idx", owner=buffer),
                     axes if len(set(axes)) == len(axes) else [f"i{axis}" for axis in range(len(axes))],
-                    ["1" if step == 1 else self.size(step, f"{buffer.label}_stride") for step in strides],
+                    self.strides(strides, buffer.label, not self.specialize),
                 )
             slots = ", ".join(f"{{{position + 1}}}" for position in range(len(variables)))
             place = code(f"{{0}}({slots})", self._accessors[key].macro, *variables)
         if not index.offset:
             return place
-        offset = self.size(abs(index.offset), f"{buffer.label}_offset")
+        is_next_slice = index.offset > index.highest - index.lowest  # rather than a neighbour
+        offset = (self.argument if is_next_slice else self.size)(abs(index.offset), f"{buffer.label}_offset")
         return code("{0} + {1}" if index.offset > 0 else "{0} - {1}", place, offset) if variables else offset
 
     def accessor(self, node: Node, name: str, axes: str, is_output: bool = False) -> None:
         """Take `node`, which may be any view, as the parameter `name`; `name_at(...)` is an element."""
         view, coordinates = node.view, ", ".join(axes)
-        offset = f"{self.size(view.offset, f'{name}_offset')} + " if view.offset else ""
         (self.output if is_output else self.input)(node, name)
         self.define(
-            macros.define_strided_accessor(f"{name}_idx", axes, view.strides),
-            f"#define {name}_at({coordinates}) {name}[{offset}{name}_idx({coordinates})]",
+            macros.define_strided_accessor(
+                f"{name}_idx", axes, self.strides(view.strides, name, are_free=True)
+            ),
+            f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){self.offset(view.offset, name)}]",
         )
 
     def store(self, body: Body, index: Index) -> None:
@@ -166,22 +199,26 @@ class KernelWriter:
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block
             self._store = [Branch([], body=self._store)]
 
-    def finish(self, comment: str, body: str | list[Statement], groups: int, group_size: int) -> Call:
+    def finish(self, comment: str, body: str | list[Statement], groups: int, group_size: int) -> Draft:
         """The kernel, for `groups` work-groups. Its `body` is statements, or a filled-in template."""
         statements = [Verbatim([], body, body=self._store)] if isinstance(body, str) else tidied(body)
         assembly = Assembly(statements, self._macros, self._accessors.values())
         buffers = sorted(self._buffers.items(), key=lambda item: item[0] not in self._written)
-        every = {variable: node for node, variable in (*buffers, *self._numbers.items())} | self._arguments
-        arguments = {variable: value for variable, value in every.items() if assembly.uses(variable)}
-        types = {variable: self._parameter_type(variable, value) for variable, value in arguments.items()}
-        comment, texts = f"{self.title}\n{comment}".strip(), self._texts.setdefault(self.name, [])
-        source = assembly.source(self.name, comment, types, group_size, texts)
-        by_value = frozenset(at for at, variable in enumerate(arguments) if not isinstance(variable, Buffer))
-        return Call(source, tuple(arguments.values()), (groups * group_size,), (group_size,), by_value)
+        others = sorted(self._others.items(), key=lambda item: not isinstance(item[0], Buffer))
+        every = {variable: node for node, variable in buffers} | dict(others)
+        operands = {
+            x: (self._parameter_type(x, value), value) for x, value in every.items() if assembly.uses(x)
+        }
+        blanks = [blank for variable, blank in self._blanks.items() if assembly.uses(variable)]
+        draft = assembly.draft(operands, blanks, group_size)
+        return draft._replace(name=self.name, comment=f"{self.title}\n{comment}".strip(), groups=groups)
 
-    def _literal_or_argument(self, value: np.generic, name: str) -> Variable | str:
-        is_literal = self.specialize or len(self._arguments) >= self.traits.max_arguments // 4
-        return literal(value) if is_literal else self.argument(value, name)
+    def _blank(self, value: int | np.generic, name: str, is_argument: bool) -> Variable:
+        number = value if isinstance(value, np.generic) else np.int32(value)
+        label = free_name(name, RESERVED.union(each.label for each in self._blanks))
+        variable = Size(label, ELEMENT_TYPES[number.dtype].stored, is_fixed=True)
+        self._blanks[variable] = Blank(label, number, is_argument)
+        return variable
 
     def _buffer(self, node: Node, name: str, label: str) -> Buffer:
         buffer = self._buffers.setdefault(node, Buffer(label, ELEMENT_TYPES[node.dtype].stored, bool(name)))
@@ -189,7 +226,7 @@ class KernelWriter:
             self.define(**{name: buffer})
         return buffer
 
-    def _parameter_type(self, variable: Variable, value: Argument) -> str:
+    def _parameter_type(self, variable: Variable, value: Node | Special) -> str:
         if not isinstance(variable, Buffer):
             return f"const {variable.type}"
         is_written = value in self._written or value is Special.FAULT_REPORT

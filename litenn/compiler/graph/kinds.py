@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from litenn.compiler.graph.dtypes import BOOL, FLOAT32, DType
 from litenn.compiler.graph.view import Shape, kept_shape
 
 if TYPE_CHECKING:
-    from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
+    from litenn.compiler.codegen import Body, Call, Draft, Expression, Index, KernelWriter
     from litenn.compiler.graph.nodes import Node
 
 Spec = tuple[Shape, DType]
@@ -33,8 +33,11 @@ class Pick(NamedTuple):
     position: int
 
 
-class Op(ABC):
-    """Computes from its inputs. Ops must be hashable, and equal only if they compute the same."""
+class Op:
+    """Computes from its inputs. Ops must be hashable, and equal only if they compute the same.
+
+    It is no `ABC`, as the passes would then spend a tenth of their time in `isinstance`.
+    """
 
     name: str
 
@@ -126,7 +129,7 @@ class Kernel(Op):
     fuses_stores = False  # whether it writes its result through `KernelWriter.store`
 
     @abstractmethod
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft | Call:
         """The kernel's text, arguments and work sizes."""
 
     def flops(self, node: Node) -> int:

@@ -72,6 +72,13 @@ def named(node: Node, role: str) -> Node:
     return node
 
 
+def pass_on_role(reader: Node, old: Node, new: Node) -> None:
+    """The op of `reader` calls `new` what it called `old`."""
+    roles = reader.scope.roles
+    if (role := roles.get(old.base.serial)) is not None:
+        roles[new.base.serial] = role
+
+
 def stored(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Node:
     node = Node(STORED, (), shape, dtype, device)
     node.buffer = buffer

@@ -106,3 +106,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def powers_of_two(limit: int) -> list[int]:
     return [1 << exponent for exponent in range(limit.bit_length())]
+
+
+def size_class(size: int) -> int:
+    """The power of two that stands for `size`, where sizes that are near each other should fare alike."""
+    return 1 << (size - 1).bit_length()

@@ -22,11 +22,11 @@ class Lowering:
         for node in graph.uncomputed(roots, self.twin):
             if isinstance(node.op, Pick) and node.inputs[0] in self._results:
                 self.twin[node] = self._results[node.inputs[0]][node.op.position]
-                _pass_on_role(node, node, self.twin[node])
+                graph.pass_on_role(node, node, self.twin[node])
                 continue
             inputs = tuple(self.twin[each] for each in node.inputs)
             for old, new in zip(node.inputs, inputs):
-                _pass_on_role(node, old, new)
+                graph.pass_on_role(node, old, new)
             if isinstance(node.op, Composite):
                 self._lower(node, node.op, inputs)
             else:
@@ -63,13 +63,6 @@ class Lowering:
     def _new(self, node: Node, op: object, inputs: tuple[Node, ...]) -> Node:
         copy = Node(op, inputs, node.shape, node.dtype, node.device)  # type: ignore[arg-type]
         copy.value, copy.scope = node.value, node.scope
-        _pass_on_role(node, node, copy)
+        graph.pass_on_role(node, node, copy)
         self.twin[copy] = copy
         return copy
-
-
-def _pass_on_role(reader: Node, old: Node, new: Node) -> None:
-    """The op of `reader` calls `new` what it called `old`."""
-    roles = reader.scope.roles
-    if old.base.serial in roles:
-        roles[new.base.serial] = roles[old.base.serial]

@@ -8,13 +8,16 @@ from litenn.compiler.graph import COPY, Node
 from litenn.compiler.passes.fuse import Group
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
+_TINY = 1 << 11  # elements that take a CPU less time than a launch
 _MOST_POSTPONED = 512
 _MOST_OPS = 2048  # in one launch, for the sake of the driver's compiler
 
 Launch = list[Group]
 
 
-def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits) -> list[Launch]:
+def schedule(
+    groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits, specialize: bool
+) -> list[Launch]:
     """Small groups wait until a large one needs them, then run in as few rounds as their order allows."""
     launches: list[Launch] = []
     rounds: list[list[Group]] = []  # each may run once the one before it has
@@ -34,7 +37,7 @@ def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Trai
         overwritten = [updates[node] for node in group.members if node in updates]
         earlier = [*group.needs, *(reader for node in overwritten for reader in readers[node])]
         first_round = max([rounds_run, *(round_of[each] + 1 for each in earlier if each in round_of)])
-        if group.kernel is None:
+        if _may_share(group, traits, specialize):
             if first_round == rounds_run + len(rounds):
                 rounds.append([])
             rounds[first_round - rounds_run].append(group)
@@ -48,6 +51,12 @@ def schedule(groups: Sequence[Group], updates: Mapping[Node, Node], traits: Trai
             readers[node].append(group)
     run_rounds_before(rounds_run + len(rounds))
     return launches
+
+
+def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
+    """Each new mix of jobs is one more kernel to build. That pays only where launches are what takes time."""
+    is_last = group.updates_state or not group.is_needed
+    return group.kernel is None and (is_last or (specialize and (not traits.is_cpu or group.size <= _TINY)))
 
 
 def _is_preparation(group: Group) -> bool:

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from litenn.backend import discovery
+from litenn.compiler.build import collector_paused
+from litenn.compiler.sizes import SizeHistory
 from litenn.core import trees
 from litenn.core.arrays import as_array
 from litenn.core.cell import Cell
@@ -26,7 +28,7 @@ from litenn.core.tensor import Tensor, cell_of, upload, wrap
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_RECORDINGS_KEPT = 64
+_RECORDINGS_KEPT = 256
 _RECORDINGS_BEFORE_WARNING = 10
 
 
@@ -59,7 +61,9 @@ class Jitted(Generic[P, R]):
         self._function = function
         self._opens: trees.Opens = trees.holds_data
         self._entries: list[_Entry] = []  # the last used first
-        self._recordings_made = 0
+        self._sizes = SizeHistory()
+        self._repeats = 0  # recordings that a new shape did not cause
+        self._last_shapes: object = None
         self._lock = threading.RLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
@@ -138,6 +142,7 @@ class Jitted(Generic[P, R]):
         found, self._opens = self._record_once(whole), whole.opens
         return whole, found
 
+    @collector_paused()
     def _record_once(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]]:
         recording, entry = Recording(), _Entry()
         try:
@@ -155,7 +160,7 @@ class Jitted(Generic[P, R]):
         recording.watch.undo()  # the first replay makes the changes again
         if recording.is_repeatable():
             entry.recorded = recorded
-        self._warn(recording, guard)
+        self._warn(recording, guard, [x.shape for x in call.inputs])
         live = [each for each in self._entries if type(each.recorded) is _Recorded]
         self._entries = [entry, *live[: _RECORDINGS_KEPT - 1]]
         return (
@@ -187,9 +192,9 @@ class Jitted(Generic[P, R]):
             context.pending, context.recording = outer_pending, None
         if trees.describe(id, (args, kwargs), call.opens) != before:
             raise JitError("a jitted function changed a list or dict among its arguments; return the new one")
-        return Replay(recording, list(cells)), results
+        return Replay(recording, list(cells), self._sizes), results
 
-    def _warn(self, recording: Recording, guard: Guard) -> None:
+    def _warn(self, recording: Recording, guard: Guard, shapes: object) -> None:
         name = getattr(self, "__qualname__", type(self._function).__name__)
         for counter in guard.ignored:
             warn_of_pitfall(
@@ -201,14 +206,15 @@ class Jitted(Generic[P, R]):
                 f"the jitted {name} draws from {source}, but a replay runs no Python, so each call gets the "
                 "first draw again. Pass the values in, or draw with nn.rand, nn.randn or nn.randint"
             )
-        self._recordings_made += 1
-        if self._recordings_made == _RECORDINGS_BEFORE_WARNING:
+        is_repeat, self._last_shapes = self._last_shapes in (None, shapes), shapes
+        self._repeats += is_repeat
+        if is_repeat and self._repeats == _RECORDINGS_BEFORE_WARNING:
             last = self._entries[0].recorded
             culprit = last.guard.culprit if type(last) is _Recorded else ""
             warnings.warn(
                 f"{name} keeps recording{culprit and f', as `{culprit}` changes'}, which is slow. "
-                "Keep shapes fixed, and pass numbers that change as NumPy scalars or tensors",
-                stacklevel=5,
+                "Pass numbers that change as NumPy scalars or tensors",
+                stacklevel=6,
             )
 
 

@@ -13,6 +13,7 @@ from litenn.compiler import eager, graph
 from litenn.compiler.build import Job, build
 from litenn.compiler.graph import DType, Node, Shape, View
 from litenn.compiler.plan import Plan
+from litenn.compiler.sizes import SizeHistory
 from litenn.core.cell import Cell, Origin, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted
@@ -47,7 +48,7 @@ class _Result(NamedTuple):
 class Replay:
     """Cells from outside are numbered as *ports*. Some are fixed; others come with each call."""
 
-    def __init__(self, recording: Recording, results: Sequence[Cell]) -> None:
+    def __init__(self, recording: Recording, results: Sequence[Cell], history: SizeHistory) -> None:
         stand_ins = list(recording.stand_ins.values())
         self._actions = [action for action, _ in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
@@ -62,7 +63,7 @@ class Replay:
             for cell in (*(each for each in stand_ins if each.grad_is_written), *new_cells)
         }
         values = [*(cell.node for cell in (*assigned, *new_cells)), *filter(None, grads.values())]
-        self._compile(recording, values, assigned)
+        self._compile(recording, values, assigned, history)
 
         self._writes = [(each.port, self._place(each.node)) for each in assigned]
         self._overwritten = [each.port for each in assigned if self._is_in_place(each)]
@@ -166,7 +167,9 @@ class Replay:
             return cell not in self._captured and ports.setdefault(cell, port) == port
         return cells[port] is cell
 
-    def _compile(self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn]) -> None:
+    def _compile(
+        self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn], history: SizeHistory
+    ) -> None:
         bases = dict.fromkeys(node.base for node in (*values, *recording.effects))
         used = {*bases, *(each for node in graph.uncomputed(bases) for each in node.inputs)}
         if len({node.device for node in used}) > 1:
@@ -191,7 +194,7 @@ class Replay:
             and each.input not in bases
         }
         if outputs:
-            self._plan, slots = build(Job(inputs, numbers, outputs, updates, sites=recording.sites))
+            self._plan, slots = build(Job(inputs, numbers, outputs, updates, history, sites=recording.sites))
             self._slot_of |= slots
 
     def _is_in_place(self, stand_in: StandIn) -> bool:

@@ -11,7 +11,7 @@
 #define own_row(i) (first_own + (i))
 #define passing_row(j) (first_passing + (j))
 #define feature(f) (f)
-const int batch = get_group_id(0) % BATCHES, first_own = get_group_id(0) / BATCHES * OWN_ROWS;
+const int batch = get_group_id(0) % HEADS, first_own = get_group_id(0) / HEADS * OWN_ROWS;
 {% for name, head_size in own.items() %}
 float {{ name }}_tile[{{ head_size }}][OWN] ALIGNED;
 {% endfor %}

@@ -14,7 +14,7 @@
 #define passing_row(j) (first_passing + passing_place(j))
 #define feature(f) ((f) / 4 * 16 + lane * 4 + (f) % 4)
 const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
-const int batch = get_group_id(0) % BATCHES, first_own = get_group_id(0) / BATCHES * OWN_ROWS;
+const int batch = get_group_id(0) % HEADS, first_own = get_group_id(0) / HEADS * OWN_ROWS;
 
 // One more vector in each row of a tile puts the rows on different banks.
 {% for name, head_size in own.items() %}

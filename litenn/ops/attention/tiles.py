@@ -14,7 +14,7 @@ import numpy as np
 from litenn.backend import macros
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import (
     BOOL,
     FLOAT32,
@@ -73,15 +73,16 @@ class _Attention(Kernel):
         pairs = math.prod(q.shape[:-1]) * k.shape[-2] // (1 + self.options.causal)
         return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self._pass][2]
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
         *batch, queries, head_size = arrays["q"].shape
         keys, value_size = arrays["v"].shape[-2:]
         shared = None if traits.is_cpu else gpu_tiles(head_size, value_size, traits)
         tiles = shared or Tiles(2 * traits.vector_width, 32, 1)
-        sizes = {"BATCHES": math.prod(batch), "QUERIES": queries, "KEYS": keys, "HEAD_SIZE": head_size}
-        sizes |= {"VALUE_SIZE": value_size, "OWN_ROWS": tiles.own, "PASSING_ROWS": tiles.passing}
-        writer.define(**sizes, GROUP_SIZE=tiles.group_size)
+        sizes = {"heads": math.prod(batch), "queries": queries, "keys": keys}
+        writer.define_arguments(**sizes)
+        writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
+        writer.define(OWN_ROWS=tiles.own, PASSING_ROWS=tiles.passing, GROUP_SIZE=tiles.group_size)
         writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
         for name, view in (*((name, x.view) for name, x in arrays.items()), *self.result_views):
             _define_accessor(writer, name, view, len(batch))
@@ -97,10 +98,10 @@ class _Attention(Kernel):
         )
         what, owned, _ = _PASSES[self._pass]
         comment = (
-            f"{what}, for {sizes['BATCHES']} heads of {queries} queries and {keys} keys.\n"
+            f"{what}, for {sizes['heads']} heads of {queries} queries and {keys} keys.\n"
             f"One work-{'group' if shared else 'item'} owns {tiles.own} {owned} of one head."
         )
-        groups = sizes["BATCHES"] * ceil_div(sizes[owned.upper()], tiles.own)
+        groups = sizes["heads"] * ceil_div(sizes[owned], tiles.own)
         return writer.finish(comment, body, groups, tiles.group_size)
 
     @property
@@ -128,11 +129,11 @@ def _define_accessor(writer: KernelWriter, name: str, view: View, batch_rank: in
     """`name_at(...)` is an element of the work-group's own head."""
     heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
     axes = ("row", "f")[: len(view.shape) - batch_rank]
-    coordinates, offset = ", ".join(axes), f"{view.offset} + " if view.offset else ""
-    writer.define(macros.define_flat_accessor(f"{name}_head", "i", heads.shape, heads.strides))
-    writer.define(macros.define_strided_accessor(f"{name}_idx", axes, view.strides[batch_rank:]))
+    coordinates, offset = ", ".join(axes), writer.offset(view.offset, name)
+    writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides, are_free=True)
     writer.define(
-        f"#define {name}_at({coordinates}) {name}[{offset}{name}_head(batch) + {name}_idx({coordinates})]"
+        macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
+        f"#define {name}_at({coordinates}) {name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]",
     )
 
 

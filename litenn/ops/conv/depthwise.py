@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.codegen import Body, Call, Index, KernelWriter, Variable, for_each_item, templates
+from litenn.compiler.codegen import Body, Draft, Index, KernelWriter, Variable, for_each_item, templates
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div, powers_of_two
 from litenn.compiler.target import Target
@@ -36,18 +36,18 @@ class _Depthwise(Kernel):
     def infer(self, *inputs: Node) -> Spec:
         return self.shape, FLOAT32
 
-    def declare(self, writer: KernelWriter, image: Node, **more: int) -> str:
+    def declare(self, writer: KernelWriter, image: Node) -> str:
         """Define the sizes, and where a tap lies. Returns the type of `width` floats."""
         (_, channels, height, phases, length), down, across = image.shape, self.down, self.across
-        sizes = {"CHANNELS": channels, "ROW_STRIDE": phases * length, "PLANE": height * phases * length}
-        sizes |= {"TAPS_Y": down.taps, "TAPS_X": across.taps, "OUT_H": down.windows, "OUT_W": across.windows}
-        sizes |= {"STRIDE_Y": down.stride, "WIDTH": self.width, "LANES": self.lanes, **more}
-        writer.define(**sizes)
+        writer.define(TAPS_Y=down.taps, TAPS_X=across.taps, STRIDE_Y=down.stride, WIDTH=self.width)
+        writer.define_constants(CHANNELS=channels, ROW_STRIDE=phases * length, PLANE=height * phases * length)
+        writer.define_constants(OUT_H=down.windows, OUT_W=across.windows, LANES=self.lanes)
         column, row = (
             f"({tap}) * {each.dilation}".removesuffix(" * 1") for tap, each in (("i", across), ("j", down))
         )
+        phase_length = writer.constant(length, "phase_length")
         place = (
-            f"{column} % {phases}{f' * {length}' * (length > 1)} + {column} / {phases}"
+            f"{column} % {phases}{f' * {phase_length}' * (length > 1)} + {column} / {phases}"
             if phases > 1
             else column
         )
@@ -60,12 +60,13 @@ class _Filter(_Depthwise):
     name = "depthwise_conv"
     fuses_stores = True
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         (image, filters), (height, width) = node.inputs, node.shape[-2:]
         writer.declare(node, "image filters", "")
         band, planes = min(_BAND, height), node.size // (height * width)
         bands = ceil_div(height, band)
-        vector = self.declare(writer, image, FILTERS=filters.shape[1], BAND=band, BANDS=bands)
+        vector = self.declare(writer, image)
+        writer.define(FILTERS=filters.shape[1], BAND=band, BANDS="((OUT_H + BAND - 1) / BAND)")
         axes = [
             Axis(Variable(name, is_fixed=True), size)
             for name, size in (("plane", planes), ("y", height), ("x", width))
@@ -83,13 +84,14 @@ class _Filter(_Depthwise):
 class _Correlate(_Depthwise):
     name = "depthwise_weight_grad"
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         image, rows = node.inputs[0], node.inputs[0].shape[0] * self.down.windows
         writer.declare(node, "image dy", "partial_sums")
+        writer.define_arguments(rows_in_part=ceil_div(rows, node.shape[0]))
         code = templates.render(
             "ops/conv/depthwise_correlate.cl",
-            vector=self.declare(writer, image, ROWS_IN_PART=ceil_div(rows, node.shape[0])),
-            rows=writer.size(rows, "rows"),
+            vector=self.declare(writer, image),
+            rows=writer.argument(rows, "rows"),
             width=self.width,
             is_ragged=self.across.windows % self.width,
         )

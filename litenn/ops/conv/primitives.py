@@ -23,7 +23,7 @@ from litenn.ops.shape.slicing import padded
 
 @dataclass(frozen=True)
 class _Pass(Primitive, Composite):
-    """In the contractions, n is the image, g the group, and c and o are its input and output channels."""
+    """In the contractions, N is the image, g the group, and c and o are its input and output channels."""
 
     slides: tuple[Slide, ...]
     groups: int
@@ -81,7 +81,7 @@ class Convolve(_Pass):
         else:
             patches = window_view(self._grouped(x, 1), self.slides)
             result = self._contracted(
-                patches, self._grouped(weight, 0), f"ngc{taps}{pixels}", f"goc{taps}", f"ngo{pixels}"
+                patches, self._grouped(weight, 0), f"Ngc{taps}{pixels}", f"goc{taps}", f"Ngo{pixels}"
             )
         return graph.reshaped(result, self.infer(x, weight)[0])
 
@@ -102,7 +102,7 @@ class WeightGradient(_Pass):
         else:
             patches = window_view(self._grouped(x, 1), self.slides)
             result = self._contracted(
-                self._grouped(dy, 1), patches, f"ngo{pixels}", f"ngc{taps}{pixels}", f"goc{taps}"
+                self._grouped(dy, 1), patches, f"Ngo{pixels}", f"Ngc{taps}{pixels}", f"goc{taps}"
             )
         return graph.reshaped(result, self.infer(x, dy)[0])
 
@@ -155,9 +155,9 @@ class InputGradient(_Pass):
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
         patches = strided_windows(image, [axis.slide for axis in axes])
         letters = (
-            f"ngo{taps}{pixels}",
+            f"Ngo{taps}{pixels}",
             f"goc{_interleaved(taps, phases)}",
-            f"ngc{_interleaved(pixels, phases)}",
+            f"Ngc{_interleaved(pixels, phases)}",
         )
         return graph.reshaped(self._contracted(patches, kernel, *letters), shape)
 

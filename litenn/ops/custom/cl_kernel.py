@@ -10,7 +10,7 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
-from litenn.backend.programs import Source
+from litenn.backend.source import Source
 from litenn.compiler import graph
 from litenn.compiler.codegen import Call, KernelWriter
 from litenn.compiler.graph import FLOAT32, DType, Kernel, Node, Shape, Spec

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from litenn.backend import macros
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Shape, Spec, ceil_div, contiguous_view
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
@@ -38,9 +38,9 @@ class Copies(Primitive, Kernel):
         name = f"{self.name}_grad" if self.spreads else self.name.removesuffix("_grad")
         return [Copies(name, self.maps, self.rolls, not self.spreads)(grad)]
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         rows, channels, side, _ = self.maps
-        traits, row_count = writer.traits, str(writer.size(rows, "rows"))
+        traits, row_count = writer.traits, str(writer.argument(rows, "rows"))
         self._declare_arrays(writer, node, row_count)
         if traits.is_cpu:
             run = ceil_div(_CPU_RUN, side * side)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from litenn.compiler import graph
 from litenn.compiler.codegen import (
     Body,
-    Call,
+    Draft,
     Expression,
     Index,
     KernelWriter,
@@ -89,7 +89,7 @@ class Gather(Primitive, Inline):
         batch, position, feature = body.unravel(index, node.shape)
         row = body.let("id", body.value(ids, Index.combine((batch, position), (ids.shape[1], 1))))
         result = body.changing_result("0")
-        with body.branch(code("{0} >= 0 && {0} < {1}", row, body.writer.size(rows, "table_rows"))):
+        with body.branch(code("{0} >= 0 && {0} < {1}", row, body.writer.argument(rows, "table_rows"))):
             source = Index.combine((batch, body.index(row, rows), feature), (rows * features, features, 1))
             body.assign(result, body.value(table, source))
         return result
@@ -138,10 +138,11 @@ class _ScatterKernel(Kernel):
     def infer(self, values: Node, ids: Node, *origins: Node) -> list[Spec]:
         return [self.scatter.infer(values, ids)] * self.tables
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         (batches, rows, features), dtype = self.scatter.infer(*node.inputs[:2])
         writer.declare(node, "values ids origins", "table table_lost")
-        writer.define_sizes(rows=rows, features=features, count=node.inputs[1].shape[1])
+        writer.define_arguments(rows=rows, count=node.inputs[1].shape[1])
+        writer.define_sizes(features=features)
         values = {
             "type": ELEMENT_TYPES[dtype].stored,
             "is_careful": self.is_careful,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter, for_each_item, helpers, templates
+from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
 from litenn.compiler.graph import INT32, Composite, Kernel, Node, Spec
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
@@ -59,9 +59,9 @@ class _Merge(Kernel):
     def infer(self, *inputs: Node) -> list[Spec]:
         return [((self.rows, self.merged_length), INT32)] * 2
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         writer.declare(node, "keys origins", "merged_keys merged_origins")
-        writer.define_sizes(
+        writer.define_arguments(
             length=self.length,
             span=self.span,
             kept=self.kept,

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
+from litenn.compiler.graph import size_class
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, tensor_cores, tuning
-from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, run_length
+from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
 
@@ -31,8 +33,11 @@ class Choice(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(name: str, problem: Problem, target: Target, precision: str) -> Choice | None:
-    """None if tiles would not help."""
+def choose(name: str, problem: Problem, free: Free, target: Target, precision: str) -> Choice | None:
+    """None if tiles would not help.
+
+    Free sizes count only by their class. So near sizes share a kernel, and each always gets the same one.
+    """
     (_, rows, columns, k), (device, traits) = problem.sizes, target
     if (
         min(rows, columns) < _SKINNY
@@ -40,11 +45,20 @@ def choose(name: str, problem: Problem, target: Target, precision: str) -> Choic
         or (not traits.is_cpu and traits.group_size < gpu.SMALLEST_GROUP)
     ):
         return None
-    options = choices(name, problem, target, precision)
-    winner = tuning.winner(device, problem, precision)
-    return (
-        next((option for option in options if option.label == winner), options[0]) if winner else options[0]
-    )
+    classify = functools.partial(cpu.size_class, width=traits.vector_width) if traits.is_cpu else size_class
+    choice = _best(name, problem.in_class(free, classify), target, precision)
+    if winner := tuning.winner(device, problem, precision):
+        choice = next(
+            (each for each in choices(name, problem, target, precision) if each.label == winner), choice
+        )
+    if choice.is_transposed:
+        problem, free = problem.transposed(), (free[0], free[2], free[1], free[3])
+    return choice._replace(product=replace(choice.product, problem=problem, free=free))
+
+
+@functools.lru_cache(maxsize=4096)
+def _best(name: str, problem: Problem, target: Target, precision: str) -> Choice:
+    return choices(name, problem, target, precision)[0]
 
 
 def choices(name: str, problem: Problem, target: Target, precision: str) -> list[Choice]:

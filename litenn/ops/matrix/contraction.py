@@ -13,7 +13,7 @@ from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
 from litenn.ops.elementwise.formula import CASTS
 from litenn.ops.matrix.choice import Choice, choose
-from litenn.ops.matrix.problem import Axis, Problem
+from litenn.ops.matrix.problem import Axis, Free, Problem
 from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
@@ -24,7 +24,8 @@ _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the
 class Contract(Primitive, Composite):
     """Multiply, and sum over the axes that the result lacks, as in "mk,kn->mn".
 
-    No operand repeats a letter, and each letter is in at least two of the three.
+    No operand repeats a letter, and each letter is in at least two of the three. A capital letter is an
+    axis whose size comes with the data, such as the batch.
     """
 
     a_axes: str
@@ -54,8 +55,17 @@ class Contract(Primitive, Composite):
         if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING:
             a, b = _rearranged(a, b, len(shape))
         problem = problem_of(a.view, b.view, shape)
-        choice = choose(self.name, problem, target, self.precision) if a.dtype == FLOAT32 else None
+        choice = (
+            choose(self.name, problem, self._free, target, self.precision) if a.dtype == FLOAT32 else None
+        )
         return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
+
+    @property
+    def _free(self) -> Free:
+        a, b, result = (
+            set(filter(str.isupper, each)) for each in (self.a_axes, self.b_axes, self.result_axes)
+        )
+        return tuple(map(bool, (a & b & result, a - b, b - a, (a & b) - result)))
 
     def _aligned(self, a: Node, b: Node) -> Iterator[Node]:
         """Both operands on the same axes: the result's, then the summed ones."""

@@ -10,15 +10,16 @@ const int first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, K);
 __global const float* a = {{ a }};
 __global const float* b = {{ b }};
 
-{{ vector }} tile[TILE_ROWS][{{ tiles.vectors }}];
-{{ vector }} panel[STEP][{{ tiles.vectors }}];
-int a_places[STEP], b_places[STEP];
+{{ vector }} tile[MOST_ROWS][{{ tiles.vectors }}];
+{{ vector }} panel[LONGEST_STEP][{{ tiles.vectors }}];
+int a_places[LONGEST_STEP], b_places[LONGEST_STEP];
 
 // Past the last row or column, the last one is read again. Those sums are never stored.
 int b_columns[TILE_COLUMNS];
 for (int j = 0; j < TILE_COLUMNS; j++) b_columns[j] = b_column(first_column + min(j, columns - 1));
 
-for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
+// The last parts of a short K may be empty. They still take one round, which sets their sums to 0.
+for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP) {
     const int panel_size = min(STEP, last_k - panel_k);
     for (int k = 0; k < panel_size; k++) {
         a_places[k] = a_k_place(panel_k + k);
@@ -79,7 +80,7 @@ for (int panel_k = first_k; panel_k < last_k; panel_k += STEP) {
 
 {% if stores_columns %}
 // The results of a column are neighbours in memory, so transpose the tile, {{ width }} columns at a time.
-{{ vector }} transposed[{{ width }}][(TILE_ROWS + {{ width - 1 }}) / {{ width }}];
+{{ vector }} transposed[{{ width }}][MOST_ROWS / {{ width }}];
 for (int v = 0; v * {{ width }} < columns; v++) {
     for (int i = 0; i < rows; i += {{ width }}) {
         {{ vector }} square[{{ width }}];

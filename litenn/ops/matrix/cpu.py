@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import Call, KernelWriter, helpers, templates
+from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
 from litenn.compiler.graph import Node, ceil_div
 from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, as_seen_by, merged, run_length
 
@@ -33,11 +33,19 @@ class Tiles(NamedTuple):
 class CpuProduct(MatrixKernel):
     tiles: Tiles
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
-        problem, tiles = self.problem, self.tiles
-        operands = self.declare_operands(writer, node)
-        work_items = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
-        run = run_length(problem.k, "b")
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        plain = replace(self, problem=_with_plain_stores(self.problem))
+        problem, (_, rows, _, k) = plain.problem, plain.problem.sizes
+        tiles = self.tiles._replace(
+            rows=_evened(rows, self.tiles.rows, self.tiles.block_rows),
+            k=_evened(k, self.tiles.k, self.tiles.width),
+        )
+        operands = plain.declare_operands(writer, node)
+        writer.define_arguments(tile_rows=tiles.rows, step=tiles.k)
+        writer.define(TILE_COLUMNS=tiles.columns, MOST_ROWS=_MOST_TILE_ROWS)
+        writer.define(LONGEST_STEP=_rounded(ceil_div(_PANEL_FLOATS, tiles.columns), tiles.width))
+        work_items = plain.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
+        run = writer.argument(run_length(problem.k, "b"), "b_run")
         writer.define(f"#define b_k_run(i) ({run} - (i) % {run})  // how many from there on are neighbours")
         helpers.define(templates.render("ops/matrix/transpose.cl", width=tiles.width))
         body = templates.render(
@@ -52,9 +60,9 @@ class CpuProduct(MatrixKernel):
         return writer.finish(comment, body, work_items, 1)
 
 
-def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]:
+def estimates(name: str, given: Problem, traits: Traits) -> Iterator[Estimate]:
     """A rough model: a core does two vector products a cycle; packing and storing cost for each float."""
-    problem = _with_plain_stores(problem)
+    problem = _with_plain_stores(given)
     batches, rows, columns, k = problem.sizes
     width, cores = traits.vector_width, traits.compute_units
     packing = {"rows": 0.1, "transposed": 0.35, "gathered": 1.2}[_packing(problem, width)]
@@ -73,9 +81,20 @@ def estimates(name: str, problem: Problem, traits: Traits) -> Iterator[Estimate]
         items = splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
         cycles = each * (ceil_div(items, cores) + 0.2)  # cores never finish quite together
         cycles += (splits > 1) * (20_000 + splits * batches * rows * columns * 0.3)
+        cycles *= 1.1 if splits > 1 else 1  # a small gain is not worth the kernels that add the parts up
         yield Estimate(
-            cycles, CpuProduct(name, problem, splits, Tiles(width, vectors, block_rows, tile_rows, step))
+            cycles, CpuProduct(name, given, splits, Tiles(width, vectors, block_rows, tile_rows, step))
         )
+
+
+def _evened(size: int, most: int, step: int) -> int:
+    """The length of the fewest equal parts of `size` that are at most `most` long, in whole steps."""
+    return _rounded(ceil_div(size, ceil_div(size, most)), step)
+
+
+def size_class(size: int, width: int) -> int:
+    """A CPU's best kernel hardly depends on the batch, once that fills a vector."""
+    return width if size <= width else 160 if size <= 1024 else 5120 if size <= 32768 else 163_840
 
 
 def _rounded(size: int, step: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import Node, powers_of_two
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
@@ -43,17 +43,18 @@ class Tiles(NamedTuple):
 class GpuProduct(MatrixKernel):
     tiles: Tiles
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         tiles = self.tiles
-        operands = [Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs)]
+        operands = tiled.operands_of(self, node)
         body = templates.render(
             "ops/matrix/gpu.cl",
             **self.declare_operands(writer, node),
             tiles=tiles,
             padding=_PADDING,
             loaders=[Loader.of(operand, tiles) for operand in operands],
-            is_ragged=self.problem.sizes[3] % tiles.k != 0,
+            is_ragged=self.is_ragged(3, tiles.k),
         )
+        writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "

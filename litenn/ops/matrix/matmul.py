@@ -29,7 +29,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
         shape = (*(size for _, size in kept), *x.shape[-2:])
         return with_shape(x, shape), "".join(letter for letter, _ in kept) + matrix
 
-    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
+    rows, columns = "M" * (a.ndim > 1), "n" * (b.ndim > 1)
     (a, a_axes), (b, b_axes) = labelled(a, f"{rows}k"), labelled(b, f"k{columns}")
     return Contract(a_axes, b_axes, batch + rows + columns)(a, b)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from litenn.backend import macros
-from litenn.compiler.codegen import Body, Index, KernelWriter, Variable
+from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
+
+_SIZES = ("BATCHES", "ROWS", "COLUMNS", "K")
 
 
 class Axis(NamedTuple):
@@ -22,6 +23,9 @@ class Axis(NamedTuple):
 
 
 Axes = tuple[Axis, ...]
+Free = tuple[
+    bool, ...
+]  # for each part of a `Problem`: whether its size comes with the data, as a batch's does
 
 
 class Problem(NamedTuple):
@@ -49,6 +53,15 @@ class Problem(NamedTuple):
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         return extent(self.batch), extent(self.rows), extent(self.columns), extent(self.k)
+
+    def in_class(self, free: Free, size_class: Callable[[int], int]) -> Problem:
+        """With each free part about as large as its class."""
+
+        def resized(axes: Axes) -> Axes:
+            size = max(size_class(extent(axes)) // extent(axes[1:]), 2)
+            return (axes[0]._replace(size=size), *axes[1:])
+
+        return Problem(*(resized(axes) if is_free and axes else axes for axes, is_free in zip(self, free)))
 
     def transposed(self) -> Problem:
         """The same work with the operands' roles swapped."""
@@ -93,6 +106,7 @@ class MatrixKernel(Kernel):
     splits: int
     tiles: tuple[Any, ...]
     shape: Shape = ()  # of the result; the same tiles serve many
+    free: Free = (False, False, False, False)
     fuses_stores = True
 
     def infer(self, a: Node, b: Node) -> Spec:
@@ -102,42 +116,49 @@ class MatrixKernel(Kernel):
         return 2 * math.prod(self.problem.sizes)
 
     def declare_operands(self, writer: KernelWriter, node: Node) -> dict[str, str]:
-        """Define where each operand's elements lie. Returns each one's first element."""
-        problem, starts = self.problem, {}
+        """Define where each operand's elements lie. Returns each one's first element.
+
+        A CPU's inner loop sees no size or stride. So all are arguments there, and layers share one build.
+        """
+        problem, is_cpu, starts = self.problem, writer.traits.is_cpu, {}
         for name, operand, own, outer in zip(
             "ab", node.inputs, (problem.rows, problem.columns), ("row", "column")
         ):
             for part, axes in (("batch", problem.batch), (outer, own), ("k_place", problem.k)):
-                writer.define(macros.define_flat_accessor(f"{name}_{part}", "i", *as_seen_by(axes, name)))
-            start = [f"all_{name}"]
-            writer.input(operand, start[0])
-            start += [str(writer.size(operand.view.offset, f"{name}_offset"))] if operand.view.offset else []
-            start += [f"{name}_batch(batch)"] if problem.batch else []
-            starts[name] = " + ".join(start)
-        writer.define(**dict(zip(("BATCHES", "ROWS", "COLUMNS", "K"), problem.sizes)))
+                writer.define_flat_accessor(f"{name}_{part}", *as_seen_by(axes, name))
+            starts[name] = f"{writer.input(operand, f'all_{name}')}{writer.offset(operand.view.offset, name)}"
+            starts[name] += f" + {name}_batch(batch)" if problem.batch else ""
+        for name, size, is_free in zip(_SIZES, problem.sizes, self.free):
+            is_argument = size > 1 and (is_free or is_cpu)
+            number = (writer.argument if is_argument else writer.constant)(size, f"all_{name.lower()}")
+            writer.define(**{name: number})
         self._declare_store(writer)
         writer.name += f"_k{extent(problem.k)}"
         return starts
 
+    def is_ragged(self, part: int, tile: int) -> bool:
+        """Whether the last tile may reach past the end of this part of the problem."""
+        return self.free[part] or self.problem.sizes[part] % tile != 0
+
     def declare_tiles(self, writer: KernelWriter, tile_rows: int, tile_columns: int, step: int) -> int:
-        """Define the sizes and counts of tiles, and return how many there are."""
+        """Define how many tiles and parts of K there are, and return the number of work-groups."""
         batches, rows, columns, k = self.problem.sizes
-        constants = {
-            "TILE_ROWS": tile_rows,
-            "TILE_COLUMNS": tile_columns,
-            "STEP": step,
-            "ROW_TILES": ceil_div(rows, tile_rows),
-            "COLUMN_TILES": ceil_div(columns, tile_columns),
-            "SPLIT_K": ceil_div(k, self.splits * step) * step,
-        }
-        writer.define(**constants)
-        return self.splits * batches * constants["ROW_TILES"] * constants["COLUMN_TILES"]
+        writer.define(
+            ROW_TILES="((ROWS + TILE_ROWS - 1) / TILE_ROWS)",
+            COLUMN_TILES="((COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS)",
+            SPLIT_K=writer.argument(ceil_div(k, self.splits * step) * step, "split_k")
+            if self.splits > 1
+            else "K",
+        )
+        return self.splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
 
     def _declare_store(self, writer: KernelWriter) -> None:
         """The template's `sum` is the element (split, batch, row, column)."""
         body, problem = Body(writer, writer.results), self.problem
-        coordinates = [body.index(Variable("split", is_fixed=True), self.splits)]
-        strides = [math.prod(problem.sizes[:3])]
+        coordinates, strides, results = [], [], math.prod(problem.sizes[:3])
+        if self.splits > 1:
+            start = code("split * {0}", writer.argument(results, "result_count"))
+            coordinates, strides = [body.index(start, (self.splits - 1) * results + 1, "part")], [1]
         for name, axes in (("batch", problem.batch), ("row", problem.rows), ("column", problem.columns)):
             sizes, steps = as_seen_by(axes, "out")
             coordinates += body.unravel(body.index(Variable(name, is_fixed=True), extent(axes)), sizes)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from litenn.backend.programs import SM_90A
+from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import Call, KernelWriter, helpers, templates
+from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
 from litenn.compiler.graph import Node
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
@@ -61,17 +61,18 @@ class Tiles(NamedTuple):
 class TensorCoreProduct(MatrixKernel):
     tiles: Tiles
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         tiles = self.tiles
-        operands = [Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs)]
+        operands = tiled.operands_of(self, node)
         body = templates.render(
             "ops/matrix/tensor_cores.cl",
             **self.declare_operands(writer, node),
             tiles=tiles,
             sm_90a=SM_90A,
             loaders=[Loader.of(operand, tiles, in_fours=True) for operand in operands],
-            is_ragged=self.problem.sizes[3] % tiles.k != 0,
+            is_ragged=self.is_ragged(3, tiles.k),
         )
+        writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "

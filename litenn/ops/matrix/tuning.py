@@ -2,16 +2,20 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from litenn.backend.cache import cache_folder, write_to_cache
 from litenn.backend.device import Device
-from litenn.backend.programs import cache_folder, write_to_cache
 from litenn.ops.matrix.problem import Axis, Problem
 
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError)
+_MOST_NOTED = 256  # for each cache and process: sizes that vary would fill the disk
+_noted: defaultdict[Path, Iterator[int]] = defaultdict(itertools.count)
 
 
 class Entry(NamedTuple):
@@ -21,11 +25,12 @@ class Entry(NamedTuple):
 
 
 def winner(device: Device, problem: Problem, precision: str) -> str | None:
-    """What tuning found best. A problem that is new is noted for the next `litenn tune`."""
+    """What tuning found best. A problem that is new is noted for the next `litenn tune`, within a limit."""
     try:
         return _read(_path(device, problem, precision)).winner
     except _UNREADABLE:
-        store(device, Entry(problem, precision, None))
+        if next(_noted[cache_folder()]) < _MOST_NOTED:
+            store(device, Entry(problem, precision, None))
         return None
 
 

@@ -11,6 +11,7 @@ from litenn.compiler.graph import INT32, Node
 from litenn.core import autograd
 from litenn.core.context import context, grad_mode, no_grad
 from litenn.core.operation import derive, derive_all, named, on_host, operation
+from litenn.core.repeating import repeatable
 from litenn.core.tensor import Tensor, node_of, tensor, wrap
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import where
@@ -108,17 +109,23 @@ def _back_through_time(
     by_hidden: Tensor,
     *last: Tensor,
 ) -> list[Tensor]:
-    by_state, by_terms = list(last), []
-    for given, time in zip(steps[::-1], _times(hidden)[::-1]):
+    def step_back(time: Tensor, *given_and_grads: Tensor) -> list[Tensor]:
+        given, (by_h, *by_rest) = given_and_grads[: -len(last)], given_and_grads[-len(last) :]
         with grad_mode(True):
-            leaves = [tensor(wrap(each), requires_grad=True) for each in given]
+            leaves = [tensor(each, requires_grad=True) for each in given]
             state = cell(*leaves)
-        by_state[0] = by_state[0] + _at(by_hidden, time)
-        by_x, by_product, *by_state = _pulled_back(state, by_state, leaves)
-        by_state[0] = by_state[0] + by_product @ weight
+        by_x, by_product, by_h, *by_rest = _pulled_back(
+            state, [by_h + _at(by_hidden, time), *by_rest], leaves
+        )
+        return [by_x, by_product, by_h + by_product @ weight, *by_rest]
+
+    times, by_state, by_terms = _times(hidden), list(last), []
+    repeat = repeatable(step_back, times[0], *map(wrap, steps[0]), *last)
+    for given, time in zip(steps[::-1], times[::-1]):
+        by_x, by_product, *by_state = repeat(time, *map(wrap, given), *by_state)
         by_terms.append((by_x, by_product))
     by_input, by_products = (stack(each) for each in zip(*by_terms[::-1]))
-    earlier, axes = concat([wrap(steps[0][2])[None], hidden[:-1]]), "tb"[: hidden.ndim - 1]
+    earlier, axes = concat([wrap(steps[0][2])[None], hidden[:-1]]), "TB"[: hidden.ndim - 1]
     by_weight = Contract(f"{axes}g", f"{axes}h", "gh")(by_products, earlier)
     return [by_input, by_weight, by_products.sum(range(len(axes))), *by_state]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter, templates
+from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
 
 _STEPS_AHEAD = 8  # that a GPU's work-item fetches at once
@@ -46,12 +46,12 @@ class _Recurrence(Kernel):
         steps, rows, width, _ = node.inputs[0].shape
         return steps * rows * width * (16 if self.direction == "forward" else 32)
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         steps, rows, width, _ = node.inputs[0].shape
         is_cpu, directions = writer.traits.is_cpu, 1 + self.bidirectional
         features = width // directions
         runs = ceil_div(features, _CPU_RUN)
-        step_count = writer.size(steps, "steps")
+        step_count = writer.argument(steps, "steps")
         self._declare_arrays(writer, node)
         sizes = {"WIDTH": width, "FEATURES": features, "DIRECTIONS": directions}
         writer.define(**sizes, AHEAD=_STEPS_AHEAD, RUN=_CPU_RUN, RUNS=runs)
@@ -64,8 +64,7 @@ class _Recurrence(Kernel):
             **self._variables(),
             results=self.result_names,
             steps=step_count,
-            rows=writer.size(rows, "rows"),
-            is_ragged=not writer.specialize or steps % _STEPS_AHEAD != 0,
+            rows=writer.argument(rows, "rows"),
             descends=self._descends("first" if is_cpu else "d"),
             length="lengths_at(b)" if "lengths" in self.input_names else step_count,
             exp="vector_exp" if is_cpu else "exp",

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter, for_each_item, templates
+from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, templates
 from litenn.compiler.graph import FLOAT32, INT32, Composite, Kernel, Node, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.operation import operation
@@ -40,10 +40,11 @@ class _RunningSum(Kernel):
 
     name = "cumsum"
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         _, length, stride = node.shape
         writer.declare(node, "terms", "totals")
-        writer.define_sizes(length=length, stride=stride)
+        writer.define_arguments(length=length)
+        writer.define_sizes(stride=stride)
         c_type = "float" if node.dtype == FLOAT32 else "uint"  # which may overflow, unlike an int
         code = templates.render("ops/reduce/cumsum.cl", type=c_type)
         comment = "Running sums along one axis. An item is one sequence of terms."

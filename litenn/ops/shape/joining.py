@@ -18,6 +18,7 @@ from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.creation import filled
 from litenn.ops.shape.slicing import ranges_along
+from litenn.ops.shape.stacking import stacked, suits_stacking
 from litenn.ops.shape.views import expand_dims, squeeze
 
 
@@ -38,8 +39,11 @@ class Concat(Primitive, Inline):
 
     def record(self, *parts: Node) -> Node:
         kept = [part for part in parts if part.shape[self.axis]] or parts[:1]
-        half = len(kept) // 2
-        return graph.apply(self, self.record(*kept[:half]), self.record(*kept[half:])) if half else kept[0]
+        return stacked(kept, self.axis) if suits_stacking(kept) else self._tree(kept)
+
+    def _tree(self, parts: Sequence[Node]) -> Node:
+        half = len(parts) // 2
+        return graph.apply(self, self._tree(parts[:half]), self._tree(parts[half:])) if half else parts[0]
 
     def gradient(self, grad: Tensor, out: Tensor, *parts: Tensor) -> list[Tensor]:
         return split(grad, [*itertools.accumulate(part.shape[self.axis] for part in parts[:-1])], self.axis)

@@ -1,0 +1,24 @@
+"""What one of the `Builders` runs: it reads texts, and answers each with its binary."""
+
+import os
+import pickle
+import sys
+
+from litenn.backend import discovery, driver, pocl
+from litenn.backend.opencl import cl
+
+_WARM_UP = "__kernel void warm_up(__global int* out) { *out = 0; }"  # a compiler's first job is slow
+
+
+def serve(identity: str, position: str) -> None:
+    """For the device at this `position` on its platform. Any error ends it, as does the end of its input."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # drivers print
+    twin = next(each.handle for each in discovery.get_all() if driver.identity(each.handle) == identity)
+    device = twin.platform.get_devices()[int(position)]
+    pocl.prepare(device)
+    context, text = cl.Context([device]), _WARM_UP
+    while True:
+        pickle.dump(driver.binary_of(driver.compiled(context, text)), answers)
+        answers.flush()
+        text = pickle.load(sys.stdin.buffer)

@@ -1,0 +1,88 @@
+"""Processes that compile beside this one. Threads would not help, as drivers compile under one lock."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Generator, Sequence
+from queue import Empty, SimpleQueue
+
+from litenn.backend import driver
+from litenn.backend.opencl import cl
+
+_MOST_BUILDERS = 6  # a GPU's driver starts them one after another
+_GPU_BYTES_EACH = 4 << 30  # each opens the device, which takes up to an eighth of this
+_IDLE_SECONDS = 20
+# Not multiprocessing, which would run the user's script again.
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; from litenn.backend.builder import serve; serve(*sys.argv[1:3])"
+)
+
+Built = tuple[str, bytes | None]  # a program's text and its binary
+
+
+class Builders:
+    """They only save time. What one fails at, or is not ready for, is left to the caller."""
+
+    def __init__(self, device: cl.Device) -> None:
+        self.count = _count_for(device)
+        self._device = driver.identity(device), str(device.platform.get_devices().index(device))
+        self._waiting: SimpleQueue[tuple[str, SimpleQueue[Built]]] = SimpleQueue()
+        self._feeders: list[threading.Thread] = []
+
+    def start(self) -> None:
+        """They take a second or more to get ready, and end when they have been idle for a while."""
+        self._feeders = [each for each in self._feeders if each.is_alive()]
+        for _ in range(self.count - len(self._feeders)):
+            self._feeders.append(threading.Thread(target=self._feed, daemon=True))
+            self._feeders[-1].start()
+
+    def share(self, texts: Sequence[str]) -> Generator[Built, None, None]:
+        """Each text with its binary or, if it is the caller's to compile, with None."""
+        done: SimpleQueue[Built] = SimpleQueue()
+        try:
+            for text in texts[1:]:
+                self._waiting.put((text, done))
+            yield texts[0], None
+            for _ in texts[1:]:
+                own = self._take() if done.empty() else None
+                yield (own, None) if own else done.get()
+        finally:
+            while self._take():
+                pass
+
+    def _take(self) -> str | None:
+        with contextlib.suppress(Empty):
+            return self._waiting.get_nowait()[0]
+        return None
+
+    def _feed(self) -> None:
+        command, pipe = [sys.executable, "-c", _PROGRAM, *self._device, *map(str, sys.path)], subprocess.PIPE
+        with (
+            contextlib.suppress(Empty, OSError, EOFError, pickle.UnpicklingError),
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as builder,
+        ):
+            assert builder.stdin and builder.stdout
+            pickle.load(builder.stdout)  # it is ready
+            while True:
+                (text, done), binary = self._waiting.get(timeout=_IDLE_SECONDS), None
+                try:
+                    pickle.dump(text, builder.stdin)
+                    builder.stdin.flush()
+                    binary = pickle.load(builder.stdout)
+                finally:
+                    done.put((text, binary))
+
+
+def _count_for(device: cl.Device) -> int:
+    if chosen := os.environ.get("LITENN_BUILDERS", "").strip():
+        if not chosen.isdecimal():
+            raise ValueError(f"LITENN_BUILDERS must be a number of processes, such as 0, not {chosen!r}")
+        return int(chosen)
+    if getattr(sys, "frozen", False) or not sys.executable:  # there is no Python to start
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    room = device.global_mem_size // _GPU_BYTES_EACH if device.type & cl.device_type.GPU else cores
+    return min(cores - 1, room, _MOST_BUILDERS)

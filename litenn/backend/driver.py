@@ -1,0 +1,54 @@
+"""The driver's compiler: from text to a program, and from a program to its binary and back."""
+
+import re
+import warnings
+from typing import cast
+
+from litenn.backend.errors import KernelError
+from litenn.backend.opencl import cl
+from litenn.backend.source import digest
+
+# NVIDIA's driver builds for sm_90, and refuses the instructions of sm_90a. So kernels hide those behind
+# this comment. A program's binary is PTX text, which is built again without it, for the other target.
+SM_90A = "// sm_90a: "
+
+_OPTIONS = ["-cl-std=CL1.2", "-w"]
+
+
+def identity(device: cl.Device) -> str:
+    """The same for devices that can run each other's binaries."""
+    return digest(device.platform.version, device.name, device.version, device.driver_version, *_OPTIONS)
+
+
+def compiled(context: cl.Context, text: str) -> cl.Program:
+    try:
+        program = _built(cl.Program(context, text))
+        if SM_90A in text:
+            ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary_of(program))
+            program = loaded(context, ptx.replace(SM_90A.encode(), b""))
+        return program
+    except (cl.RuntimeError, cl.LogicError) as error:
+        raise KernelError(_explain(str(error), text)) from None
+
+
+def loaded(context: cl.Context, binary: bytes) -> cl.Program:
+    return _built(cl.Program(context, context.devices, [binary]))
+
+
+def binary_of(program: cl.Program) -> bytes:
+    return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
+
+
+def _built(program: cl.Program) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        program.build(_OPTIONS)
+    return program
+
+
+def _explain(log: str, text: str) -> str:
+    """The driver's log, followed by the lines that it complains about."""
+    lines = text.splitlines()
+    numbers = sorted({int(number) for number in re.findall(r":(\d+):\d+", log)})
+    quoted = [f"line {number}: {lines[number - 1].strip()}" for number in numbers if 0 < number <= len(lines)]
+    return "\n".join(("the driver could not build a kernel.", log, *quoted))

@@ -1,0 +1,121 @@
+"""A kernel whose text still has a blank for each size, and the call that it becomes once they are filled."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from litenn.backend.source import Source
+from litenn.backend.traits import Traits
+from litenn.compiler.graph import ELEMENT_TYPES, Node, Shape, literal
+
+
+class Special(Enum):
+    FAULT_REPORT = "the buffer in which kernels report a bad index or an overflow"
+
+
+class Call(NamedTuple):
+    """All that it takes to launch a kernel."""
+
+    source: Source
+    arguments: tuple[Node | np.generic | Special, ...]
+    global_size: Shape
+    local_size: Shape | None
+    by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
+
+
+class Parameter(NamedTuple):
+    type: str
+    name: str
+
+    @property
+    def is_pointer(self) -> bool:
+        return "*" in self.type
+
+
+class Blank(NamedTuple):
+    """Stands in a draft as `$name`. It becomes a literal, or a parameter of that name."""
+
+    name: str
+    value: np.generic
+    is_argument: bool
+
+    @property
+    def parameter(self) -> Parameter:
+        return Parameter(f"const {ELEMENT_TYPES[self.value.dtype].stored}", self.name)
+
+    @property
+    def text(self) -> str:
+        text = self.name if self.is_argument else literal(self.value)
+        return f"({text})" if text.startswith("-") else text
+
+
+class Draft(NamedTuple):
+    name: str
+    comment: str
+    preamble: tuple[str, ...]  # macros, and the functions of jobs
+    parameters: tuple[Parameter, ...]
+    operands: tuple[Node | Special, ...]  # one for each parameter
+    blanks: tuple[Blank, ...]
+    body: str
+    groups: int
+    group_size: int
+    helpers: tuple[str, ...]
+    macros: tuple[str, ...]
+    variables: frozenset[str]
+    form: str = ""  # the same for drafts that differ only in names and in the values of blanks
+    local_types: frozenset[str] = frozenset()  # of the arrays that a job expects from its kernel
+    functions: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> list[Blank]:
+        return [each for each in self.blanks if each.is_argument]
+
+    def text(self, head: str, leading: Sequence[Parameter] = ()) -> str:
+        """As a function that begins with `head`, and takes the `leading` parameters before its own."""
+        parameters = (*leading, *self.parameters, *(each.parameter for each in self.arguments))
+        signature = ",\n".join(f"    {kind} {name}" for kind, name in parameters)
+        code = "\n".join((*self.preamble, f"{head}(\n{signature}\n) {{", self.body, "}"))
+        comment = "".join(f"// {line}\n" for line in self.comment.splitlines())
+        return comment + string.Template(code).safe_substitute({x.name: x.text for x in self.blanks})
+
+
+class Kernels:
+    """Turns the drafts of one plan into calls. Kernels that differ get different names."""
+
+    def __init__(self, traits: Traits) -> None:
+        self._traits = traits
+        self._versions: dict[str, dict[object, Source]] = {}
+
+    def call(self, draft: Draft) -> Call:
+        draft = self._within_limit(draft)
+        versions = self._versions.setdefault(draft.name, {})
+        key = (*draft[1:4], draft.body, draft.group_size, *[x.is_argument or x.text for x in draft.blanks])
+        if key not in versions:
+            name = f"{draft.name}_v{len(versions) + 1}".removesuffix("_v1")
+            text = draft.text(
+                f"__kernel __attribute__((reqd_work_group_size({draft.group_size}, 1, 1)))\nvoid {name}"
+            )
+            versions[key] = Source(
+                name, text, draft.helpers, False, draft.macros, draft.functions, draft.variables
+            )
+        return Call(
+            versions[key],
+            (*draft.operands, *[each.value for each in draft.arguments]),
+            (draft.groups * draft.group_size,),
+            (draft.group_size,),
+            frozenset([at for at, each in enumerate(draft.parameters) if not each.is_pointer]),
+        )
+
+    def _within_limit(self, draft: Draft) -> Draft:
+        """A number takes half the room of a pointer. Those that find none become literals."""
+        room = 2 * (self._traits.max_arguments - len(draft.parameters))
+        if not (surplus := draft.arguments[max(room, 0) :]):
+            return draft
+        return draft._replace(
+            blanks=tuple(x._replace(is_argument=False) if x in surplus else x for x in draft.blanks)
+        )

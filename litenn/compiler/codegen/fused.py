@@ -1,0 +1,123 @@
+"""Writes the loops of a group of fused ops."""
+
+from collections.abc import Callable, Sequence
+
+from litenn.compiler.codegen import jobs, naming
+from litenn.compiler.codegen.body import Body
+from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
+from litenn.compiler.codegen.drafts import Draft
+from litenn.compiler.codegen.expressions import Variable, code
+from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
+from litenn.compiler.codegen.loops import Loops, RowLoops
+from litenn.compiler.codegen.statements import Declare, Statement, Verbatim
+from litenn.compiler.codegen.writer import KernelWriter
+from litenn.compiler.graph import FLOAT32, Check, Layout, Node, Reduce, literal
+from litenn.compiler.passes.fuse import Group
+
+_GROUP_ID = code("get_group_id(0)", type=None)
+
+
+def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bool) -> Draft:
+    """As a kernel or, with `is_job`, as a function that a kernel calls."""
+    number = Variable("group")
+    loops = _fewest_loops(group, new_writer, number)
+    writer, size = loops.body.writer, loops.body.writer.traits.group_size
+    arrays = [] if is_job else [jobs.local_array(each, size) for each in sorted(loops.local_types)]
+    body: list[Statement] = [Verbatim([], each) for each in arrays]
+    body += [Declare([jobs.GROUP_IN_JOB if is_job else _GROUP_ID], number), *loops.body.statements]
+    draft = writer.finish(_summary(group, loops), body, loops.groups, size)
+    return draft._replace(local_types=frozenset(loops.local_types))
+
+
+def _summary(group: Group, loops: Loops) -> str:
+    writer = loops.body.writer
+    written = [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
+    results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
+    rows = f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
+    sizes = rows if group.layout else f"the shape {naming.shape_of(group)}"
+    work = f"Writes {results}" if results else "Checks values"
+    work += f", over {sizes}" * writer.specialize
+    return naming.wrapped(f"{work}. {loops.ownership}")
+
+
+def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: Variable) -> Loops:
+    """Start with as few loops as possible, and split one wherever that saves a view a division."""
+    layout = group.layout or ((group.size, False),)
+    while True:
+        loops = _write_loops(group, layout, new_writer(), number)
+        refined: list[tuple[int, bool]] = []
+        for axis, (size, is_reduced) in zip(loops.axes, layout):
+            inner = loops.body.cuts.get(axis)
+            refined += [(size // inner, is_reduced), (inner, is_reduced)] if inner else [(size, is_reduced)]
+        if len(refined) == len(layout):
+            return loops
+        layout = tuple(refined)
+
+
+def _write_loops(group: Group, layout: Layout, writer: KernelWriter, number: Variable) -> Loops:
+    body, traits = Body(writer, group.members), writer.traits
+    if group.layout is None:
+        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number)
+        with loops.each_element():
+            body.compute_and_store(list(group.members), loops.element_index)
+        return loops
+
+    stages = _stages(group)
+    if traits.is_cpu:
+        rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
+    else:
+        passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
+        rows = GpuRows(body, layout, number, lanes_for(group.layout, traits.group_size), passes)
+    with rows.whole_kernel():
+        for stage in stages:
+            if steps := [node for node in stage if _is_row_step(node, group)]:
+                rows.row_values(steps)
+                _store_rows(steps, rows)
+            _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
+    return rows
+
+
+def _is_row_step(node: Node, group: Group) -> bool:
+    return node.size != group.size and not isinstance(node.op, Reduce)
+
+
+def _stages(group: Group) -> list[list[Node]]:
+    """A stage is some steps done once a row, then one pass over the row. Its reductions serve the next."""
+    stage_of: dict[Node, int] = {}
+    for node, tree in group.members.items():
+        ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
+        stage_of[node] = max(ready, default=0)
+    return [
+        [node for node in stage_of if stage_of[node] == stage] for stage in range(max(stage_of.values()) + 1)
+    ]
+
+
+def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
+    body = loops.body
+    reducers = {node: node.op.reducer for node in nodes if isinstance(node.op, Reduce)}
+    stored = [node for node in nodes if node not in reducers and node in body.writer.storage.in_memory]
+    if not reducers and not stored:
+        return
+    variables = {node: body.variable_for(node) for node in reducers}
+    totals = {
+        x: loops.row_total(variables[x], literal(x.dtype.type(each.identity))) for x, each in reducers.items()
+    }
+    with loops.each_element():
+        for node, reducer in reducers.items():
+            term = body.value(node.inputs[0], loops.element_index, reader=node)
+            if body.writer.traits.loses_subtractions and (reducer.name, node.dtype) == ("sum", FLOAT32):
+                body.note("// Adding 0 keeps this compiler from subtracting, which it gets wrong.")
+                term = code("{0} + 0.0f", term, type="float")
+            body.assign(totals[node], code(reducer.code, totals[node], term, type=variables[node].type))
+        body.compute_and_store(stored, loops.element_index)
+    for node, reducer in reducers.items():
+        loops.combine_lanes(totals[node], variables[node].type, reducer)
+        body.hold(node, totals[node])
+    _store_rows(list(reducers), loops)
+
+
+def _store_rows(nodes: Sequence[Node], loops: RowLoops) -> None:
+    stored = [node for node in nodes if node in loops.body.writer.storage.in_memory]
+    if stored:
+        with loops.each_row(), loops.row_owner():
+            loops.body.compute_and_store(stored, loops.row_index)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from litenn.backend import driver
@@ -15,10 +16,15 @@ from litenn.backend.opencl import cl
 _MOST_BUILDERS = 6  # a GPU's driver starts them one after another
 _GPU_BYTES_EACH = 4 << 30  # each opens the device, which takes up to an eighth of this
 _IDLE_SECONDS = 20
-# Not multiprocessing, which would run the user's script again.
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[3:]; from litenn.backend.builder import serve; serve(*sys.argv[1:3])"
-)
+# Not multiprocessing, which would run the user's script again. An empty package saves importing all ops.
+_PROGRAM = """
+import sys
+_, identity, position, folder, *sys.path = sys.argv
+sys.modules["litenn"] = package = type(sys)("litenn")
+package.__path__ = [folder]
+from litenn.backend.builder import serve
+serve(identity, position)
+"""
 
 Built = tuple[str, bytes | None]  # a program's text and its binary
 
@@ -59,7 +65,8 @@ class Builders:
         return None
 
     def _feed(self) -> None:
-        command, pipe = [sys.executable, "-c", _PROGRAM, *self._device, *map(str, sys.path)], subprocess.PIPE
+        folder, pipe = str(Path(__file__).parents[1]), subprocess.PIPE
+        command = [sys.executable, "-c", _PROGRAM, *self._device, folder, *map(str, sys.path)]
         with (
             contextlib.suppress(Empty, OSError, EOFError, pickle.UnpicklingError),
             subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as builder,

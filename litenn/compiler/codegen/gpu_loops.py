@@ -63,9 +63,8 @@ class GpuRows(RowLoops):
     def __init__(self, body: Body, layout: Layout, group: Expression, lanes: int, passes: int) -> None:
         super().__init__(body, layout, group)
         self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
-        self._is_ragged = self.may_vary(self.column_axes) or self.columns % lanes != 0
-        if self._is_ragged:  # so that rows of about the same length get the same text
-            self._repeats = size_class(self._repeats)
+        if self.may_vary(self.column_axes) or self.columns % lanes:
+            self._repeats = size_class(self._repeats)  # rows of about the same length get the same text
         spare_registers = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most
         self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= spare_registers
         self._rows_per_group = body.writer.traits.group_size // lanes
@@ -102,7 +101,7 @@ class GpuRows(RowLoops):
                 blocks.enter_context(body.loop(counter, "0", str(self._repeats * self._lanes), self._lanes))
                 if self._lanes > 1:
                     body.declare(column, code("{0} + {1}", first, self._lane))
-                if self._is_ragged:
+                if self.columns != self._repeats * self._lanes:
                     blocks.enter_context(body.branch(code("{0} < {1}", column, self._column_count)))
             else:
                 blocks.enter_context(body.loop(column, self._lane, self._column_count, self._lanes))

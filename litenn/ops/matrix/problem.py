@@ -136,19 +136,22 @@ class MatrixKernel(Kernel):
         writer.name += f"_k{extent(problem.k)}"
         return starts
 
-    def is_ragged(self, part: int, tile: int) -> bool:
-        """Whether the last tile may reach past the end of this part of the problem."""
-        return self.free[part] or self.problem.sizes[part] % tile != 0
+    def part_length(self, step: int) -> int:
+        """Of K, in whole steps. The count of parts suits K's class, so the last ones may be empty."""
+        return ceil_div(extent(self.problem.k), self.splits * step) * step
+
+    def is_ragged(self, step: int) -> bool:
+        """Whether the first or last step of any part reaches past the end of K."""
+        k = extent(self.problem.k)
+        return k % step != 0 or (self.splits - 1) * self.part_length(step) >= k
 
     def declare_tiles(self, writer: KernelWriter, tile_rows: int, tile_columns: int, step: int) -> int:
         """Define how many tiles and parts of K there are, and return the number of work-groups."""
-        batches, rows, columns, k = self.problem.sizes
+        batches, rows, columns, _ = self.problem.sizes
         writer.define(
             ROW_TILES="((ROWS + TILE_ROWS - 1) / TILE_ROWS)",
             COLUMN_TILES="((COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS)",
-            SPLIT_K=writer.argument(ceil_div(k, self.splits * step) * step, "split_k")
-            if self.splits > 1
-            else "K",
+            SPLIT_K=writer.argument(self.part_length(step), "split_k") if self.splits > 1 else "K",
         )
         return self.splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
 

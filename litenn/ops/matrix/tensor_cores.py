@@ -63,14 +63,14 @@ class TensorCoreProduct(MatrixKernel):
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         tiles = self.tiles
-        operands = tiled.operands_of(self, node)
+        operands = [Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs)]
         body = templates.render(
             "ops/matrix/tensor_cores.cl",
             **self.declare_operands(writer, node),
             tiles=tiles,
             sm_90a=SM_90A,
             loaders=[Loader.of(operand, tiles, in_fours=True) for operand in operands],
-            is_ragged=self.is_ragged(3, tiles.k),
+            is_ragged=self.is_ragged(tiles.k),
         )
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from litenn.backend.traits import Traits
-from litenn.compiler.graph import Node, ceil_div
-from litenn.ops.matrix.problem import Axes, MatrixKernel, Problem, as_seen_by, extent, run_length
+from litenn.compiler.graph import ceil_div
+from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
 _UNIT_REGISTERS = 65536
@@ -37,7 +37,6 @@ class Operand(NamedTuple):
     along_k: bool  # whether neighbours in memory lie along K, rather than along the outer dimension
     width: int  # 4 if they can be read as aligned vectors, else 1
     k_sizes: tuple[int, ...]
-    is_free: bool = False  # whether its outer size may change
 
     @staticmethod
     def of(problem: Problem, name: str, offset: int = 0) -> "Operand":
@@ -70,8 +69,9 @@ class Loader(NamedTuple):
         neighbours = (tiles.k if operand.along_k else outer_size) // width
         reads = max(outer_size * tiles.k // width // tiles.group_size, 4 if gathers else 1)
         regular = _regular_run(operand.k_sizes, reads)
-        is_ragged = operand.is_free or operand.outer_size % outer_size != 0
-        return Loader(operand, outer_size, width, neighbours, reads, is_ragged, regular)
+        return Loader(
+            operand, outer_size, width, neighbours, reads, operand.outer_size % outer_size != 0, regular
+        )
 
     @property
     def instructions(self) -> float:
@@ -79,13 +79,6 @@ class Loader(NamedTuple):
         addresses = 1 if self.operand.along_k else self.reads // self.regular
         stores = self.width if self.operand.along_k else 1
         return self.reads * (2 + stores) + addresses * 4 * len(self.operand.k_sizes)
-
-
-def operands_of(product: MatrixKernel, node: Node) -> list[Operand]:
-    return [
-        Operand.of(product.problem, name, x.view.offset)._replace(is_free=is_free)
-        for name, x, is_free in zip("ab", node.inputs, product.free[1:])
-    ]
 
 
 def fits(tiles: GroupTiles) -> bool:

@@ -65,6 +65,7 @@ class _Recurrence(Kernel):
             results=self.result_names,
             steps=step_count,
             rows=writer.argument(rows, "rows"),
+            is_ragged=not writer.specialize or steps % _STEPS_AHEAD != 0,
             descends=self._descends("first" if is_cpu else "d"),
             length="lengths_at(b)" if "lengths" in self.input_names else step_count,
             exp="vector_exp" if is_cpu else "exp",

@@ -24,7 +24,9 @@ for (int first_step = 0; first_step < {{ steps }}; first_step += AHEAD) {
 
     #pragma unroll
     for (int i = 0; i < AHEAD; i++) {
+{% if is_ragged %}
         if (first_step + i >= {{ steps }}) break;
+{% endif %}
         const int t = time_of(first_step + i);
 {% for name in loads %}
         const float {{ name }} = {{ name }}_ahead[i];

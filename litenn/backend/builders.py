@@ -35,7 +35,7 @@ class Builders:
     def __init__(self, device: cl.Device) -> None:
         self.count = _count_for(device)
         self._device = driver.identity(device), str(device.platform.get_devices().index(device))
-        self._waiting: SimpleQueue[tuple[str, SimpleQueue[Built]]] = SimpleQueue()
+        self._waiting: SimpleQueue[tuple[str, SimpleQueue[Built]] | None] = SimpleQueue()
         self._feeders: list[threading.Thread] = []
 
     def start(self) -> None:
@@ -44,6 +44,15 @@ class Builders:
         for _ in range(self.count - len(self._feeders)):
             self._feeders.append(threading.Thread(target=self._feed, daemon=True))
             self._feeders[-1].start()
+
+    def stop(self) -> None:
+        """Returns once they have ended, and so have given back their part of the device's memory."""
+        for _ in self._feeders:
+            self._waiting.put(None)
+        for feeder in self._feeders:
+            feeder.join()
+        while not self._waiting.empty():
+            self._take()
 
     def share(self, texts: Sequence[str]) -> Generator[Built, None, None]:
         """Each text with its binary or, if it is the caller's to compile, with None."""
@@ -61,7 +70,8 @@ class Builders:
 
     def _take(self) -> str | None:
         with contextlib.suppress(Empty):
-            return self._waiting.get_nowait()[0]
+            if task := self._waiting.get_nowait():
+                return task[0]
         return None
 
     def _feed(self) -> None:
@@ -73,8 +83,8 @@ class Builders:
         ):
             assert builder.stdin and builder.stdout
             pickle.load(builder.stdout)  # it is ready
-            while True:
-                (text, done), binary = self._waiting.get(timeout=_IDLE_SECONDS), None
+            while task := self._waiting.get(timeout=_IDLE_SECONDS):
+                (text, done), binary = task, None
                 try:
                     pickle.dump(text, builder.stdin)
                     builder.stdin.flush()

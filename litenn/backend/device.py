@@ -46,8 +46,8 @@ class Runtime:
         self.device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
-        self.pool = Pool(self.context)
         self.programs = Programs(self.context)
+        self.pool = Pool(self.context, self.programs.builders.stop)
         self.launch_count = 0
         self._marker: cl.Event | None = None
         self._next_marker = _QUEUE_DEPTH
@@ -107,7 +107,7 @@ class Runtime:
         """Drivers allocate lazily, so a launch can be the first to find the memory full."""
         try:
             self.queue.finish()
-            self.pool.release_idle()
+            self.pool.make_room()
             for launch in launches:
                 cl.enqueue_nd_range_kernel(*launch)
         except cl.MemoryError as error:

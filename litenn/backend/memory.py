@@ -43,8 +43,9 @@ class Pool:
     Callers hold the device's lock.
     """
 
-    def __init__(self, context: cl.Context) -> None:
-        self._context = context
+    def __init__(self, context: cl.Context, free_more: Callable[[], None]) -> None:
+        """`free_more` is called when the device is full."""
+        self._context, self._free_more = context, free_more
         self._device = context.devices[0]
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
         self.dropped: deque[Block] = deque()  # at any moment, in any thread, and with no lock
@@ -83,6 +84,10 @@ class Pool:
         self._idle.clear()
         self._reserved = self._in_use
 
+    def make_room(self) -> None:
+        self._free_more()
+        self.release_idle()
+
     def _reserve(self, size: int) -> Block:
         if size > self.largest_block:
             raise MemoryError(
@@ -93,7 +98,7 @@ class Pool:
             self.release_idle()
         memory = self._allocate(size)
         if memory is None:
-            self.release_idle()
+            self.make_room()
             memory = self._allocate(size)
         if memory is None:
             raise MemoryError(

@@ -21,7 +21,7 @@ class Programs:
         (device,) = context.devices
         self._context, self._identity = context, driver.identity(device)
         self._built: OrderedDict[str, cl.Program] = OrderedDict()
-        self._builders, self._progress = Builders(device), Progress()
+        self.builders, self._progress = Builders(device), Progress()
         self._is_pocl = pocl.is_pocl(device)
         self.builds = 0
 
@@ -57,14 +57,14 @@ class Programs:
         return None
 
     def _build(self, sources: Sequence[Source]) -> None:
-        self._builders.start()  # even for one kernel: a model's weights are made just before its first step
+        self.builders.start()  # even for one kernel: a model's weights are made just before its first step
         batches = {
             joined(batch, pocl.outlined) if self._is_pocl else joined(batch): batch
             for batch in self._batches(sources)
         }
         with (
             self._progress.showing(len(sources)) as advance,
-            contextlib.closing(self._builders.share(list(batches))) as results,
+            contextlib.closing(self.builders.share(list(batches))) as results,
         ):
             for text, binary in results:
                 self.builds += 1
@@ -78,7 +78,7 @@ class Programs:
     def _batches(self, sources: Sequence[Source]) -> list[list[Source]]:
         """Of about equal work, and as many for each process."""
         own = sorted((each for each in sources if not each.is_program), key=lambda each: -len(str(each)))
-        processes = self._builders.count + 1
+        processes = self.builders.count + 1
         largest = 12 if self._is_pocl else 2  # PoCL takes long to begin a program
         count = min(processes * math.ceil(len(own) / (processes * largest)), len(own))
         return [own[first::count] for first in range(count)] + [[x] for x in sources if x.is_program]

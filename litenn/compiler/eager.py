@@ -8,8 +8,9 @@ from litenn.compiler.plan import Plan
 from litenn.compiler.sizes import SizeHistory
 
 _PLANS_KEPT = 2048
+_WORDS_KEPT = 1 << 20  # in all keys: a plan for a long backward pass counts for many small ones
 _history = SizeHistory()
-_plans: dict[object, tuple[Plan, list[tuple[int, int]]]] = {}
+_plans: dict[tuple[object, ...], tuple[Plan, list[tuple[int, int]]]] = {}
 
 
 def compute(nodes: Iterable[Node], keep_all: bool = False) -> None:
@@ -42,11 +43,20 @@ def _compute(roots: list[Node], keep_all: bool) -> None:
     cached = _plans.get(key)
     if cached is None:
         plan, slots = build(Job(inputs, numbers, roots, {}, _history, specialize=False, keep_all=keep_all))
-        if len(_plans) >= _PLANS_KEPT:
-            _plans.pop(next(iter(_plans)), None)
+        _make_room()
         cached = _plans[key] = plan, [(place[node], slot) for node, slot in slots.items()]
     plan, results = cached
     buffers = [buffer for node in inputs if (buffer := node.buffer) is not None]
     buffers += plan.run(buffers, [node.value for node in numbers])
     for position, slot in results:
         steps[position].settle(buffers[slot])
+
+
+def _make_room() -> None:
+    keys = list(_plans)
+    surplus = sum(map(len, keys)) - _WORDS_KEPT
+    for key in keys:
+        if surplus <= 0 and len(_plans) < _PLANS_KEPT:
+            break
+        _plans.pop(key, None)
+        surplus -= len(key)

@@ -14,7 +14,7 @@ _PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache
 _MOST_TILE_ROWS = 288
 # (rows, vectors) of the sums in registers, of which AVX-512 has 32 and the others 16.
 _BLOCKS = {True: ((6, 4), (8, 3), (8, 2), (9, 2), (8, 1)), False: ((6, 2), (8, 1))}
-_LONG_RUN = 48  # results that are worth a vectorised loop of their own
+_SHORT_RUN = 32  # results that are not worth a vectorised loop of their own
 
 
 class Tiles(NamedTuple):
@@ -118,7 +118,7 @@ def _with_plain_stores(problem: Problem) -> Problem:
     part = "rows" if _stores_columns(problem) else "columns"
     axes: tuple[Axis, ...] = getattr(problem, part)
     run, inner = run_length(axes, "out"), len(axes)
-    if run < _LONG_RUN:
+    if run <= _SHORT_RUN:
         return problem
     while run > 1:
         inner -= 1

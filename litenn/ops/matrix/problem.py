@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
+from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div, size_class
 
 _SIZES = ("BATCHES", "ROWS", "COLUMNS", "K")
 
@@ -54,12 +54,14 @@ class Problem(NamedTuple):
     def sizes(self) -> tuple[int, int, int, int]:
         return extent(self.batch), extent(self.rows), extent(self.columns), extent(self.k)
 
-    def in_class(self, free: Free, size_class: Callable[[int], int]) -> Problem:
-        """With each free part about as large as its class."""
+    def in_class(self, free: Free, classify: Callable[[int], int]) -> Problem:
+        """With each free part about as large as its class. One of two axes is (example, time), as a rule."""
 
         def resized(axes: Axes) -> Axes:
-            size = max(size_class(extent(axes)) // extent(axes[1:]), 2)
-            return (axes[0]._replace(size=size), *axes[1:])
+            first, *inner = axes
+            if len(inner) == 1:
+                inner = [inner[0]._replace(size=size_class(inner[0].size))]
+            return (first._replace(size=max(classify(extent(axes)) // extent(tuple(inner)), 2)), *inner)
 
         return Problem(*(resized(axes) if is_free and axes else axes for axes, is_free in zip(self, free)))
 

@@ -5,13 +5,14 @@ part of the gates is one product beforehand, and each weight's gradient one prod
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from litenn.compiler import graph
 from litenn.compiler.graph import INT32, Node
 from litenn.core import autograd
 from litenn.core.context import context, grad_mode, no_grad
 from litenn.core.operation import derive, derive_all, named, on_host, operation
-from litenn.core.repeating import repeatable
+from litenn.core.repeating import Body, repeatable
 from litenn.core.tensor import Tensor, node_of, tensor, wrap
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import where
@@ -63,9 +64,11 @@ def through_time(
     will_go_back = context.grad_enabled
     with no_grad():
         state, transposed = [_in_order(each) for each in start], _in_order(weight.T).T
-        hidden = []
-        for time in _times(from_input):
-            x, from_hidden, *after = _step(cell, from_input, time, transposed, bias, state)
+        times, hidden = _times(from_input), []
+        step: Body = partial(_step, cell, from_input, transposed, bias)
+        step = step if context.recording is None else repeatable(step, times[0], *state)
+        for time in times:
+            x, from_hidden, *after = step(time, *state)
             if will_go_back:
                 steps.append([node_of(each) for each in (x, from_hidden, *state)])
             state = after
@@ -95,7 +98,7 @@ def _composite(cell: Cell, from_input: Tensor, weight: Tensor, bias: Tensor, *st
 
 @operation
 def _step(
-    cell: Cell, from_input: Tensor, time: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor]
+    cell: Cell, from_input: Tensor, weight: Tensor, bias: Tensor, time: Tensor, *state: Tensor
 ) -> list[Tensor]:
     terms = _at(from_input, time), dense(state[0], weight, bias)
     return [*terms, *cell(*terms, *state)]

@@ -17,7 +17,7 @@ def serve(identity: str, position: str) -> None:
     twin = next(each.handle for each in discovery.get_all() if driver.identity(each.handle) == identity)
     device = twin.platform.get_devices()[int(position)]
     pocl.prepare(device)
-    context, text = cl.Context([device]), _WARM_UP
+    context, text = cl.Context([device]), pocl.DECLARATIONS * pocl.is_pocl(device) + _WARM_UP
     while True:
         pickle.dump(driver.binary_of(driver.compiled(context, text)), answers)
         answers.flush()

@@ -1,9 +1,11 @@
 """The driver's compiler: from text to a program, and from a program to its binary and back."""
 
+import contextlib
 import re
 import warnings
 from typing import cast
 
+from litenn.backend import pocl
 from litenn.backend.errors import KernelError
 from litenn.backend.opencl import cl
 from litenn.backend.source import digest
@@ -21,6 +23,9 @@ def identity(device: cl.Device) -> str:
 
 
 def compiled(context: cl.Context, text: str) -> cl.Program:
+    if text.startswith(pocl.DECLARATIONS):
+        with contextlib.suppress(cl.Error):  # some other release of PoCL may need its header
+            return _built(cl.Program(context, text), pocl.WITHOUT_HEADER)
     try:
         program = _built(cl.Program(context, text))
         if SM_90A in text:
@@ -39,10 +44,10 @@ def binary_of(program: cl.Program) -> bytes:
     return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
 
 
-def _built(program: cl.Program) -> cl.Program:
+def _built(program: cl.Program, *options: str) -> cl.Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program.build(_OPTIONS)
+        program.build([*_OPTIONS, *options])
     return program
 
 

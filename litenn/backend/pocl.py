@@ -15,12 +15,15 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from litenn.backend.cache import cache_folder
 from litenn.backend.opencl import cl
-from litenn.backend.source import Source
+from litenn.backend.source import Source, joined
+
+DECLARATIONS = Path(__file__).with_name("pocl_builtins.cl").read_text(encoding="utf-8")
+WITHOUT_HEADER = "-D_OPENCL_H_"  # its include guard
 
 _CACHE_VARIABLE = "POCL_CACHE_DIR"
 _PIP_VERSION = "3.0-rc2"
@@ -47,13 +50,18 @@ def safe_vector_width(device: cl.Device) -> int:
     return 16 if any(name in device.version for name in _AVX512_CPUS) else 8
 
 
-def outlined(source: Source) -> Source:
+def program_text(sources: Sequence[Source]) -> str:
+    """What `joined` gives, in a form that PoCL compiles several times sooner."""
+    return joined(sources) if sources[0].is_program else DECLARATIONS + joined(sources, _outlined)
+
+
+def _outlined(source: Source) -> Source:
     """A CPU's kernel as a function, and a kernel that only calls it. That halves the time to compile.
 
     PoCL makes several copies of a kernel, and wraps each in loops over the work-items of a group.
     """
     head = _LONE_ITEM.search(source.text)
-    if head is None or source.is_program or "__local" in source.text:
+    if head is None or "__local" in source.text:
         return source
     arguments = ", ".join(parameter.split()[-1] for parameter in head[1].split(","))
     ids = {"get_group_id": "own_group", "get_global_id": "own_group", "get_local_id": "0"}

@@ -12,6 +12,7 @@ from litenn.backend.progress import Progress
 from litenn.backend.source import Source, built_name, digest, joined, key_of
 
 _KERNELS_KEPT = 4096
+_LARGEST_BATCH = 3  # kernels in one program, which costs some time of its own
 
 
 class Programs:
@@ -59,8 +60,7 @@ class Programs:
     def _build(self, sources: Sequence[Source]) -> None:
         self.builders.start()  # even for one kernel: a model's weights are made just before its first step
         batches = {
-            joined(batch, pocl.outlined) if self._is_pocl else joined(batch): batch
-            for batch in self._batches(sources)
+            (pocl.program_text if self._is_pocl else joined)(batch): batch for batch in self._batches(sources)
         }
         with (
             self._progress.showing(len(sources)) as advance,
@@ -79,8 +79,7 @@ class Programs:
         """Of about equal work, and as many for each process."""
         own = sorted((each for each in sources if not each.is_program), key=lambda each: -len(str(each)))
         processes = self.builders.count + 1
-        largest = 12 if self._is_pocl else 2  # PoCL takes long to begin a program
-        count = min(processes * math.ceil(len(own) / (processes * largest)), len(own))
+        count = min(processes * math.ceil(len(own) / (processes * _LARGEST_BATCH)), len(own))
         return [own[first::count] for first in range(count)] + [[x] for x in sources if x.is_program]
 
     def _disk_key(self, source: Source) -> str:

@@ -1,0 +1,22 @@
+// The built-in functions that litenn's own kernels call. Reading the header that declares all of
+// OpenCL's takes PoCL longer than compiling a kernel does.
+#define PURE __attribute__((overloadable, const))
+#define ORDERED(T) T PURE min(T, T); T PURE max(T, T); T PURE clamp(T, T, T);
+#define INTEGER(T) ORDERED(T) ORDERED(u##T) u##T PURE abs(T); u##T PURE abs(u##T);
+#define LOADS(n) float##n __attribute__((overloadable, pure)) vload##n(size_t, const __global float*);
+INTEGER(char) INTEGER(short) INTEGER(int) INTEGER(long) ORDERED(float)
+LOADS(2) LOADS(4) LOADS(8) LOADS(16)
+float PURE ceil(float), PURE floor(float), PURE rint(float), PURE fabs(float);
+float PURE sqrt(float), PURE rsqrt(float), PURE erf(float), PURE tanh(float);
+float PURE exp(float), PURE expm1(float), PURE log(float), PURE log1p(float);
+float PURE sin(float), PURE cos(float), PURE tan(float);
+float PURE copysign(float, float), PURE fmod(float, float), PURE pow(float, float);
+int PURE convert_int_sat(float);
+ulong PURE upsample(uint, uint);
+size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);
+void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);
+int __attribute__((overloadable)) atomic_cmpxchg(volatile __global int*, int, int);
+#undef PURE
+#undef ORDERED
+#undef INTEGER
+#undef LOADS

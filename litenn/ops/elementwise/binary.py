@@ -17,7 +17,8 @@ def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
     refused = [dtype for dtype, code in ((FLOAT32, formula.code), (BOOL, formula.bool_code)) if not code]
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
-        a, b = promoted(a, b, least=least)
+        if not (type(a) is Tensor and type(b) is Tensor and a.dtype is FLOAT32 is b.dtype):
+            a, b = promoted(a, b, least=least)
         if a.dtype in refused:
             raise TypeError(f"{formula.name} does not take {a.dtype} tensors; convert them with astype")
         return formula(a, b)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import IO
 
 from litenn.backend import driver
 from litenn.backend.opencl import cl
@@ -41,16 +42,17 @@ class Builders:
     def start(self) -> None:
         """They take a second or more to get ready, and end when they have been idle for a while."""
         self._feeders = [each for each in self._feeders if each.is_alive()]
-        for _ in range(self.count - len(self._feeders)):
-            self._feeders.append(threading.Thread(target=self._feed, daemon=True))
-            self._feeders[-1].start()
+        with contextlib.suppress(RuntimeError):  # no thread starts while Python shuts down
+            while len(self._feeders) < self.count:
+                (feeder := threading.Thread(target=self._feed, daemon=True)).start()
+                self._feeders.append(feeder)
 
     def stop(self) -> None:
-        """Returns once they have ended, and so have given back their part of the device's memory."""
+        """Wait for them to end, and so to give back their part of the device's memory."""
         for _ in self._feeders:
             self._waiting.put(None)
         for feeder in self._feeders:
-            feeder.join()
+            feeder.join(_IDLE_SECONDS)
         while not self._waiting.empty():
             self._take()
 
@@ -77,20 +79,25 @@ class Builders:
     def _feed(self) -> None:
         folder, pipe = str(Path(__file__).parents[1]), subprocess.PIPE
         command = [sys.executable, "-c", _PROGRAM, *self._device, folder, *map(str, sys.path)]
-        with (
-            contextlib.suppress(Empty, OSError, EOFError, pickle.UnpicklingError),
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as builder,
-        ):
-            assert builder.stdin and builder.stdout
-            pickle.load(builder.stdout)  # it is ready
+        try:
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as builder:
+                assert builder.stdin and builder.stdout
+                self._talk(builder.stdin, builder.stdout)
+        except Exception:
+            self.count = 0  # another would fail in the same way
+
+    def _talk(self, questions: IO[bytes], answers: IO[bytes]) -> None:
+        pickle.load(answers)  # it is ready
+        with contextlib.suppress(Empty):
             while task := self._waiting.get(timeout=_IDLE_SECONDS):
                 (text, done), binary = task, None
                 try:
-                    pickle.dump(text, builder.stdin)
-                    builder.stdin.flush()
-                    binary = pickle.load(builder.stdout)
+                    pickle.dump(text, questions)
+                    questions.flush()
+                    binary = pickle.load(answers)
                 finally:
                     done.put((text, binary))
+        pickle.dump(None, questions)  # closing would not do, as a forked child may hold the pipe too
 
 
 def _count_for(device: cl.Device) -> int:

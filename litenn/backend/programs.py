@@ -12,7 +12,7 @@ from litenn.backend.progress import Progress
 from litenn.backend.source import Source, built_name, digest, joined, key_of
 
 _KERNELS_KEPT = 4096
-_LARGEST_BATCH = 3  # kernels in one program, which costs some time of its own
+_LARGEST_BATCH = 2  # kernels in one program, which costs some time of its own
 
 
 class Programs:

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -27,20 +27,22 @@ class Progress:
         self._done, self._total = self._total, self._total + kernels
         is_over = threading.Event()
         painter = threading.Thread(target=self._paint, args=(is_over,), daemon=True)
-        painter.start()
         try:
+            if getattr(sys.stderr, "isatty", bool)():
+                with suppress(RuntimeError):  # no thread starts while Python shuts down
+                    painter.start()
             yield self._advance
         finally:
             is_over.set()
-            painter.join()
+            if painter.is_alive():
+                painter.join()
             self._ended = time.monotonic()
 
     def _advance(self, kernels: int) -> None:
         self._done += kernels
 
     def _paint(self, is_over: threading.Event) -> None:
-        is_terminal = getattr(sys.stderr, "isatty", bool)()
-        if not is_terminal or is_over.wait(self._started + _PATIENCE - time.monotonic()):
+        if is_over.wait(self._started + _PATIENCE - time.monotonic()):
             return
         form = "litenn is compiling kernels: {n} of {total} |{bar:20}|"
         with tqdm(total=self._total, initial=self._done, leave=False, bar_format=form) as bar:

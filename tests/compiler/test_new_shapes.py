@@ -1,6 +1,7 @@
 """A new size builds no kernel, and what ran before it changes no bit."""
 
 import gc
+import re
 import tracemalloc
 
 import numpy as np
@@ -14,6 +15,7 @@ from litenn.compiler import eager
 from litenn.compiler.codegen import memo
 from litenn.compiler.sizes import SizeHistory
 from litenn.core.jit import jitted
+from litenn.core.operation import named, operation
 
 
 class Texts(nn.Module):
@@ -114,6 +116,22 @@ def test_a_small_edit_builds_only_what_changed():
     before, after = kernels(nn.relu), kernels(nn.tanh)
     changed = [name for key, name in after.items() if key not in before]
     assert changed and all("tanh" in name for name in changed)
+
+
+@pytest.mark.parametrize("name", ["x", "y", "k", "row", "columns", "sum"])
+def test_a_number_that_became_an_argument_is_not_hidden_by_a_template(name):
+    @operation
+    def scaled(a, factor):
+        return (a @ a) * named(nn.full((), factor), name)
+
+    for style in ("cpu", "gpu"):
+        with dry_run(style) as sources:
+            function = nn.jit(scaled)
+            for factor in (2.0, 3.0):
+                function(normal(16, 16), factor)
+        signature, _, body = sources[-1].text.partition(") {")
+        (parameter,) = re.findall(r"const float (\w+)", signature)
+        assert f"* {parameter}" in body and not re.search(rf"(int|float) {parameter}\b|, {parameter} =", body)
 
 
 def bits(tensors):

@@ -15,6 +15,8 @@ from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
 
 import litenn as nn
+from litenn.backend import driver, pocl
+from litenn.backend.opencl import cl
 from litenn.backend.source import built_name, joined, key_of
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import helpers, templates
@@ -23,7 +25,7 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-NVIDIA_ONLY = {"ptx.cl", "tensor_cores.cl"}  # inline PTX, which only that driver takes
+FOR_ONE_DRIVER = {"ptx.cl", "tensor_cores.cl", "pocl_builtins.cl"}
 OCLGRIND = [
     *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
     # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.
@@ -101,7 +103,7 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
         for each in source.helpers
     }
     for path in PACKAGE.rglob("*.cl"):
-        if path not in used and path.name not in NVIDIA_ONLY:
+        if path not in used and path.name not in FOR_ONE_DRIVER:
             text = path.read_text("utf-8")
             functions = {function for function in helpers._functions.values() if function in text}
             assert functions, f"no job uses {path}"
@@ -113,6 +115,16 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
 def test_kernels_are_strict_opencl_c(job, style):
     done = clang(one_program(sources_of(job, style)), STRICT)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("job", JOBS)
+def test_pocl_builds_kernels_without_its_header(job, style):
+    """It would fall back on the header silently, and only be slow."""
+    device = next(each for each in nn.devices.get_all() if pocl.is_pocl(each.handle))
+    sources = {key_of(each): each for each in sources_of(job, style)}
+    program = cl.Program(device.runtime.context, pocl.program_text(list(sources.values())))
+    assert driver._built(program, pocl.WITHOUT_HEADER).num_kernels == len(sources)
 
 
 @pytest.mark.parametrize("job", JOBS)

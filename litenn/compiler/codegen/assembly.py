@@ -1,5 +1,6 @@
 """Puts a kernel's text together, with just the parameters, macros and helpers that its body uses."""
 
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Assembly:
                 self._defines.insert(0, define)
 
     def uses(self, variable: Variable) -> bool:
-        return variable in self._variables or (variable.is_fixed and variable.label in self._words)
+        return variable in self._variables or (variable.is_fixed and str(variable) in self._words)
 
     def draft(
         self,
@@ -51,31 +52,33 @@ class Assembly:
         group_size: int,
     ) -> Draft:
         """With no name, comment or work-groups yet. `operands` come with the types of their parameters."""
-        fixed = [each.label for each in self._variables | operands.keys() if each.is_fixed]
-        printer = Printer([*self._words, *fixed])
+        printer = Printer([*self._words, *(str(x) for x in self._variables | operands.keys() if x.is_fixed)])
         parameters = tuple(Parameter(kind, printer.declare(each)) for each, (kind, _) in operands.items())
-        defines = self._defines + [
+        names = {each.name: printer.declare(Variable(each.name)) for each in blanks}  # that nothing hides
+        blanks = [each._replace(name=names[each.name]) for each in blanks]
+
+        def renamed(text: str) -> str:
+            return string.Template(text).safe_substitute({old: f"${new}" for old, new in names.items()})
+
+        accessors = [
             macros.define_strided_accessor(printer.declare(macro), axes, strides)
             for macro, axes, strides in self._accessors
         ]
-        body = "\n".join(f"    {line}".rstrip() for line in printer.lines(self._body))
-        variables = frozenset((*printer.given, *(each.name for each in blanks)))
+        defines = list(map(renamed, self._defines + accessors))
+        body = renamed("\n".join(f"    {line}".rstrip() for line in printer.lines(self._body)))
         signature = [f"{kind} {name}" for kind, name in (*parameters, *(each.parameter for each in blanks))]
         kinds = str([group_size, *(each.is_argument for each in blanks)])
         return Draft(
-            "",
-            "",
-            tuple(defines),
-            parameters,
-            tuple(operand for _, operand in operands.values()),
-            tuple(blanks),
-            body,
-            0,
-            group_size,
-            helpers.needed_by(self._words),
-            tuple(map(_macro_name, defines + self._inner_defines)),
-            variables,
-            fingerprint("\n".join((kinds, *signature, *defines, body)), variables),
+            preamble=tuple(defines),
+            parameters=parameters,
+            operands=tuple(operand for _, operand in operands.values()),
+            blanks=tuple(blanks),
+            body=body,
+            group_size=group_size,
+            helpers=helpers.needed_by(self._words),
+            macros=tuple(map(_macro_name, defines + self._inner_defines)),
+            variables=frozenset(printer.given),
+            form=fingerprint("\n".join((kinds, *signature, *defines, body)), printer.given),
         )
 
 

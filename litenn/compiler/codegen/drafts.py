@@ -55,21 +55,25 @@ class Blank(NamedTuple):
 
 
 class Draft(NamedTuple):
-    name: str
-    comment: str
     preamble: tuple[str, ...]  # macros, and the functions of jobs
     parameters: tuple[Parameter, ...]
     operands: tuple[Node | Special, ...]  # one for each parameter
     blanks: tuple[Blank, ...]
     body: str
-    groups: int
     group_size: int
     helpers: tuple[str, ...]
-    macros: tuple[str, ...]
-    variables: frozenset[str]
-    form: str = ""  # the same for drafts that differ only in names and in the values of blanks
-    local_types: frozenset[str] = frozenset()  # of the arrays that a job expects from its kernel
+    variables: frozenset[str]  # whose names could be any others
+    name: str = ""
+    comment: str = ""
+    groups: int = 0
+    macros: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
+    local_types: frozenset[str] = frozenset()  # of the arrays that a job expects from its kernel
+    form: str = ""  # the same for drafts that differ only in names and in the values of blanks
+
+    @property
+    def literals(self) -> tuple[str | None, ...]:
+        return tuple([None if each.is_argument else each.text for each in self.blanks])
 
     @property
     def arguments(self) -> list[Blank]:
@@ -94,7 +98,8 @@ class Kernels:
     def call(self, draft: Draft) -> Call:
         draft = self._within_limit(draft)
         versions = self._versions.setdefault(draft.name, {})
-        key = (*draft[1:4], draft.body, draft.group_size, *[x.is_argument or x.text for x in draft.blanks])
+        signature = (*draft.parameters, *[each.parameter for each in draft.arguments])
+        key = (draft.comment, draft.preamble, signature, draft.body, draft.group_size, draft.literals)
         if key not in versions:
             name = f"{draft.name}_v{len(versions) + 1}".removesuffix("_v1")
             text = draft.text(

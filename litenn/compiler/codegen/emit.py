@@ -23,7 +23,8 @@ class Emitter:
             draft = self._draft(launch[0], results, is_job=False)
             return draft if isinstance(draft, Call) else self._kernels.call(draft)
         drafts = [each for group in launch if isinstance(each := self._draft(group, (), True), Draft)]
-        return self._kernels.call(jobs.joined(*self._name_and_title(launch), drafts))
+        are_fixed = [group.updates_state for group in launch]
+        return self._kernels.call(jobs.joined(*self._name_and_title(launch), drafts, are_fixed))
 
     def _draft(self, group: Group, results: Sequence[Node], is_job: bool) -> Draft | Call:
         write = partial(self._write, group, results, is_job)

@@ -18,7 +18,7 @@ _PRECEDENCE = {
 }
 _COMPARISON, _UNARY, _ATOM = _PRECEDENCE["<"], 12, 13
 _NEUTRAL = {"{0} + {1}": "0", "{0} - {1}": "0", "{0} * {1}": "1", "{0} / {1}": "1"}
-_PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
+_PUNCTUATION = str.maketrans(dict.fromkeys(set(string.punctuation) - {"_", "$"}, " "))
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Buffer(Variable):
 
 
 class Size(Variable):
-    """A number that is known now, but stays a blank in the text. See `Draft`."""
+    """A number that is known now, but stays a `Blank` in the text."""
 
     def __str__(self) -> str:
         return f"${self.label}"

@@ -14,7 +14,7 @@ def for_each_item(writer: KernelWriter, comment: str, count: int, text: str) -> 
         body = f"const int item = get_global_id(0);\nif (item >= {items}) return;\n{text}"
         return writer.finish(comment, body, ceil_div(count, traits.group_size), traits.group_size)
     length = ceil_div(count, 8 * traits.compute_units)
-    writer.define_arguments(items_in_run=length)
+    writer.define_each(writer.argument, items_in_run=length)
     lines = (
         "const int first_item = get_global_id(0) * ITEMS_IN_RUN;",
         f"const int last_item = first_item + min(ITEMS_IN_RUN, {items} - first_item);",

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from litenn.compiler.codegen.drafts import Blank, Draft, Parameter, Special
-from litenn.compiler.codegen.expressions import Variable, code
+from litenn.compiler.codegen.expressions import Variable, code, words_in
 from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import INT32, Node
 
 _PLACE = [Variable(name, is_fixed=True) for name in ("group_in_launch", "first_group")]
 GROUP_IN_JOB = code("{0} - {1}", *_PLACE)
@@ -19,8 +19,9 @@ def local_array(c_type: str, size: int) -> str:
     return f"__local {c_type} local_{c_type}s[{size}];"
 
 
-def joined(name: str, title: str, jobs: Sequence[Draft]) -> Draft:
-    keys: list[object] = [(job.form, *[each.is_argument or each.text for each in job.blanks]) for job in jobs]
+def joined(name: str, title: str, jobs: Sequence[Draft], are_fixed: Sequence[bool]) -> Draft:
+    """The kernel hands literal sizes to the jobs that `are_fixed`, such as the updates of weights."""
+    keys: list[object] = [(job.form, job.literals) for job in jobs]
     functions: dict[object, Draft] = {}
     for key, job in zip(keys, jobs):
         if key not in functions:
@@ -28,24 +29,25 @@ def joined(name: str, title: str, jobs: Sequence[Draft]) -> Draft:
     names, uses, size = tuple(each.name for each in functions.values()), Counter(keys), jobs[0].group_size
 
     caller = _Caller({*names, "group"})
-    for key, job in zip(keys, jobs):
-        caller.add(functions[key].name, job, is_last=job is jobs[-1])
+    for key, job, is_fixed in zip(keys, jobs, are_fixed):
+        caller.add(functions[key].name, job, is_fixed, is_last=job is jobs[-1])
     arrays = [local_array(each, size) for each in sorted({x for job in jobs for x in job.local_types})]
     # PoCL 7 crashes if each condition calls `get_group_id`, and can if the last job has a condition.
     lines = [*arrays, "const int group = get_group_id(0);", *caller.lines, "}"]
+    own = functions.values()
+    builtins = {word for job in own for word in words_in(job.body) if word not in job.variables}
     return Draft(
-        name,
-        f"{title}\n{len(jobs)} independent jobs share this launch. Each owns a range of work-groups.",
-        (*(f"\n{_function(job, uses[key] > 1)}" for key, job in functions.items()), ""),
-        tuple(caller.parameters.values()),
-        tuple(operand for operand, _ in caller.parameters),
-        tuple(caller.blanks),
-        textwrap.indent("\n".join(lines), "    "),
-        caller.groups,
-        size,
-        tuple(dict.fromkeys(helper for job in functions.values() for helper in job.helpers)),
-        (),
-        frozenset(caller.taken).union(*(job.variables for job in functions.values())),
+        name=name,
+        comment=f"{title}\n{len(jobs)} independent jobs share this launch. Each owns a range of work-groups.",
+        preamble=(*(f"\n{_function(job, uses[key] > 1)}" for key, job in functions.items()), ""),
+        parameters=tuple(caller.parameters.values()),
+        operands=tuple(operand for operand, _ in caller.parameters),
+        blanks=tuple(caller.blanks),
+        body=textwrap.indent("\n".join(lines), "    "),
+        groups=caller.groups,
+        group_size=size,
+        helpers=tuple(dict.fromkeys(helper for job in own for helper in job.helpers)),
+        variables=frozenset(caller.taken).union(*(job.variables for job in own)) - builtins,
         functions=names,
     )
 
@@ -67,16 +69,19 @@ class _Caller:
         self.blanks: list[Blank] = []
         self.lines: list[str] = []
         self.groups = 0
-        self._first_group = "0"
+        self._first_group, self._are_all_fixed = "0", True
 
-    def add(self, function: str, job: Draft, is_last: bool) -> None:
+    def add(self, function: str, job: Draft, is_fixed: bool, is_last: bool) -> None:
         arguments = ["group", self._first_group, *(f"local_{each}s" for each in sorted(job.local_types))]
         arguments += [self._operand(*each) for each in zip(job.operands, job.parameters)]
-        arguments += [self._number(each.name, each.value) for each in job.arguments]
+        arguments += [
+            self._number(x.name, x.value, is_fixed and x.value.dtype == INT32) for x in job.arguments
+        ]
+        self._are_all_fixed &= is_fixed
         self.groups += job.groups
         condition = ""
         if not is_last:
-            self._first_group = self._number("job_end", np.int32(self.groups))
+            self._first_group = self._number("job_end", np.int32(self.groups), self._are_all_fixed)
             condition = f"if (group < {self._first_group}) "
         self.lines.append(f"{'} else ' * bool(self.lines)}{condition}{{")
         call = f"{function}({', '.join(arguments)});"
@@ -88,7 +93,9 @@ class _Caller:
             self.parameters[key] = parameter._replace(name=self._free(parameter.name))
         return self.parameters[key].name
 
-    def _number(self, label: str, value: np.generic) -> str:
+    def _number(self, label: str, value: np.generic, is_literal: bool) -> str:
+        if is_literal:
+            return str(value)
         self.blanks.append(Blank(self._free(label), value, is_argument=True))
         return f"${self.blanks[-1].name}"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from litenn.compiler.codegen.drafts import Call, Draft, Special
 from litenn.compiler.codegen.writer import Setting
-from litenn.compiler.graph import Node, by_serial
+from litenn.compiler.graph import CONSTANT, Node, by_serial
 from litenn.compiler.passes.fuse import Group
 
 _DRAFTS_KEPT = 1024
@@ -45,7 +45,7 @@ def _structure(
     parts: list[object] = []
     for node in ops:
         roles = node.scope.roles
-        parts += (type(node.op), node.op, node.shape, node.dtype, node.value is None or node.value.tobytes())
+        parts += (type(node.op), node.op, node.shape, node.dtype, node.op is CONSTANT and repr(node.value))
         parts += (node in group.members, node in in_memory, roles.get(node.serial))
         for operand in node.inputs:
             if operand not in places:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from litenn.backend import macros
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen.assembly import Accessor, Assembly
+from litenn.compiler.codegen.blanks import BlankWriter
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.drafts import Blank, Draft, Special
-from litenn.compiler.codegen.expressions import Buffer, Expression, Size, Variable, code
+from litenn.compiler.codegen.drafts import Draft, Special
+from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.naming import Roles
-from litenn.compiler.codegen.printing import RESERVED, free_name
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT32, Formula, Node, literal
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node
 
-_SMALL_STRIDE = 4
+_SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
 
 
 class Storage(NamedTuple):
@@ -38,22 +36,19 @@ class Setting(NamedTuple):
     storage: Storage
 
 
-class KernelWriter:
-    """Knows what a kernel reads and writes. What a template refers to is given a `name`; all else has a role.
-
-    A size enters the text as an `argument`, as a `constant` or, for whichever suits the plan, as a `size`.
-    """
+class KernelWriter(BlankWriter):
+    """Knows what a kernel reads and writes. What a template refers to has a `name`; all else has a role."""
 
     def __init__(
         self, setting: Setting, results: Sequence[Node], name: str, title: str, roles: Roles
     ) -> None:
-        self.traits, self.specialize, self.storage = setting
+        super().__init__(setting.specialize)
+        self.traits, self.storage = setting.traits, setting.storage
         self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
         self.name, self.title, self.roles = name, title, roles
         self._buffers: dict[Node, Buffer] = {}
         self._others: dict[Variable, Node | Special] = {}  # further parameters
-        self._numbers: dict[object, Variable] = {}
-        self._blanks: dict[Variable, Blank] = {}
+        self._numbers: dict[Node, Variable] = {}
         self._accessors: dict[tuple[Any, ...], Accessor] = {}
         self._written: set[Node] = set()
         self._macros: list[str] = []
@@ -85,42 +80,16 @@ class KernelWriter:
         return buffer
 
     def number(self, node: Node, reader: Node | None) -> Expression:
-        """The value of a constant or of a number from the host.
-
-        A compiler may round a quotient or a function of a literal differently. So there, whether a constant
-        is one must not depend on what ran earlier. A divisor is never one, as it often counts the batch.
-        """
+        """The value of a constant or of a number from the host."""
         role = self.roles.of_value(node, reader) or "number"
-        if node.op is not CONSTANT:
-            variable = self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
-            self._others[variable] = node
-            return variable
-        formula = reader.op.code or "" if reader and isinstance(reader.op, Formula) else ""
-        if not self.specialize or (formula == "{0} / {1}" and reader and reader.inputs[1] is node):
-            if node not in self._numbers:
-                self._numbers[node] = self.argument(node.value, role)
-            return self._numbers[node]
-        is_exact = node.dtype != FLOAT32 or not ("/" in formula or "(" in formula)
-        return self.constant(node.value, role) if is_exact else literal(node.value)
+        if node.op is CONSTANT:
+            return self._constant_for(node, reader, role)
+        variable = self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
+        self._others[variable] = node
+        return variable
 
-    def argument(self, value: int | np.generic, name: str) -> Variable:
-        """A number that is no part of the text. A size that follows the batch is one from the start."""
-        return self._blank(value, name, is_argument=True)
-
-    def constant(self, value: int | np.generic, name: str) -> Variable | str:
-        """A literal, until the kernel is wanted with another value here."""
-        if value in (0, 1) or not np.isfinite(value):
-            return literal(value) if isinstance(value, np.generic) else str(value)
-        if (key := (name, type(value), value)) not in self._numbers:
-            self._numbers[key] = self._blank(value, name, is_argument=False)
-        return self._numbers[key]
-
-    def size(self, value: int, name: str) -> Variable | str:
-        return self.constant(value, name) if self.specialize else self.argument(value, name)
-
-    def offset(self, value: int, name: str) -> str:
-        """What to add to a place in the array `name`. All of its slices get the same text."""
-        return f" + {self.argument(value, f'{name}_offset')}" if value else ""
+    def plus_offset(self, offset: int, array: str) -> str:
+        return f" + {self.offset(offset, array)}" if offset else ""
 
     def fault_report(self) -> Buffer:
         self._others[self._report] = Special.FAULT_REPORT
@@ -129,33 +98,21 @@ class KernelWriter:
     def define(self, *definitions: str, **constants: object) -> None:
         self._macros += [*definitions, *(f"#define {name} {value}" for name, value in constants.items())]
 
-    def define_sizes(self, **sizes: int) -> None:
-        """A macro in capitals for each `size`."""
-        self.define(**{name.upper(): self.size(value, name) for name, value in sizes.items()})
+    def define_each(self, kind: Callable[[int, str], object], **sizes: int) -> None:
+        """A macro in capitals for each size. Their `kind` is `argument`, `constant` or `size`."""
+        self.define(**{name.upper(): kind(value, name) for name, value in sizes.items()})
 
-    def define_arguments(self, **sizes: int) -> None:
-        self.define(**{name.upper(): self.argument(value, name) for name, value in sizes.items()})
-
-    def define_constants(self, **sizes: int) -> None:
-        self.define(**{name: self.constant(value, f"{name.lower()}_size") for name, value in sizes.items()})
-
-    def define_flat_accessor(
-        self, name: str, sizes: Sequence[int], strides: Sequence[int], are_free: bool = False
-    ) -> None:
-        """`name(i)` is where the i-th element of a view lies. See `strides`."""
+    def define_flat_accessor(self, name: str, sizes: Sequence[int], strides: Sequence[int]) -> None:
+        """`name(i)` is where the i-th element of a view lies."""
         inner = [str(self.constant(size, f"{name}_size{axis}")) for axis, size in enumerate(sizes) if axis]
-        steps = self.strides(strides, name, are_free)
+        steps = self.strides(strides, name)
         self.define(macros.define_flat_accessor(name, "i", ["", *inner][: len(sizes)], steps))
 
     def strides(self, strides: Sequence[int], name: str, are_free: bool = False) -> list[Variable | str]:
-        """Free ones, and all on a CPU, are arguments from the start. But kernels gain by knowing small ones."""
-        are_free |= self.traits.is_cpu
-        return [
-            (self.argument if are_free and abs(step) > _SMALL_STRIDE else self.constant)(
-                step, f"{name}_stride{axis}"
-            )
-            for axis, step in enumerate(strides)
-        ]
+        """Free ones, and all on a CPU, are arguments from the start, unless they are small."""
+        large = self.argument if are_free or self.traits.is_cpu else self.constant
+        kinds = [large if abs(step) > _SMALL_STRIDE else self.constant for step in strides]
+        return [kind(step, f"{name}_stride{axis}") for axis, (kind, step) in enumerate(zip(kinds, strides))]
 
     def place(self, buffer: Variable, index: Index) -> Expression:
         """Where `index` lies in `buffer`: through an accessor macro, if that takes any arithmetic."""
@@ -176,19 +133,20 @@ class KernelWriter:
             place = code(f"{{0}}({slots})", self._accessors[key].macro, *variables)
         if not index.offset:
             return place
-        is_next_slice = index.offset > index.highest - index.lowest  # rather than a neighbour
-        offset = (self.argument if is_next_slice else self.size)(abs(index.offset), f"{buffer.label}_offset")
+        if index.offset > index.highest - index.lowest:  # another slice, rather than a neighbour
+            offset: Expression = self.offset(index.offset, buffer.label)
+        else:
+            offset = self.size(abs(index.offset), f"{buffer.label}_shift")
         return code("{0} + {1}" if index.offset > 0 else "{0} - {1}", place, offset) if variables else offset
 
     def accessor(self, node: Node, name: str, axes: str, is_output: bool = False) -> None:
         """Take `node`, which may be any view, as the parameter `name`; `name_at(...)` is an element."""
-        view, coordinates = node.view, ", ".join(axes)
         (self.output if is_output else self.input)(node, name)
+        coordinates, offset = ", ".join(axes), self.plus_offset(node.view.offset, name)
+        strides = self.strides(node.view.strides, name, are_free=True)
         self.define(
-            macros.define_strided_accessor(
-                f"{name}_idx", axes, self.strides(view.strides, name, are_free=True)
-            ),
-            f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){self.offset(view.offset, name)}]",
+            macros.define_strided_accessor(f"{name}_idx", axes, strides),
+            f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){offset}]",
         )
 
     def store(self, body: Body, index: Index) -> None:
@@ -212,13 +170,6 @@ class KernelWriter:
         blanks = [blank for variable, blank in self._blanks.items() if assembly.uses(variable)]
         draft = assembly.draft(operands, blanks, group_size)
         return draft._replace(name=self.name, comment=f"{self.title}\n{comment}".strip(), groups=groups)
-
-    def _blank(self, value: int | np.generic, name: str, is_argument: bool) -> Variable:
-        number = value if isinstance(value, np.generic) else np.int32(value)
-        label = free_name(name, RESERVED.union(each.label for each in self._blanks))
-        variable = Size(label, ELEMENT_TYPES[number.dtype].stored, is_fixed=True)
-        self._blanks[variable] = Blank(label, number, is_argument)
-        return variable
 
     def _buffer(self, node: Node, name: str, label: str) -> Buffer:
         buffer = self._buffers.setdefault(node, Buffer(label, ELEMENT_TYPES[node.dtype].stored, bool(name)))

@@ -80,7 +80,9 @@ class _Attention(Kernel):
         shared = None if traits.is_cpu else gpu_tiles(head_size, value_size, traits)
         tiles = shared or Tiles(2 * traits.vector_width, 32, 1)
         sizes = {"heads": math.prod(batch), "queries": queries, "keys": keys}
-        writer.define_arguments(**sizes)
+        writer.define_each(writer.argument, heads=sizes["heads"])
+        length = writer.argument if traits.is_cpu else writer.constant  # only a GPU gains by knowing them
+        writer.define(QUERIES=length(queries, "queries"), KEYS=length(keys, "keys"))
         writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
         writer.define(OWN_ROWS=tiles.own, PASSING_ROWS=tiles.passing, GROUP_SIZE=tiles.group_size)
         writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
@@ -129,8 +131,8 @@ def _define_accessor(writer: KernelWriter, name: str, view: View, batch_rank: in
     """`name_at(...)` is an element of the work-group's own head."""
     heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
     axes = ("row", "f")[: len(view.shape) - batch_rank]
-    coordinates, offset = ", ".join(axes), writer.offset(view.offset, name)
-    writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides, are_free=True)
+    coordinates, offset = ", ".join(axes), writer.plus_offset(view.offset, name)
+    writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides)
     writer.define(
         macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
         f"#define {name}_at({coordinates}) {name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]",

@@ -40,8 +40,10 @@ class _Depthwise(Kernel):
         """Define the sizes, and where a tap lies. Returns the type of `width` floats."""
         (_, channels, height, phases, length), down, across = image.shape, self.down, self.across
         writer.define(TAPS_Y=down.taps, TAPS_X=across.taps, STRIDE_Y=down.stride, WIDTH=self.width)
-        writer.define_constants(CHANNELS=channels, ROW_STRIDE=phases * length, PLANE=height * phases * length)
-        writer.define_constants(OUT_H=down.windows, OUT_W=across.windows, LANES=self.lanes)
+        writer.define_each(
+            writer.constant, channels=channels, row_stride=phases * length, plane=height * phases * length
+        )
+        writer.define_each(writer.constant, out_h=down.windows, out_w=across.windows, lanes=self.lanes)
         column, row = (
             f"({tap}) * {each.dilation}".removesuffix(" * 1") for tap, each in (("i", across), ("j", down))
         )
@@ -87,7 +89,7 @@ class _Correlate(_Depthwise):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         image, rows = node.inputs[0], node.inputs[0].shape[0] * self.down.windows
         writer.declare(node, "image dy", "partial_sums")
-        writer.define_arguments(rows_in_part=ceil_div(rows, node.shape[0]))
+        writer.define_each(writer.argument, rows_in_part=ceil_div(rows, node.shape[0]))
         code = templates.render(
             "ops/conv/depthwise_correlate.cl",
             vector=self.declare(writer, image),

@@ -141,8 +141,8 @@ class _ScatterKernel(Kernel):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         (batches, rows, features), dtype = self.scatter.infer(*node.inputs[:2])
         writer.declare(node, "values ids origins", "table table_lost")
-        writer.define_arguments(rows=rows, count=node.inputs[1].shape[1])
-        writer.define_sizes(features=features)
+        writer.define_each(writer.argument, rows=rows, count=node.inputs[1].shape[1])
+        writer.define_each(writer.size, features=features)
         values = {
             "type": ELEMENT_TYPES[dtype].stored,
             "is_careful": self.is_careful,
@@ -157,7 +157,7 @@ class _ScatterKernel(Kernel):
             return for_each_item(writer, comment, batches * rows * features, text)
         strip = _NARROWEST_STRIP * ceil_div(features, _NARROWEST_STRIP * writer.traits.compute_units)
         strips = ceil_div(features, strip)
-        writer.define_sizes(strip=strip, strips=strips)
+        writer.define_each(writer.size, strip=strip, strips=strips)
         comment = f"{_JOB}\nAn item is a strip of a table's columns, which goes through the ids once."
         text = templates.render("ops/index/scatter_cpu.cl", **values)
         return for_each_item(writer, comment, batches * strips, text)

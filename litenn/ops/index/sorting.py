@@ -61,7 +61,8 @@ class _Merge(Kernel):
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         writer.declare(node, "keys origins", "merged_keys merged_origins")
-        writer.define_arguments(
+        writer.define_each(
+            writer.argument,
             length=self.length,
             span=self.span,
             kept=self.kept,

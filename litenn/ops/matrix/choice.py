@@ -11,10 +11,9 @@ from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.traits import Traits
 from litenn.compiler import graph
-from litenn.compiler.graph import size_class
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
-from litenn.ops.matrix import cpu, gpu, tensor_cores, tuning
+from litenn.ops.matrix import cpu, gpu, tensor_cores, tiled, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
@@ -45,7 +44,9 @@ def choose(name: str, problem: Problem, free: Free, target: Target, precision: s
         or (not traits.is_cpu and traits.group_size < gpu.SMALLEST_GROUP)
     ):
         return None
-    classify = functools.partial(cpu.size_class, width=traits.vector_width) if traits.is_cpu else size_class
+    classify = (
+        functools.partial(cpu.size_class, width=traits.vector_width) if traits.is_cpu else tiled.size_class
+    )
     choice = _best(name, problem.in_class(free, classify), target, precision)
     if winner := tuning.winner(device, problem, precision):
         choice = next(

@@ -41,7 +41,7 @@ class CpuProduct(MatrixKernel):
             k=_evened(k, self.tiles.k, self.tiles.width),
         )
         operands = plain.declare_operands(writer, node)
-        writer.define_arguments(tile_rows=tiles.rows, step=tiles.k)
+        writer.define_each(writer.argument, tile_rows=tiles.rows, step=tiles.k)
         writer.define(TILE_COLUMNS=tiles.columns, MOST_ROWS=_MOST_TILE_ROWS)
         writer.define(LONGEST_STEP=_rounded(ceil_div(_PANEL_FLOATS, tiles.columns), tiles.width))
         work_items = plain.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)

@@ -128,7 +128,9 @@ class MatrixKernel(Kernel):
         ):
             for part, axes in (("batch", problem.batch), (outer, own), ("k_place", problem.k)):
                 writer.define_flat_accessor(f"{name}_{part}", *as_seen_by(axes, name))
-            starts[name] = f"{writer.input(operand, f'all_{name}')}{writer.offset(operand.view.offset, name)}"
+            starts[name] = (
+                f"{writer.input(operand, f'all_{name}')}{writer.plus_offset(operand.view.offset, name)}"
+            )
             starts[name] += f" + {name}_batch(batch)" if problem.batch else ""
         for name, size, is_free in zip(_SIZES, problem.sizes, self.free):
             is_argument = size > 1 and (is_free or is_cpu)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from litenn.backend.traits import Traits
+from litenn.compiler import graph
 from litenn.compiler.graph import ceil_div
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
@@ -79,6 +80,12 @@ class Loader(NamedTuple):
         addresses = 1 if self.operand.along_k else self.reads // self.regular
         stores = self.width if self.operand.along_k else 1
         return self.reads * (2 + stores) + addresses * 4 * len(self.operand.k_sizes)
+
+
+def size_class(size: int) -> int:
+    """The next power of two. Large sizes have a class halfway too, as whole waves of tiles count there."""
+    power = graph.size_class(size)
+    return 3 * power // 4 if 4096 < size <= 0.8 * power else power
 
 
 def fits(tiles: GroupTiles) -> bool:

@@ -43,8 +43,8 @@ class _RunningSum(Kernel):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         _, length, stride = node.shape
         writer.declare(node, "terms", "totals")
-        writer.define_arguments(length=length)
-        writer.define_sizes(stride=stride)
+        writer.define_each(writer.argument, length=length)
+        writer.define_each(writer.size, stride=stride)
         c_type = "float" if node.dtype == FLOAT32 else "uint"  # which may overflow, unlike an int
         code = templates.render("ops/reduce/cumsum.cl", type=c_type)
         comment = "Running sums along one axis. An item is one sequence of terms."

@@ -29,7 +29,9 @@ class _Stack(Kernel):
         width = parts[0].size // rows
         lanes = 1 if writer.traits.is_cpu else width
         writer.output(node, "stacked")
-        writer.define_arguments(part_count=len(parts), part_width=width, total_width=node.size // rows)
+        writer.define_each(
+            writer.argument, part_count=len(parts), part_width=width, total_width=node.size // rows
+        )
         code = templates.render(
             "ops/shape/stack.cl",
             type=ELEMENT_TYPES[node.dtype].stored,

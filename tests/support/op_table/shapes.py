@@ -47,6 +47,12 @@ CASES = [
         like_numpy("pad", [(0, 0), (0, 0), (2, 1)], mode="edge"),
     ),
     case(
+        "stack of many",
+        lambda x: nn.stack([x[row % 2] for row in range(11)], 1),
+        lambda x: np.stack([x[row % 2] for row in range(11)], 1),
+        X,
+    ),
+    case(
         "concat,stack",
         lambda a, b: (nn.concat([a, b[:, :2], a], 1), nn.stack([a, b], -1)),
         lambda a, b: (np.concatenate([a, b[:, :2], a], 1), np.stack([a, b], -1)),

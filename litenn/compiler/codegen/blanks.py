@@ -1,0 +1,62 @@
+"""The ways in which a number can enter a kernel's text."""
+
+import numpy as np
+
+from litenn.compiler.codegen.drafts import Blank
+from litenn.compiler.codegen.expressions import Expression, Size, Variable
+from litenn.compiler.codegen.printing import free_name
+from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, Formula, Node, literal
+
+Number = int | np.generic
+
+
+class BlankWriter:
+    """A size is an `argument`, a `constant` or, for whichever suits the plan, a `size`."""
+
+    def __init__(self, specialize: bool) -> None:
+        self.specialize = specialize
+        self._blanks: dict[Variable, Blank] = {}
+        self._shared: dict[object, Variable] = {}
+
+    def argument(self, value: Number, name: str) -> Variable:
+        """A number that is no part of the text. A size that follows the batch is one from the start."""
+        return self._blank(value, name, is_argument=True)
+
+    def constant(self, value: Number, name: str) -> Variable | str:
+        """A literal, until the kernel is wanted with another value here."""
+        if value in (0, 1) or not np.isfinite(value):
+            return literal(value) if isinstance(value, np.generic) else str(value)
+        return self._once(value, name, is_argument=False)
+
+    def size(self, value: int, name: str) -> Variable | str:
+        return self.constant(value, name) if self.specialize else self.argument(value, name)
+
+    def offset(self, value: int, array: str) -> Variable:
+        """Where a slice starts. All slices of an array then get the same text."""
+        return self._once(value, f"{array}_offset", is_argument=True)
+
+    def _constant_for(self, node: Node, reader: Node | None, role: str) -> Expression:
+        """A compiler may round a quotient or a function of a literal differently.
+
+        So there, whether a constant is a literal must not depend on what ran earlier. A divisor is never one,
+        as it often counts the batch.
+        """
+        formula = str(reader.op.code) if reader and isinstance(reader.op, Formula) else ""
+        is_divisor = formula == "{0} / {1}" and reader is not None and reader.inputs[1] is node
+        if is_divisor or not self.specialize:
+            return self._once(node.value, role, is_argument=True)
+        is_exact = node.dtype != FLOAT32 or not ("/" in formula or "(" in formula)
+        return self.constant(node.value, role) if is_exact else literal(node.value)
+
+    def _once(self, value: Number, name: str, is_argument: bool) -> Variable:
+        """The same blank for the same number, so that what is computed from it is computed once."""
+        if (key := (name, repr(value), is_argument)) not in self._shared:
+            self._shared[key] = self._blank(value, name, is_argument)
+        return self._shared[key]
+
+    def _blank(self, value: Number, name: str, is_argument: bool) -> Variable:
+        number = value if isinstance(value, np.generic) else np.int32(value)
+        label = free_name(name, {each.label for each in self._blanks})
+        variable = Size(label, ELEMENT_TYPES[number.dtype].stored, is_fixed=True)
+        self._blanks[variable] = Blank(label, number, is_argument)
+        return variable

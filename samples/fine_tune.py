@@ -49,8 +49,7 @@ def describe(model: ResNet18, examples: Examples) -> tuple[np.ndarray, list[str]
     counted = iter(tqdm(examples, unit=" images"))
     while batch := list(itertools.islice(counted, 16)):
         pixels = np.stack([image for image, _ in batch])
-        whole = np.resize(pixels, (16, *pixels.shape[1:]))  # a smaller last batch would be compiled anew
-        features.append(features_of(whole).numpy()[: len(batch)])
+        features.append(features_of(pixels).numpy())
         names += [name for _, name in batch]
     return np.concatenate(features), names
 

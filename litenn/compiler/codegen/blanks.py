@@ -5,7 +5,7 @@ import numpy as np
 from litenn.compiler.codegen.drafts import Blank
 from litenn.compiler.codegen.expressions import Expression, Size, Variable
 from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, Formula, Node, literal
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT32, Formula, Node, literal
 
 Number = int | np.generic
 
@@ -36,14 +36,16 @@ class BlankWriter:
         return self._once(value, f"{array}_offset", is_argument=True)
 
     def _constant_for(self, node: Node, reader: Node | None, role: str) -> Expression:
-        """A compiler may round a quotient or a function of a literal differently.
+        """A compiler may round what it computes from a literal differently: a quotient, or a function.
 
         So there, whether a constant is a literal must not depend on what ran earlier. A divisor is never one,
-        as it often counts the batch.
+        as it often counts the batch. Nor is one in a formula of constants alone.
         """
         formula = str(reader.op.code) if reader and isinstance(reader.op, Formula) else ""
-        is_divisor = formula == "{0} / {1}" and reader is not None and reader.inputs[1] is node
-        if is_divisor or not self.specialize:
+        operands = reader.inputs if reader else ()
+        is_divisor = formula == "{0} / {1}" and operands[1] is node
+        is_folded = {each.op for each in operands} == {CONSTANT} and node.value not in (0, 1)
+        if is_divisor or is_folded or not self.specialize:
             return self._once(node.value, role, is_argument=True)
         is_exact = node.dtype != FLOAT32 or not ("/" in formula or "(" in formula)
         return self.constant(node.value, role) if is_exact else literal(node.value)

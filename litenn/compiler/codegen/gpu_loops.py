@@ -12,6 +12,7 @@ from litenn.compiler.graph import Layout, Reducer, ceil_div, powers_of_two, row_
 
 _ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
+_RAGGED_REPEATS = 16  # held of a ragged row across the batch: more build for seconds, and gain nothing
 
 
 class GpuElements(Loops):
@@ -65,8 +66,11 @@ class GpuRows(RowLoops):
         self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
         if self.may_vary(self.column_axes) or self.columns % lanes:
             self._repeats = size_class(self._repeats)  # rows of about the same length get the same text
-        spare_registers = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most
-        self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= spare_registers
+        most_held = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most registers
+        self._is_ragged = self.columns != self._repeats * lanes
+        if self._is_ragged and self.may_vary(self.column_axes):
+            most_held = _RAGGED_REPEATS
+        self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= most_held
         self._rows_per_group = body.writer.traits.group_size // lanes
         self._spacing = 1 if layout[-1][1] else self._rows_per_group  # between the local ids of a row's lanes
         self.groups = ceil_div(self.rows, self._rows_per_group)
@@ -101,7 +105,7 @@ class GpuRows(RowLoops):
                 blocks.enter_context(body.loop(counter, "0", str(self._repeats * self._lanes), self._lanes))
                 if self._lanes > 1:
                     body.declare(column, code("{0} + {1}", first, self._lane))
-                if self.columns != self._repeats * self._lanes:
+                if self._is_ragged:
                     blocks.enter_context(body.branch(code("{0} < {1}", column, self._column_count)))
             else:
                 blocks.enter_context(body.loop(column, self._lane, self._column_count, self._lanes))

@@ -118,7 +118,7 @@ def test_a_small_edit_builds_only_what_changed():
     assert changed and all("tanh" in name for name in changed)
 
 
-@pytest.mark.parametrize("name", ["x", "y", "k", "row", "columns", "sum"])
+@pytest.mark.parametrize("name", ["x", "y", "k", "row", "columns", "dot_product"])
 def test_a_number_that_became_an_argument_is_not_hidden_by_a_template(name):
     @operation
     def scaled(a, factor):

@@ -150,8 +150,8 @@ class KernelWriter(BlankWriter):
         )
 
     def store(self, body: Body, index: Index) -> None:
-        """Fill in a template's `FUSED_STORE`: take its `sum` through the ops fused after it, to `index`."""
-        body.hold(self.results[0], Variable("sum", "float", is_fixed=True))
+        """Fill in a template's `FUSED_STORE`: take `dot_product` through the fused ops, to `index`."""
+        body.hold(self.results[0], Variable("dot_product", "float", is_fixed=True))
         body.compute_and_store(self.results, index)
         self._store = tidied(body.statements)
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block

@@ -28,7 +28,7 @@ for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
         if (y < first_y) continue;  // the band above has it
         for (int k = 0; k < WIDTH; k++) {
             const int x = left + k;
-            const float sum = ((float*)&sums[r])[k];
+            const float dot_product = ((float*)&sums[r])[k];
             {{ store | indent(12) }}
         }
     }

@@ -93,7 +93,7 @@ for (int v = 0; v * {{ width }} < columns; v++) {
     for (int j = 0; j < min({{ width }}, columns - v * {{ width }}); j++) {
         const int column = first_column + v * {{ width }} + j;
         for (int row = first_row; row < first_row + rows; row++) {
-            const float sum = ((float*)transposed[j])[row - first_row];
+            const float dot_product = ((float*)transposed[j])[row - first_row];
             {{ store | indent(12) }}
         }
     }
@@ -101,7 +101,7 @@ for (int v = 0; v * {{ width }} < columns; v++) {
 {% else %}
 for (int row = first_row; row < first_row + rows; row++) {
     for (int column = first_column; column < first_column + columns; column++) {
-        const float sum = ((float*)tile[row - first_row])[column - first_column];
+        const float dot_product = ((float*)tile[row - first_row])[column - first_column];
         {{ store | indent(8) }}
     }
 }

@@ -63,9 +63,9 @@ for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
 {% filter indent(4, first=True) %}
 {% call tiled.store_slab(tiles, loaders, down * tiles.slab, store) %}
 const int row = first_row + first / 4 * {{ down * 4 }} + first % 4 + y / {{ tiles.slab }} * 4 + y % {{ tiles.slab }};
-float sum = floats[y * TILE_COLUMNS + x];
+float dot_product = floats[y * TILE_COLUMNS + x];
 {% if tiles.slices > 1 %}
-for (uint other = 1; other < {{ tiles.slices }}; other++) sum += floats[(other * {{ down * tiles.slab }} + y) * TILE_COLUMNS + x];
+for (uint other = 1; other < {{ tiles.slices }}; other++) dot_product += floats[(other * {{ down * tiles.slab }} + y) * TILE_COLUMNS + x];
 {% endif %}
 {% endcall %}
 {% endfilter %}

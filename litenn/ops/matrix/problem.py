@@ -160,7 +160,7 @@ class MatrixKernel(Kernel):
         return self.splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
 
     def _declare_store(self, writer: KernelWriter) -> None:
-        """The template's `sum` is the element (split, batch, row, column)."""
+        """The template's `dot_product` is the element (split, batch, row, column)."""
         body, problem = Body(writer, writer.results), self.problem
         coordinates, strides, results = [], [], math.prod(problem.sizes[:3])
         if self.splits > 1:

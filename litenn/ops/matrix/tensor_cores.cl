@@ -114,7 +114,7 @@ for (uint slab = 0; slab < {{ 2 * blocks_down }}; slab++) {
 {% filter indent(4, first=True) %}
 {% call tiled.store_slab(tiles, loaders, 8 * down, store) %}
 const int row = first_row + (slab / 2 * {{ down }} + y / 8) * 16 + slab % 2 * 8 + y % 8;
-const float sum = ((__local float*)shared)[y * (TILE_COLUMNS + 8) + x];
+const float dot_product = ((__local float*)shared)[y * (TILE_COLUMNS + 8) + x];
 {% endcall %}
 {% endfilter %}
 

@@ -53,7 +53,7 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% endfor %}
 {%- endmacro %}
 
-{# Stores a slab of `count` rows from local memory. The caller defines `row` and `sum`.
+{# Stores a slab of `count` rows from local memory. The caller defines `row` and `dot_product`.
    With no edge to check, the compiler can start all the loads of the fused ops at once. #}
 {% macro store_slab(tiles, loaders, count, store) %}
 {% set together = tiles.group_size // tiles.columns %}

@@ -4,7 +4,7 @@
 // The gates are quicker to compute again than to store and load.
 {{ gates.compute("c") }}
 const float dnext = dc + dout * reset{{ " * kept" if "kept" in fixed }}{{ slope }};
-const bool is_inside = t < length;
+const bool is_inside = t < {{ length }};
 const float dforget = is_inside ? dnext * (c - candidate) * forget * (1.0f - forget) : 0.0f;
 const float dreset = is_inside ? dout * (activated - skipped) * reset * (1.0f - reset) : 0.0f;
 du_at(t, b, d, 0) = is_inside ? dnext * (1.0f - forget) : 0.0f;

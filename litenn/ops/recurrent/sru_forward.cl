@@ -2,7 +2,7 @@
 {% import "ops/recurrent/sru_gates.cl" as gates with context %}
 {% set step %}
 {{ gates.compute("c") }}
-const bool is_inside = t < length;
+const bool is_inside = t < {{ length }};
 {% if "before" in results %}
 before_at(t, b, d) = c;
 {% endif %}

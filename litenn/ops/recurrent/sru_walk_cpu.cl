@@ -3,7 +3,6 @@ const int id = get_global_id(0);
 const int b = id / (DIRECTIONS * RUNS), direction = id / RUNS % DIRECTIONS, start = id % RUNS * RUN;
 const int first = direction * FEATURES + start, count = min(RUN, FEATURES - start);
 const bool descends = {{ descends }};
-const int length = {{ length }};
 float {{ carried | join("_of[RUN], ") }}_of[RUN];
 for (int i = 0; i < count; i++) {
     const int d = first + i;

@@ -3,7 +3,6 @@ const int id = get_global_id(0);
 if (id >= {{ rows }} * WIDTH) return;
 const int b = id / WIDTH, d = id % WIDTH;
 const bool descends = {{ descends }};
-const int length = {{ length }};
 {% for name, code in fixed.items() %}
 const float {{ name }} = {{ code }};
 {% endfor %}

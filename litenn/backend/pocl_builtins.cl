@@ -1,5 +1,5 @@
-// The built-in functions that litenn's own kernels call. Reading the header that declares all of
-// OpenCL's takes PoCL longer than compiling a kernel does.
+// The common built-in functions, with all that litenn's own kernels call. Reading the header that
+// declares all of OpenCL's takes PoCL longer than compiling a kernel does.
 #define PURE __attribute__((overloadable, const))
 #define ORDERED(T) T PURE min(T, T); T PURE max(T, T); T PURE clamp(T, T, T);
 #define INTEGER(T) ORDERED(T) ORDERED(u##T) u##T PURE abs(T); u##T PURE abs(u##T);
@@ -10,7 +10,7 @@ float PURE ceil(float), PURE floor(float), PURE rint(float), PURE fabs(float);
 float PURE sqrt(float), PURE rsqrt(float), PURE erf(float), PURE tanh(float);
 float PURE exp(float), PURE expm1(float), PURE log(float), PURE log1p(float);
 float PURE sin(float), PURE cos(float), PURE tan(float);
-float PURE copysign(float, float), PURE fmod(float, float), PURE pow(float, float);
+float PURE copysign(float, float), PURE fmod(float, float), PURE hypot(float, float), PURE pow(float, float);
 int PURE convert_int_sat(float);
 ulong PURE upsample(uint, uint);
 size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);

@@ -11,6 +11,8 @@ float PURE sqrt(float), PURE rsqrt(float), PURE erf(float), PURE tanh(float);
 float PURE exp(float), PURE expm1(float), PURE log(float), PURE log1p(float);
 float PURE sin(float), PURE cos(float), PURE tan(float);
 float PURE copysign(float, float), PURE fmod(float, float), PURE hypot(float, float), PURE pow(float, float);
+float __attribute__((overloadable, pure)) vload_half(size_t, const half*);
+void __attribute__((overloadable)) vstore_half_rte(float, size_t, half*);
 int PURE convert_int_sat(float);
 ulong PURE upsample(uint, uint);
 size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);

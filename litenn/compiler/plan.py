@@ -10,7 +10,7 @@ from litenn.backend.memory import Block, Buffer
 from litenn.backend.source import Source
 from litenn.compiler.codegen.drafts import Call, Special
 from litenn.compiler.description import Description
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import Node, widened_type
 
 Uses = list[tuple[Any, int]]  # the `set_arg` of a kernel, and a position among its arguments
 
@@ -62,7 +62,7 @@ class Plan:
         self._bound = [-1] * slot_count  # the serial of the block that each slot's kernels point to
         number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
         self._number_uses = list(number_uses.values())
-        self._number_types = [node.dtype.type for node in number_uses]
+        self._number_types = [widened_type(node.dtype).type for node in number_uses]
         self._numbers: Sequence[Any] = [None] * len(number_uses)  # those that are set now
         self._report_uses: Uses = []
         self._report: object = None  # the memory that those point to

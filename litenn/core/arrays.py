@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, INT32, DType, Shape
+from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, INT32, NARROW_TYPES, DType, Shape
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end
@@ -29,7 +29,7 @@ ShapeLike = int | Iterable[int]
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """Other floats become float32, and other integers int32."""
     given = np.dtype(dtype)
-    if given in ELEMENT_TYPES:
+    if given in ELEMENT_TYPES and given not in NARROW_TYPES:
         return given
     if given.kind in "iu":
         return INT32

@@ -100,7 +100,8 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
 
 
 def _backward_scope(forward: Scope) -> Scope:
-    return Scope(f"{forward.name.removesuffix('_grad')}_grad", dict(forward.roles), shapes=forward.shapes)
+    name = f"{forward.name.removesuffix('_grad')}_grad"
+    return Scope(name, dict(forward.roles), shapes=forward.shapes, is_mixed=forward.is_mixed)
 
 
 def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:

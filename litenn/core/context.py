@@ -50,10 +50,11 @@ def no_grad() -> AbstractContextManager[None]:
 def precision(name: str) -> Iterator[None]:
     """Let matrix products and their gradients round their inputs to `name`, "tf32" or "bf16", if faster.
 
-    Storage and sums stay float32. The default is "float32".
+    Storage and sums stay float32. "mixed" is "bf16", and also keeps in bfloat16 the activations and their
+    gradients that the program cannot see. The default is "float32".
     """
-    if name not in ("float32", "tf32", "bf16"):
-        raise ValueError(f"precision must be one of 'float32', 'tf32', 'bf16', not {name!r}")
+    if name not in ("float32", "tf32", "bf16", "mixed"):
+        raise ValueError(f"precision must be one of 'float32', 'tf32', 'bf16', 'mixed', not {name!r}")
     before, context.precision = context.precision, name
     try:
         yield

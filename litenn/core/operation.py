@@ -37,7 +37,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
         if current_scope.get() is not NO_SCOPE and context.pending is not None and not context.interceptor:
             return function(*args, **kwargs)
         owner = type(args[0]) if is_method else function
-        scope = Scope(owner.__name__, {}, owner)
+        scope = Scope(owner.__name__, {}, owner, None, context.precision == "mixed")
         for name, argument in (*zip(parameters, args), *kwargs.items()) if kwargs else zip(parameters, args):
             if type(argument) is Tensor:
                 scope.roles[cell_of(argument).node.base.serial] = name

@@ -5,7 +5,7 @@ import numpy as np
 from litenn.compiler.codegen.drafts import Blank
 from litenn.compiler.codegen.expressions import Expression, Size, Variable
 from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT32, Formula, Node, literal
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT_TYPES, Formula, Node, literal, widened_type
 
 Number = int | np.generic
 
@@ -43,12 +43,13 @@ class BlankWriter:
         """
         formula = str(reader.op.code) if reader and isinstance(reader.op, Formula) else ""
         operands = reader.inputs if reader else ()
+        value = widened_type(node.dtype).type(node.value)
         is_divisor = formula == "{0} / {1}" and operands[1] is node
-        is_folded = {each.op for each in operands} == {CONSTANT} and node.value not in (0, 1)
+        is_folded = {each.op for each in operands} == {CONSTANT} and value not in (0, 1)
         if is_divisor or is_folded or not self.specialize:
-            return self._once(node.value, role, is_argument=True)
-        is_exact = node.dtype != FLOAT32 or not ("/" in formula or "(" in formula)
-        return self.constant(node.value, role) if is_exact else literal(node.value)
+            return self._once(value, role, is_argument=True)
+        is_exact = node.dtype not in FLOAT_TYPES or not ("/" in formula or "(" in formula)
+        return self.constant(value, role) if is_exact else literal(value)
 
     def _once(self, value: Number, name: str, is_argument: bool) -> Variable:
         """The same blank for the same number, so that what is computed from it is computed once."""

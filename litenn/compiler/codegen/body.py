@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.expressions import Code, Expression, Size, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, Loop, Statement, Verbatim
@@ -16,8 +17,11 @@ from litenn.compiler.graph import (
     BOOL,
     CONSTANT,
     ELEMENT_TYPES,
-    FLOAT32,
+    FLOAT_TYPES,
+    NARROW_TYPES,
     Check,
+    Convert,
+    DType,
     Inline,
     Node,
     Shape,
@@ -39,6 +43,7 @@ class Body:
         self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
         self._known: ChainMap[object, Expression] = ChainMap()
         self._held: dict[Node, Expression] = {}
+        self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
         self._readers: list[Node] = []  # the op that is being emitted, after the one that reads it
 
     def value(self, node: Node, index: Index, reader: Node | None = None) -> Expression:
@@ -62,12 +67,13 @@ class Body:
         for node, value in [(node, self.value(node, index)) for node in nodes]:
             if node in self.writer.storage.in_memory and not isinstance(node.op, Check):
                 buffer = self.writer.output(node)
-                self.effect(code(ELEMENT_TYPES[node.dtype].store, buffer, self._place(buffer, index), value))
+                stored = self._encoded(value, node.dtype) if node.dtype in NARROW_TYPES else value
+                self.effect(code("{0}[{1}] = {2}", buffer, self._place(buffer, index), stored))
 
     def result(self, template: str, *operands: Expression | int) -> Expression:
         """The value of the op that is being emitted. Integers may be computed in a wider or unsigned type."""
         node, variable = self._readers[-1], self.variable_for(*self._readers[::-1])
-        value = code(template, *operands, type=variable.type if node.dtype in (FLOAT32, BOOL) else None)
+        value = code(template, *operands, type=variable.type if node.dtype in (BOOL, *FLOAT_TYPES) else None)
         return self._let(variable, value, has_role=variable.label != getattr(node.op, "name", ""))
 
     def variable_for(self, node: Node, reader: Node | None = None) -> Variable:
@@ -200,11 +206,32 @@ class Body:
         op, reader = node.op, self._readers[-1] if self._readers else None
         if self._is_loaded(node):
             buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
-            load = code(element.load, buffer, self._place(buffer, index), type=element.computed)
-            return self._let(Variable("i", element.computed, owner=buffer), load)
+            variable, place = Variable("i", element.computed, owner=buffer), self._place(buffer, index)
+            if node.dtype not in NARROW_TYPES:
+                return self._let(variable, code("{0}[{1}]", buffer, place, type=element.computed))
+            load = code("{0}[{1}]", buffer, place, type="ushort")
+            return self._decoded(
+                variable, self._let(Variable("bits", "ushort", owner=buffer), load), node.dtype
+            )
         if isinstance(op, View):
             shape, strides, offset = op.merged()
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
         assert isinstance(op, Inline)
         self._readers = [*self._readers[-1:], node]
-        return op.emit(self, node, index)
+        value = op.emit(self, node, index)
+        if node.dtype in NARROW_TYPES and (isinstance(op, Convert) or node in self.writer.storage.in_memory):
+            # Readers in this kernel must see what readers in other kernels will.
+            variable = self.variable_for(node, reader)
+            bits = self._let(Variable(f"{variable.label}_bits", "ushort"), self._encoded(value, node.dtype))
+            return self._decoded(variable, bits, node.dtype)
+        return value
+
+    def _encoded(self, value: Expression, dtype: DType) -> Expression:
+        function = helpers.best_for(self.writer.traits, f"to_{dtype.name}")
+        return self._bits.get((value, dtype)) or code(f"{function}({{0}})", value, type="ushort")
+
+    def _decoded(self, variable: Variable, bits: Expression, dtype: DType) -> Expression:
+        function = helpers.best_for(self.writer.traits, f"from_{dtype.name}")
+        value = self._let(variable, code(f"{function}({{0}})", bits, type="float"))
+        self._bits[value, dtype] = bits
+        return value

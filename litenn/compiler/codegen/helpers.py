@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from litenn.backend.traits import Traits
 from litenn.compiler.codegen.expressions import words_in
 
 _functions: dict[str, str] = {}
@@ -22,6 +23,12 @@ def define_file(path: Path) -> None:
         define(text + "\n}")
 
 
+def best_for(traits: Traits, name: str) -> str:
+    """`vector_name` on a CPU and `ptx_name` on NVIDIA's cards since Ampere, if there is such a function."""
+    own = f"vector_{name}" if traits.is_cpu else f"ptx_{name}" if traits.compute_capability >= 80 else name
+    return own if own in _functions else name
+
+
 def needed_by(words: Iterable[str], caller: str = "") -> tuple[str, ...]:
     """The functions among `words`, each after those that it calls itself."""
     called = [name for name in dict.fromkeys(words) if name in _functions and name != caller]
@@ -29,3 +36,6 @@ def needed_by(words: Iterable[str], caller: str = "") -> tuple[str, ...]:
         each for name in called for each in (*needed_by(words_in(_functions[name]), name), _functions[name])
     )
     return tuple(dict.fromkeys(needed))
+
+
+define_file(Path(__file__).with_name("narrow_floats.cl"))

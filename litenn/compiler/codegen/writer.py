@@ -16,7 +16,7 @@ from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.naming import Roles
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node, widened_type
 
 _SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
 
@@ -84,7 +84,8 @@ class KernelWriter(BlankWriter):
         role = self.roles.of_value(node, reader) or "number"
         if node.op is CONSTANT:
             return self._constant_for(node, reader, role)
-        variable = self._numbers.setdefault(node, Variable(role, ELEMENT_TYPES[node.dtype].stored))
+        c_type = ELEMENT_TYPES[widened_type(node.dtype)].stored
+        variable = self._numbers.setdefault(node, Variable(role, c_type))
         self._others[variable] = node
         return variable
 

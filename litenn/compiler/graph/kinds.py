@@ -6,7 +6,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from litenn.compiler.graph.dtypes import BOOL, FLOAT32, DType
+from litenn.compiler.graph.dtypes import BOOL, ELEMENT_TYPES, FLOAT_TYPES, DType
 from litenn.compiler.graph.view import Shape, kept_shape
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Op:
 class Composite(Op):
     """Says what to compute. The lowering pass replaces it by the ops that suit its sizes and device."""
 
+    takes_16_bits = False  # or else `lower` gets float32 inputs, and its results are rounded afterwards
+
     @abstractmethod
     def lower(self, *target_and_inputs: Any, **_: Any) -> Node | list[Node]:
         """The same result or results, given a `Target` and the inputs."""
@@ -85,13 +87,34 @@ class Formula(Inline):
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         dtype = node.inputs[-1].dtype
-        own = (dtype == BOOL and self.bool_code) or (dtype != FLOAT32 and self.integer_code) or self.code
+        own = (
+            (dtype == BOOL and self.bool_code)
+            or (dtype not in FLOAT_TYPES and self.integer_code)
+            or self.code
+        )
         code = str(own).replace("$", "vector_" * body.writer.traits.is_cpu)
         return body.result(code, *[body.value(operand, index) for operand in node.inputs])
 
 
 COPY = Formula("copy", "{0}", cost=0)
 FUSION_BARRIER = Formula("store", "{0}", cost=0)  # a copy that ends a kernel: nothing after it fuses with it
+
+
+@dataclass(frozen=True)
+class Convert(Inline):
+    """To another element type. A 16-bit result is rounded even if it is never stored."""
+
+    dtype: DType
+    name = "cast"
+    is_elementwise = True
+
+    def infer(self, x: Node) -> Spec:
+        return x.shape, self.dtype
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        (x,), target = node.inputs, ELEMENT_TYPES[self.dtype]
+        template = target.from_float if x.dtype in FLOAT_TYPES else target.from_integer
+        return body.result(template, body.value(x, index))
 
 
 class Check(Inline):
@@ -124,7 +147,7 @@ class Reduce(Op):
 
 
 class Kernel(Op):
-    """An op with a kernel of its own, which finds its inputs in buffers."""
+    """An op with a kernel of its own, which finds its inputs in buffers, in the types that were recorded."""
 
     fuses_stores = False  # whether it writes its result through `KernelWriter.store`
 

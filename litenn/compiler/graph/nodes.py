@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
-from litenn.compiler.graph.dtypes import DType
-from litenn.compiler.graph.kinds import CONSTANT, COPY, STORED, Leaf, Op, Pick, Spec
+from litenn.compiler.graph.dtypes import FLOAT32, NARROW_TYPES, DType
+from litenn.compiler.graph.kinds import CONSTANT, COPY, STORED, Convert, Leaf, Op, Pick, Spec
 from litenn.compiler.graph.scope import NO_SCOPE, current_scope
 from litenn.compiler.graph.view import Shape, View, contiguous_view
 
@@ -142,6 +142,28 @@ def packed(node: Node) -> Node:
     view = node.op
     is_packed = type(view) is not View or (view.is_contiguous and node.size == node.base.size)
     return node if is_packed else copied(node)
+
+
+def converted(node: Node, dtype: DType) -> Node:
+    """The same values in another type. Undoing a widening takes no op."""
+    if node.dtype != dtype and (source := unwidened(node)).dtype == dtype:
+        return source
+    return node if node.dtype == dtype else apply(Convert(dtype), node)
+
+
+def unwidened(node: Node) -> Node:
+    """The 16-bit values that `node` was widened from, or else `node` itself."""
+    base = node.base
+    if not (isinstance(base.op, Convert) and base.dtype == FLOAT32 and base.inputs[0].dtype in NARROW_TYPES):
+        return node
+    return base.inputs[0] if node is base else viewed(packed(base.inputs[0]), node.view)
+
+
+def narrowed(node: Node, dtype: DType) -> Node:
+    """Like `converted`, but with the same view: all views of one array share its rounded copy."""
+    if (source := unwidened(node)).dtype == dtype:
+        return source
+    return viewed(converted(node.base, dtype), node.view)
 
 
 def uncomputed(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -15,6 +15,7 @@ class Scope:
     roles: dict[int, str]
     op: object = None  # the function or class, whose docstring says what it computes
     shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
+    is_mixed: bool = False  # whether its activations may be kept in bfloat16
 
 
 NO_SCOPE = Scope("", {})

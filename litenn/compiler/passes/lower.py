@@ -35,10 +35,12 @@ class Lowering:
     def _lower(self, node: Node, op: Composite, inputs: tuple[Node, ...]) -> None:
         token = current_scope.set(node.scope)
         try:
+            if not op.takes_16_bits:
+                inputs = tuple(graph.converted(each, graph.widened_type(each.dtype)) for each in inputs)
             found = op.lower(self._target, *inputs)
             results = [
                 graph.copied(each) if each.base in self.twin else graph.packed(each)
-                for each in (found if isinstance(found, list) else [found])
+                for each in (found if isinstance(found, list) else [graph.converted(found, node.dtype)])
             ]
         finally:
             current_scope.reset(token)

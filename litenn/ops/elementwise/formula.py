@@ -9,18 +9,17 @@ from numpy.typing import DTypeLike
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.codegen import Body, Expression, Index, helpers
+from litenn.compiler.codegen import helpers
 from litenn.compiler.graph import (
     BOOL,
     ELEMENT_TYPES,
     FLOAT32,
     INT32,
+    Convert,
     DType,
     Formula,
-    Inline,
     Node,
     Shape,
-    Spec,
 )
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Rule
@@ -51,26 +50,12 @@ class Elementwise(Primitive, Formula):
         ]
 
 
-@dataclass(frozen=True, eq=False)
-class Cast(Primitive, Inline):
-    dtype: DType
-    name = "cast"
-    is_elementwise = True
-
-    def infer(self, x: Node) -> Spec:
-        return x.shape, self.dtype
-
+class Cast(Primitive, Convert):
     def record(self, x: Node) -> Node:
-        return x if x.dtype == self.dtype else graph.apply(self, x)
+        return graph.converted(x, self.dtype)
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [grad]
-
-    def emit(self, body: Body, node: Node, index: Index) -> Expression:
-        (x,), target = node.inputs, ELEMENT_TYPES[self.dtype]
-        return body.result(
-            target.from_float if x.dtype == FLOAT32 else target.from_integer, body.value(x, index)
-        )
 
 
 CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}

@@ -8,7 +8,8 @@ from typing import NamedTuple, cast
 from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.emit import Emitter
 from litenn.compiler.description import Site, Sites, describe
-from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, uncomputed
+from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
+from litenn.compiler.passes.activations import activations
 from litenn.compiler.passes.buffers import assign_slots, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
@@ -57,9 +58,11 @@ def collector_paused() -> Iterator[None]:
 
 def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     recorded = [node for node in uncomputed(job.outputs, set(job.inputs)) if node.base is node]
-    lowering = Lowering(target, job.inputs, set(job.numbers))
+    narrow = set() if job.keep_all else activations(recorded, job.outputs)
+    lowering = Lowering(target, job.inputs, set(job.numbers), narrow)
     lowering.copy(job.outputs)
-    twin = {node: lowering.twin[node].base for node in (*job.inputs, *recorded) if node in lowering.twin}
+    sites = Sites({lowering.twin[x].base: site for x, site in job.sites.items() if x in lowering.twin})
+    twin = _exact_twins(lowering, (*job.inputs, *recorded), job.outputs)
     outputs = dict.fromkeys(twin[node] for node in job.outputs)
     updates = {twin[new]: twin[old] for new, old in job.updates.items()}
     nodes = [node for node in uncomputed(outputs) if node.op is not STORED]
@@ -81,10 +84,20 @@ def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     fresh = [node for node in outputs if node not in storage.overwrites and not isinstance(node.op, Check)]
     slots = assign_slots(calls, inputs, fresh, [twin.get(node, node) for node in job.numbers])
     slot_of = {node: slots.of[storage.overwrites.get(node, node)] for node in (*fresh, *storage.overwrites)}
-    sites = Sites({twin[node]: site for node, site in job.sites.items() if node in twin})
     descriptions = [describe(launch, call, in_memory, sites) for launch, call in zip(launches, calls)]
     plan = Plan(target.device, calls, slots, descriptions)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}
+
+
+def _exact_twins(lowering: Lowering, nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Node]:
+    """For those of `nodes` whose buffer would have their own type and order. Each output gets one."""
+    twins = {node: lowering.as_recorded(node) for node in outputs}
+    twins = lowering.twin | twins
+    return {
+        node: twin.base
+        for node in nodes
+        if (twin := twins.get(node)) and twin.dtype == node.dtype and is_packed(twin)
+    }
 
 
 def _results(launch: Launch) -> list[Node]:

@@ -39,7 +39,7 @@ def _compute(roots: list[Node], keep_all: bool) -> None:
     for node in steps:
         if node.op is CONSTANT:
             numbers.append(node.value)
-        form += (type(node.op), node.op, node.shape, node.dtype, node.scope.name)
+        form += (type(node.op), node.op, node.shape, node.dtype, node.scope.name, node.scope.is_mixed)
         for operand in node.inputs:
             if operand.buffer is not None and operand not in place:
                 place[operand] = len(place)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from litenn.compiler.codegen import helpers
+from litenn.compiler.codegen import helpers, packs
 from litenn.compiler.codegen.expressions import Code, Expression, Size, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, Loop, Statement, Verbatim
@@ -41,6 +41,8 @@ class Body:
         self.statements: list[Statement] = []  # of the block that is open
         self.cuts: dict[Axis, int] = {}  # loops that would need no division if split at this inner size
         self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
+        self.pack: Axis | None = None  # counts through the pack at hand
+        self.splits_pack = False  # whether some view has rows that are no multiple of a pack
         self._known: ChainMap[object, Expression] = ChainMap()
         self._held: dict[Node, Expression] = {}
         self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
@@ -68,7 +70,8 @@ class Body:
             if node in self.writer.storage.in_memory and not isinstance(node.op, Check):
                 buffer = self.writer.output(node)
                 stored = self._encoded(value, node.dtype) if node.dtype in NARROW_TYPES else value
-                self.effect(code("{0}[{1}] = {2}", buffer, self._place(buffer, index), stored))
+                place = self._place(buffer, index)
+                self.effect(code(packs.STORE if place[1:] else "{0}[{1}] = {2}", buffer, *place, stored))
 
     def result(self, template: str, *operands: Expression | int) -> Expression:
         """The value of the op that is being emitted. Integers may be computed in a wider or unsigned type."""
@@ -107,6 +110,18 @@ class Body:
         self, counter: Variable, start: Expression, end: Expression, step: int = 1
     ) -> AbstractContextManager[None]:
         return self._block(Loop([start, end], counter, step))
+
+    @contextmanager
+    def each_in(self, pack: Axis) -> Iterator[None]:
+        """A loop over a pack, which loads and stores it whole wherever an index allows that."""
+        if pack.size == 1:
+            yield
+            return
+        with self._block(loop := Loop(["0", str(pack.size)], pack.variable)):
+            self.pack = pack
+            yield
+            self.pack = None
+        self.statements[-1:] = packs.in_whole_packs(loop, pack.size)
 
     def branch(self, *condition: Expression, is_else: bool = False) -> AbstractContextManager[None]:
         return self._block(Branch(list(condition), is_else))
@@ -167,6 +182,12 @@ class Body:
         quotient, rest = index.split(divisor)
         if rest.highest < divisor:
             return quotient, rest
+        if self.pack and self.pack in dict(rest.terms):
+            count, within = self.pack.size, Index.of([(self.pack, 1)])
+            if divisor % count == 0 and (which := self._which_pack(index)):
+                quotient, remainder = self._divide(which, divisor // count)
+                return quotient, Index.combine((remainder, within), (count, 1))
+            self.splits_pack = True
         for axis, stride in rest.terms:
             inner, misfit = divmod(divisor, abs(stride))
             if not misfit and inner < axis.size and axis.size % inner == 0:
@@ -195,9 +216,20 @@ class Body:
             self.statements.append(Declare([value], variable, has_role=has_role))
         return self._known[variable.type, value]
 
-    def _place(self, buffer: Variable, index: Index) -> Expression:
-        short = self.aliases.get(Index(index.terms))
-        return self.writer.place(buffer, short.shifted(index.offset) if short else index)
+    def _which_pack(self, index: Index) -> Index | None:
+        """The number of the aligned pack that `index` goes through, if it does."""
+        if self.pack is None:
+            return None
+        which, within = index.split(self.pack.size)
+        return which if within == Index.of([(self.pack, 1)]) and which.terms else None
+
+    def _place(self, buffer: Variable, index: Index) -> tuple[Expression, ...]:
+        """Where an element lies; or where its pack starts, and the counter within that."""
+        if short := self.aliases.get(Index(index.terms)):
+            index = short.shifted(index.offset)
+        if self.pack and (which := self._which_pack(index)):
+            return self.writer.place(buffer, Index.combine([which], [self.pack.size])), self.pack.variable
+        return (self.writer.place(buffer, index),)
 
     def _is_loaded(self, node: Node) -> bool:
         return node in self.writer.storage.in_memory and node not in self.members
@@ -207,9 +239,10 @@ class Body:
         if self._is_loaded(node):
             buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
             variable, place = Variable("i", element.computed, owner=buffer), self._place(buffer, index)
+            template = packs.LOAD if place[1:] else "{0}[{1}]"
             if node.dtype not in NARROW_TYPES:
-                return self._let(variable, code("{0}[{1}]", buffer, place, type=element.computed))
-            load = code("{0}[{1}]", buffer, place, type="ushort")
+                return self._let(variable, code(template, buffer, *place, type=element.computed))
+            load = code(template, buffer, *place, type="ushort")
             return self._decoded(
                 variable, self._let(Variable("bits", "ushort", owner=buffer), load), node.dtype
             )
@@ -231,7 +264,6 @@ class Body:
         return self._bits.get((value, dtype)) or code(f"{function}({{0}})", value, type="ushort")
 
     def _decoded(self, variable: Variable, bits: Expression, dtype: DType) -> Expression:
-        function = helpers.best_for(self.writer.traits, f"from_{dtype.name}")
-        value = self._let(variable, code(f"{function}({{0}})", bits, type="float"))
+        value = self._let(variable, code(self.writer.decoded(dtype, "{0}"), bits, type="float"))
         self._bits[value, dtype] = bits
         return value

@@ -116,20 +116,16 @@ class CpuStrips(_CpuLoops):
         return self._nest([*self.column_axes, *self._own])
 
     def row_total(self, variable: Variable, start: str) -> Expression:
-        total = self._of_row(self.body.declare(variable, is_constant=False, length=self._length))
+        totals = self.body.declare(variable, is_constant=False, length=self._length)
+        total = code("{0}[{1}]", totals, self._place, type=totals.type)
         with self.each_row():
             self.body.assign(total, start)
         return total
 
     def row_values(self, nodes: Sequence[Node]) -> None:
-        body = self.body
-        arrays = [body.declare(body.variable_for(x), is_constant=False, length=self._length) for x in nodes]
-        with self.each_row():
-            for node, array in zip(nodes, arrays):
-                body.assign(self._of_row(array), body.value(node, self.row_index))
-                body.hold(node, self._of_row(array))
+        self.values_in_arrays(nodes, self._length, self._place)
 
-    def _of_row(self, array: Variable) -> Expression:
+    @property
+    def _place(self) -> Expression:
         (axis,) = self._own
-        place = code("{0} - {1}", axis.variable, self._bounds[axis][0]) if self._bounds else axis.variable
-        return code("{0}[{1}]", array, place, type=array.type)
+        return code("{0} - {1}", axis.variable, self._bounds[axis][0]) if self._bounds else axis.variable

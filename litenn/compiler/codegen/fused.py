@@ -11,7 +11,7 @@ from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
 from litenn.compiler.codegen.loops import Loops, RowLoops
 from litenn.compiler.codegen.statements import Declare, Statement, Verbatim
 from litenn.compiler.codegen.writer import KernelWriter
-from litenn.compiler.graph import FLOAT32, Check, Layout, Node, Reduce, literal
+from litenn.compiler.graph import FLOAT32, NARROW_TYPES, Check, Layout, Node, Reduce, literal, row_count
 from litenn.compiler.passes.fuse import Group
 
 _GROUP_ID = code("get_group_id(0)", type=None)
@@ -20,7 +20,9 @@ _GROUP_ID = code("get_group_id(0)", type=None)
 def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bool) -> Draft:
     """As a kernel or, with `is_job`, as a function that a kernel calls."""
     number = Variable("group")
-    loops = _fewest_loops(group, new_writer, number)
+    packs = _packs(group, new_writer())
+    attempts = (_fewest_loops(group, new_writer, number, pack) for pack in packs)
+    loops = next(each for each in attempts if not each.body.splits_pack)
     writer, size = loops.body.writer, loops.body.writer.traits.group_size
     arrays = [] if is_job else [jobs.local_array(each, size) for each in sorted(loops.local_types)]
     body: list[Statement] = [Verbatim([], each) for each in arrays]
@@ -33,18 +35,30 @@ def _summary(group: Group, loops: Loops) -> str:
     writer = loops.body.writer
     written = [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
     results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
-    rows = f"{loops.rows} row{'s' * (loops.rows > 1)} of {loops.columns}"
+    count = row_count(group.layout or ())
+    rows = f"{count} row{'s' * (count > 1)} of {group.size // count}"
     sizes = rows if group.layout else f"the shape {naming.shape_of(group)}"
     work = f"Writes {results}" if results else "Checks values"
     work += f", over {sizes}" * writer.specialize
     return naming.wrapped(f"{work}. {loops.ownership}")
 
 
-def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: Variable) -> Loops:
+def _packs(group: Group, writer: KernelWriter) -> list[int]:
+    """The sizes of pack to try. They pay on a GPU with 16-bit arrays, up to 16 bytes of the widest one."""
+    arrays = [x for x in (*group.reads, *group.members) if x in writer.storage.in_memory]
+    if writer.traits.is_cpu or not any(x.dtype in NARROW_TYPES for x in arrays):
+        return [1]
+    widest = max(x.dtype.itemsize for x in arrays if 2 * x.size > group.size or x.dtype in NARROW_TYPES)
+    inner = group.layout[-1][0] if group.layout else group.size
+    return [pack for pack in (8, 4, 2) if pack * widest <= 16 and inner % pack == 0 and inner > pack] + [1]
+
+
+def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: Variable, pack: int) -> Loops:
     """Start with as few loops as possible, and split one wherever that saves a view a division."""
-    layout = group.layout or ((group.size, False),)
+    *outer, (inner_size, is_reduced) = group.layout or ((group.size, False),)
+    layout = fewest = (*outer, (inner_size // pack, is_reduced))
     while True:
-        loops = _write_loops(group, layout, new_writer(), number)
+        loops = _write_loops(group, fewest, layout, new_writer(), number, pack)
         refined: list[tuple[int, bool]] = []
         for axis, (size, is_reduced) in zip(loops.axes, layout):
             inner = loops.body.cuts.get(axis)
@@ -54,10 +68,14 @@ def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: 
         layout = tuple(refined)
 
 
-def _write_loops(group: Group, layout: Layout, writer: KernelWriter, number: Variable) -> Loops:
+def _write_loops(
+    group: Group, fewest: Layout, layout: Layout, writer: KernelWriter, number: Variable, pack: int
+) -> Loops:
     body, traits = Body(writer, group.members), writer.traits
     if group.layout is None:
-        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number)
+        loops = (
+            CpuElements(body, layout, number) if traits.is_cpu else GpuElements(body, layout, number, pack)
+        )
         with loops.each_element():
             body.compute_and_store(list(group.members), loops.element_index)
         return loops
@@ -67,7 +85,7 @@ def _write_loops(group: Group, layout: Layout, writer: KernelWriter, number: Var
         rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
     else:
         passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
-        rows = GpuRows(body, layout, number, lanes_for(group.layout, traits.group_size), passes)
+        rows = GpuRows(body, layout, number, pack, lanes_for(fewest, traits.group_size, pack), passes)
     with rows.whole_kernel():
         for stage in stages:
             if steps := [node for node in stage if _is_row_step(node, group)]:

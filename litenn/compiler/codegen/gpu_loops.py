@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from litenn.compiler.codegen import helpers, templates
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops
-from litenn.compiler.graph import Layout, Reducer, ceil_div, powers_of_two, row_count, size_class
+from litenn.compiler.graph import Layout, Node, Reducer, ceil_div, powers_of_two, row_count, size_class
 
 _ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
@@ -16,20 +16,19 @@ _RAGGED_REPEATS = 16  # held of a ragged row across the batch: more build for se
 
 
 class GpuElements(Loops):
-    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
-        super().__init__(body, layout, group)
+    def __init__(self, body: Body, layout: Layout, group: Expression, pack: int) -> None:
+        super().__init__(body, layout, group, pack)
         traits = body.writer.traits
         fills_device = self.rows >= 2048 * traits.compute_units * _ELEMENTS_IN_FLIGHT
-        self._repeats = _ELEMENTS_IN_FLIGHT if fills_device else 1
+        self._repeats = ceil_div(_ELEMENTS_IN_FLIGHT, pack) if fills_device else 1
         self.groups = ceil_div(self.rows, traits.group_size * self._repeats)
-        self.ownership = (
-            f"One work-item owns {f'{self._repeats} elements' if fills_device else 'one element'}."
-        )
+        owned = self._repeats * pack
+        self.ownership = f"One work-item owns {f'{owned} elements' if owned > 1 else 'one element'}."
 
     @contextmanager
     def each_element(self) -> Iterator[None]:
         body, width, flat = self.body, self.body.writer.traits.group_size, _flat(self.axes, "i")
-        body.aliases[self.element_index] = Index.of([(Axis(flat, self.rows), 1)])
+        body.aliases[self.element_index] = Index.row_major([Axis(flat, self.rows), self.pack])
         place = code("{0} * {1} + (int)get_local_id(0)", self.group, width * self._repeats)
         with ExitStack() as blocks:
             if self._repeats > 1:
@@ -43,15 +42,16 @@ class GpuElements(Loops):
                     body.branch(code("{0} < {1}", flat, body.writer.argument(self.rows, "count")))
                 )
             self.declare_coordinates(flat, self.axes)
-            yield
+            with body.each_in(self.pack):
+                yield
 
 
-def lanes_for(layout: Layout, group_size: int) -> int:
+def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
     """How many work-items share one row."""
     columns = row_count(tuple((size, not is_reduced) for size, is_reduced in layout))
     most = group_size
     if not layout[-1][1]:
-        neighbours = next((each for each in powers_of_two(_NEIGHBOURS) if each >= layout[-1][0]), _NEIGHBOURS)
+        neighbours = min(size_class(layout[-1][0]), _NEIGHBOURS, 2 * _NEIGHBOURS // pack)
         most = max(group_size // neighbours, 1)
     return max(
         lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * _ELEMENTS_IN_FLIGHT <= columns + 3
@@ -61,8 +61,11 @@ def lanes_for(layout: Layout, group_size: int) -> int:
 class GpuRows(RowLoops):
     """The lanes of a row take its elements in turn, then combine their results in local memory."""
 
-    def __init__(self, body: Body, layout: Layout, group: Expression, lanes: int, passes: int) -> None:
-        super().__init__(body, layout, group)
+    def __init__(
+        self, body: Body, layout: Layout, group: Expression, pack: int, lanes: int, passes: int
+    ) -> None:
+        super().__init__(body, layout, group, pack)
+        self._owns_pack_of_rows = pack > 1 and not layout[-1][1]
         self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
         if self.may_vary(self.column_axes) or self.columns % lanes:
             self._repeats = size_class(self._repeats)  # rows of about the same length get the same text
@@ -70,11 +73,15 @@ class GpuRows(RowLoops):
         self._is_ragged = self.columns != self._repeats * lanes
         if self._is_ragged and self.may_vary(self.column_axes):
             most_held = _RAGGED_REPEATS
-        self._holds_row = body.writer.specialize and passes > 1 and self._repeats <= most_held
+        self._holds_row = body.writer.specialize and passes > 1 and self._repeats * pack <= most_held
         self._rows_per_group = body.writer.traits.group_size // lanes
         self._spacing = 1 if layout[-1][1] else self._rows_per_group  # between the local ids of a row's lanes
         self.groups = ceil_div(self.rows, self._rows_per_group)
         self.ownership = f"{lanes} work-items share a row." if lanes > 1 else "One work-item owns a row."
+        if pack > 1:
+            self.ownership += (
+                f" It takes {pack} {'rows' if self._owns_pack_of_rows else 'elements'} at a time."
+            )
 
     def whole_kernel(self) -> Block:
         body, per_group = self.body, self._rows_per_group
@@ -110,13 +117,32 @@ class GpuRows(RowLoops):
             else:
                 blocks.enter_context(body.loop(column, self._lane, self._column_count, self._lanes))
             self.declare_coordinates(column, self.column_axes)
-            yield
+            with body.each_in(self.pack):
+                yield
+
+    def each_row(self) -> Block:
+        return self.body.each_in(self.pack) if self._owns_pack_of_rows else nullcontext()
+
+    def row_total(self, variable: Variable, start: str) -> Expression:
+        if not self._owns_pack_of_rows:
+            return super().row_total(variable, start)
+        totals = Variable(variable.label, f"{variable.type}{self.pack.size}")
+        self.body.declare(totals, start, is_constant=False)
+        return code(f"(({variable.type}*)&{{0}})[{{1}}]", totals, self.pack.variable, type=variable.type)
+
+    def row_values(self, nodes: Sequence[Node]) -> None:
+        if self._owns_pack_of_rows:
+            self.values_in_arrays(nodes, self.pack.size, self.pack.variable)
+        else:
+            super().row_values(nodes)
 
     def row_owner(self) -> Block:
         return self.body.branch(code("{0} == 0", self._lane)) if self._lanes > 1 else nullcontext()
 
     def combine_lanes(self, total: Expression, c_type: str, reducer: Reducer) -> None:
         if self._lanes > 1:
+            if isinstance(total, Code):  # the totals of a whole pack are combined together
+                total, c_type = total.operands[0], f"{c_type}{self.pack.size}"
             text = templates.render("compiler/codegen/combine_lanes.cl", reducer=reducer, type=c_type)
             call = f"{helpers.define(text)}({{0}}, local_{c_type}s, {{1}}, {{2}}, {{3}})"
             self.local_types.add(c_type)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.expressions import Expression, Variable
+from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.graph import Layout, Node, Reducer
 
@@ -16,10 +16,10 @@ Block = AbstractContextManager[None]
 
 
 class Loops(ABC):
-    """Loops over `layout`, for the work-group whose number is `group`."""
+    """Loops over `layout`, for the work-group whose number is `group`. Its last axis counts packs."""
 
-    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
-        self.body, self.group = body, group
+    def __init__(self, body: Body, layout: Layout, group: Expression, pack: int = 1) -> None:
+        self.body, self.group, self.pack = body, group, Axis(Variable("k"), pack)
         kinds = [is_reduced for _, is_reduced in layout]
         names = {False: "row" if any(kinds) else "i", True: "column"}
         self.axes = [
@@ -31,8 +31,8 @@ class Loops(ABC):
         self.row_axes = [axis for axis, is_reduced in zip(self.axes, kinds) if not is_reduced]
         self.column_axes = [axis for axis in self.axes if axis not in self.row_axes]
         self.rows, self.columns = count(self.row_axes), count(self.column_axes)
-        self.element_index = Index.row_major(self.axes)
-        self.row_index = Index.row_major(self.row_axes)
+        self.element_index = Index.row_major([*self.axes, self.pack])
+        self.row_index = Index.row_major([*self.row_axes, *[self.pack] * (not kinds[-1])])
         self.groups = 1
         self.ownership = ""  # what one work-item does, for the kernel's opening comment
         self.local_types: set[str] = set()  # of the local arrays that the code uses
@@ -90,6 +90,16 @@ class RowLoops(Loops):
         """Compute values that are the same along a row, for all later passes."""
         for node in nodes:
             self.body.hold(node, self.body.value(node, self.row_index))
+
+    def values_in_arrays(self, nodes: Sequence[Node], length: int, place: Expression) -> None:
+        """`row_values` for a work-item that owns `length` rows, among which `place` is the one at hand."""
+        body = self.body
+        arrays = [body.declare(body.variable_for(x), is_constant=False, length=length) for x in nodes]
+        with self.each_row():
+            for node, array in zip(nodes, arrays):
+                own = code("{0}[{1}]", array, place, type=array.type)
+                body.assign(own, body.value(node, self.row_index))
+                body.hold(node, own)
 
     def combine_lanes(self, total: Expression, c_type: str, reducer: Reducer) -> None:
         """Join the partial results of the work-items that share a row."""

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from litenn.backend import macros
 from litenn.backend.traits import Traits
+from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.assembly import Accessor, Assembly
 from litenn.compiler.codegen.blanks import BlankWriter
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.drafts import Draft, Special
 from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
-from litenn.compiler.codegen.index import Index
+from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.naming import Roles
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, Node, widened_type
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, widened_type
 
 _SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
 
@@ -89,6 +91,11 @@ class KernelWriter(BlankWriter):
         self._others[variable] = node
         return variable
 
+    def decoded(self, dtype: DType, stored: str) -> str:
+        """The text for the value of an element, given that for how it is `stored`."""
+        is_narrow = dtype in NARROW_TYPES
+        return f"{helpers.best_for(self.traits, f'from_{dtype.name}')}({stored})" if is_narrow else stored
+
     def plus_offset(self, offset: int, array: str) -> str:
         return f" + {self.offset(offset, array)}" if offset else ""
 
@@ -150,10 +157,16 @@ class KernelWriter(BlankWriter):
             f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){offset}]",
         )
 
-    def store(self, body: Body, index: Index) -> None:
-        """Fill in a template's `FUSED_STORE`: take `dot_product` through the fused ops, to `index`."""
-        body.hold(self.results[0], Variable("dot_product", "float", is_fixed=True))
-        body.compute_and_store(self.results, index)
+    def store(self, body: Body, index: Index, pack: Axis | None = None) -> None:
+        """Fill in a template's `FUSED_STORE`: take `dot_product` through the fused ops, to `index`.
+
+        With a `pack`, there is an array of `dot_products` instead.
+        """
+        product = Variable("dot_products" if pack else "dot_product", "float", is_fixed=True)
+        own = code("{0}[{1}]", product, pack.variable if pack.size > 1 else 0, type="float") if pack else product
+        body.hold(self.results[0], own)
+        with body.each_in(pack) if pack else nullcontext():
+            body.compute_and_store(self.results, index)
         self._store = tidied(body.statements)
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block
             self._store = [Branch([], body=self._store)]

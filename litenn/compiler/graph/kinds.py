@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from litenn.compiler.graph.dtypes import BOOL, ELEMENT_TYPES, FLOAT_TYPES, DType
@@ -33,6 +35,15 @@ class Pick(NamedTuple):
     position: int
 
 
+class Flow(Enum):
+    """What an op makes of its inputs, which decides whether "mixed" precision may round them."""
+
+    PRODUCT = "sums of products, whose results are activations"
+    ELEMENTS = "each result from a few elements"
+    EQUALITY = "whether elements are equal"
+    OTHER = "anything else, such as statistics"
+
+
 class Op:
     """Computes from its inputs. Ops must be hashable, and equal only if they compute the same.
 
@@ -40,16 +51,22 @@ class Op:
     """
 
     name: str
+    flow = Flow.OTHER
 
     def infer(self, *inputs: Any, **_: Any) -> Spec | list[Spec]:
         """The shape rule: the result's shape and type, or a list of them. By default, the last input's."""
         return inputs[-1].shape, inputs[-1].dtype
 
+    def reordered(self, order: Sequence[int]) -> Op | None:
+        """The op that does the same if the axes of its inputs and results are put in this order, if any."""
+        return None
+
 
 class Composite(Op):
     """Says what to compute. The lowering pass replaces it by the ops that suit its sizes and device."""
 
-    takes_16_bits = False  # or else `lower` gets float32 inputs, and its results are rounded afterwards
+    takes_16_bits = False  # or else `lower` gets float32 inputs
+    chooses_layout = False  # whether its result stays the view that `lower` gives
 
     @abstractmethod
     def lower(self, *target_and_inputs: Any, **_: Any) -> Node | list[Node]:
@@ -61,6 +78,10 @@ class Inline(Op):
 
     cost: int = 1  # roughly, instructions for one element
     is_elementwise = False  # element i reads only element i of each input
+    flow = Flow.ELEMENTS
+
+    def reordered(self, order: Sequence[int]) -> Op | None:
+        return self if self.is_elementwise else None
 
     @abstractmethod
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
@@ -80,6 +101,7 @@ class Formula(Inline):
     integer_code: str | None = None
     bool_code: str | None = None
     dtype: DType | None = None  # of the result, if that is not the last operand's
+    flow: Flow = Flow.ELEMENTS
     is_elementwise = True
 
     def infer(self, *inputs: Node) -> Spec:

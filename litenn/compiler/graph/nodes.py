@@ -137,11 +137,14 @@ def copied(node: Node) -> Node:
     return _node(COPY, (node,), node.shape, node.dtype)
 
 
-def packed(node: Node) -> Node:
-    """The same value, as all of its base and in the same order: a copy only if need be."""
+def is_packed(node: Node) -> bool:
+    """Whether it is all of its base, and in the same order."""
     view = node.op
-    is_packed = type(view) is not View or (view.is_contiguous and node.size == node.base.size)
-    return node if is_packed else copied(node)
+    return type(view) is not View or (view.is_contiguous and node.size == node.base.size)
+
+
+def packed(node: Node) -> Node:
+    return node if is_packed(node) else copied(node)
 
 
 def converted(node: Node, dtype: DType) -> Node:

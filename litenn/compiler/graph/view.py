@@ -20,6 +20,36 @@ class View(NamedTuple):
         """Whether the elements lie side by side and in order, from any offset."""
         return self.merged().strides in ((), (1,))
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it broadcasts along some axis."""
+        return 0 in self.merged().strides
+
+    @property
+    def order(self) -> list[int]:
+        """The axes as they lie in memory, from the outermost in. Those of size 1 stay where they are."""
+        long = [axis for axis, size in enumerate(self.shape) if size > 1]
+        by_stride = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
+        return [next(by_stride) if axis in long else axis for axis in range(len(self.shape))]
+
+    def through(self, whole: "View") -> "View | None":
+        """This view of an array that is itself the view `whole`. None if no strides can express that."""
+        sizes, steps, start = whole.merged()
+        units = contiguous_view(sizes).strides
+        corner = [self.offset // unit % size for unit, size in zip(units, sizes)]
+        lowest, highest, strides = list(corner), list(corner), []
+        for size, stride in zip(self.shape, self.strides):
+            axis = next((axis for axis, unit in enumerate(units) if abs(stride) >= unit), None)
+            if size == 1 or axis is None:
+                strides.append(0)
+                continue
+            step, misfit = divmod(stride, units[axis])
+            (highest if step > 0 else lowest)[axis] += step * (size - 1)
+            if misfit or lowest[axis] < 0 or highest[axis] >= sizes[axis]:
+                return None
+            strides.append(step * steps[axis])
+        return View(self.shape, tuple(strides), start + sum(at * step for at, step in zip(corner, steps)))
+
     def merged(self) -> "View":
         """The same elements in the same order, on as few axes as possible."""
         return _merged(self)

@@ -17,6 +17,7 @@ from litenn.backend.traits import Traits
 from litenn.compiler.graph import (
     ARGUMENT,
     FUSION_BARRIER,
+    NARROW_TYPES,
     STORED,
     Inline,
     Kernel,
@@ -133,7 +134,9 @@ def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node
         return tree.cost <= _CHEAP and not any(isinstance(each.op, Reduce) for each in tree.reads)
     if readers[node] > 1:
         bytes_read = sum(each.nbytes for each in tree.reads)
-        return tree.cost <= _CHEAP and bytes_read <= 1.5 * 4 * node.size
+        return (
+            tree.cost <= _CHEAP and bytes_read <= 1.5 * (2 if node.dtype in NARROW_TYPES else 4) * node.size
+        )
     return True
 
 

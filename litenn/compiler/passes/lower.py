@@ -1,69 +1,149 @@
 """Copies a graph for the later passes. Composite ops get their splits, tiles and layouts on the way."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.graph import ARGUMENT, STORED, Composite, Kernel, Node, Pick, Reduce, current_scope
+from litenn.compiler.graph import (
+    ARGUMENT,
+    BFLOAT16,
+    COPY,
+    STORED,
+    Composite,
+    DType,
+    Kernel,
+    Node,
+    Op,
+    Pick,
+    Reduce,
+    Shape,
+    View,
+    current_scope,
+)
 from litenn.compiler.target import Target
 
 
 class Lowering:
-    """In the copy, equal computations are one node. A node's `twin` there has its values, in their order."""
+    """In the copy, equal computations are one node. A recorded node's `twin` there has its values.
 
-    def __init__(self, target: Target, inputs: Iterable[Node], numbers: Collection[Node]) -> None:
-        self._target, self._numbers = target, numbers
+    The twin of one of the `activations` is bfloat16, which rounds it only if it comes to be stored. A twin
+    may also be *reordered*: a view of a base whose axes lie in another order, such as with channels last.
+    """
+
+    def __init__(
+        self, target: Target, inputs: Iterable[Node], numbers: Collection[Node], activations: set[Node]
+    ) -> None:
+        self._target, self._numbers, self._activations = target, numbers, activations
         self._distinct: dict[object, Node] = {}
         self._results: dict[Node, list[Node]] = {}  # of the composite ops
+        self._reordered: set[Node] = set()  # bases
         self.twin: dict[Node, Node] = {}
         for node in inputs:
-            self.twin[node] = self._new(node, STORED, ())
+            self.twin[node] = self._new(node, STORED, (), node.shape, node.dtype)
 
     def copy(self, roots: Iterable[Node]) -> None:
         for node in graph.uncomputed(roots, self.twin):
             if isinstance(node.op, Pick) and node.inputs[0] in self._results:
                 self.twin[node] = self._results[node.inputs[0]][node.op.position]
                 graph.pass_on_role(node, node, self.twin[node])
-                continue
-            inputs = tuple(self.twin[each] for each in node.inputs)
-            for old, new in zip(node.inputs, inputs):
-                graph.pass_on_role(node, old, new)
-            if isinstance(node.op, Composite):
-                self._lower(node, node.op, inputs)
+            elif isinstance(node.op, View):
+                self.twin[node] = self._view(node, self.twin[node.base])
             else:
-                self.twin[node] = self._merged(node, inputs if node.base is node else (inputs[0].base,))
+                token = current_scope.set(node.scope)
+                try:
+                    self._copy_op(node)
+                finally:
+                    current_scope.reset(token)
 
-    def _lower(self, node: Node, op: Composite, inputs: tuple[Node, ...]) -> None:
-        token = current_scope.set(node.scope)
-        try:
-            if not op.takes_16_bits:
-                inputs = tuple(graph.converted(each, graph.widened_type(each.dtype)) for each in inputs)
-            found = op.lower(self._target, *inputs)
-            results = [
-                graph.copied(each) if each.base in self.twin else graph.packed(each)
-                for each in (found if isinstance(found, list) else [graph.converted(found, node.dtype)])
-            ]
-        finally:
-            current_scope.reset(token)
+    def as_recorded(self, node: Node) -> Node:
+        """Its twin, but with the type and the strides that it was recorded with."""
+        base = self.twin[node.base]
+        if base.dtype == node.dtype and graph.is_packed(base):
+            return self.twin[node]
+        plain = Node(COPY, (base,), base.shape, node.dtype, node.device)
+        plain.scope = node.scope
+        graph.pass_on_role(node, node, plain)
+        return self._adopted(graph.viewed(plain, node.view))
+
+    def _copy_op(self, node: Node) -> None:
+        op, shape = node.op, node.shape
+        inputs = tuple(
+            map(self.as_recorded if isinstance(op, Kernel) else self.twin.__getitem__, node.inputs)
+        )
+        order = self._order_of(inputs) if self._reordered and op is not COPY else None
+        if order and isinstance(op, Op) and (reordered := op.reordered(order)):
+            op, inputs = reordered, tuple(self._adopted(graph.permuted(x, order)) for x in inputs)
+            shape = shape and tuple(shape[axis] for axis in order)
+        else:
+            order = None
+        for old, new in zip(node.inputs, inputs):
+            graph.pass_on_role(node, old, new)
+
+        dtype = BFLOAT16 if node in self._activations else node.dtype
+        if isinstance(op, Composite):
+            results = self._lowered(node, op, inputs, dtype)
+        else:
+            results = [self._merged(node, op, inputs, shape, dtype)]
+        if order:
+            back = [order.index(axis) for axis in range(len(order))]
+            results = [self._adopted(graph.permuted(each, back)) for each in results]
+        self._reordered.update(each.base for each in results if not each.view.is_contiguous)
+        if isinstance(op, Composite) and isinstance(op.infer(*inputs), list):
+            self._results[node] = results
+        else:
+            self.twin[node] = results[0]
+
+    def _order_of(self, inputs: Sequence[Node]) -> list[int] | None:
+        """How the first reordered input lies in memory. The result had best lie the same way."""
+        for each in inputs:
+            if each.base in self._reordered and not each.view.repeats:
+                return order if (order := each.view.order) != sorted(order) else None
+        return None
+
+    def _lowered(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
+        if not op.takes_16_bits:
+            inputs = tuple(graph.converted(each, graph.widened_type(each.dtype)) for each in inputs)
+        found = op.lower(self._target, *inputs)
+        results = [
+            graph.copied(each)
+            if each.base in self.twin
+            else each
+            if op.chooses_layout
+            else graph.packed(each)
+            for each in (found if isinstance(found, list) else [found])
+        ]
+        if results[0].dtype != dtype and not isinstance(found, list):
+            base = results[0].base
+            results = [graph.viewed(Node(COPY, (base,), base.shape, dtype, base.device), results[0].view)]
         if node.role:
             node.scope.roles[results[0].base.serial] = node.role
             for step in graph.uncomputed(results, self.twin):
                 if isinstance(step.op, Kernel | Reduce):
                     node.scope.roles.setdefault(step.serial, f"partial_{node.role.removeprefix('partial_')}")
         self.copy(results)
-        if isinstance(found, list):
-            self._results[node] = [self.twin[each] for each in results]
-        else:
-            self.twin[node] = self.twin[results[0]]
+        return [self.twin[each] for each in results]
 
-    def _merged(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        op = ARGUMENT if node in self._numbers else node.op
-        key = node if op is ARGUMENT else (type(op), op, inputs, node.shape, node.dtype, repr(node.value))
+    def _view(self, node: Node, whole: Node) -> Node:
+        """The twin of a view, given that of its base."""
+        view = node.view if graph.is_packed(whole) else node.view.through(whole.view)
+        if view is None:
+            view, whole = node.view, self._adopted(graph.packed(whole))
+        graph.pass_on_role(node, node.base, whole)
+        return self._merged(node, view, (whole.base,), node.shape, whole.dtype)
+
+    def _adopted(self, node: Node) -> Node:
+        """The twin of a node that was made from twins."""
+        self.copy([node])
+        return self.twin[node]
+
+    def _merged(self, node: Node, op: object, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
+        op = ARGUMENT if node in self._numbers else op
+        key = node if op is ARGUMENT else (type(op), op, inputs, shape, dtype, repr(node.value))
         if key not in self._distinct:
-            self._distinct[key] = self._new(node, op, inputs)
+            self._distinct[key] = self._new(node, op, inputs, shape, dtype)
         return self._distinct[key]
 
-    def _new(self, node: Node, op: object, inputs: tuple[Node, ...]) -> Node:
-        copy = Node(op, inputs, node.shape, node.dtype, node.device)  # type: ignore[arg-type]
+    def _new(self, node: Node, op: object, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
+        copy = Node(op, inputs, shape, dtype, node.device)  # type: ignore[arg-type]
         copy.value, copy.scope = node.value, node.scope
         graph.pass_on_role(node, node, copy)
         self.twin[copy] = copy

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
-from litenn.compiler.graph import COPY, Node
+from litenn.compiler.graph import COPY, NARROW_TYPES, Node
 from litenn.compiler.passes.fuse import Group
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
@@ -60,7 +60,7 @@ def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
 
 
 def _is_preparation(group: Group) -> bool:
-    is_rearranging = all(node.op is COPY for node in group.members)
+    is_rearranging = all(node.op is COPY or node.dtype in NARROW_TYPES for node in group.members)
     return is_rearranging and not group.needs and not group.updates_state and group.size <= 4 * _SMALL
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FUSION_BARRIER, Composite, Node, Shape, Spec, View, ceil_div
+from litenn.compiler.graph import FUSION_BARRIER, Composite, Flow, Node, Shape, Spec, View, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
@@ -145,6 +145,7 @@ class Fold(Primitive, Composite):
     """The adjoint of `Windows`: each tap of each window is added to the element that it came from."""
 
     slides: tuple[Slide, ...]
+    flow = Flow.ELEMENTS
 
     def infer(self, x: Node) -> Spec:
         return (*x.shape[: -2 * len(self.slides)], *(slide.size for slide in self.slides)), x.dtype

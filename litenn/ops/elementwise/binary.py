@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType, Flow
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
@@ -28,7 +28,8 @@ def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
 
 
 def _comparison(name: str, symbol: str) -> Binary:
-    return _binary(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL), least=INT32)
+    flow = Flow.EQUALITY if symbol in ("==", "!=") else Flow.OTHER
+    return _binary(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL, flow=flow), least=INT32)
 
 
 def _bitwise(name: str, symbol: str) -> Binary:

@@ -38,7 +38,6 @@ def choose(name: str, problem: Problem, free: Free, target: Target, precision: s
     Free sizes count only by their class. So near sizes share a kernel, and each always gets the same one.
     """
     (_, rows, columns, k), (device, traits) = problem.sizes, target
-    precision = "bf16" if precision == "mixed" else precision
     if (
         min(rows, columns) < _SKINNY
         or k == 1

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, INT32, Composite, Node, Shape, Spec, View, contiguous_view
+from litenn.compiler.graph import FLOAT32, INT32, Composite, DType, Flow, Node, Shape, Spec, View, contiguous_view
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
-from litenn.ops.elementwise.formula import CASTS
 from litenn.ops.matrix.choice import Choice, choose
+from litenn.ops.matrix.chunks import is_aligned, laid_out, pipelined_type, whole_chunks
 from litenn.ops.matrix.problem import Axis, Free, Problem
+from litenn.ops.matrix.widening import widened_for
 from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
@@ -33,10 +34,11 @@ class Contract(Primitive, Composite):
     result_axes: str
     precision: str = field(default_factory=lambda: context.precision)
     name: str = "matmul"
+    flow, takes_16_bits = Flow.PRODUCT, True
 
     def infer(self, a: Node, b: Node) -> Spec:
         sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
-        return tuple([sizes[letter] for letter in self.result_axes]), a.dtype
+        return tuple([sizes[letter] for letter in self.result_axes]), graph.widened_type(a.dtype)
 
     def record(self, a: Node, b: Node) -> Node:
         return (
@@ -50,15 +52,51 @@ class Contract(Primitive, Composite):
         ]
 
     def lower(self, target: Target, a: Node, b: Node) -> Node:
-        shape, _ = self.infer(a, b)
+        shape, dtype = self.infer(a, b)
+        if narrow := self._pipelined_type(target, a, b):
+            whole = self._product(target, *self._in_chunks(a, b, narrow), narrow.name)
+            return graph.sliced(whole, [*map(range, shape)])
+        a, b = map(graph.unwidened, (a, b))
+        precision = "bf16" if self.precision == "mixed" else self.precision
+        return self._product(target, a, b, precision if a.dtype == b.dtype == dtype else "float32")
+
+    def _product(self, target: Target, a: Node, b: Node, precision: str) -> Node:
+        shape, dtype = self.infer(a, b)
         a, b = self._aligned(a, b)
-        if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING:
+        if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING and a.dtype == FLOAT32:
             a, b = _rearranged(a, b, len(shape))
         problem = problem_of(a.view, b.view, shape)
-        choice = (
-            choose(self.name, problem, self._free, target, self.precision) if a.dtype == FLOAT32 else None
-        )
+        choice = choose(self.name, problem, self._free, target, precision) if dtype == FLOAT32 else None
         return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
+
+    def _pipelined_type(self, target: Target, a: Node, b: Node) -> DType | None:
+        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        is_matrix = all(any(sizes[letter] > 1 for letter in part) for part in self._parts)
+        return pipelined_type(target, self.precision, a, b, math.prod(sizes.values())) if is_matrix else None
+
+    @property
+    def _parts(self) -> tuple[list[str], list[str], list[str]]:
+        """The letters of the rows, the columns and K, in the order in which they are counted."""
+        rows, columns = ([x for x in self.result_axes if x not in own] for own in (self.b_axes, self.a_axes))
+        return rows, columns, [letter for letter in self.a_axes if letter not in self.result_axes]
+
+    def _in_chunks(self, a: Node, b: Node, dtype: DType) -> Iterator[Node]:
+        """Each operand with chunks along K or along its outer dimension: as it lies, or else as a copy."""
+        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        *outer, k = ([letter for letter in part if sizes[letter] > 1][-1] for part in self._parts)
+        operands = [(graph.unwidened(a), self.a_axes), (graph.unwidened(b), self.b_axes)]
+        inner = [
+            min(axes.index(k), axes.index(own), key=lambda axis: abs(x.view.strides[axis]) or math.inf)
+            for (x, axes), own in zip(operands, outer)
+        ]
+        sizes |= {axes[axis]: whole_chunks(x.shape[axis]) for (x, axes), axis in zip(operands, inner)}
+        for (x, axes), axis in zip(operands, inner):
+            shape = tuple(sizes[letter] for letter in axes)
+            is_most_of_base = x.dtype == dtype or 2 * x.size > x.base.size
+            if shape == x.shape and is_aligned(x, axis) and is_most_of_base and x.op is not graph.CONSTANT:
+                yield graph.narrowed(x, dtype)
+            else:
+                yield laid_out(x, dtype, [*(each for each in x.view.order if each != axis), axis], shape)
 
     @property
     def _free(self) -> Free:
@@ -83,8 +121,10 @@ class Contract(Primitive, Composite):
 
 
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
-    parts = graph.apply(replace(choice.product, shape=shape), *((b, a) if choice.is_transposed else (a, b)))
-    return graph.reshaped(_sum(parts, range(1)), shape) if choice.product.splits > 1 else parts
+    product, operands = replace(choice.product, shape=shape), (b, a) if choice.is_transposed else (a, b)
+    a, b = (x if name in product.converts else widened_for(product.problem, x) for name, x in zip("ab", operands))
+    parts = graph.apply(product, a, b)
+    return graph.reshaped(_sum(parts, range(1)), shape) if product.splits > 1 else parts
 
 
 def plain_product(a: Node, b: Node, shape: Shape) -> Node:
@@ -97,8 +137,9 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
     if math.prod(a.shape[rank:]) < 32 or 1 not in larger.view.strides[rank:]:
         order = [*summed, *range(rank)]  # neighbouring results read neighbours, so they should run together
         a, b, summed = graph.permuted(a, order), graph.permuted(b, order), range(len(summed))
-    products = MULTIPLY.record(*(x if x.dtype == FLOAT32 else CASTS[INT32].record(x) for x in (a, b)))
-    return CASTS[a.dtype].record(graph.reshaped(_sum(products, summed), shape))
+    dtype = graph.widened_type(a.dtype)
+    products = MULTIPLY.record(*(graph.converted(x, dtype if dtype == FLOAT32 else INT32) for x in (a, b)))
+    return graph.converted(graph.reshaped(_sum(products, summed), shape), dtype)
 
 
 def problem_of(a: View, b: View, shape: Shape) -> Problem:

@@ -7,8 +7,8 @@ const int split = item / (COLUMN_TILES * ROW_TILES * BATCHES);
 const int rows = min(TILE_ROWS, ROWS - first_row);
 const int columns = min(TILE_COLUMNS, COLUMNS - first_column);
 const int first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, K);
-__global const float* a = {{ a }};
-__global const float* b = {{ b }};
+__global const float* a = {{ a.start }};
+__global const {{ b.type }}* b = {{ b.start }};
 
 {{ vector }} tile[MOST_ROWS][{{ tiles.vectors }}];
 {{ vector }} panel[LONGEST_STEP][{{ tiles.vectors }}];
@@ -30,8 +30,10 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
     for (int k = 0; k < panel_size; k++) {
 {% if packing == "rows" %}
         if (columns == TILE_COLUMNS) {
-{% for v in vectors %}
+{% for v in vectors if b.type == "float" %}
             panel[k][{{ v }}] = vload{{ width }}({{ v }}, b + b_places[k] + first_column);
+{% else %}
+            for (int j = 0; j < TILE_COLUMNS; j++) ((float*)panel[k])[j] = {{ b.decoded("b[b_places[k] + first_column + j]") }};
 {% endfor %}
             continue;
         }
@@ -39,8 +41,15 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
         if (k + {{ width }} <= panel_size && b_k_run(panel_k + k) >= {{ width }}) {
             for (int v = 0; v < {{ tiles.vectors }}; v++) {
                 {{ vector }} square[{{ width }}];
+{% if b.type == "float" %}
                 #pragma unroll
                 for (int j = 0; j < {{ width }}; j++) square[j] = vload{{ width }}(0, b + b_places[k] + b_columns[v * {{ width }} + j]);
+{% else %}
+                for (int j = 0; j < {{ width }}; j++) {
+                    __global const ushort* run = b + b_places[k] + b_columns[v * {{ width }} + j];
+                    for (int i = 0; i < {{ width }}; i++) ((float*)&square[j])[i] = {{ b.decoded("run[i]") }};
+                }
+{% endif %}
                 transpose{{ width }}(square);
                 #pragma unroll
                 for (int i = 0; i < {{ width }}; i++) panel[k + i][v] = square[i];
@@ -49,7 +58,7 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
             continue;
         }
 {% endif %}
-        for (int j = 0; j < TILE_COLUMNS; j++) ((float*)panel[k])[j] = b[b_places[k] + b_columns[j]];
+        for (int j = 0; j < TILE_COLUMNS; j++) ((float*)panel[k])[j] = {{ b.decoded("b[b_places[k] + b_columns[j]]") }};
     }
 
     // {{ tiles.block_rows }} rows at a time, with all their sums in registers.

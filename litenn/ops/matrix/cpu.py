@@ -32,6 +32,7 @@ class Tiles(NamedTuple):
 @dataclass(frozen=True)
 class CpuProduct(MatrixKernel):
     tiles: Tiles
+    converts = "b"
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         plain = replace(self, problem=_with_plain_stores(self.problem))

@@ -11,21 +11,25 @@ __local float* floats = (__local float*)shared;
 #define a_tile(k, outer) ((stage * STEP + (k)) * (TILE_ROWS + {{ padding }}) + (outer))
 #define b_tile(k, outer) (2 * STEP * (TILE_ROWS + {{ padding }}) + (stage * STEP + (k)) * (TILE_COLUMNS + {{ padding }}) + (outer))
 
-{{ tiled.fetch(loaders, tiles, "first_k", is_ragged) }}
+{{ tiled.fetch(a, b, loaders, tiles, "first_k", is_ragged) }}
 for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^= 1) {
     // Share what has arrived.
 {% for loader in loaders %}
 {% set name, outer, k = loader.operand.name, tiled.outer_of(loader, tiles), tiled.k_of(loader) %}
+{% set array, next = a if name == "a" else b, "next_%s[i]" % name %}
     #pragma unroll
     for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% if loader.width == 1 %}
-        floats[{{ name }}_tile({{ k }}, {{ outer }})] = next_{{ name }}[i];
+        floats[{{ name }}_tile({{ k }}, {{ outer }})] = {{ array.decoded(next) }};
 {% elif loader.operand.along_k %}
 {% for lane in range(4) %}
-        floats[{{ name }}_tile({{ k | plus(lane) }}, {{ outer }})] = next_{{ name }}[i].s{{ lane }};
+        floats[{{ name }}_tile({{ k | plus(lane) }}, {{ outer }})] = {{ array.decoded(next ~ ".s" ~ lane) }};
 {% endfor %}
+{% elif array.type == "float" %}
+        shared[{{ name }}_tile({{ k }}, {{ outer }}) / 4] = {{ next }};
 {% else %}
-        shared[{{ name }}_tile({{ k }}, {{ outer }}) / 4] = next_{{ name }}[i];
+        const ushort4 four = {{ next }};
+        shared[{{ name }}_tile({{ k }}, {{ outer }}) / 4] = (float4)({% for lane in "xyzw" %}{{ array.decoded("four." ~ lane) }}{{ ", " if not loop.last }}{% endfor %});
 {% endif %}
     }
 {% endfor %}
@@ -33,7 +37,7 @@ for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^=
 
     // Ask for the next step, and multiply this one while that is on its way.
     if (step_k + STEP < last_k) {
-        {{ tiled.fetch(loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
+        {{ tiled.fetch(a, b, loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
     }
     #pragma unroll
     for (uint own_k = 0; own_k < {{ tiles.k // tiles.slices }}; own_k++) {

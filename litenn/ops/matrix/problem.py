@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
-from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div, size_class
+from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code, index
+from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, Kernel, Node, Shape, Spec, ceil_div, size_class
 
 _SIZES = ("BATCHES", "ROWS", "COLUMNS", "K")
 
@@ -99,6 +100,14 @@ def run_length(axes: Axes, array: str) -> int:
     return sizes[-1] if strides[-1:] == (1,) else 1
 
 
+class Array(NamedTuple):
+    """An operand, as a template sees it."""
+
+    start: str  # of the work-group's batch
+    type: str
+    decoded: Callable[[str], str]  # an element as a float
+
+
 @dataclass(frozen=True)
 class MatrixKernel(Kernel):
     """What the kernels have in common. K is cut into `splits` parts, and each leaves its own sum."""
@@ -110,6 +119,7 @@ class MatrixKernel(Kernel):
     shape: Shape = ()  # of the result; the same tiles serve many
     free: Free = (False, False, False, False)
     fuses_stores = True
+    converts: ClassVar[str] = "ab"  # the operands that it can read in 16 bits
 
     def infer(self, a: Node, b: Node) -> Spec:
         return (self.splits, *self.shape) if self.splits > 1 else self.shape, FLOAT32
@@ -117,28 +127,28 @@ class MatrixKernel(Kernel):
     def flops(self, node: Node) -> int:
         return 2 * math.prod(self.problem.sizes)
 
-    def declare_operands(self, writer: KernelWriter, node: Node) -> dict[str, str]:
-        """Define where each operand's elements lie. Returns each one's first element.
+    def declare_operands(self, writer: KernelWriter, node: Node, pack: int = 0) -> dict[str, Array]:
+        """Define where each operand's elements lie, and how a result or a `pack` of them is stored.
 
         A CPU's inner loop sees no size or stride. So all are arguments there, and layers share one build.
         """
-        problem, is_cpu, starts = self.problem, writer.traits.is_cpu, {}
+        problem, is_cpu, arrays = self.problem, writer.traits.is_cpu, {}
         for name, operand, own, outer in zip(
             "ab", node.inputs, (problem.rows, problem.columns), ("row", "column")
         ):
             for part, axes in (("batch", problem.batch), (outer, own), ("k_place", problem.k)):
                 writer.define_flat_accessor(f"{name}_{part}", *as_seen_by(axes, name))
-            starts[name] = (
-                f"{writer.input(operand, f'all_{name}')}{writer.plus_offset(operand.view.offset, name)}"
-            )
-            starts[name] += f" + {name}_batch(batch)" if problem.batch else ""
+            start = f"{writer.input(operand, f'all_{name}')}{writer.plus_offset(operand.view.offset, name)}"
+            start += f" + {name}_batch(batch)" if problem.batch else ""
+            c_type = ELEMENT_TYPES[operand.dtype].stored
+            arrays[name] = Array(start, c_type, partial(writer.decoded, operand.dtype))
         for name, size, is_free in zip(_SIZES, problem.sizes, self.free):
             is_argument = size > 1 and (is_free or is_cpu)
             number = (writer.argument if is_argument else writer.constant)(size, f"all_{name.lower()}")
             writer.define(**{name: number})
-        self._declare_store(writer)
+        self._declare_store(writer, pack)
         writer.name += f"_k{extent(problem.k)}"
-        return starts
+        return arrays
 
     def part_length(self, step: int) -> int:
         """Of K, in whole steps. The count of parts suits K's class, so the last ones may be empty."""
@@ -159,18 +169,25 @@ class MatrixKernel(Kernel):
         )
         return self.splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
 
-    def _declare_store(self, writer: KernelWriter) -> None:
+    def _declare_store(self, writer: KernelWriter, pack: int) -> None:
         """The template's `dot_product` is the element (split, batch, row, column)."""
+        within = index.Axis(Variable("k"), pack) if pack else None
         body, problem = Body(writer, writer.results), self.problem
         coordinates, strides, results = [], [], math.prod(problem.sizes[:3])
         if self.splits > 1:
-            start = code("split * {0}", writer.argument(results, "result_count"))
-            coordinates, strides = [body.index(start, (self.splits - 1) * results + 1, "part")], [1]
+            unit = pack or 1
+            start = code("split * {0}", writer.argument(results // unit, "part_size"))
+            coordinates, strides = [body.index(start, (self.splits - 1) * results // unit + 1, "part")], [unit]
         for name, axes in (("batch", problem.batch), ("row", problem.rows), ("column", problem.columns)):
             sizes, steps = as_seen_by(axes, "out")
-            coordinates += body.unravel(body.index(Variable(name, is_fixed=True), extent(axes)), sizes)
+            if within and name == "column":
+                which = body.index(Variable("column_pack", is_fixed=True), extent(axes) // pack)
+                *outer, last = body.unravel(which, (*sizes[:-1], sizes[-1] // pack))
+                coordinates += [*outer, Index.combine((last, Index.of([(within, 1)])), (pack, 1))]
+            else:
+                coordinates += body.unravel(body.index(Variable(name, is_fixed=True), extent(axes)), sizes)
             strides += steps
-        writer.store(body, Index.combine(coordinates, strides))
+        writer.store(body, Index.combine(coordinates, strides), within)
 
     def describe(self) -> str:
         batches, rows, columns, k = self.problem.sizes

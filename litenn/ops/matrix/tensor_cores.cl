@@ -42,13 +42,13 @@ asm volatile("{{ sm_90a }}fence.proxy.async.shared::cta;" ::: "memory");  // let
 {% endif %}
 {%- endmacro %}
 
-{{ tiled.fetch(loaders, tiles, "first_k", is_ragged) }}
+{{ tiled.fetch(a, b, loaders, tiles, "first_k", is_ragged) }}
 {% if tiles.is_async %}
 for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^= 1) {
     // Round and share what has arrived, and ask for the next step. The step before is still being multiplied.
     {{ publish("stage") | trim | indent }}
     if (step_k + STEP < last_k) {
-        {{ tiled.fetch(loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
+        {{ tiled.fetch(a, b, loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
     }
     asm volatile("{{ sm_90a }}wgmma.wait_group.sync.aligned 0;" ::: "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -81,7 +81,7 @@ for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^=
 
     // Ask for the next step, and multiply this one while that is on its way.
     if (step_k + STEP < last_k) {
-        {{ tiled.fetch(loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
+        {{ tiled.fetch(a, b, loaders, tiles, "step_k + STEP", is_ragged) | trim | indent(8) }}
     }
     #pragma unroll
     for (uint k = 0; k < STEP; k += {{ 2 * per_chunk }}) {

@@ -60,6 +60,7 @@ class Tiles(NamedTuple):
 @dataclass(frozen=True)
 class TensorCoreProduct(MatrixKernel):
     tiles: Tiles
+    converts = ""
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         tiles = self.tiles

@@ -6,10 +6,10 @@ const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
 const int batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
 const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
 const uint first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, (uint)K);
-__global const float* a = {{ a }};
-__global const float* b = {{ b }};
+__global const {{ a.type }}* a = {{ a.start }};
+__global const {{ b.type }}* b = {{ b.start }};
 
-// What this work-item fetches in each step. Its neighbours fetch the neighbouring floats.
+// What this work-item fetches in each step. Its neighbours fetch the neighbouring elements.
 {% for loader in loaders %}
 {% set name, far = loader.operand.name, "id" | over(loader.neighbours) %}
 {% set near = ("id %% %d" % loader.neighbours) | times(loader.width) if loader.neighbours > 1 else "0" %}
@@ -18,7 +18,7 @@ const uint {{ name }}_k = {{ near }}, {{ name }}_outer = {{ far }} % {{ loader.o
 {% else %}
 const uint {{ name }}_outer = {{ near }}, {{ name }}_k = {{ far | times(loader.reads) }} % STEP;
 {% endif %}
-float{{ "4" if loader.width == 4 }} next_{{ name }}[{{ loader.reads }}];
+{{ (a if name == "a" else b).type }}{{ "4" if loader.width == 4 }} next_{{ name }}[{{ loader.reads }}];
 {% endfor %}
 {%- endmacro %}
 
@@ -30,11 +30,12 @@ float{{ "4" if loader.width == 4 }} next_{{ name }}[{{ loader.reads }}];
 {{ loader.operand.name }}_k{{ " + i" if not loader.operand.along_k }}
 {%- endmacro %}
 
-{% macro fetch(loaders, tiles, start, is_ragged) %}
+{% macro fetch(a, b, loaders, tiles, start, is_ragged) %}
 {% for loader in loaders %}
 {% set name, outer, regular = loader.operand.name, loader.operand.outer, loader.regular %}
 {% set own = "first_%s + %s" % (outer, outer_of(loader, tiles)) %}
-{% set value = "*(__global const float4*)source" if loader.width == 4 else "*source" %}
+{% set type = (a if name == "a" else b).type %}
+{% set value = "*(__global const %s4*)source" % type if loader.width == 4 else "*source" %}
 #pragma unroll
 for (uint i = 0; i < {{ loader.reads }}; i++) {
 {% if loader.is_ragged %}
@@ -43,12 +44,12 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
     const uint {{ outer }} = {{ own }};
 {% endif %}
     const uint k = {{ start }} + {{ name }}_k;
-    __global const float* source = {{ name }} + (int){{ name }}_{{ outer }}({{ outer }})
+    __global const {{ type }}* source = {{ name }} + (int){{ name }}_{{ outer }}({{ outer }})
 {%- if loader.operand.along_k %} + (int){{ name }}_k_place(k);
 {% elif regular == 1 %} + (int){{ name }}_k_place(k + i);
 {% else %} + (int){{ name }}_k_place(k + i / {{ regular }} * {{ regular }}) + (int){{ name }}_k_place(i % {{ regular }});
 {% endif %}
-    next_{{ name }}[i] = {{ "k%s < last_k ? %s : 0.0f" % ("" if loader.operand.along_k else " + i", value) if is_ragged else value }};
+    next_{{ name }}[i] = {{ "k%s < last_k ? %s : (%s)0" % ("" if loader.operand.along_k else " + i", value, type) if is_ragged else value }};
 }
 {% endfor %}
 {%- endmacro %}

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, INT32, Composite, Node, Reduce, Reducer, Spec, kept_shape
+from litenn.compiler.graph import BFLOAT16, FLOAT32, INT32, Composite, Node, Reduce, Reducer, Spec, kept_shape
 from litenn.compiler.target import Target
 from litenn.core.operation import named
 from litenn.core.primitive import Primitive
@@ -21,6 +21,8 @@ SUM = Reducer("sum", "{0} + {1}", 0)
 PRODUCT = Reducer("product", "{0} * {1}", 1)
 INTEGER_MAX = Reducer("max", "{0} > {1} ? {0} : {1}", -(2**31))
 INTEGER_MIN = Reducer("min", "{0} < {1} ? {0} : {1}", 2**31 - 1)
+
+_NOT_NEGATIVE = Elementwise("max", "{0} < 0.0f ? 0.0f : {0}")
 
 # Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
 SORT_KEY = Elementwise("key", "sort_key({0})", 2, dtype=INT32)
@@ -54,8 +56,15 @@ class Reduction(Primitive, Composite):
             else graph.constant(self.reducer.identity, shape, dtype, x.device)
         )
 
+    def reordered(self, order: Sequence[int]) -> "Reduction | None":
+        return replace(self, axes=_reordered(self.axes, order)) if self.keepdims else None
+
     def lower(self, target: Target, x: Node) -> Node:
-        return graph.reshaped(_reduced(target, x, self.reducer, self.axes), self.infer(x)[0])
+        result = self.reduced(target, x) if self.keepdims else replace(self, keepdims=True).record(x)
+        return graph.reshaped(result, self.infer(x)[0])
+
+    def reduced(self, target: Target, x: Node) -> Node:
+        return _reduced(target, x, self.reducer, self.axes)
 
     def kept(self, result: Tensor, x: Tensor) -> Tensor:
         """`result` or its gradient, with all the axes of `x`."""
@@ -86,13 +95,13 @@ class Max(Reduction):
         chosen = is_extreme(x, self.kept(out, x))
         return [where(chosen, self.kept(grad, x) / named(chosen.sum(self.axes, keepdims=True), "ties"), 0.0)]
 
-    def lower(self, target: Target, x: Node) -> Node:
+    def reduced(self, target: Target, x: Node) -> Node:
         if x.dtype != FLOAT32:
-            return super().lower(target, x)
+            return super().reduced(target, x)
         is_max = self.reducer is INTEGER_MAX
         keys = graph.named(_TO_KEY[is_max].record(x), "key")
         best = graph.named(_reduced(target, keys, INTEGER_MAX, self.axes), "best_key")
-        return graph.reshaped(_FROM_KEY[is_max].record(best), self.infer(x)[0])
+        return _FROM_KEY[is_max].record(best)
 
 
 class Min(Max):
@@ -114,13 +123,20 @@ class Moments(Primitive, Composite):
         parts += [] if by_mean is None else [Broadcast(x.shape)(by_mean / count)]
         return [sum(parts[1:], parts[0])]
 
+    def reordered(self, order: Sequence[int]) -> "Moments":
+        return Moments(_reordered(self.axes, order))
+
     def lower(self, target: Target, x: Node) -> list[Node]:
         split = target.split(x.shape, self.axes) if x.size else None
         if split is None or split.padded != split.merged:
             mean = _mean(x, self.axes, "mean")
             return [mean, _mean(_squared_deviation(x, mean), self.axes, "variance")]
         # The variance within the parts plus that between them. Each part is read twice while it is in cache.
-        parts = Moments(split.inner).lower(target, graph.reshaped(x, split.shape))
+        in_parts = graph.reshaped(x, split.shape)
+        is_coarse = graph.unwidened(x).dtype == BFLOAT16
+        parts = (
+            _in_one_pass(in_parts, split.inner) if is_coarse else Moments(split.inner).lower(target, in_parts)
+        )
         means, variances = map(graph.named, parts, ("part_mean", "part_variance"))
         mean = _mean(means, (split.outer,), "mean")
         variance = _mean(ADD.record(variances, _squared_deviation(means, mean)), (split.outer,), "variance")
@@ -167,6 +183,16 @@ def _mean(x: Node, axes: tuple[int, ...], role: str) -> Node:
         graph.named(total, "total" if role == "mean" else "squares")
     count = graph.named(graph.constant(count_along(x, axes), total.shape, FLOAT32, x.device), "terms")
     return graph.named(DIVIDE.record(total, count), role)
+
+
+def _in_one_pass(x: Node, axes: tuple[int, ...]) -> list[Node]:
+    """The moments of bfloat16 values, whose own rounding is far coarser than what cancels here."""
+    mean, mean_square = _mean(x, axes, "mean"), _mean(MULTIPLY.record(x, x), axes, "mean_square")
+    return [mean, _NOT_NEGATIVE.record(SUBTRACT.record(mean_square, MULTIPLY.record(mean, mean)))]
+
+
+def _reordered(axes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(map(order.index, axes)))
 
 
 def _squared_deviation(x: Node, mean: Node) -> Node:

@@ -48,6 +48,9 @@ class Concat(Primitive, Inline):
     def gradient(self, grad: Tensor, out: Tensor, *parts: Tensor) -> list[Tensor]:
         return split(grad, [*itertools.accumulate(part.shape[self.axis] for part in parts[:-1])], self.axis)
 
+    def reordered(self, order: Sequence[int]) -> "Concat":
+        return Concat(order.index(self.axis))
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         (first, second), shape, axis = node.inputs, node.shape, self.axis
         inner = math.prod(shape[axis + 1 :])

@@ -53,6 +53,9 @@ class Pad(Primitive, Inline):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Slice(self.places)(grad)]
 
+    def reordered(self, order: Sequence[int]) -> "Pad":
+        return Pad(tuple(self.places[i] for i in order), tuple(self.shape[i] for i in order), self.fill)
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         sizes, places = self._merged_axes(node.shape)
         coordinates, moved = body.unravel(index, sizes), {}

@@ -1,0 +1,44 @@
+"""Lays out 16-bit operands for the tensor cores, whose copies move aligned *chunks* of eight values."""
+
+from collections.abc import Sequence
+
+from litenn.compiler import graph
+from litenn.compiler.graph import BFLOAT16, FLOAT16, NARROW_TYPES, DType, Node, Shape, ceil_div
+from litenn.compiler.target import Target
+from litenn.ops.matrix.choice import has_pipeline
+from litenn.ops.shape.slicing import padded
+
+CHUNK = 8
+_FEWEST_PRODUCTS = 1 << 22  # fewer take less time than the launches that might prepare their operands
+
+
+def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: int) -> DType | None:
+    """The type in which the tensor cores should get these operands from memory, if they should."""
+    types = {graph.unwidened(x).dtype for x in (a, b)}
+    may_round = precision == "mixed" or (precision == "bf16" and BFLOAT16 in types)
+    is_float = types <= graph.FLOAT_TYPES
+    dtype = FLOAT16 if types == {FLOAT16} else BFLOAT16
+    is_wanted = is_float and (may_round or types == {dtype} <= NARROW_TYPES) and products >= _FEWEST_PRODUCTS
+    return dtype if is_wanted and not target.traits.is_cpu and has_pipeline(target.device, dtype) else None
+
+
+def whole_chunks(size: int) -> int:
+    return ceil_div(size, CHUNK) * CHUNK
+
+
+def is_aligned(x: Node, axis: int) -> bool:
+    """Whether the elements along `axis` lie in whole chunks."""
+    shape, strides, offset = x.view
+    others = [stride for each, stride in enumerate(strides) if each != axis and shape[each] > 1]
+    return strides[axis] == 1 and all(each % CHUNK == 0 for each in (shape[axis], offset, *others))
+
+
+def laid_out(
+    x: Node, dtype: DType, order: Sequence[int], shape: Shape, places: Sequence[range] | None = None
+) -> Node:
+    """`x` as `dtype` among zeros of this `shape`, at `places`. Its axes lie in memory in this `order`."""
+    places = places or [*map(range, x.shape)]
+    moved = graph.converted(graph.permuted(x, order), dtype)
+    moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
+    moved = graph.copied(moved) if moved.op is graph.CONSTANT else graph.packed(moved)
+    return graph.permuted(moved, [order.index(axis) for axis in range(len(order))])

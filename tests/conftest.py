@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from emulated_cores import CAPABILITIES, use_tensor_cores
 from hypothesis import HealthCheck, Phase, settings
 
 import litenn as nn
@@ -57,3 +58,10 @@ def each_style(request, device, monkeypatch):
     else:
         traits = traits_of(device.handle, request.param)
     monkeypatch.setattr(device, "traits", traits)
+
+
+@pytest.fixture(params=CAPABILITIES)
+def tensor_cores(request, device, monkeypatch):
+    """Run the test with "wgmma" and with "mma" for 16-bit kernels, emulated if the device has none."""
+    use_tensor_cores(request.param, device, monkeypatch)
+    return request.param

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from litenn.backend import discovery
-from litenn.ops.matrix.choice import has_tensor_cores, should_have_tensor_cores
+from litenn.ops.matrix.choice import has_tensor_cores
+from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 from litenn.tools import inventory, limits
 from litenn.tools.checks import Check
 from litenn.tools.isolation import ChildFailed, ChildTimedOut, isolated

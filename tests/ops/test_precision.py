@@ -11,6 +11,7 @@ import litenn as nn
 from litenn.compiler.target import Target
 from litenn.ops.matrix import choice, tensor_cores
 from litenn.ops.matrix.problem import Axis, Problem
+from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 from litenn.tools.trials import Trial
 
 TOLERANCES = {"tf32": 2e-3, "bf16": 2e-2}
@@ -39,13 +40,13 @@ def test_tensor_cores_round_a_little_and_other_devices_not_at_all(device, precis
         rounded = both_passes(function, *arrays)
     for result, expected in zip(rounded, exact, strict=True):
         assert_close(result, expected, TOLERANCES[precision])
-    assert np.array_equal(rounded[0], exact[0]) != choice.should_have_tensor_cores(device.traits)
+    assert np.array_equal(rounded[0], exact[0]) != should_have_tensor_cores(device.traits)
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("is_async", [False, True], ids=["mma", "wgmma"])
 def test_each_path_that_the_card_has_passes_its_probe(device, precision, is_async):
-    is_there = choice.should_have_tensor_cores(device.traits, is_async)
+    is_there = should_have_tensor_cores(device.traits, is_async)
     assert choice.has_tensor_cores(device, precision, is_async) == is_there
 
 
@@ -61,7 +62,7 @@ def test_tiles_that_tuning_could_pick_match_the_plain_kernel(device, each_style,
     options = spread_out(choice.choices("matmul", problem, Target(device, device.traits), "float32"), 2)
     for precision in TOLERANCES:
         for is_async in (False, True):
-            if not device.traits.is_cpu and choice.should_have_tensor_cores(device.traits, is_async):
+            if not device.traits.is_cpu and should_have_tensor_cores(device.traits, is_async):
                 estimates = tensor_cores.estimates("matmul", problem, device.traits, precision, is_async)
                 options += [choice.Choice(*each, False) for each in spread_out(list(estimates), 2)]
     trial = Trial(problem, device)

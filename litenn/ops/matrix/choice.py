@@ -9,12 +9,12 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
-from litenn.backend.traits import Traits
 from litenn.compiler import graph
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, tensor_cores, tiled, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
+from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
 
@@ -81,12 +81,6 @@ def _estimates(name: str, problem: Problem, target: Target, precision: str) -> I
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
         if is_async is not None and should_have_tensor_cores(traits):
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
-
-
-def should_have_tensor_cores(traits: Traits, is_async: bool = False) -> bool:
-    """Whether the card has `mma`, or with `is_async` `wgmma`."""
-    is_there = traits.compute_capability == 90 if is_async else traits.compute_capability >= 80
-    return is_there and traits.group_size >= 256
 
 
 def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:

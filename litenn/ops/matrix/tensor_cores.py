@@ -4,18 +4,15 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
+from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import Node
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand
-
-helpers.define_file(Path(__file__).with_name("ptx.cl"))
 
 _HOPPER_LOCAL_BYTES = 112 * 1024  # its driver reports 48 KB, yet runs kernels that declare far more
 

@@ -1,0 +1,92 @@
+// Rounds to the 10 bits of mantissa that tensor cores use. Left to themselves, they would cut the rest off.
+uint to_tf32(float x) {
+    uint bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+}
+
+// Rounds two floats to bfloat16, and packs them.
+uint to_bf16s(float low, float high) {
+    uint bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+// Each lane names one chunk. The warp gets four blocks of eight chunks, spread as `mma` wants them.
+uint4 load_blocks(__local const uint4* chunk) {
+    uint x, y, z, w;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)chunk) : "memory");
+    return (uint4)(x, y, z, w);
+}
+
+// The warp adds (16, 8) @ (8, 8) to a block of sums.
+__attribute__((always_inline)) void multiply_tf32(float* sums, uint4 a, uint2 b) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// The warp adds (16, 16) @ (16, 8) to a block of sums.
+__attribute__((always_inline)) void multiply_bf16(float* sums, uint4 a, uint2 b) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Tells `wgmma` where a tile is, in chunks: its start, the way to the next K, and to the next 8 rows.
+ulong tile_descriptor(__local const uint4* start, uint pitch) {
+    return upsample(8u, pitch << 16 | ((uint)(size_t)start >> 4));
+}
+
+// Like `load_blocks`, but each block of 8 × 8 16-bit values is transposed.
+uint4 load_transposed_blocks(__local const uint4* chunk) {
+    uint x, y, z, w;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)chunk) : "memory");
+    return (uint4)(x, y, z, w);
+}
+
+// The warp adds (16, 16) @ (16, 8) to a block of sums.
+__attribute__((always_inline)) void multiply_f16(float* sums, uint4 a, uint2 b) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Rounds two floats to float16, and packs them.
+uint to_f16s(float low, float high) {
+    uint bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+// Two packed float16 values as floats.
+float2 from_f16s(uint bits) {
+    float low, high;
+    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(low), "=f"(high) : "r"(bits));
+    return (float2)(low, high);
+}
+
+// Two packed bfloat16 values as floats.
+float2 from_bf16s(uint bits) {
+    return (float2)(as_float(bits << 16), as_float(bits & 0xffff0000u));
+}
+
+// 2^x in one instruction. It is good to 22 bits, and gives 0 in place of a subnormal.
+float quick_exp2(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
+// The `x` of the lane whose number differs from this one's in the bits of `flip`. The whole warp must ask.
+float from_lane(float x, uint flip) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(x), "r"(flip));
+    return other;
+}

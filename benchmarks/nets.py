@@ -8,7 +8,6 @@ import torch
 
 import litenn as nn
 
-HEADS = 4
 TOKENS = 256
 
 
@@ -22,6 +21,7 @@ class Net(NamedTuple):
     optimizer: str = "adam"
     loss: str = "cross_entropy"
     batch_axis: int = 0
+    compiles: bool = True  # not a Python loop over time, which torch.compile would unroll
 
 
 class Size(NamedTuple):
@@ -120,27 +120,30 @@ class OurSRU(nn.SRU):
 
 
 class OurTransformerBlock(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, heads: int) -> None:
+        self.heads = heads
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.out = nn.Dense(width, 3 * width), nn.Dense(width, width)
         self.mlp = nn.Sequential(nn.Dense(width, 4 * width), nn.gelu, nn.Dense(4 * width, width))
 
     def forward(self, x: nn.Tensor) -> nn.Tensor:
-        q, k, v = self.qkv(self.first_norm(x)).reshape(*x.shape[:2], 3, HEADS, -1).transpose(2, 0, 3, 1, 4)
+        q, k, v = (
+            self.qkv(self.first_norm(x)).reshape(*x.shape[:2], 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        )
         x = x + self.out(nn.attention(q, k, v, causal=True).swapaxes(1, 2).flatten(2))
         return x + self.mlp(self.second_norm(x))
 
 
 class TheirTransformerBlock(torch.nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        t = torch.nn
+        t, self.heads = torch.nn, heads
         self.first_norm, self.second_norm = t.LayerNorm(width), t.LayerNorm(width)
         self.qkv, self.out = t.Linear(width, 3 * width), t.Linear(width, width)
         self.mlp = t.Sequential(t.Linear(width, 4 * width), t.GELU(), t.Linear(4 * width, width))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp(self.second_norm(x))
@@ -221,6 +224,7 @@ def sru(size: Size) -> Net:
         labels(steps, batch, classes=TOKENS, seed=0),
         labels(steps, batch, classes=TOKENS),
         batch_axis=1,
+        compiles=False,
     )
 
 
@@ -241,26 +245,30 @@ def snake(size: Size) -> Net:
     )
 
 
-def gpt(size: Size) -> Net:
-    t, batch, length, width = torch.nn, size(32), 128, size(128)
+def transformer(batch: int, length: int, width: int, heads: int, words: int, depth: int = 4) -> Net:
+    t = torch.nn
 
     def layers(embedding: Any, positions: Any, block: Any, norm: Any, dense: Any) -> list[Any]:
-        blocks = [block(width) for _ in range(4)]
-        return [
-            embedding(TOKENS, width),
-            positions(length, width),
-            *blocks,
-            norm(width),
-            dense(width, TOKENS),
-        ]
+        blocks = [block(width, heads) for _ in range(depth)]
+        return [embedding(words, width), positions(length, width), *blocks, norm(width), dense(width, words)]
 
     return Net(
         nn.Sequential(*layers(nn.Embedding, OurPositions, OurTransformerBlock, nn.LayerNorm, nn.Dense)),
         t.Sequential(*layers(t.Embedding, TheirPositions, TheirTransformerBlock, t.LayerNorm, t.Linear)),
-        labels(batch, length, classes=TOKENS, seed=0),
-        labels(batch, length, classes=TOKENS),
+        labels(batch, length, classes=words, seed=0),
+        labels(batch, length, classes=words),
         optimizer="adamw",
     )
 
 
-NETS: dict[str, Callable[[Size], Net]] = {net.__name__: net for net in (mlp, cnn, resnet9, sru, snake, gpt)}
+def gpt(size: Size) -> Net:
+    return transformer(size(32), 128, size(128), 4, TOKENS)
+
+
+def gpt512(size: Size) -> Net:
+    return transformer(size(32) if size.on_gpu else 1, 512, size(512), 8, 8192)
+
+
+NETS: dict[str, Callable[[Size], Net]] = {
+    net.__name__: net for net in (mlp, cnn, resnet9, sru, snake, gpt, gpt512)
+}

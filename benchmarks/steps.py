@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 
 import torch
+from known_nets import KNOWN_NETS
 from nets import LOSSES, NETS, OPTIMIZERS, Net, Size
 
 import litenn as nn
@@ -15,7 +16,7 @@ GRAPH_WARM_UP = 3  # steps that are taken before a CUDA graph is captured
 def make_net(name: str, size: Size) -> Net:
     """The net, with PyTorch's starting weights on both sides."""
     torch.manual_seed(0)
-    net = NETS[name](size)
+    net = (NETS | KNOWN_NETS)[name](size)
     for ours, theirs in zip(net.ours.trainables(), net.theirs.parameters(), strict=True):
         ours.assign(theirs.detach().numpy().reshape(ours.shape))
     return net
@@ -42,23 +43,29 @@ def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> 
 
 
 def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch.Tensor]:
-    """`mode` is "eager" (float32), "graph" (a CUDA graph, TF32 convolutions) or "compiled" (all TF32)."""
+    """`mode` is "eager" (float32), "graph" (a CUDA graph, TF32 convolutions), "compiled" (all TF32) or
+    "best", which adds bfloat16 autocast and channels last.
+    """
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = mode != "eager"
-    torch.backends.cuda.matmul.allow_tf32 = mode == "compiled"
+    torch.backends.cuda.matmul.allow_tf32 = mode in ("compiled", "best")
     model, (_, loss_of) = copy.deepcopy(net.theirs).to(device), LOSSES[net.loss]
+    x, y = torch.tensor(net.x, device=device), torch.tensor(net.y, device=device)
+    if mode == "best" and x.ndim == 4:
+        model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
     _, _, make_optimizer, options = OPTIMIZERS[net.optimizer]
     if mode != "eager":
         options = options | {"capturable": True} if make_optimizer is not torch.optim.SGD else options
         options = options | {"fused": True} if make_optimizer is not torch.optim.RMSprop else options
     optimizer = make_optimizer(model.parameters(), **options)
-    x, y = torch.tensor(net.x, device=device), torch.tensor(net.y, device=device)
 
     def forward() -> torch.Tensor:
-        return loss_of(model(x), y)
+        with torch.autocast(device, torch.bfloat16, enabled=mode == "best", cache_enabled=False):
+            return loss_of(model(x), y)
 
     # All nets share this function, so PyTorch would take their shapes to vary, and compile slower code.
-    run_forward = torch.compile(forward, dynamic=False) if mode == "compiled" else forward
+    is_compiled = mode in ("compiled", "best") and net.compiles
+    run_forward = torch.compile(forward, dynamic=False) if is_compiled else forward
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()

@@ -8,7 +8,7 @@ import numpy as np
 from litenn.backend.device import Device
 from litenn.compiler import eager, graph
 from litenn.compiler.build import Job, build
-from litenn.compiler.graph import FLOAT32, View
+from litenn.compiler.graph import FLOAT32, NARROW_TYPES, View
 from litenn.core.tensor import node_of, upload, wrap
 from litenn.ops.matrix.choice import Choice
 from litenn.ops.matrix.contraction import plain_product, tiled_product
@@ -21,8 +21,9 @@ _LAUNCHES_A_BURST = 50
 class Trial:
     """The data are -1, 0 and 1, so that every right kernel gives the same bits in every precision."""
 
-    def __init__(self, problem: Problem, device: Device) -> None:
+    def __init__(self, problem: Problem, device: Device, precision: str = "float32") -> None:
         self._device = device
+        self._dtype = next((each for each in NARROW_TYPES if each.name == precision), FLOAT32)
         kept = sorted((*problem.batch, *problem.rows, *problem.columns), key=lambda axis: -axis.out)
         self._shape = tuple(axis.size for axis in kept)
         axes = [*kept, *problem.k]
@@ -58,7 +59,7 @@ class Trial:
     def _operand(self, sizes: tuple[int, ...], strides: tuple[int, ...]) -> graph.Node:
         reaches = [(size - 1) * stride for size, stride in zip(sizes, strides)]
         data = (
-            np.random.default_rng(0).integers(-1, 2, sum(map(abs, reaches)) + 1, np.int8).astype(np.float32)
+            np.random.default_rng(0).integers(-1, 2, sum(map(abs, reaches)) + 1, np.int8).astype(self._dtype)
         )
         return graph.viewed(
             upload(data, self._device), View(sizes, strides, -sum(min(each, 0) for each in reaches))

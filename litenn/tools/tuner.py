@@ -59,7 +59,7 @@ def _tune_one(device: Device, entry: Entry, slot_ends: float, deadline: float) -
     """Start with the choice that is in use, then go through the others, the most promising first."""
     options = choices("matmul", entry.problem, Target(device, device.traits), entry.precision)
     options.sort(key=lambda option: option.label != entry.winner)
-    trial = Trial(entry.problem, device)
+    trial = Trial(entry.problem, device, entry.precision)
     times: dict[Choice, float] = {}
     best = options[0]
     for option in options:

@@ -64,6 +64,15 @@ class Body:
         """Say that `value` is the one element of `node` that this work-item needs."""
         self._held[node] = value
 
+    def rounded(self, node: Node, value: Expression, reader: Node | None = None) -> Expression:
+        """What readers in this kernel see of a 16-bit node must be what those in other kernels will."""
+        is_stored = node in self.writer.storage.in_memory
+        if node.dtype not in NARROW_TYPES or not (is_stored or isinstance(node.op, Convert)):
+            return value
+        variable = self.variable_for(node, reader)
+        bits = self._let(Variable(f"{variable.label}_bits", "ushort"), self._encoded(value, node.dtype))
+        return self._decoded(variable, bits, node.dtype)
+
     def compute_and_store(self, nodes: Sequence[Node], index: Index) -> None:
         """All loads come before all stores, since a result may overwrite an input."""
         for node, value in [(node, self.value(node, index)) for node in nodes]:
@@ -251,13 +260,7 @@ class Body:
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
         assert isinstance(op, Inline)
         self._readers = [*self._readers[-1:], node]
-        value = op.emit(self, node, index)
-        if node.dtype in NARROW_TYPES and (isinstance(op, Convert) or node in self.writer.storage.in_memory):
-            # Readers in this kernel must see what readers in other kernels will.
-            variable = self.variable_for(node, reader)
-            bits = self._let(Variable(f"{variable.label}_bits", "ushort"), self._encoded(value, node.dtype))
-            return self._decoded(variable, bits, node.dtype)
-        return value
+        return self.rounded(node, op.emit(self, node, index), reader)
 
     def _encoded(self, value: Expression, dtype: DType) -> Expression:
         function = helpers.best_for(self.writer.traits, f"to_{dtype.name}")

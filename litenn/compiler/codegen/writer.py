@@ -163,9 +163,13 @@ class KernelWriter(BlankWriter):
         With a `pack`, there is an array of `dot_products` instead.
         """
         product = Variable("dot_products" if pack else "dot_product", "float", is_fixed=True)
-        own = code("{0}[{1}]", product, pack.variable if pack.size > 1 else 0, type="float") if pack else product
-        body.hold(self.results[0], own)
+        own = (
+            code("{0}[{1}]", product, pack.variable if pack.size > 1 else 0, type="float")
+            if pack
+            else product
+        )
         with body.each_in(pack) if pack else nullcontext():
+            body.hold(self.results[0], body.rounded(self.results[0], own))
             body.compute_and_store(self.results, index)
         self._store = tidied(body.statements)
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block

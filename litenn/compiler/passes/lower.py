@@ -10,6 +10,7 @@ from litenn.compiler.graph import (
     STORED,
     Composite,
     DType,
+    Inline,
     Kernel,
     Node,
     Op,
@@ -112,8 +113,7 @@ class Lowering:
             for each in (found if isinstance(found, list) else [found])
         ]
         if results[0].dtype != dtype and not isinstance(found, list):
-            base = results[0].base
-            results = [graph.viewed(Node(COPY, (base,), base.shape, dtype, base.device), results[0].view)]
+            results = [_stored_as(dtype, results[0])]
         if node.role:
             node.scope.roles[results[0].base.serial] = node.role
             for step in graph.uncomputed(results, self.twin):
@@ -148,3 +148,13 @@ class Lowering:
         graph.pass_on_role(node, node, copy)
         self.twin[copy] = copy
         return copy
+
+
+def _stored_as(dtype: DType, result: Node) -> Node:
+    """Most ops can write their result in any float type. The others get a copy after them."""
+    base = result.base
+    is_free = isinstance(base.op, Composite | Inline) or (
+        isinstance(base.op, Kernel) and base.op.fuses_stores
+    )
+    op, inputs = (base.op, base.inputs) if is_free else (COPY, (base,))
+    return graph.viewed(Node(op, inputs, base.shape, dtype, base.device), result.view)

@@ -19,6 +19,7 @@ _TAP_AXES = (2, 3)
 _MOST_TAPS_UNROLLED = 16
 _LARGER = Elementwise("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
 _SMALLER = Elementwise("min", INTEGER_MIN.code)
+_SAME = Elementwise("equal", "{0} == {1}", dtype=BOOL)  # `==` would widen bytes, and they would be stored so
 
 
 @operation
@@ -100,7 +101,7 @@ def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
             first = named(wrap(unrolled(node_of(candidates), _SMALLER, _TAP_AXES)), "earliest").astype(UINT8)
         else:
             first = candidates.min(_TAP_AXES, keepdims=True)
-        is_first = tap == named(named(first, "first").astype(INT32), "first_tap")
+        is_first = _SAME(tap.astype(first.dtype), named(first, "first_tap"))
         return [fold(named(where(is_first, grad, 0.0), "tap_grad"), slides)]
 
     with no_grad():

@@ -10,15 +10,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, Composite, Node, Spec, ceil_div
+from litenn.compiler.graph import FLOAT32, Composite, Flow, Node, Shape, Spec, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.ops.conv import depthwise
-from litenn.ops.conv.windows import Slide, strided_windows, window_view
+from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast
+from litenn.ops.conv.windows import Slide, strided_windows
+from litenn.ops.matrix.chunks import pipelined_type
 from litenn.ops.matrix.contraction import Contract
-from litenn.ops.shape.slicing import padded
+from litenn.ops.shape.slicing import ranges_along
+
+Operand = tuple[Node, str]  # with a letter for each axis
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class _Pass(Primitive, Composite):
     slides: tuple[Slide, ...]
     groups: int
     precision: str = field(default_factory=lambda: context.precision)
+    flow, takes_16_bits = Flow.PRODUCT, True
 
     @abstractmethod
     def infer(self, a: Node, b: Node, /) -> Spec: ...
@@ -48,8 +53,36 @@ class _Pass(Primitive, Composite):
     def _sibling(self, kind: type["_Pass"], a: Tensor, b: Tensor) -> Tensor:
         return kind(self.slides, self.groups)(a, b)
 
-    def _contracted(self, a: Node, b: Node, a_axes: str, b_axes: str, result_axes: str) -> Node:
-        return Contract(a_axes, b_axes, result_axes, self.precision, self.name).record(a, b)
+    def _layout(self, target: Target, a: Node, b: Node, weight: Shape, images: int) -> ChannelsFirst:
+        products = images * math.prod(weight) * math.prod(slide.windows for slide in self.slides)
+        is_dense = min(weight[0] // self.groups, weight[1]) > 1 or self.groups == 1
+        dtype = pipelined_type(target, self.precision, a, b, products) if is_dense else None
+        return ChannelsLast(dtype) if dtype else ChannelsFirst()
+
+    def _contracted(
+        self, a: Operand, b: Operand, result_axes: str, order: str, sizes: dict[str, int]
+    ) -> Node:
+        """The result has `result_axes`, which lie in memory in `order`. Some are cut down to `sizes`."""
+        product = Contract(a[1], b[1], order, self.precision, self.name).record(a[0], b[0])
+        product = graph.permuted(product, map(order.index, result_axes))
+        return graph.sliced(product, [range(sizes.get(*each)) for each in zip(result_axes, product.shape)])
+
+    def _patches(self, layout: ChannelsFirst, image: Node, slides: Sequence[Slide], channel: str) -> Operand:
+        """The windows of a padded image. The order of their letters is that in which K is counted."""
+        letters, order = (
+            f"Ng{channel}{self.taps}{self.pixels}",
+            f"Ng{layout.order(channel, self.taps)}{self.pixels}",
+        )
+        return graph.permuted(strided_windows(image, slides), map(letters.index, order)), order
+
+    def _input_patches(self, layout: ChannelsFirst, x: Node) -> Operand:
+        places = [range(slide.before, slide.before + slide.size) for slide in self.slides]
+        image = layout.image(self._grouped(x, 1), places, tuple(slide.span for slide in self.slides))
+        return self._patches(layout, image, self.slides, "c")
+
+    def _padded_gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
+        axes = [_Phases.of(slide) for slide in self.slides]
+        return layout.image(self._grouped(dy, 1), [x.places for x in axes], tuple(x.slide.span for x in axes))
 
     def _grouped(self, x: Node, axis: int) -> Node:
         """`x` with the channels on `axis` split into (group, channel)."""
@@ -67,6 +100,7 @@ class _Pass(Primitive, Composite):
 
 class Convolve(_Pass):
     name = "conv"
+    chooses_layout = True
 
     def infer(self, x: Node, weight: Node) -> Spec:
         return (x.shape[0], weight.shape[0], *[slide.windows for slide in self.slides]), FLOAT32
@@ -75,13 +109,18 @@ class Convolve(_Pass):
         return [self._sibling(InputGradient, grad, weight), self._sibling(WeightGradient, x, grad)]
 
     def lower(self, target: Target, x: Node, weight: Node) -> Node:
-        taps, pixels = self.taps, self.pixels
         if self._is_depthwise(x.shape[1], weight.shape[0]) and not self._is_short():
             result = depthwise.filtered(target, x, weight, self.slides)
         else:
-            patches = window_view(self._grouped(x, 1), self.slides)
+            layout, channels = (
+                self._layout(target, x, weight, weight.shape, x.shape[0]),
+                weight.shape[0] // self.groups,
+            )
+            kernel = layout.weight(self._grouped(weight, 0), weight.shape[2:])
+            kernel = graph.sliced(kernel, ranges_along(kernel.shape, 1, range(channels)))
+            operands = self._input_patches(layout, x), (kernel, f"goc{self.taps}")
             result = self._contracted(
-                patches, self._grouped(weight, 0), f"Ngc{taps}{pixels}", f"goc{taps}", f"Ngo{pixels}"
+                *operands, f"Ngo{self.pixels}", f"N{layout.order('go', self.pixels)}", {}
             )
         return graph.reshaped(result, self.infer(x, weight)[0])
 
@@ -96,15 +135,26 @@ class WeightGradient(_Pass):
         return [self._sibling(InputGradient, dy, grad), self._sibling(Convolve, x, grad)]
 
     def lower(self, target: Target, x: Node, dy: Node) -> Node:
-        taps, pixels = self.taps, self.pixels
+        shape, _ = self.infer(x, dy)
         if self._is_depthwise(x.shape[1], dy.shape[1]):
-            result = depthwise.correlated(target, x, dy, self.slides)
-        else:
-            patches = window_view(self._grouped(x, 1), self.slides)
-            result = self._contracted(
-                self._grouped(dy, 1), patches, f"Ngo{pixels}", f"Ngc{taps}{pixels}", f"goc{taps}"
-            )
-        return graph.reshaped(result, self.infer(x, dy)[0])
+            return graph.reshaped(depthwise.correlated(target, x, dy, self.slides), shape)
+        layout, sizes = (
+            self._layout(target, x, dy, shape, x.shape[0]),
+            {"o": shape[0] // self.groups, "c": shape[1]},
+        )
+        operands = (self._gradient(layout, dy), f"Ngo{self.pixels}"), self._input_patches(layout, x)
+        result = self._contracted(*operands, f"goc{self.taps}", f"go{layout.order('c', self.taps)}", sizes)
+        return graph.reshaped(result, shape)
+
+    def _gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
+        """If `dy` has to be laid out anyway, the padded copy for the input's gradient can serve here too."""
+        axes = [_Phases.of(slide) for slide in self.slides]
+        if isinstance(layout, ChannelsLast) and all(
+            x.places[0] >= 0 and x.places[-1] < x.slide.span for x in axes
+        ):
+            image = self._padded_gradient(layout, dy)
+            return graph.sliced(image, [*map(range, image.shape[:3]), *(axis.places for axis in axes)])
+        return layout.image(self._grouped(dy, 1), [*map(range, dy.shape[2:])], dy.shape[2:])
 
 
 class InputGradient(_Pass):
@@ -115,6 +165,7 @@ class InputGradient(_Pass):
     """
 
     name = "conv_input_gradient"
+    chooses_layout = True
 
     def infer(self, dy: Node, weight: Node) -> Spec:
         """The node has whole periods. `record` takes a view of the pixels that the input has."""
@@ -134,16 +185,10 @@ class InputGradient(_Pass):
         axes, (shape, _) = [_Phases.of(slide) for slide in self.slides], self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
 
-        image = self._grouped(dy, 1)
-        leading = image.shape[:3]
-        places = [*map(range, leading), *(axis.places for axis in axes)]
-        image = padded(image, places, (*leading, *(axis.slide.span for axis in axes)))
-
-        kernel = self._grouped(weight, 0)
+        layout = self._layout(target, dy, weight, weight.shape, dy.shape[0])
+        image = self._padded_gradient(layout, dy)
+        kernel = layout.weight(self._grouped(weight, 0), tuple(a.slide.taps * a.period for a in axes))
         channels = kernel.shape[:3]
-        kernel = padded(
-            kernel, [*map(range, kernel.shape)], (*channels, *(a.slide.taps * a.period for a in axes))
-        )
         kernel = graph.reshaped(
             kernel, (*channels, *(size for a in axes for size in (a.slide.taps, a.period)))
         )
@@ -153,13 +198,15 @@ class InputGradient(_Pass):
         is_strided = any(axis.period > 1 for axis in axes)
         if self._is_depthwise(dy.shape[1], shape[1]) and (is_strided or not self._is_short()):
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
-        patches = strided_windows(image, [axis.slide for axis in axes])
-        letters = (
-            f"Ngo{taps}{pixels}",
-            f"goc{_interleaved(taps, phases)}",
-            f"Ngc{_interleaved(pixels, phases)}",
+        patches = self._patches(layout, image, [axis.slide for axis in axes], "o")
+        operands, places = (
+            (patches, (kernel, f"goc{_interleaved(taps, phases)}")),
+            _interleaved(pixels, phases),
         )
-        return graph.reshaped(self._contracted(patches, kernel, *letters), shape)
+        result = self._contracted(
+            *operands, f"Ngc{places}", f"N{layout.order('gc', places)}", {"c": weight.shape[1]}
+        )
+        return graph.reshaped(result, shape)
 
 
 class _Phases(NamedTuple):

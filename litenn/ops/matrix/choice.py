@@ -12,8 +12,9 @@ from litenn.backend.errors import DeviceError, KernelError
 from litenn.compiler import graph
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
-from litenn.ops.matrix import cpu, gpu, tensor_cores, tiled, tuning
+from litenn.ops.matrix import cpu, gpu, pipelined, tensor_cores, tiled, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
+from litenn.ops.tensor_cores import TensorCores, working_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
@@ -77,15 +78,24 @@ def _estimates(name: str, problem: Problem, target: Target, precision: str) -> I
     if traits.is_cpu:
         yield from cpu.estimates(name, problem, traits)
     elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
+        if cores := pipelined_cores(target, precision):
+            yield from pipelined.estimates(name, problem, traits, cores)
         yield from gpu.estimates(name, problem, traits)
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
         if is_async is not None and should_have_tensor_cores(traits):
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
+def pipelined_cores(target: Target, precision: str) -> TensorCores | None:
+    """The tensor cores for a `precision` that names the type in which both operands are stored."""
+    operand_type = {"bfloat16": "bf16", "float16": "f16"}.get(precision)
+    is_there = operand_type and should_have_tensor_cores(target.traits)
+    return working_cores(target.device, str(operand_type)) if is_there else None
+
+
 def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
     """Whether they serve this precision, and are in working order."""
-    is_wanted = precision != "float32" and should_have_tensor_cores(device.traits, is_async)
+    is_wanted = precision in ("tf32", "bf16") and should_have_tensor_cores(device.traits, is_async)
     return is_wanted and _works(device, precision, is_async)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from litenn.compiler import graph
 from litenn.compiler.graph import BFLOAT16, FLOAT16, NARROW_TYPES, DType, Node, Shape, ceil_div
 from litenn.compiler.target import Target
-from litenn.ops.matrix.choice import has_pipeline
+from litenn.ops.matrix.choice import pipelined_cores
+from litenn.ops.matrix.pipelined import CHUNK
 from litenn.ops.shape.slicing import padded
 
-CHUNK = 8
 _FEWEST_PRODUCTS = 1 << 22  # fewer take less time than the launches that might prepare their operands
 
 
@@ -19,7 +19,7 @@ def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: i
     is_float = types <= graph.FLOAT_TYPES
     dtype = FLOAT16 if types == {FLOAT16} else BFLOAT16
     is_wanted = is_float and (may_round or types == {dtype} <= NARROW_TYPES) and products >= _FEWEST_PRODUCTS
-    return dtype if is_wanted and not target.traits.is_cpu and has_pipeline(target.device, dtype) else None
+    return dtype if is_wanted and pipelined_cores(target, dtype.name) else None
 
 
 def whole_chunks(size: int) -> int:

@@ -5,7 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, INT32, Composite, DType, Flow, Node, Shape, Spec, View, contiguous_view
+from litenn.compiler.graph import (
+    FLOAT32,
+    INT32,
+    Composite,
+    DType,
+    Flow,
+    Node,
+    Shape,
+    Spec,
+    View,
+    contiguous_view,
+)
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
@@ -34,7 +45,7 @@ class Contract(Primitive, Composite):
     result_axes: str
     precision: str = field(default_factory=lambda: context.precision)
     name: str = "matmul"
-    flow, takes_16_bits = Flow.PRODUCT, True
+    flow, takes_16_bits, chooses_layout = Flow.PRODUCT, True, True
 
     def infer(self, a: Node, b: Node) -> Spec:
         sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
@@ -54,8 +65,8 @@ class Contract(Primitive, Composite):
     def lower(self, target: Target, a: Node, b: Node) -> Node:
         shape, dtype = self.infer(a, b)
         if narrow := self._pipelined_type(target, a, b):
-            whole = self._product(target, *self._in_chunks(a, b, narrow), narrow.name)
-            return graph.sliced(whole, [*map(range, shape)])
+            a, b = self._in_chunks(a, b, narrow)
+            return graph.sliced(self._product(target, a, b, narrow.name), [*map(range, shape)])
         a, b = map(graph.unwidened, (a, b))
         precision = "bf16" if self.precision == "mixed" else self.precision
         return self._product(target, a, b, precision if a.dtype == b.dtype == dtype else "float32")
@@ -122,7 +133,9 @@ class Contract(Primitive, Composite):
 
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
     product, operands = replace(choice.product, shape=shape), (b, a) if choice.is_transposed else (a, b)
-    a, b = (x if name in product.converts else widened_for(product.problem, x) for name, x in zip("ab", operands))
+    a, b = (
+        x if name in product.converts else widened_for(product.problem, x) for name, x in zip("ab", operands)
+    )
     parts = graph.apply(product, a, b)
     return graph.reshaped(_sum(parts, range(1)), shape) if product.splits > 1 else parts
 

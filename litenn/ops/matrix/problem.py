@@ -177,7 +177,10 @@ class MatrixKernel(Kernel):
         if self.splits > 1:
             unit = pack or 1
             start = code("split * {0}", writer.argument(results // unit, "part_size"))
-            coordinates, strides = [body.index(start, (self.splits - 1) * results // unit + 1, "part")], [unit]
+            coordinates, strides = (
+                [body.index(start, (self.splits - 1) * results // unit + 1, "part")],
+                [unit],
+            )
         for name, axes in (("batch", problem.batch), ("row", problem.rows), ("column", problem.columns)):
             sizes, steps = as_seen_by(axes, "out")
             if within and name == "column":

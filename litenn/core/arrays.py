@@ -1,4 +1,4 @@
-"""Brings data from the host into litenn's four element types."""
+"""Brings data from the host into litenn's element types."""
 
 import decimal
 import math
@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, INT32, NARROW_TYPES, DType, Shape
+from litenn.compiler.graph import (
+    ELEMENT_TYPES,
+    FLOAT32,
+    FLOAT_TYPES,
+    INT32,
+    NARROW_TYPES,
+    DType,
+    Shape,
+    widened_type,
+)
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end
@@ -27,20 +36,20 @@ ShapeLike = int | Iterable[int]
 
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
-    """Other floats become float32, and other integers int32."""
+    """The type that `dtype` names. Other floats become float32, and other integers int32."""
     given = np.dtype(dtype)
-    if given in ELEMENT_TYPES and given not in NARROW_TYPES:
+    if given in ELEMENT_TYPES:
         return given
     if given.kind in "iu":
         return INT32
-    if given.kind == "f" or np.can_cast(given, FLOAT32):  # bfloat16 is of no kind that NumPy knows
+    if given.kind == "f" or np.can_cast(given, FLOAT32):  # the small floats of ml_dtypes are of no kind
         return FLOAT32
     cure = _CURES.get(given.kind, "")
-    raise TypeError(f"tensors hold float32, int32, uint8 or bool, not {given}{cure and f': {cure}'}")
+    raise TypeError(f"tensors hold floats, integers or bools, not {given}{cure and f': {cure}'}")
 
 
 def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """A contiguous copy of `data`, in native byte order."""
+    """A contiguous copy of `data`, in native byte order. Only naming a 16-bit `dtype` gives one."""
     if np.ma.is_masked(data):
         raise ValueError("a masked array has gaps that a tensor cannot hold; use .filled(value) first")
     array = np.asarray(data)
@@ -49,14 +58,16 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         array = unboxed(array, dtype)
     if array.ndim > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} axes, and the shape {array.shape} has more")
-    own_type = as_dtype(array.dtype)
+    own_type = widened_type(as_dtype(array.dtype))
     target = own_type if dtype is None else as_dtype(dtype)
     if target.kind in "iu" and array.size and not np.can_cast(array.dtype, target):
         limits = np.iinfo(target)
         for value in (array.min().item(), array.max().item()):
             if not limits.min - 1 < value < limits.max + 1:
                 raise ValueError(f"the value {value} does not fit {target}; pass dtype='float32' instead")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
+        if target in NARROW_TYPES and array.dtype != target:
+            array = array.astype(FLOAT32, copy=False)  # as in PyTorch, and as `astype` would on the device
         return np.array(array, target, order="C")
 
 
@@ -72,7 +83,7 @@ def unboxed(objects: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[An
                 + (f" at {list(place)}. Fill in missing values, and parse text" if place else "")
             )
     if all(isinstance(each, numbers.Integral) for each in array.flat) and (
-        dtype is None or as_dtype(dtype) != FLOAT32
+        dtype is None or as_dtype(dtype) not in FLOAT_TYPES
     ):
         raise ValueError("an integer is too large for int32; pass it as a float")
     return array.astype(np.float64)

@@ -3,15 +3,17 @@
 import functools
 from collections.abc import Collection, Sequence
 
-from litenn.compiler.graph import FLOAT32, Node, Scope, constant, current_scope
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType, Node, Scope, constant, current_scope
 from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
 from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
+from litenn.core.widening import takes_16_bits
 
 
 @operation
+@takes_16_bits
 def backward(y: Tensor, grad: TensorLike | None = None) -> None:
     """Add the gradient of `y` into `.grad` of each leaf. A `y` of several elements needs their `grad`."""
     source = cell_of(y).source
@@ -23,11 +25,12 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
         for leaf, total in _propagate(source, _seed(y, grad), None).items():
             if isinstance(leaf, Cell) and leaf.requires_grad:
                 will_change(leaf, "grad")
-                leaf.grad = (total if leaf.grad is None else leaf.grad + total).detach()
+                leaf.grad = _as_type(_added(leaf.grad, total), leaf.node.dtype).detach()
                 compute_soon(node_of(leaf.grad))
 
 
 @operation
+@takes_16_bits
 def grad(
     y: Tensor, xs: Sequence[Tensor], grad: TensorLike | None = None, create_graph: bool = False
 ) -> list[Tensor]:
@@ -50,9 +53,9 @@ def grad(
     with grad_mode(create_graph):
         seed = _seed(y, grad)
         totals = {} if source is None else _propagate(source, seed, set(targets))
-    found = [totals.get(target) for target in targets]
+        found = [_as_type(totals[at], x.dtype) if at in totals else None for at, x in zip(targets, xs)]
     return [
-        wrap(constant(0, x.shape, FLOAT32, x.device))
+        wrap(constant(0, x.shape, x.dtype, x.device))
         if total is None
         else wrap(node_of(total), cell_of(total).source if create_graph else None)
         for x, total in zip(xs, found)
@@ -73,7 +76,7 @@ def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
 
 
 def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) -> dict[Origin, Tensor]:
-    """The gradients that arrive at `targets`, by default at all leaves."""
+    """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded."""
     totals, scopes = {start: seed}, functools.cache(_backward_scope)
     for history in reversed(_histories(start, targets)):
         origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
@@ -81,12 +84,13 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         if all(each is None for each in grads):
             continue
         outs = [
-            wrap(node, origin if node.dtype == FLOAT32 else None)
+            wrap(node, origin if node.dtype in FLOAT_TYPES else None)
             for node, origin in zip(history.outputs, origins)
         ]
         inputs = [wrap(node, source) for node, source in history.inputs]
-        arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
         current_scope.set(scope := scopes(history.scope))  # until the outermost op returns
+        grads = [None if each is None else _as_type(each, out.dtype) for each, out in zip(grads, outs)]
+        arguments = (grads[0], outs[0]) if len(outs) == 1 else (grads, outs)
         for node, each in zip(history.outputs, grads):
             _name_gradient(scope, node, each)
         with precision(history.precision):
@@ -94,9 +98,18 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
         for (node, source), part in zip(history.inputs, parts):
             if source is not None and part is not None:
                 _name_gradient(scope, node, part)
-                totals[source] = totals[source] + part if source in totals else part
+                totals[source] = _added(totals.get(source), part)
                 _name_gradient(scope, node, totals[source])
     return totals
+
+
+def _added(total: Tensor | None, part: Tensor) -> Tensor:
+    """The parts of a gradient add up in float32."""
+    return part if total is None else _as_type(total, FLOAT32) + part
+
+
+def _as_type(grad: Tensor, dtype: DType) -> Tensor:
+    return grad if grad.dtype == dtype else grad.astype(dtype)
 
 
 def _backward_scope(forward: Scope) -> Scope:

@@ -25,7 +25,7 @@ class Methods:
             """Give it the new `value`, broadcast to its shape, and return it."""
 
         def astype(self, dtype: DTypeLike) -> Tensor:
-            """The same values as `dtype`."""
+            """The same values as `dtype`. For float16 and bfloat16, they are rounded to nearest even."""
 
         def to(self, device: DeviceLike) -> Tensor:
             """The same values on `device`."""

@@ -9,7 +9,7 @@ from litenn.backend.device import Device
 from litenn.compiler import eager, graph
 from litenn.compiler.graph import (
     ARGUMENT,
-    FLOAT32,
+    FLOAT_TYPES,
     NO_SCOPE,
     STORED,
     DType,
@@ -22,20 +22,28 @@ from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.interrupts import roll_back
 from litenn.core.tensor import Tensor, cell_of, node_of, wrap
+from litenn.core.widening import has_16_bits, in_float32
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns."""
+    """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns.
+
+    It sees 16-bit tensors as float32, unless it is marked `@takes_16_bits`.
+    """
     parameters = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
     is_method = function.__name__ in ("__call__", "forward", "step")
+    widens = not hasattr(function, "takes_16_bits")
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        body: Callable[..., R] = function
+        if widens and (has_16_bits(args) or (kwargs and has_16_bits(kwargs.values()))):
+            body = functools.partial(in_float32, run)
         if current_scope.get() is not NO_SCOPE and context.pending is not None and not context.interceptor:
-            return function(*args, **kwargs)
+            return body(*args, **kwargs)
         owner = type(args[0]) if is_method else function
         scope = Scope(owner.__name__, {}, owner, None, context.precision == "mixed")
         for name, argument in (*zip(parameters, args), *kwargs.items()) if kwargs else zip(parameters, args):
@@ -44,12 +52,12 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
         token = current_scope.set(scope)
         try:
             if context.pending is None:
-                return _eagerly(function, args, kwargs, scope)
+                return _eagerly(body, args, kwargs, scope)
             if context.interceptor is not None:
-                return cast(R, context.interceptor(function, function, args, kwargs))
+                return cast(R, context.interceptor(body, body, args, kwargs))
             given = (*zip(parameters, args), *kwargs.items())
             scope.shapes = {name: x.shape for name, x in given if isinstance(x, Tensor)}
-            result = function(*args, **kwargs)
+            result = body(*args, **kwargs)
             if isinstance(result, Tensor):
                 scope.roles.setdefault(result._cell.node.base.serial, "out")
             return result
@@ -111,7 +119,7 @@ def derive(
     `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory
     along a chain of ops.
     """
-    history = _history(rule, inputs, (node,)) if rule and node.dtype == FLOAT32 else None
+    history = _history(rule, inputs, (node,)) if rule and node.dtype in FLOAT_TYPES else None
     if history is not None and reads is not None and any(type(each) is Output for _, each in history.inputs):
         history.outputs = (_hollow(node),)
         history.inputs = [
@@ -125,7 +133,7 @@ def derive_all(nodes: Sequence[Node], inputs: Sequence[Tensor], rule: Rule) -> l
     """Like `derive` for several results. The rule's `grad` and `out` are lists; an unused grad is None."""
     history = _history(rule, inputs, nodes)
     return [
-        wrap(node, Output(history, position) if history and node.dtype == FLOAT32 else None)
+        wrap(node, Output(history, position) if history and node.dtype in FLOAT_TYPES else None)
         for position, node in enumerate(nodes)
     ]
 

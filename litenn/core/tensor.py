@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler import eager, graph
-from litenn.compiler.graph import FLOAT32, DType, Node, Shape
+from litenn.compiler.graph import BFLOAT16, FLOAT32, FLOAT_TYPES, DType, Node, Shape
 from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit
@@ -72,7 +72,10 @@ class Tensor(Methods):
 
     @property
     def dtype(self) -> DType:
-        return self._cell.node.dtype
+        cell = self._cell
+        if context.recording is not None and cell.recording is None:
+            context.recording.capture(cell)  # `Module.astype` may change it before a replay
+        return cell.node.dtype
 
     @property
     def device(self) -> Device:
@@ -91,8 +94,8 @@ class Tensor(Methods):
         cell = cell_of(self)
         if cell.origin is not None and not flag:
             raise ValueError("requires_grad can only be set on a leaf; detach() this tensor first")
-        if flag and self.dtype != FLOAT32:
-            raise TypeError(f"only float32 tensors have gradients, and this one is {self.dtype}")
+        if flag and self.dtype not in FLOAT_TYPES:
+            raise TypeError(f"only float tensors have gradients, and this one is {self.dtype}")
         cell.requires_grad = bool(flag)
         if not flag:
             cell.grad = None
@@ -113,7 +116,7 @@ class Tensor(Methods):
                 f"a gradient of shape {grad.shape} on {grad.device.name} does not fit a tensor of shape "
                 f"{self.shape} on {self.device.name}"
             )
-        cell_of(self).grad = grad.astype(FLOAT32)
+        cell_of(self).grad = grad.astype(self.dtype if self.dtype in FLOAT_TYPES else FLOAT32)
 
     def detach(self) -> Tensor:
         """The same values, with no history."""
@@ -159,7 +162,8 @@ class Tensor(Methods):
     def __repr__(self) -> str:
         if context.recording is not None or self._cell.recording is not None:
             return f"tensor(shape={self.shape}, dtype={self.dtype}, recorded by jit)"
-        values = np.array2string(self.numpy(), separator=", ", prefix="tensor(")
+        array = self.numpy().astype(FLOAT32) if self.dtype == BFLOAT16 else self.numpy()
+        values = np.array2string(array, separator=", ", prefix="tensor(")
         return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
 
     def __format__(self, spec: str) -> str:
@@ -175,7 +179,7 @@ class Tensor(Methods):
         return self.__copy__()  # values never change, so the two can share one
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor, (self.numpy(), None, self._is_copied_as_trainable())
+        return tensor, (self.numpy(), self.dtype.name, self._is_copied_as_trainable())
 
     def _is_copied_as_trainable(self) -> bool:
         """A buffer that has gained a history by being written to must not turn into a weight."""
@@ -189,7 +193,8 @@ Initializer: TypeAlias = Callable[[Shape], TensorLike]
 def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """A new leaf with a copy of `data`: a number, a list, an array or a tensor.
 
-    `dtype` is by default the nearest of the four types. With `requires_grad`, it gets gradients.
+    `dtype` is by default a tensor's own, and otherwise the nearest of float32, int32, uint8 and bool. It may
+    also be float16 or bfloat16. With `requires_grad`, it gets gradients.
 
     >>> nn.tensor([1, 2], dtype="float32")
     tensor([1., 2.], dtype=float32)
@@ -202,11 +207,11 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool
     return result
 
 
-def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
-    """`value` itself if it is a tensor, and otherwise its data on `device`."""
+def as_tensor(value: TensorLike, device: Device | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """`value` itself if it is a tensor, and otherwise its data on `device`; as `dtype`, if that is given."""
     if isinstance(value, Tensor):
-        return value
-    array, device = as_array(value), device or discovery.get_current()
+        return value if dtype is None else value.astype(dtype)
+    array, device = as_array(value, dtype), device or discovery.get_current()
     return wrap(upload(array, device) if array.ndim else graph.constant(array, (), array.dtype, device))
 
 

@@ -20,6 +20,7 @@ from litenn.compiler.plan import HostCall
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
 from litenn.distributed.team import team
+from litenn.ops.elementwise.formula import CASTS
 
 _BUCKETS = 4
 _SMALLEST_BUCKET = 1 << 18  # floats; below this, a message costs more than its bytes do
@@ -28,8 +29,8 @@ _CHUNK = 4096  # floats that one work-group packs
 
 
 def summed(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Each float32 tensor's sum over the ranks, which must all pass the same shapes."""
-    nodes = [node_of(each) for each in tensors]
+    """Each float tensor's float32 sum over the ranks, which must all pass the same shapes."""
+    nodes = [_widened(node_of(each)) for each in tensors]
     totals = list(nodes)
     for number, places in enumerate(bucket_places([node.size for node in nodes])):
         total, start = _exchanged(number, [nodes[place] for place in places]), 0
@@ -48,6 +49,11 @@ def bucket_places(sizes: Sequence[int]) -> list[list[int]]:
             buckets.append([])
         buckets[-1].append(place)
     return buckets
+
+
+def _widened(node: Node) -> Node:
+    wide = CASTS[FLOAT32].record(node)
+    return _early(wide) if node in wide.inputs else wide
 
 
 def _exchanged(number: int, nodes: Sequence[Node]) -> Node:

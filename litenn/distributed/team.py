@@ -74,7 +74,7 @@ class Team:
 
     def copy_from_first(self, array: NDArray[Any]) -> None:
         """Replace `array` by rank 0's."""
-        self._ranks.Bcast([array, self._mpi.BYTE])
+        self._ranks.Bcast([array.reshape(-1).view("u1"), self._mpi.BYTE])  # no buffer can hold bfloat16
 
     def random_states(self) -> list[RandomState]:
         """Each rank's state, without asking: since they last met, all are taken to have drawn alike."""

@@ -50,7 +50,7 @@ class World:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"synchronize takes an optimizer, not {type(optimizer).__name__}")
         tensors = optimizer._gradients.tensors
-        shapes = [f"tensor {place} of shape {x.shape}" for place, x in enumerate(tensors)]
+        shapes = [f"{x.dtype} tensor {place} of shape {x.shape}" for place, x in enumerate(tensors)]
         _check_alike("synchronizing an optimizer", [*optimizer._settings(), *shapes])
         if team.size > 1:
             if len({x.device for x in tensors}) > 1:

@@ -10,9 +10,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from litenn.compiler.graph import BFLOAT16, FLOAT32, NARROW_TYPES
 from litenn.core.arrays import as_dtype, unboxed
 from litenn.core.context import forbid_in_jit
-from litenn.core.tensor import TensorLike
+from litenn.core.tensor import Tensor, TensorLike
 from litenn.io.atomic import PathLike, write_atomically
 
 Arrays = dict[str, NDArray[Any]]
@@ -24,6 +25,7 @@ _TYPES = {
     "BOOL": "?",
     **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    "BF16": "bfloat16",
 }
 
 
@@ -32,9 +34,10 @@ def save(path: PathLike, mapping: Mapping[str, TensorLike]) -> None:
     write(path, mapping, {})
 
 
-def load(path: PathLike) -> Arrays:
-    """The arrays of any safetensors file at `path`. float16 and bfloat16 become float32."""
-    return read(path)[0]
+def load(path: PathLike, widen: bool = True) -> Arrays:
+    """The arrays of any safetensors file at `path`. With `widen`, float16 and bfloat16 become float32."""
+    arrays, _ = read(path)
+    return {name: x.astype(FLOAT32) if widen and x.dtype in NARROW_TYPES else x for name, x in arrays.items()}
 
 
 def write(path: PathLike, mapping: Mapping[str, TensorLike], metadata: Mapping[str, str]) -> None:
@@ -69,11 +72,15 @@ def _storable(name: object, value: TensorLike) -> NDArray[Any]:
         raise TypeError(f"save: a name must be a string other than {_METADATA!r}, not {name!r}")
     if np.ma.is_masked(value):
         raise ValueError(f"save: {name!r} is a masked array with gaps; use .filled(value) first")
+    if isinstance(value, Tensor):
+        return value.numpy()
     array = np.asarray(value)
     try:
         array = unboxed(array) if array.dtype == object else array
         stored_type = array.dtype.newbyteorder("<")
-        if stored_type not in map(np.dtype, _TYPES.values()):  # bfloat16 and long doubles can be converted
+        if array.dtype == BFLOAT16:  # only a tensor is of this type by name
+            stored_type = FLOAT32
+        elif stored_type not in map(np.dtype, _TYPES.values()):  # other floats can be converted
             stored_type = np.dtype("<f8") if array.dtype == np.longdouble else as_dtype(array.dtype)
     except TypeError as error:
         raise TypeError(f"save: {name!r} must be a tensor or an array of real numbers: {error}") from None
@@ -81,14 +88,9 @@ def _storable(name: object, value: TensorLike) -> NDArray[Any]:
 
 
 def _array(path: str, key: str, entry: Mapping[str, Any]) -> NDArray[Any]:
-    array: NDArray[Any]
-    if entry["dtype"] == "BF16":  # the upper half of a float32
-        array = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif entry["dtype"] in _TYPES:
-        array = np.frombuffer(entry["data"], _TYPES[entry["dtype"]])
-    else:
+    if entry["dtype"] not in _TYPES:
         raise ValueError(f"{path}: {key!r} has the element type {entry['dtype']}, which litenn cannot read")
-    return (array.astype(np.float32) if array.dtype == np.float16 else array).reshape(entry["shape"])
+    return np.frombuffer(entry["data"], _TYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
 def _diagnosis(content: bytes) -> str:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from litenn.compiler.graph import FLOAT_TYPES
+from litenn.core.arrays import as_dtype
+from litenn.core.context import forbid_in_jit
 from litenn.core.jit.places import namespace
 from litenn.core.jit.watch import Watched
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
 from litenn.modules.members import hidden_weights, is_weight, members, members_in, modules_in, named_tensors
-from litenn.ops.state import Skipped, assign_all
+from litenn.ops.state import Skipped, assign_all, convert_all
+
+AnyModule = TypeVar("AnyModule", bound="Module")
 
 
 class Module(Watched):
@@ -24,6 +30,7 @@ class Module(Watched):
 
     _training: bool
     _frozen: tuple[Tensor, ...] = ()  # the weights that `set_trainable(True)` will thaw
+    _float32_buffers: tuple[str, ...] = ()  # running means, whose small updates 16 bits would lose
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         module = super().__new__(cls)
@@ -59,6 +66,23 @@ class Module(Watched):
         """
         op, state = f"{type(self).__name__}.load_state", self.state()
         return assign_all(op, state, mapping, strict, unsaved_names(op, self, mapping) if strict else ())
+
+    def astype(self: AnyModule, dtype: DTypeLike) -> AnyModule:
+        """Convert its weights, their gradients and its float buffers to `dtype` in place, and return it.
+
+        Batch norm's running statistics stay float32. Make the optimizer afterwards.
+
+        >>> nn.Dense(4, 2).astype("bfloat16").weight.dtype.name
+        'bfloat16'
+        """
+        forbid_in_jit("convert a model", "Do it before the call")
+        target = as_dtype(dtype)
+        if target not in FLOAT_TYPES:
+            raise TypeError(f"{type(self).__name__}.astype takes float32, float16 or bfloat16, not {dtype!r}")
+        kept = {getattr(each, name) for each in modules_in(self) for name in each._float32_buffers}
+        tensors = dict.fromkeys(x for x, _ in named_tensors(self).values() if x not in kept)
+        convert_all([x for x in tensors if x.dtype in FLOAT_TYPES and x.dtype != target], target)
+        return self
 
     def is_training(self) -> bool:
         """Whether dropout and batch norm act as in training. A new module's do."""

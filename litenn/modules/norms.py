@@ -6,6 +6,7 @@ from litenn.core.context import context, no_grad
 from litenn.core.operation import operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.modules.initializers import Scalar
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, as_number
@@ -49,17 +50,22 @@ class _ChannelNorm(Module):
         self.eps = as_number(type(self).__name__, "eps", eps, least=0)
 
     @operation
+    @takes_16_bits
     def forward(self, x: TensorLike) -> Tensor:
+        dtype = result_type(x, self.gamma, self.beta)
         x, channels = as_float(x, self.gamma.device), len(self.gamma)
         if x.ndim not in self._ranks or x.shape[1] != channels:
             raise ValueError(f"{type(self).__name__}: x must be {self._form.format(channels)}, not {x.shape}")
-        return self._standardize(x) * _along_channels(self.gamma, x) + _along_channels(self.beta, x)
+        y = self._standardize(x) * _along_channels(self.gamma, x) + _along_channels(self.beta, x)
+        return rounded(y, dtype)
 
     def _standardize(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
 
 class _BatchNorm(_ChannelNorm):
+    _float32_buffers = ("running_mean", "running_var")
+
     def __init__(self, in_ch: int, momentum: float = 0.99, eps: float = 1e-5) -> None:
         if not 0 <= momentum <= 1:
             raise ValueError(f"{type(self).__name__}: momentum must lie in [0, 1], not {momentum}")
@@ -89,7 +95,7 @@ class BatchNorm2D(_BatchNorm):
     """gamma · (x - mean) / √(variance + eps) + beta for each channel of (N, C, H, W).
 
     Training uses the batch's mean and biased variance, and keeps `momentum` of the running ones. Inference
-    uses the running ones. `in_ch` is C.
+    uses the running ones, which `astype` leaves in float32. `in_ch` is C.
 
     >>> norm = nn.BatchNorm2D(1, momentum=0.5)
     >>> y = norm(nn.full((2, 1, 2, 2), 8.0))

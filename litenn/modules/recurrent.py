@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from litenn.core.operation import interceptable
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import result_type, rounded, widened
 from litenn.modules.initializers import RandomUniform
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int
@@ -42,7 +43,7 @@ class _Recurrent(Module):
     def _run(
         self, cell: Cell, x: TensorLike, starts: Sequence[TensorLike | None]
     ) -> tuple[Tensor, list[Tensor]]:
-        """The last layer's outputs, and each kind of state after the last step."""
+        """The last layer's outputs, and each kind of state after the last step, in float32."""
         x = as_float(x, self.weight_ih_l0.device)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not len(x):
             raise ValueError(
@@ -56,7 +57,8 @@ class _Recurrent(Module):
             for direction in self._directions():
                 w_ih, w_hh, b_ih, b_hh = (getattr(self, f"{kind}_l{layer}{direction}") for kind in _WEIGHTS)
                 order = -1 if direction else 1
-                hidden, *state = through_time(cell, dense(x, w_ih, b_ih)[::order], w_hh, b_hh, *next(firsts))
+                from_input = dense(x, w_ih, b_ih)[::order]
+                hidden, *state = through_time(cell, from_input, *widened((w_hh, b_hh)), *next(firsts))
                 outputs.append(hidden[::order])
                 lasts.append(state)
             x = concat(outputs, -1)
@@ -89,7 +91,7 @@ class LSTM(_Recurrent):
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError("LSTM: the state is a pair (h, c)")
         output, (h, c) = self._run(lstm_cell, x, hx or (None, None))
-        return output, (h, c)
+        return rounded((output, (h, c)), result_type(x, hx, self.weight_ih_l0))
 
 
 class GRU(_Recurrent):
@@ -103,4 +105,4 @@ class GRU(_Recurrent):
 
     def forward(self, x: TensorLike, hx: TensorLike | None = None) -> tuple[Tensor, Tensor]:
         output, (h,) = self._run(gru_cell, x, [hx])
-        return output, h
+        return rounded((output, h), result_type(x, hx, self.weight_ih_l0))

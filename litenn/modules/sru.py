@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32, INT32, Shape
+from litenn.compiler.graph import FLOAT_TYPES, INT32, Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.modules.initializers import uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_rate
@@ -59,6 +60,7 @@ class SRUCell(Module):
         self.bias.assign(where(is_forget, self.bias.detach(), value))
 
     @operation
+    @takes_16_bits
     def forward(
         self, x: TensorLike, c0: TensorLike | None = None, lengths: TensorLike | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -68,6 +70,7 @@ class SRUCell(Module):
         zeros and keeps its state.
         """
         device, width = self.weight.device, self.out_size
+        dtype = result_type(x, c0, self.weight, self.bias)
         x = as_float(x, device)
         if x.ndim not in (2, 3) or x.shape[-1] != self.n_in:
             raise ValueError(f"SRU: x must be (L, B, {self.n_in}) or (B, {self.n_in}), not {x.shape}")
@@ -86,7 +89,7 @@ class SRUCell(Module):
         u = (sequence if input_mask is None else sequence * input_mask) @ self.weight
         h, c = (sru_recurrence if self.use_kernel else composed_recurrence)(
             u.reshape(steps, rows, width, self.k),
-            self.bias.reshape(2, width),
+            as_float(self.bias).reshape(2, width),
             sequence if self.k == 3 else None,
             c0,
             self._mask((rows, width), self.dropout),
@@ -94,7 +97,7 @@ class SRUCell(Module):
             self.activation,
             self.bidirectional,
         )
-        return h if x.ndim == 3 else h[0], c
+        return rounded((h if x.ndim == 3 else h[0], c), dtype)
 
     def _mask(self, shape: Shape, rate: float) -> Tensor | None:
         if not (rate and self.is_training()):
@@ -154,9 +157,9 @@ class SRU(Module):
         `lengths` is as in `SRUCell.forward`.
         """
         device = self.cells[0].weight.device
-        h = as_float(x, device)
+        h = as_tensor(x, device)
         if c0 is not None:
-            c0 = as_float(c0, device)
+            c0 = as_tensor(c0, device)
             expected = (len(self.cells), *h.shape[-2:-1], self.out_size)
             if c0.shape != expected:
                 raise ValueError(f"SRU: for x of shape {h.shape}, c0 must be {expected}, not {c0.shape}")
@@ -170,7 +173,7 @@ class SRU(Module):
 def _as_lengths(lengths: TensorLike, sequence: Tensor) -> Tensor:
     steps, rows, _ = sequence.shape
     counts = as_tensor(lengths, sequence.device)
-    if counts.shape != (rows,) or (counts.dtype == FLOAT32 and rows):
+    if counts.shape != (rows,) or (counts.dtype in FLOAT_TYPES and rows):
         raise ValueError(f"SRU: lengths must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
     counts = counts.astype(INT32)
     if isinstance(lengths, Tensor):

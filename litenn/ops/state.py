@@ -1,22 +1,24 @@
 """The ops that change a tensor, or move it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend import discovery
 from litenn.backend.discovery import DeviceLike
 from litenn.compiler import graph
-from litenn.compiler.graph import current_scope
-from litenn.core.arrays import as_array
+from litenn.compiler.graph import DType, current_scope
+from litenn.core.cell import Cell
 from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import will_change
 from litenn.core.operation import derive, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
+from litenn.core.widening import takes_16_bits
 from litenn.ops.shape.views import check_broadcasts_to
 
 
 @operation
+@takes_16_bits
 def assign(x: Tensor, value: TensorLike) -> Tensor:
     """Give `x` new values, broadcast to its shape, and return it. Views taken earlier keep the old ones."""
     cell = cell_of(x)
@@ -34,6 +36,7 @@ def assign(x: Tensor, value: TensorLike) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def to(x: Tensor, device: DeviceLike) -> Tensor:
     """`x` on `device`, given as itself, its index or a part of its name. Gradients flow back."""
     node, target = node_of(x), discovery.find(device)
@@ -41,6 +44,21 @@ def to(x: Tensor, device: DeviceLike) -> Tensor:
         forbid_in_jit("move a tensor to another device", "Move it before the call")
         node = upload(x.numpy(), target)
     return derive(node, [x], lambda grad, out, x: [to(grad, x.device)])
+
+
+@operation
+@takes_16_bits
+def convert_all(tensors: Sequence[Tensor], dtype: DType) -> None:
+    """Change the type of each tensor and of its gradient, in place: of all or, on a failure, of none."""
+    for x in tensors:
+        cell = cell_of(x)
+        will_change(cell, "node", "grad")
+        _forget_history(cell)
+        cell.node = node_of(x.detach().astype(dtype))
+        compute_soon(cell.node)
+        if cell.grad is not None:
+            cell.grad = cell.grad.astype(dtype)
+            compute_soon(node_of(cell.grad))
 
 
 class Skipped(NamedTuple):
@@ -74,11 +92,15 @@ def assign_all(
             "Rename them so that they match"
         )
     for x, value in fitted:
-        if (cell := cell_of(x)).origin is not None:  # a buffer that was written by index
-            will_change(cell, "origin", "requires_grad")
-            cell.origin, cell.requires_grad = None, False
+        _forget_history(cell_of(x))
         assign(x, value)
     return Skipped(missing, unknown)
+
+
+def _forget_history(cell: Cell) -> None:
+    if cell.origin is not None:  # a buffer that was written by index
+        will_change(cell, "origin", "requires_grad")
+        cell.origin, cell.requires_grad = None, False
 
 
 def _fitted(op: str, name: str, x: Tensor, value: TensorLike) -> Tensor:
@@ -95,4 +117,4 @@ def _converted(value: TensorLike, like: Tensor) -> Tensor:
     """`value` as it is now, with the type and on the device of `like`."""
     if isinstance(value, Tensor):
         return value.detach().to(like.device).astype(like.dtype)
-    return as_tensor(as_array(value, like.dtype), like.device)
+    return as_tensor(value, like.device, like.dtype)

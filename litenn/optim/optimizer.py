@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import FLOAT32
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES
 from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
 from litenn.core.jit.places import SLOT, Place
@@ -20,6 +20,7 @@ from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import add, where
+from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.elementwise.unary import sqrt, square
 from litenn.ops.state import assign_all
@@ -42,12 +43,13 @@ _OPTIONS_ELSEWHERE = (
     "momentum",
     "rho",
 )
+_MASTER = "master"  # the slot of a 16-bit weight's float32 copy, in which small updates add up
 _SHRINK = 2.0**-80  # no sum of squares overflows after this
 _NEGLIGIBLE = 2.0**20  # beside a norm that overflows; shrunken, its square would be subnormal, which is slow
 
 
 class Gradient(NamedTuple):
-    value: Tensor
+    value: Tensor  # float32
     exists: Tensor | None = None  # for when only a replay can tell. If False, the tensor is skipped
 
 
@@ -58,7 +60,7 @@ class Gradients:
         self.tensors = tensors
 
     def collect(self) -> list[Gradient | None]:
-        return [None if each.grad is None else Gradient(each.grad) for each in self.tensors]
+        return [None if each.grad is None else Gradient(as_float(each.grad)) for each in self.tensors]
 
     def drawing(self) -> AbstractContextManager[None]:
         """Surrounds a step's own random draws."""
@@ -90,13 +92,16 @@ class Optimizer(ABC):
         self._gradients = Gradients(self._tensors)
         self._lr = self._checked_lr(lr)
         self._iteration = 0
-        self._slots: list[Slots] = [{} for _ in self._tensors]
+        self._dtypes = [each.dtype for each in self._tensors]
+        self._slots: list[Slots] = [
+            {_MASTER: as_float(each.detach())} if each.dtype in NARROW_TYPES else {} for each in self._tensors
+        ]
         self.lr_decay, self.lr_dropout = lr_decay, lr_dropout
         self.clipnorm, self.weight_decay = clipnorm, weight_decay
 
     @abstractmethod
     def _new_slots(self, weight: Tensor) -> Slots:
-        """The state that is kept for one tensor."""
+        """The state that is kept for one tensor. `weight` is float32."""
 
     @abstractmethod
     def _factors(self) -> dict[str, float]:
@@ -142,6 +147,7 @@ class Optimizer(ABC):
     @operation
     def step(self) -> None:
         """Update each tensor that has a gradient."""
+        self._check_types()
         if context.recording is not None:
             for name in ("_gradients", "_in_use"):
                 context.recording.watch.note(Place(self, SLOT, name), f"an option of {self._name}")
@@ -158,7 +164,10 @@ class Optimizer(ABC):
                         self._update(weight, slots, grad, rate, factors)
 
     def state(self) -> dict[str, Tensor]:
-        """`iteration`, and the live state of each tensor by its position: `0.m`, `0.v`, `0.a`, `0.steps`."""
+        """`iteration`, and the live state of each tensor by its position: `0.m`, `0.v`, `0.a`, `0.steps`.
+
+        A 16-bit tensor also has its float32 copy there, as `0.master`.
+        """
         return self._state_without(set())
 
     @operation
@@ -190,8 +199,8 @@ class Optimizer(ABC):
         for name in ("_in_use", "_numbers"):
             vars(self).pop(name, None)
         for weight, slots in zip(self._tensors, self._slots):
-            if not slots:
-                slots |= self._new_slots(weight)
+            if slots.keys() <= {_MASTER}:
+                slots |= self._new_slots(slots.get(_MASTER, weight))
                 for slot in slots.values():
                     mark_as_state(slot)
 
@@ -237,11 +246,23 @@ class Optimizer(ABC):
         for suffix, x in {"": weight, "grad": grad.value, **slots}.items():
             named(x, f"{role}_{suffix}".rstrip("_"))
         before = [] if grad.exists is None else [(x, x.detach()) for x in (weight, *slots.values())]
-        decayed = weight * (1 - rate * factors["weight_decay"]) if "weight_decay" in self._in_use else weight
-        weight.assign(decayed + self._change(grad.value, rate, slots, factors))
+        master, exact = slots.get(_MASTER), weight
+        if master is not None:  # a weight that is no longer its rounding has been assigned, and counts
+            exact = where(master.astype(weight.dtype) == weight, master, weight)
+        decayed = exact * (1 - rate * factors["weight_decay"]) if "weight_decay" in self._in_use else exact
+        updated = decayed + self._change(grad.value, rate, slots, factors)
+        weight.assign(updated if master is None else master.assign(updated))
         if grad.exists is not None:
             for x, old in before:
                 x.assign(where(grad.exists, x, old))
+
+    def _check_types(self) -> None:
+        for position, (each, dtype) in enumerate(zip(self._tensors, self._dtypes)):
+            if each.dtype != dtype:
+                raise ValueError(
+                    f"{self._name}: tensor {position} was {dtype} when this optimizer was made, and is "
+                    f"{each.dtype} now. Make the optimizer after astype"
+                )
 
     def _checked_tensors(self, tensors: Iterable[Tensor]) -> list[Tensor]:
         found = list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, Tensor) else None
@@ -250,9 +271,9 @@ class Optimizer(ABC):
         if not found:
             raise ValueError(f"{self._name} got no tensors to train")
         for position, each in enumerate(found):
-            if cell_of(each).origin is not None or each.dtype != FLOAT32:
+            if cell_of(each).origin is not None or each.dtype not in FLOAT_TYPES:
                 raise ValueError(
-                    f"{self._name}: tensor {position} is not a float32 leaf, so it cannot be trained"
+                    f"{self._name}: tensor {position} is not a float leaf, so it cannot be trained"
                 )
         return list(dict.fromkeys(found))
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.compiler.graph import FLOAT32
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES
 from litenn.core import autograd
 from litenn.core.context import forbid_in_jit, grad_mode
 from litenn.core.tensor import Tensor, as_tensor, device_of, upload, wrap
+from litenn.core.widening import has_16_bits
 from litenn.ops.arguments import as_int
 from litenn.ops.elementwise.random import stream
 
@@ -25,13 +26,13 @@ _NEGLIGIBLE = 1e-5
 def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1) -> bool:
     """Raise AssertionError unless the derivatives of `f(*inputs)` up to `order` match finite differences.
 
-    It checks the inputs that require grad or, if none does, all float tensors and arrays. It calls `f` twice
-    or more for each element, so keep them small.
+    It checks the inputs that require grad or, if none does, all float tensors and arrays, as float32. It
+    calls `f` twice or more for each element, so keep them small.
     """
     forbid_in_jit("check gradients", "Call gradcheck outside")
     order, device = as_int("gradcheck", "order", order, least=1), device_of(*inputs)
     given = [as_tensor(x, device) if isinstance(x, np.ndarray | list) else x for x in inputs]
-    floats = {place: x for place, x in enumerate(given) if isinstance(x, Tensor) and x.dtype == FLOAT32}
+    floats = {place: x for place, x in enumerate(given) if isinstance(x, Tensor) and x.dtype in FLOAT_TYPES}
     checked = {place: x for place, x in floats.items() if x.requires_grad} or floats
     if not checked:
         raise ValueError("gradcheck: none of the inputs is a float tensor or array")
@@ -42,6 +43,8 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1) -> bool:
         moved = dict(zip(checked, xs))
         results = f(*(moved.get(place, x) for place, x in enumerate(given)))
         ys = results if isinstance(results, list | tuple) else [results]
+        if has_16_bits(ys):
+            raise TypeError("gradcheck: f rounds a result to 16 bits, which hides small differences")
         found = [y for y in ys if isinstance(y, Tensor) and y.dtype == FLOAT32]
         if not found:
             raise TypeError("gradcheck: f must return a float tensor, or several")

@@ -160,6 +160,16 @@ def test_ranks_on_unlike_devices_end_with_the_weights_of_one_process(tmp_path, t
 
 
 @pytest.mark.slow
+def test_ranks_average_16_bit_gradients_in_float32(tmp_path):
+    run_job(2, "narrow", tmp_path)
+    together = nn.load(tmp_path / "1", widen=False)
+    assert same_bits(tmp_path / "0", tmp_path / "1")
+    results = [together[name] for name in ("0.bias", "1.bias", "mean")]
+    assert [x.dtype for x in results] == ["float16", "bfloat16", "float16"]
+    assert [x.tolist() for x in results] == [[-96, -1], [1, 1], [49152, 512]]
+
+
+@pytest.mark.slow
 def test_a_checkpoint_resumes_exactly_and_its_weights_load_alone(tmp_path):
     run_job(2, "resume", tmp_path)
     run_job(2, "resume", tmp_path)

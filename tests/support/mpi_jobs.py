@@ -63,6 +63,18 @@ def agree(world, folder):
     nn.save(folder / f"random{world.rank}", {"x": nn.rand((8, 3))})
 
 
+def narrow(world, folder):
+    """The sum of the ranks' float16 gradients is too large for float16."""
+    model = nn.Sequential(nn.Dense(1, 2).astype("float16"), nn.Dense(2, 2).astype("bfloat16"))
+    model[1].bias.assign(1 + world.rank)
+    world.broadcast(model)
+    optimizer = world.synchronize(nn.optim.SGD(model.trainables(), lr=2.0**-10))
+    for step in (optimizer.step, nn.jit(optimizer.step)):
+        model[0].bias.grad = [49152, 1024 * world.rank]
+        step()
+    nn.save(folder / f"{world.rank}", model.state() | {"mean": world.mean(model[0].bias.grad)})
+
+
 def resume(world, folder):
     """Save at step 3 and go on to step 7; or, if there is a checkpoint, go on from there."""
     nn.seed(os.getpid())

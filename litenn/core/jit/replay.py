@@ -55,6 +55,7 @@ class Replay:
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
         self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
         self._flags = _gradient_flags([each.outer for each in stand_ins])
+        self._dtypes = [each.input.dtype for each in stand_ins]  # which `Module.astype` changes
 
         assigned = [each for each in stand_ins if each.node is not each.input]
         new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
@@ -105,7 +106,8 @@ class Replay:
                     return None
             elif not self._connect(cells, ports, grad_port, grad._cell):
                 return None
-        return cells if _gradient_flags(cells) == self._flags else None
+        fits = _gradient_flags(cells) == self._flags and [cell.node.dtype for cell in cells] == self._dtypes
+        return cells if fits else None
 
     def run(
         self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None

@@ -1,4 +1,8 @@
-"""An ONNX graph in the making, which knows the name of each of litenn's values."""
+"""An ONNX graph in the making, which knows the name of each of litenn's values.
+
+Runtimes have few operators for 16 bits. So only weights, inputs and outputs have such a type in the file:
+all between them is float32, and rounded where litenn rounds it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -8,7 +12,7 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import CONSTANT, INT32, STORED, DType, Node, Pick, Shape
+from litenn.compiler.graph import CONSTANT, FLOAT32, INT32, NARROW_TYPES, STORED, DType, Node, Pick, Shape
 from litenn.core.operation import derive
 from litenn.core.tensor import Tensor, download, node_of
 
@@ -58,7 +62,19 @@ class Graph:
     def cast(self, value: Operand, dtype: DTypeLike) -> str:
         if isinstance(value, Tensor) and value.dtype == dtype:
             return self.name(value)
-        return self("Cast", value, to=element_type(dtype))
+        if isinstance(value, Tensor) and value.dtype in NARROW_TYPES and dtype == FLOAT32:
+            return self.name(value)
+        return self.widened(self("Cast", value, to=element_type(dtype)), np.dtype(dtype))
+
+    def widened(self, name: str, dtype: DType) -> str:
+        """What later nodes read of a value that is `dtype` in the file."""
+        return self.cast(name, FLOAT32) if dtype in NARROW_TYPES else name
+
+    def add_output(self, name: str, x: Tensor) -> None:
+        operator, to = (
+            ("Cast", {"to": element_type(x.dtype)}) if x.dtype in NARROW_TYPES else ("Identity", {})
+        )
+        self.steps.append(Step(operator, (self.name(x),), (name,), to))
 
     def count(self, shape: Shape) -> str:
         """Each element's own flat index."""
@@ -84,7 +100,8 @@ class Graph:
         if not isinstance(value, Tensor | Node):
             name = f"/constant_{len(self.constants)}"
             is_typed = isinstance(value, np.ndarray | np.generic)
-            self.constants[name] = np.asarray(value, None if is_typed else np.int64)
+            array = np.asarray(value, None if is_typed else np.int64)
+            self.constants[name] = array.astype(FLOAT32) if array.dtype in NARROW_TYPES else array
             return name
         node = node_of(value) if isinstance(value, Tensor) else value
         if node not in self.names:
@@ -94,7 +111,7 @@ class Graph:
     def _source(self, node: Node) -> str:
         """A value that no translated op gave."""
         if name := self._name_of_weight(node):
-            return name
+            return self.widened(name, node.dtype)
         if node.op is CONSTANT:
             return self._filled(node.value, node.shape)
         if node.buffer is None:

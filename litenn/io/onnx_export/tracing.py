@@ -54,7 +54,7 @@ class Tracer:
             results = self._results(graph, inputs)
             outputs = [Port(f"output_{i}", x.shape, x.dtype) for i, x in enumerate(results)]
             for port, x in zip(outputs if translate else (), results):
-                graph.steps.append(Step("Identity", (graph.name(x),), (port.name,), {}))
+                graph.add_output(port.name, x)
         except JitError as error:
             raise Refusal(f"a model is recorded for export as it is for jit, and {error}") from error
         finally:
@@ -72,7 +72,7 @@ class Tracer:
                 return leaf
             name, shape, given = inputs[leaf.position]
             dtype = as_dtype(given)
-            name = name if dtype == given else graph.cast(name, dtype)
+            name = graph.widened(name, dtype) if dtype == given else graph.cast(name, dtype)
             return wrap(graph.node(name, shape, dtype, self._device))
 
         leaves: list[Any] = []

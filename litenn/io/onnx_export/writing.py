@@ -208,7 +208,7 @@ def _without_waste(
         step = step._replace(inputs=tuple(same.get(name, name) for name in step.inputs))
         key = (
             step.outputs
-            if step.operator in ("Identity", "RandomUniformLike")
+            if step.operator == "RandomUniformLike" or step.outputs[0] in outputs
             else repr(step._replace(outputs=()))
         )
         same.update(zip(step.outputs, first.setdefault(key, step.outputs)))

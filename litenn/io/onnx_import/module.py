@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from litenn.compiler.graph import FLOAT32, DType
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, tensor
 from litenn.core.trees import leaves, map_leaves
+from litenn.core.widening import result_type, rounded, widened
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.reading import read_graph, read_model
 from litenn.io.onnx_import.registry import Value, on_device, on_host
@@ -37,7 +38,7 @@ class _Input(NamedTuple):
             or any(isinstance(wanted, int) and size != wanted for size, wanted in zip(x.shape, self.shape))
         ):
             raise ValueError(f"the file gives the input {self.name!r} the shape {self.shape}, not {x.shape}")
-        if x.dtype == FLOAT32 and self.dtype != FLOAT32:
+        if x.dtype in FLOAT_TYPES and self.dtype != FLOAT32:
             raise TypeError(f"the input {self.name!r} takes {self.dtype}, not floats")
 
 
@@ -61,7 +62,8 @@ class OnnxModule(Module):
         if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
             raise TypeError(f"this model takes the inputs {names}, not {len(inputs)} and {list(named)}")
         given = [*inputs, *(named[name] for name in names[len(inputs) :])]
-        device = device_of(*(getattr(self, name) for name in self._graph.weights.values()), *given)
+        weights = {name: getattr(self, name) for name in self._graph.weights.values()}
+        device = device_of(*weights.values(), *given)
         values = []
         for wanted, x in zip(self._inputs, given):
             value: Value = (
@@ -76,6 +78,8 @@ class OnnxModule(Module):
         if any(map(is_too_wide, leaves(results))):
             raise OverflowError("an output of this model does not fit int32, litenn's widest integer type")
         outputs = map_leaves(lambda value: on_device(value, device), tuple(results))
+        operands = [x for name, x in weights.items() if name not in self._float32_buffers]
+        outputs = rounded(widened(outputs), result_type(*given, *operands))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _adopt_weights(self, wanted_on_host: set[str]) -> None:
@@ -94,3 +98,4 @@ class OnnxModule(Module):
                     trains = name not in statistics and bool(np.isfinite(array).all())  # masks hold -inf
                     setattr(self, attribute, tensor(graph.constants.pop(name), requires_grad=trains))
                     graph.weights[name] = attribute
+                    self._float32_buffers += (attribute,) * (name in statistics)

@@ -10,6 +10,7 @@ opset and is an input now needs one parameter. Annotations decide the rest:
 A function may also ask for the file's `opset`, and for the node's `output_count`.
 """
 
+import functools
 import inspect
 import types
 import typing
@@ -22,6 +23,7 @@ from numpy.typing import NDArray
 from litenn.backend.device import Device
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, as_tensor
+from litenn.core.widening import has_16_bits, takes_16_bits, widened
 
 Array = NDArray[Any]
 Ints = list[int]
@@ -41,7 +43,7 @@ _READERS: dict[object, Callable[[Array], Any]] = {
 
 class Operator:
     def __init__(self, function: Callable[..., Any], most_outputs: int | None, folds: bool) -> None:
-        self.function = operation(function)
+        self.function = operation(_without_rounding(function))
         self.signature = inspect.signature(function)
         self.most_outputs, self.folds = most_outputs, folds
         self._parameters = list(self.signature.parameters.values())
@@ -112,6 +114,17 @@ def on_host(value: Any) -> Array:
         return array
     with np.errstate(over="ignore"):
         return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
+
+
+def _without_rounding(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A graph is one op: its weights may have 16 bits, but what lies between its nodes is float32."""
+
+    @takes_16_bits
+    @functools.wraps(function)
+    def run(*inputs: Value, **attributes: Any) -> Any:
+        return function(*(widened(inputs) if has_16_bits(inputs) else inputs), **attributes)
+
+    return run
 
 
 def _without_none(annotation: Any) -> Any:

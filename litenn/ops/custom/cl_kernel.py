@@ -13,11 +13,12 @@ from litenn.backend.errors import KernelError
 from litenn.backend.source import Source
 from litenn.compiler import graph
 from litenn.compiler.codegen import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, DType, Kernel, Node, Shape, Spec
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES, DType, Kernel, Node, Shape, Spec
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, as_tensor, device_of
+from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_ints
 from litenn.ops.custom.signature import Parameter, Signature, signatures, with_numbers_in_buffers
 
@@ -59,6 +60,8 @@ class CLKernel:
 
     `outputs` is a list of shapes. By default, one work-item runs for each element of the first.
     `global_shape` counts the work-items instead, and `local_shape` those of one work-group.
+
+    A 16-bit tensor fills a `ushort*` with its bits, or a `half*` if it is float16. A `float*` gets a copy.
     """
 
     def __init__(
@@ -84,11 +87,15 @@ class CLKernel:
             raise ValueError(f"CLKernel: local_shape {self._group} must divide global_shape {self._items}")
 
     @operation
+    @takes_16_bits
     def __call__(self, *given: Any) -> Any:
         """Run it on tensors and numbers. The result is a tensor, or a tuple for several outputs."""
         device = device_of(*given)
         signature = _signature(self._source, device)
         arguments = [_as_argument(each, device) for each in given]
+        self._check_parameters(signature, len(arguments))
+        parameters = signature.parameters[len(self._outputs) :]
+        arguments = [_fitted(f"CLKernel {signature.name}", *pair) for pair in zip(parameters, arguments)]
         source = self._source_for(signature, arguments)
         most = _largest_group(source, device)  # this builds it, so a mistake shows at the user's own line
         if self._group and math.prod(self._group) > most:
@@ -101,21 +108,21 @@ class CLKernel:
         results = launch.all(*(each for each in arguments if isinstance(each, Tensor)))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _source_for(self, signature: Signature, arguments: Sequence[Tensor | np.generic]) -> Source:
+    def _check_parameters(self, signature: Signature, count: int) -> None:
         op, first = f"CLKernel {signature.name}", len(self._outputs)
-        if len(signature.parameters) != first + len(arguments):
+        if len(signature.parameters) != first + count:
             raise TypeError(
                 f"{op} has {len(signature.parameters)} parameters, "
-                f"but got {first} for its outputs and {len(arguments)} from the call"
+                f"but got {first} for its outputs and {count} from the call"
             )
         for output in signature.parameters[:first]:
             if not output.is_pointer or output.is_local or not output.holds(FLOAT32):
                 raise TypeError(f"{op}: outputs come first, as `__global float*`, but there is `{output}`")
+
+    def _source_for(self, signature: Signature, arguments: Sequence[Tensor | np.generic]) -> Source:
         in_buffers = {}  # `jit` turns a NumPy scalar into a tensor, which must still reach its parameter
-        for position, argument in enumerate(arguments, first):
-            parameter = signature.parameters[position]
-            _check_argument(op, parameter, argument)
-            if isinstance(argument, Tensor) and not parameter.is_pointer:
+        for position, argument in enumerate(arguments, len(self._outputs)):
+            if isinstance(argument, Tensor) and not signature.parameters[position].is_pointer:
                 in_buffers[position] = argument.dtype
         text = with_numbers_in_buffers(self._source, signature, in_buffers)
         return Source(signature.name, text, is_program=True)
@@ -130,20 +137,25 @@ def _as_argument(value: Any, device: Device) -> Tensor | np.generic:
     return as_tensor(value, device)
 
 
-def _check_argument(op: str, parameter: Parameter, argument: Tensor | np.generic) -> None:
+def _fitted(op: str, parameter: Parameter, argument: Tensor | np.generic) -> Tensor | np.generic:
     if parameter.is_local:
         raise TypeError(f"{op}: no argument can fill `{parameter}`; declare the array inside the kernel")
     if isinstance(argument, Tensor):
         what = f"a {argument.dtype} tensor of shape {argument.shape}"
+        if argument.dtype in NARROW_TYPES:
+            if parameter.declared is None:  # a wrong guess would read past the end
+                raise TypeError(f"{op}: for {what}, declare `{parameter}` as float, half or ushort")
+            argument = argument.astype(FLOAT32) if parameter.holds(FLOAT32) else argument
         if parameter.is_pointer:
             fits = parameter.holds(argument.dtype)
         else:
-            fits = not argument.ndim and (argument.dtype != FLOAT32 or parameter.holds(FLOAT32))
+            fits = not argument.ndim and (argument.dtype not in FLOAT_TYPES or parameter.holds(FLOAT32))
     else:
         what = f"the {argument.dtype} number {argument}"
         fits = not parameter.is_pointer and parameter.holds(argument.dtype)
     if not fits:
         raise TypeError(f"{op}: the parameter `{parameter}` cannot take {what}")
+    return argument
 
 
 def _signature(text: str, device: Device) -> Signature:

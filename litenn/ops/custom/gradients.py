@@ -10,6 +10,7 @@ from litenn.core.cell import Rule
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, derive_all, operation
 from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
+from litenn.core.widening import takes_16_bits
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.shape.creation import filled
 
@@ -48,7 +49,7 @@ def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -
             return derive(node_of(result), tensors, rule)
         return tuple(derive_all([node_of(each) for each in results], tensors, rule))
 
-    return operation(functools.wraps(forward, updated=())(function))
+    return operation(takes_16_bits(functools.wraps(forward, updated=())(function)))
 
 
 def refusal(message: str) -> Rule:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litenn.compiler.graph import ELEMENT_TYPES, DType
+from litenn.compiler.graph import ELEMENT_TYPES, NARROW_TYPES, DType
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\b[^;{]*?\b(?!__)(\w+)\s*\(([^;{()]*)\)[^;{]*\{")
@@ -27,12 +27,19 @@ class Parameter(NamedTuple):
     def is_local(self) -> bool:
         return re.search(r"\b(__)?local\b", self.text) is not None
 
+    @property
+    def declared(self) -> DType | None:
+        """The kind and size of its elements; None for a typedef."""
+        found = _TYPE.search(self.text)
+        return None if found is None else np.dtype(_CODES[found[2]])
+
     def holds(self, dtype: DType) -> bool:
         """Whether values of `dtype` have the declared kind and size. A typedef is taken on trust."""
-        found = _TYPE.search(self.text)
-        if found is None:
+        found, declared = _TYPE.search(self.text), self.declared
+        if found is None or declared is None:
             return True
-        declared = np.dtype(_CODES[found[2]])
+        if dtype in NARROW_TYPES and declared == np.int16:  # the bits
+            return self.is_pointer
         is_alike = (declared.kind == "f", declared.itemsize) == (dtype.kind == "f", dtype.itemsize)
         return is_alike and (self.is_pointer or not found[3])
 

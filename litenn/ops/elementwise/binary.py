@@ -1,11 +1,14 @@
 """Arithmetic, comparisons and logic on operands that broadcast."""
 
+import functools
 from collections.abc import Callable
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, DType, Flow
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, NARROW_TYPES, UINT8, DType, Flow
+from litenn.core.arrays import as_array
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.core.widening import takes_16_bits
 from litenn.ops.elementwise import unary
 from litenn.ops.elementwise.formula import Elementwise, astype, promoted
 
@@ -13,7 +16,11 @@ Binary = Callable[[TensorLike, TensorLike], Tensor]
 
 
 def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
-    """An op on operands of one type, for which `formula` must have code."""
+    return operation(_on_one_type(formula, least))
+
+
+def _on_one_type(formula: Elementwise, least: DType) -> Binary:
+    """A function of operands of one type, for which `formula` must have code."""
     refused = [dtype for dtype, code in ((FLOAT32, formula.code), (BOOL, formula.bool_code)) if not code]
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
@@ -24,12 +31,25 @@ def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
         return formula(a, b)
 
     binary.__name__ = binary.__qualname__ = formula.name
-    return operation(binary)
+    return binary
 
 
 def _comparison(name: str, symbol: str) -> Binary:
     flow = Flow.EQUALITY if symbol in ("==", "!=") else Flow.OTHER
-    return _binary(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL, flow=flow), least=INT32)
+    compare = _on_one_type(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL, flow=flow), least=INT32)
+
+    @functools.wraps(compare)
+    def comparison(a: TensorLike, b: TensorLike) -> Tensor:
+        return compare(_as_stored(a, b), _as_stored(b, a))
+
+    return operation(takes_16_bits(comparison))
+
+
+def _as_stored(value: TensorLike, other: TensorLike) -> TensorLike:
+    """A number is rounded as the tensor that it is compared with was, so that 0.1 equals 0.1."""
+    if type(value) in (int, float) and isinstance(other, Tensor) and other.dtype in NARROW_TYPES:
+        return float(as_array(value, other.dtype))
+    return value
 
 
 def _bitwise(name: str, symbol: str) -> Binary:
@@ -131,7 +151,7 @@ def negative(x: Tensor) -> Tensor:
 @operation
 def invert(x: Tensor) -> Tensor:
     if x.dtype == FLOAT32:
-        raise TypeError("~ does not take float32 tensors")
+        raise TypeError("~ does not take float tensors")
     return _INVERT(x)
 
 

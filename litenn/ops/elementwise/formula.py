@@ -15,6 +15,7 @@ from litenn.compiler.graph import (
     ELEMENT_TYPES,
     FLOAT32,
     INT32,
+    NARROW_TYPES,
     Convert,
     DType,
     Formula,
@@ -26,6 +27,7 @@ from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, wrap
+from litenn.core.widening import takes_16_bits
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
 
@@ -62,6 +64,7 @@ CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}
 
 
 @operation
+@takes_16_bits
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in the element type `dtype`. Floats become integers by dropping their fraction."""
     return CASTS[as_dtype(dtype)](x)
@@ -77,7 +80,7 @@ def as_floats(*values: TensorLike) -> list[Tensor]:
 
 
 def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = None) -> list[Tensor]:
-    """The operands as tensors of one type. A Python number brings only its kind, as in NumPy 2."""
+    """The operands as tensors of one type, never of 16 bits. A Python number brings only its kind."""
     dtype, has_python_int, operands = least, False, []
     for value in values:
         if isinstance(value, (int, float)):
@@ -88,7 +91,9 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
             own = value.dtype
         dtype = own if ELEMENT_TYPES[own].rank > ELEMENT_TYPES[dtype].rank else dtype
         operands.append(value)
-    if has_python_int and dtype == BOOL:
+    if dtype in NARROW_TYPES:
+        dtype = FLOAT32
+    elif has_python_int and dtype == BOOL:
         dtype = INT32
     return [
         (operand if operand.dtype == dtype else astype(operand, dtype))
@@ -113,7 +118,7 @@ def unbroadcast(grad: Tensor, shape: Shape) -> Tensor:
     if grad.shape == shape:
         return grad
     padded = (1,) * (grad.ndim - len(shape)) + shape
-    return grad.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+    return as_float(grad).sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
 
 
 def _number(value: float, dtype: DType, device: Device) -> graph.Node:

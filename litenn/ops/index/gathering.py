@@ -33,6 +33,7 @@ from litenn.compiler.graph import (
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.ops.elementwise.formula import as_float
 from litenn.ops.index.sorting import Sort
 from litenn.ops.reduce.primitives import SUM
 
@@ -81,7 +82,7 @@ class Gather(Primitive, Inline):
         )
 
     def gradient(self, grad: Tensor, out: Tensor, table: Tensor, ids: Tensor) -> list[Tensor | None]:
-        return [Scatter(table.shape[1])(grad, ids), None]
+        return [Scatter(table.shape[1])(as_float(grad), ids), None]
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         table, ids = node.inputs

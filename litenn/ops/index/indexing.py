@@ -9,13 +9,14 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, Shape
+from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, Shape
 from litenn.core.arrays import as_array
 from litenn.core.cell import Cell, Output
 from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
+from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_int
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.binary import where
@@ -37,7 +38,7 @@ from litenn.ops.shape.views import (
 
 def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Tensor:
     indices = as_tensor(values, device)
-    if indices.size and indices.dtype in (BOOL, FLOAT32):
+    if indices.size and indices.dtype in (BOOL, *FLOAT_TYPES):
         raise TypeError(f"{op}: indices must be integers, not {indices.dtype}")
     return indices if indices.dtype == INT32 else indices.astype(INT32)
 
@@ -49,6 +50,7 @@ def from_front(op: str, indices: Tensor, size: int) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = _Selection(x, index)
     region = selection.region(x)
@@ -64,14 +66,13 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     cell = cell_of(x)
     if cell.origin is None and cell.requires_grad and context.grad_enabled:
         raise ValueError("x[...] = value: this leaf requires grad, so change it under nn.no_grad()")
     selection = _Selection(x, index)
-    new = as_tensor(value if isinstance(value, Tensor) else as_array(value, x.dtype), x.device).astype(
-        x.dtype
-    )
+    new = as_tensor(value, x.device, x.dtype)
     if selection.arrays:
         new = _with_rows_replaced(selection.region(x), selection, new)
     new = with_shape(_fitted(new, selection.shape), tuple(map(len, selection.ranges)))

@@ -5,6 +5,7 @@ import math
 from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.binary import where
@@ -18,6 +19,7 @@ from litenn.ops.shape.views import Broadcast, expand_dims, reshape, swapaxes, wi
 
 
 @operation
+@takes_16_bits
 def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
     """The rows of `weight` (count, features) that `ids` name, along a new last axis."""
     weight = as_tensor(weight, device_of(ids, weight))
@@ -30,6 +32,7 @@ def embedding(ids: TensorLike, weight: TensorLike) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def one_hot(x: TensorLike, classes: int) -> Tensor:
     """A new last axis of `classes` floats, with 1 at each label of `x` and 0 elsewhere."""
     labels, classes = as_indices("one_hot", x), as_int("one_hot", "classes", classes, least=0)
@@ -38,6 +41,7 @@ def one_hot(x: TensorLike, classes: int) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
     """From each row of `x` along `axis`, the elements that the same row of `indices` names."""
     x = as_tensor(x, device_of(x, indices))

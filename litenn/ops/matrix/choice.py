@@ -78,8 +78,9 @@ def _estimates(name: str, problem: Problem, target: Target, precision: str) -> I
     if traits.is_cpu:
         yield from cpu.estimates(name, problem, traits)
     elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
-        if cores := pipelined_cores(target, precision):
+        if (cores := pipelined_cores(target, precision)) and pipelined.suits(problem):
             yield from pipelined.estimates(name, problem, traits, cores)
+            return
         yield from gpu.estimates(name, problem, traits)
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
         if is_async is not None and should_have_tensor_cores(traits):

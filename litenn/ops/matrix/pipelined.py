@@ -95,10 +95,12 @@ class PipelinedProduct(MatrixKernel):
         return next(pack for pack in (8, 4, 2, 1) if run % pack == 0 and pack * widest <= 16)
 
 
+def suits(problem: Problem) -> bool:
+    return _lies_in_chunks(problem, "a", problem.rows) and _lies_in_chunks(problem, "b", problem.columns)
+
+
 def estimates(name: str, problem: Problem, traits: Traits, cores: TensorCores) -> Iterator[Estimate]:
     _, rows, columns, _ = problem.sizes
-    if not (_lies_in_chunks(problem, "a", problem.rows) and _lies_in_chunks(problem, "b", problem.columns)):
-        return
     for tiles in tilings(traits, cores):
         if tiles.rows < 2 * max(rows, 64) and tiles.columns < 2 * max(columns, 64):
             for splits, cycles in tiled.timings(problem, tiles, _costs(tiles), traits):

@@ -9,6 +9,7 @@ from litenn.core.arrays import as_array, as_shape
 from litenn.core.methods import Axes
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axes, as_axis, as_int, as_ints, check_choice
 from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.creation import filled, positions
@@ -18,6 +19,7 @@ from litenn.ops.shape.views import Broadcast, swapaxes, with_shape
 
 
 @operation
+@takes_16_bits
 def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     """`x` in reverse order along `axis`, by default along all."""
     x = as_tensor(x)
@@ -26,6 +28,7 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def rot90(x: TensorLike, k: int = 1, axes: Sequence[int] = (-2, -1)) -> Tensor:
     """Turn `x` by `k` right angles, from the first of `axes` towards the second: anticlockwise."""
     x, turns = as_tensor(x), as_int("rot90", "k", k) % 4
@@ -37,6 +40,7 @@ def rot90(x: TensorLike, k: int = 1, axes: Sequence[int] = (-2, -1)) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Move elements `shift` places along `axis`, wrapping around. Without an axis, through all of `x`."""
     x = as_tensor(x)
@@ -57,6 +61,7 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
 
 
 @operation
+@takes_16_bits
 def tile(x: TensorLike, reps: int | Sequence[int]) -> Tensor:
     """All of `x`, repeated `reps` times along each axis."""
     x, counts = as_tensor(x), as_ints("tile", "reps", reps, least=0)
@@ -68,6 +73,7 @@ def tile(x: TensorLike, reps: int | Sequence[int]) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
     """Each element `repeats` times along `axis`: one count, or one for each. Without an axis, `x` is flat."""
     x = as_tensor(x)
@@ -84,6 +90,7 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
 
 
 @operation
+@takes_16_bits
 def pad(x: TensorLike, pad_width: Any, mode: str = "constant", value: float = 0) -> Tensor:
     """Lengthen each axis by `pad_width`: an int, a (before, after) pair, or a list of one pair an axis.
 

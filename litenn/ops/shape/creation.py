@@ -14,6 +14,7 @@ from litenn.core.arrays import ShapeLike, as_array, as_dtype, as_shape
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from litenn.core.widening import takes_16_bits
 from litenn.ops.shape.views import broadcast_to
 
 
@@ -44,10 +45,10 @@ def filled(value: float, like: Tensor, dtype: DTypeLike | None = None) -> Tensor
 
 
 @operation
+@takes_16_bits
 def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of `shape` with `value` in every element. Its type is that of `value`, or `dtype`."""
-    source = value.detach() if isinstance(value, Tensor) else as_tensor(as_array(value, dtype))
-    return broadcast_to(source if dtype is None else source.astype(dtype), as_shape(shape))
+    return broadcast_to(as_tensor(value, dtype=dtype).detach(), as_shape(shape))
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
@@ -61,12 +62,14 @@ def ones(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
 
 
 @operation
+@takes_16_bits
 def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Zeros with the shape and device of `x`, and its type unless `dtype` is given."""
     return filled(0, as_tensor(x), dtype)
 
 
 @operation
+@takes_16_bits
 def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Ones with the shape and device of `x`, and its type unless `dtype` is given."""
     return filled(1, as_tensor(x), dtype)

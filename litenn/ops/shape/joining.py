@@ -14,6 +14,7 @@ from litenn.compiler.graph import Inline, Node, Shape, Spec
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.creation import filled
@@ -91,6 +92,7 @@ class Split(Primitive):
 
 
 @operation
+@takes_16_bits
 def concat(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """The tensors `xs`, one after another along an `axis` that they all have.
 
@@ -105,6 +107,7 @@ def concat(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def stack(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """The tensors `xs`, which have one shape, side by side along a new `axis`."""
     parts = _as_parts("stack", xs)
@@ -115,6 +118,7 @@ def stack(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut `x` along `axis`. `indices_or_sections` is a number of equal parts, or the places of the cuts.
 
@@ -138,6 +142,7 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
 
 
 @operation
+@takes_16_bits
 def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
     """The inverse of `stack`."""
     return [squeeze(part, axis) for part in split(x, x.shape[axis], axis)] if x.shape[axis] else []
@@ -149,7 +154,9 @@ def _as_parts(op: str, xs: Any) -> list[Tensor]:
     given = list(xs)
     if not given:
         raise ValueError(f"{op} needs at least one tensor")
-    return promoted(*given)
+    if all(isinstance(part, Tensor) and part.dtype == given[0].dtype for part in given):
+        return given
+    return rounded(promoted(*given), result_type(*given))
 
 
 def _shapes(parts: Sequence[Tensor]) -> list[Shape]:

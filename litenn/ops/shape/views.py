@@ -11,6 +11,7 @@ from litenn.core.methods import Axes
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axes, as_axis, as_ints
 from litenn.ops.elementwise.formula import unbroadcast
 
@@ -51,6 +52,7 @@ class Broadcast(Primitive):
 
 
 @operation
+@takes_16_bits
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape, in which one size may be -1 for "whatever fits".
 
@@ -78,6 +80,7 @@ def with_shape(x: Tensor, shape: Shape) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def flatten(x: TensorLike, start_axis: int = 1) -> Tensor:
     """Merge all axes from `start_axis` on into one."""
     x = as_tensor(x)
@@ -86,6 +89,7 @@ def flatten(x: TensorLike, start_axis: int = 1) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """Axis i of the result is axis `axes[i]` of `x`. By default, all are reversed."""
     x = as_tensor(x)
@@ -101,6 +105,7 @@ def inverse_order(order: Sequence[int]) -> list[int]:
 
 
 @operation
+@takes_16_bits
 def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
     """`x` with `axis1` and `axis2` exchanged."""
     x = as_tensor(x)
@@ -109,6 +114,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     """`x` without the axes of size 1 that `axis` names, by default without all of them."""
     x = as_tensor(x)
@@ -119,6 +125,7 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     """`x` with new axes of size 1. `axis` is their position or positions in the result."""
     x, new = as_tensor(x), as_ints("expand_dims", "axis", axis)
@@ -131,6 +138,7 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 
 
 @operation
+@takes_16_bits
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     """`x` repeated to `shape`: along new leading axes, and along its axes of size 1."""
     x, sizes = as_tensor(x), as_shape(shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32
+from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, FLOAT_TYPES, INT32
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
@@ -108,7 +108,8 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
 
 @translates(Cast)
 def cast(graph: Graph, out: Tensor, op: Cast, x: Tensor) -> str:
-    if x.dtype == FLOAT32 and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
+    if x.dtype in FLOAT_TYPES and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
+        x = formula.as_float(x)
         bounded = where(x != x, 0.0, clip(x, -(2.0**31), float(np.nextafter(np.float32(2**31), 0))))
         whole = graph.cast(bounded, INT32)
         return whole if out.dtype == INT32 else graph.cast(whole, out.dtype)

@@ -8,6 +8,7 @@ from typing import Any
 from litenn.compiler.graph import FLOAT32, INT32
 from litenn.core.methods import Axes
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.widening import result_type, rounded
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.modules.norms import _BatchNorm, _ChannelNorm
@@ -94,10 +95,12 @@ def layer_norm(graph: Graph, out: Tensor, x: TensorLike, gamma: Any, beta: Any, 
 def batch_norm(graph: Graph, norm: _ChannelNorm, x: TensorLike) -> Tensor | None:
     if not isinstance(norm, _BatchNorm) or norm.is_training():
         return None
+    dtype = result_type(x, norm.gamma, norm.beta)
     x, tensors = as_float(x), (norm.gamma, norm.beta, norm.running_mean, norm.running_var)
     if x.shape[1:2] != norm.gamma.shape:
         return None
-    return graph.tensor(graph("BatchNormalization", x, *tensors, epsilon=float(norm.eps)), x.shape, x)
+    y = graph.tensor(graph("BatchNormalization", x, *tensors, epsilon=float(norm.eps)), x.shape, x)
+    return rounded(y, dtype)
 
 
 @translates(matmul.dense)

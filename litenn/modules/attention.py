@@ -3,14 +3,21 @@
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.modules.layers import Dense
 from litenn.modules.module import Module
-from litenn.ops.arguments import as_int
+from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.attention import attention
 
 
 class MultiHeadAttention(Module):
-    """`nn.attention` on `heads` slices of the features, with the Dense layers `query key value out`."""
+    """`nn.attention` on `heads` slices of the features, with the Dense layers `query key value out`.
 
-    def __init__(self, features: int, heads: int) -> None:
+    While training, it drops attention weights at the rate `dropout`.
+    """
+
+    _dropout = 0.0  # for a module that was pickled without one, or whose subclass builds it
+
+    def __init__(self, features: int, heads: int, dropout: float = 0.0) -> None:
+        check_rate("MultiHeadAttention", "dropout", dropout)
+        self._dropout = dropout
         self.heads = as_int("MultiHeadAttention", "heads", heads, least=1)
         if as_int("MultiHeadAttention", "features", features, least=1) % heads:
             raise ValueError(f"MultiHeadAttention: heads={heads} must divide features={features}")
@@ -36,7 +43,8 @@ class MultiHeadAttention(Module):
                 f"not {x.shape} and {context.shape}"
             )
         q, k, v = map(self._by_head, (self.query(x), self.key(context), self.value(context)))
-        result: Tensor = self.out(attention(q, k, v, mask, causal).swapaxes(-2, -3).flatten(-2))
+        rate = self._dropout if self._dropout and self.is_training() else 0.0
+        result: Tensor = self.out(attention(q, k, v, mask, causal, dropout=rate).swapaxes(-2, -3).flatten(-2))
         return result
 
     def _by_head(self, x: Tensor) -> Tensor:

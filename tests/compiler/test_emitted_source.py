@@ -5,10 +5,12 @@ import re
 import numpy as np
 import pytest
 from checks import assert_close, normal
-from emitted import FAMILIES, dry_run, kernels_of_family, kernels_of_net
+from emitted import FAMILIES, both_passes, dry_run, kernels_of_family, kernels_of_net
 
 import litenn as nn
 from litenn.backend.source import Source
+from litenn.ops.attention import tensor_cores
+from litenn.ops.tensor_cores import TensorCores
 
 STYLES = ["cpu", "gpu"]
 RESIDUE = re.compile(r"[*/%] 1(?![\w.])|[-+] 0(?![\w.])|[\[(] ?0 [-+*]|const int \w+ = [a-z]\w*;")
@@ -77,6 +79,17 @@ def test_each_op_is_readable(family, style):
 @pytest.mark.parametrize("net", ["mlp", "cnn", "resnet9", "sru", "snake", "gpt"])
 def test_each_benchmark_net_is_readable(net, style):
     assert_readable(kernels_of_net(net, style))
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize(("mask", "dropout", "size"), [(None, 0, 64), (bool, 0.1, 40), (np.float32, 0, 128)])
+def test_attention_on_tensor_cores_is_readable(monkeypatch, is_async, mask, dropout, size):
+    monkeypatch.setattr(tensor_cores, "working_cores", lambda *_: TensorCores("bf16", is_async))
+    mask = mask and np.ones((70, 70), mask)
+    with dry_run("gpu") as sources, nn.precision("mixed"):
+        both_passes(lambda x: nn.attention(x, x, x, mask, True, dropout=dropout), normal(2, 70, size))
+    assert sum("start_copy" in source.text for source in sources) == 3
+    assert_readable(sources)
 
 
 def test_a_product_is_named_before_what_is_fused_into_it():

@@ -1,11 +1,15 @@
 """The tiled attention kernels against the formula, at sizes around the edges of their tiles."""
 
+import pickle
+from unittest import mock
+
 import numpy as np
 import pytest
 from checks import assert_close, normal
 
 import litenn as nn
 from litenn.ops.attention.composite import composite_attention
+from litenn.ops.elementwise.random import stream
 
 
 def reference(q, k, v, dout, mask, causal):
@@ -22,6 +26,11 @@ def reference(q, k, v, dout, mask, causal):
     dweights = dout @ v.mT
     dscores = weights * (dweights - (weights * dweights).sum(-1, keepdims=True)) * scale
     return weights @ v, dscores @ k, dscores.mT @ q, weights.mT @ dout
+
+
+def composed(*arguments):
+    with mock.patch("litenn.ops.attention.suits_tiles", return_value=False):
+        return nn.attention(*arguments)
 
 
 def passes(q, k, v, dout, mask, causal):
@@ -91,3 +100,50 @@ def test_no_buffer_holds_the_scores():
         max(np.prod(shape) for kernel in profile.kernels for shape in kernel.description.writes)
         == 6 * 70 * 25
     )
+
+
+@pytest.mark.usefixtures("each_style")
+def test_tiles_drop_the_same_weights_as_the_composed_form_in_all_derivatives():
+    def derivatives(attend, q, k, v, dout):
+        nn.seed(3)
+        inputs = [nn.tensor(x, requires_grad=True) for x in (q, k[:, :1], v)]
+        out = attend(*inputs, None, True, None, 0.3)
+        again, *_ = nn.grad(out, inputs, dout, create_graph=True)
+        return out, *nn.grad(out, inputs, dout), *nn.grad((again * again).sum(), inputs[1:2])
+
+    found, expected = (nn.jit(derivatives)(x, *arrays(65, 37, 8, 12)) for x in (nn.attention, composed))
+    for tiled, composite in zip(found, expected):
+        assert_close(tiled, composite)
+
+
+def test_dropout_is_even_independent_and_new_at_each_call():
+    size, rate = 128, 0.25
+    zeros, values = np.zeros((8, size, 4), np.float32), np.eye(size, dtype=np.float32)
+    weights = nn.jit(lambda q, v: nn.attention(q, q, v, dropout=rate))
+    first, second = (weights(zeros, values).numpy() for _ in range(2))
+    assert_close(np.unique(first), np.array([0, 1 / size / (1 - rate)]))
+    x, y = (((each == 0) - rate) / np.sqrt(rate * (1 - rate)) for each in (first, second))
+    down = x * np.roll(x, 1, 1)
+    for terms in (x, x * y, x * np.roll(x, 1, 0), down, x * np.roll(x, 1, 2), down * np.roll(down, 1, 2)):
+        assert abs(terms.mean()) < 4 / np.sqrt(x.size)
+    for axis in (1, 2):  # each query and each key loses as many as chance would take
+        assert 0.85 < x.sum(axis).var() / size < 1.15
+
+
+def test_the_module_drops_only_while_training_and_draws_nothing_otherwise():
+    module, x = nn.MultiHeadAttention(8, 2, dropout=0.5), normal(2, 5, 8)
+    assert not np.array_equal(module(x).numpy(), module(x).numpy())
+    module.set_training(False)
+    draws, plain = stream.draws, module(x).numpy()
+    module.set_training(True)
+    del module._dropout  # as in an old pickle
+    assert np.array_equal(pickle.loads(pickle.dumps(module))(x).numpy(), plain)
+    assert stream.draws == draws
+
+
+@pytest.mark.parametrize("rate", [-0.1, 1, np.nan])
+def test_a_bad_rate_is_refused(rate):
+    with pytest.raises(ValueError, match="dropout must"):
+        nn.attention(*arrays(4, 4, 4, 4)[:3], dropout=rate)
+    with pytest.raises(ValueError, match="dropout must"):
+        nn.MultiHeadAttention(8, 2, rate)

@@ -111,7 +111,7 @@ def _portable(source):
 def use_tensor_cores(instruction, device, monkeypatch):
     """Make the device choose "wgmma" or "mma": its own if it has tensor cores, or else emulated ones."""
     traits = traits_of(device.handle, "gpu")
-    if traits.group_size < 256:
+    if traits.group_size < 256 or traits.local_bytes < 48 * 1024:
         pytest.skip("the device's work-groups are too small")
     if not should_have_tensor_cores(traits, instruction == "wgmma"):
         if traits.compute_capability:

@@ -6,7 +6,9 @@ from litenn.compiler.graph import BOOL, FLOAT32
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.ops.arguments import check_rate
 from litenn.ops.attention.composite import composite_attention
+from litenn.ops.attention.dropout import Dropout
 from litenn.ops.attention.flash import suits_tiles, tiled_attention
 from litenn.ops.elementwise.formula import common_shape, promoted
 from litenn.ops.shape.views import check_broadcasts_to
@@ -20,17 +22,20 @@ def attention(
     mask: TensorLike | None = None,
     causal: bool = False,
     scale: float | None = None,
+    dropout: float = 0.0,
 ) -> Tensor:
     """softmax(q kᵀ · scale) v on (..., T, D), where `scale` is 1/√D by default.
 
     A bool `mask` is True where attention is allowed, and a float one is added to the scores. `causal` lets
     query i see the keys up to i + Tk - Tq. A query that may see nothing gives zeros. `q` holds the queries,
-    `k` the keys and `v` their values.
+    `k` the keys and `v` their values. `dropout` is the share of the softmax's weights that are zeroed, anew
+    at each call; the others grow to make up for them.
 
     >>> q = nn.randn((2, 4, 5, 8))  # batch, heads, time, features
     >>> nn.attention(q, q, q, causal=True).shape
     (2, 4, 5, 8)
     """
+    check_rate("attention", "dropout", dropout)
     q, k, v = promoted(q, k, v, least=FLOAT32, device=device_of(q, k, v, mask))
     op = f"attention of q {q.shape}, k {k.shape} and v {v.shape}"
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -44,6 +49,7 @@ def attention(
         check_broadcasts_to("attention (mask and scores)", mask.shape, (*batch, q.shape[-2], k.shape[-2]))
     if scale is None:
         scale = 1 / math.sqrt(max(q.shape[-1], 1))
+    drawn = Dropout.draw(float(dropout), batch, q.shape[-2], k.shape[-2], q.device) if dropout else None
     if context.interceptor is None and suits_tiles(q, k, v, mask, batch):  # an exporter wants the parts
-        return tiled_attention(q, k, v, mask, causal, float(scale), batch)
-    return composite_attention(q, k, v, mask, causal, scale)
+        return tiled_attention(q, k, v, mask, causal, float(scale), drawn, batch)
+    return composite_attention(q, k, v, mask, causal, scale, drawn)

@@ -15,7 +15,12 @@ for (int first_passing = first_query_to_see(first_own); first_passing < QUERIES;
         const float peak = peaks_at(query), inverse_total = inverse_totals_at(query), mean = means_at(query);
         EACH(i, OWN) {
             weights[j][i] = {{ exp }}(score(weights[j][i], passing_row(j), own_row(i)) - peak) * inverse_total;
+{% if drops %}
+            slopes[j][i] = weights[j][i] * (after_dropout(slopes[j][i], query, own_row(i)) - mean);
+            weights[j][i] = after_dropout(weights[j][i], query, own_row(i));
+{% else %}
             slopes[j][i] = weights[j][i] * (slopes[j][i] - mean);
+{% endif %}
         }
     }
     {{ tiles.add_weighted("dv_sums", "weights", "dout", "VALUE_SIZE") | indent }}

@@ -21,6 +21,9 @@ for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 
     // Compute the weights again, rather than keep them. The gradient of a weight becomes that of its score.
     EACH(j, PASSING) EACH(i, OWN) {
         const float weight = {{ exp }}(score(products[j][i], own_row(i), passing_row(j)) - peak[i]) * inverse_total[i];
+{% if drops %}
+        slopes[j][i] = after_dropout(slopes[j][i], own_row(i), passing_row(j));
+{% endif %}
         slopes[j][i] = weight * (slopes[j][i] - mean[i]);
     }
     {{ tiles.add_weighted("dq_sums", "slopes", "k", "HEAD_SIZE") | indent }}

@@ -6,6 +6,7 @@ from litenn.compiler.graph import BOOL
 from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
+from litenn.ops.attention.dropout import Dropout
 from litenn.ops.elementwise.activations import as_softmax_of
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import exp
@@ -15,7 +16,13 @@ from litenn.ops.shape.views import swapaxes
 
 @operation
 def composite_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: float,
+    dropout: Dropout | None = None,
 ) -> Tensor:
     scores = (q @ swapaxes(k, -1, -2)) * scale
     if mask is not None:
@@ -24,7 +31,8 @@ def composite_attention(
         queries, keys = scores.shape[-2:]
         is_past = positions((keys,), q.device) <= positions((queries, 1), q.device) + (keys - queries)
         scores = where(is_past, scores, -math.inf)
-    return _weights(scores) @ v
+    weights = _weights(scores)
+    return (dropout.of(weights) if dropout else weights) @ v
 
 
 def _weights(scores: Tensor) -> Tensor:

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler.graph import FLOAT32, Node, Shape, contiguous_view
+from litenn.compiler import graph
+from litenn.compiler.graph import FLOAT32, Node, Shape, View, contiguous_view
 from litenn.core import autograd
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
-from litenn.ops.attention import tiles
+from litenn.ops.attention import tensor_cores, tiles
 from litenn.ops.attention.composite import composite_attention
+from litenn.ops.attention.dropout import Dropout
+from litenn.ops.attention.passes import Options
 from litenn.ops.shape.views import Broadcast, broadcast_to
 
 _FEWEST_ROWS = 16  # with fewer queries or keys the scores are small, and tiles would be mostly empty
 _MOST_FEATURES = 256
-_INPUTS, _RESULTS = ("q", "k", "v", "mask"), ("out", "peaks", "inverse_totals")
 
 
 def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Shape) -> bool:
@@ -31,43 +33,78 @@ def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Sha
 
 @dataclass
 class FlashAttention(Primitive):
-    """Of q, k, v and maybe a mask, all with the same batch. Two more results hold each query's softmax."""
+    """Of the inputs called `names`, which all have the same batch.
 
-    options: tiles.Options
+    Its first result is the attention. The others are for the backward pass: that same result as the kernel
+    stored it, and each query's softmax.
+    """
+
+    options: Options
+    names: tuple[str, ...]
 
     def record_all(self, *inputs: Node) -> list[Node]:
-        q, _, v, *_ = inputs
+        known = self._as_stored(dict(zip(self.names, inputs)))
+        q, v = known["q"], known["v"]
         each_query, out = contiguous_view(q.shape[:-1]), q.view._replace(shape=(*q.shape[:-1], v.shape[-1]))
-        like = dict(zip(_RESULTS, (out, each_query, each_query)))
-        results = tiles.launch("forward", self.options, dict(zip(_INPUTS, inputs)), like)
+        results = self._launch("forward", known, dict(zip(self._results, (out, each_query, each_query))))
         compute_soon(*results.values())
-        return list(results.values())
+        return [_widened(results["out"]), *results.values()]
 
     def gradient(self, grads: list[Tensor], outs: list[Tensor], *inputs: Tensor) -> Sequence[Tensor | None]:
         if context.grad_enabled:
-            return self._composed_gradient(grads[0], *inputs)
-        tensors = (*zip(_INPUTS, inputs), *zip(_RESULTS, outs), ("dout", grads[0]))
-        known = {name: node_of(x) for name, x in tensors}
-        like = {"dq": known["q"].view, "means": known["peaks"].view}
-        first = tiles.launch("backward_queries", self.options, known, like)
+            return self._composed_gradient(grads[0], dict(zip(self.names, inputs)))
+        tensors = (*zip(self.names, inputs), *zip(self._results, outs[1:]), ("dout", grads[0]))
+        known = self._as_stored({name: node_of(x) for name, x in tensors})
+        first = self._launch("backward_queries", known, {"dq": known["q"].view, "means": known["peaks"].view})
         del known["out"]
         like = {"dk": known["k"].view, "dv": known["v"].view}
-        second = tiles.launch("backward_keys", self.options, known | {"means": first["means"]}, like)
-        return [wrap(node) for node in (first["dq"], *second.values())]
+        second = self._launch("backward_keys", known | {"means": first["means"]}, like)
+        return [wrap(_widened(node)) for node in (first["dq"], *second.values())]
 
-    def _composed_gradient(self, grad: Tensor, *inputs: Tensor) -> list[Tensor | None]:
+    @property
+    def _results(self) -> tuple[str, ...]:
+        return "out", "peaks", "log_totals" if self.options.cores else "inverse_totals"
+
+    def _as_stored(self, arrays: dict[str, Node]) -> dict[str, Node]:
+        if (cores := self.options.cores) is None:
+            return arrays
+        rows = [name for name in ("q", "k", "v", "dout") if name in arrays]
+        return arrays | {name: tensor_cores.in_chunks(arrays[name], cores) for name in rows}
+
+    def _launch(self, name: str, inputs: dict[str, Node], like: dict[str, View]) -> dict[str, Node]:
+        kind = tensor_cores.TensorCorePass if self.options.cores else tiles.Float32Pass
+        return kind.launch(name, self.options, inputs, like)
+
+    def _composed_gradient(self, grad: Tensor, inputs: dict[str, Tensor]) -> list[Tensor | None]:
         """It can be differentiated again. Twins keep apart the gradients of inputs that are related."""
-        q, k, v = twins = [x.astype(FLOAT32) for x in inputs[:3]]
-        out = composite_attention(
-            q, k, v, inputs[3] if inputs[3:] else None, self.options.causal, self.options.scale
-        )
+        q, k, v = twins = [inputs[name].astype(FLOAT32) for name in "qkv"]
+        causal, scale, rate, *_ = self.options
+        dropout = Dropout(rate, inputs["query_draws"], inputs["key_draws"]) if rate else None
+        out = composite_attention(q, k, v, inputs.get("mask"), causal, scale, dropout)
         found = iter(autograd.grad(out, [x for x in twins if x.requires_grad], grad, create_graph=True))
         return [next(found) if x.requires_grad else None for x in twins]
 
 
+def _widened(result: Node) -> Node:
+    """A reader that takes 16 bits looks through this, whatever view it has."""
+    return graph.viewed(graph.converted(result.base, FLOAT32), result.view)
+
+
 def tiled_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, batch: Shape
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: float,
+    dropout: Dropout | None,
+    batch: Shape,
 ) -> Tensor:
-    inputs = [broadcast_to(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
-    inputs += [] if mask is None else [Broadcast((*batch, q.shape[-2], k.shape[-2]))(mask)]
-    return FlashAttention(tiles.Options(causal, scale, context.precision)).all(*inputs)[0]
+    inputs = {name: broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in zip("qkv", (q, k, v))}
+    if mask is not None:
+        inputs["mask"] = Broadcast((*batch, q.shape[-2], k.shape[-2]))(mask)
+    if dropout:
+        inputs |= {"query_draws": dropout.query_draws, "key_draws": dropout.key_draws}
+    cores = tensor_cores.cores_for(node_of(q), node_of(k), node_of(v), scale)
+    options = Options(causal, scale, dropout.rate if dropout else 0.0, context.precision, cores)
+    return FlashAttention(options, tuple(inputs)).all(*inputs.values())[0]

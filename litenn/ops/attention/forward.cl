@@ -30,6 +30,9 @@ for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 
     EACH(j, PASSING) EACH(i, OWN) {
         weights[j][i] = {{ exp }}(weights[j][i] - peak[i]);
         total[i] += weights[j][i];
+{% if drops %}
+        weights[j][i] = after_dropout(weights[j][i], own_row(i), passing_row(j));
+{% endif %}
     }
     {{ tiles.add_weighted("mixed", "weights", "v", "VALUE_SIZE") | indent }}
 }

@@ -104,6 +104,10 @@ def dropout(x: TensorLike, rate: float, seed: int | None = None) -> Tensor:
     return where(named(uniform(x.shape, x.device, seed) < rate, "is_dropped"), 0.0, x * (1 / (1 - rate)))
 
 
+def random_bits(shape: Shape, device: Device) -> Tensor:
+    return _draw(_BITS, shape, device)
+
+
 def uniform(shape: Shape, device: Device, seed: int | None = None) -> Tensor:
     return _draw(_UNIFORM, shape, device, seed)
 

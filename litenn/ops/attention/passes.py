@@ -1,0 +1,127 @@
+"""What attention's kernels share. A work-group owns a tile of rows, and the other side's rows pass it by."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from litenn.backend import macros
+from litenn.compiler import graph
+from litenn.compiler.codegen import Draft, KernelWriter
+from litenn.compiler.graph import (
+    FLOAT32,
+    Kernel,
+    Node,
+    Spec,
+    View,
+    ceil_div,
+    contiguous_view,
+    literal,
+)
+from litenn.ops.attention.dropout import define_dropout
+from litenn.ops.tensor_cores import TensorCores
+
+# For each pass: what it computes, whose rows a work-group owns, and how many tile products it takes.
+_PASSES = {
+    "forward": ("softmax(q kᵀ) v, without ever storing the scores", "queries", 2),
+    "backward_queries": ("The gradient of attention for q", "queries", 3),
+    "backward_keys": ("The gradients of attention for k and v", "keys", 4),
+}
+
+
+class Options(NamedTuple):
+    causal: bool
+    scale: float
+    dropout: float
+    precision: str
+    cores: TensorCores | None  # if the arrays have 16 bits
+
+
+@dataclass(frozen=True)
+class AttentionPass(Kernel):
+    name: str
+    options: Options
+    input_names: tuple[str, ...]
+    result_views: tuple[tuple[str, View], ...]
+
+    @classmethod
+    def launch(
+        cls, name: str, options: Options, inputs: Mapping[str, Node], like: Mapping[str, View]
+    ) -> dict[str, Node]:
+        """The results, by name. q, k and v come first among the inputs, and all have the same batch.
+
+        Each result has the shape of its view in `like`, and its axes lie in memory in the same order. So
+        heads that were split off the features can be joined again without a copy.
+        """
+        views = {result: _dense(view) for result, view in like.items()}
+        op = cls(f"attention_{name}", options, tuple(inputs), tuple(views.items()))
+        nodes = graph.apply_all(op, *inputs.values())
+        return {result: graph.viewed(node, view) for (result, view), node in zip(views.items(), nodes)}
+
+    @property
+    def stage(self) -> str:
+        return self.name.removeprefix("attention_")
+
+    def infer(self, q: Node, *_: Node) -> list[Spec]:
+        """Rows of features have q's type. The statistics, of one number a query, are float32."""
+        shapes = [view.shape for _, view in self.result_views]
+        return [((math.prod(each),), q.dtype if len(each) == len(q.shape) else FLOAT32) for each in shapes]
+
+    def flops(self, node: Node) -> int:
+        q, k, v = node.inputs[:3]
+        pairs = math.prod(q.shape[:-1]) * k.shape[-2] // (1 + self.options.causal)
+        return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self.stage][2]
+
+    def declare(self, writer: KernelWriter, node: Node) -> None:
+        """Define the sizes, the arrays' accessors, and which keys are within a query's reach."""
+        arrays = dict(zip(self.input_names, node.inputs))
+        *batch, queries, head_size = arrays["q"].shape
+        keys, value_size = arrays["v"].shape[-2:]
+        writer.define_each(writer.argument, heads=math.prod(batch))
+        length = writer.argument if writer.traits.is_cpu else writer.constant  # only a GPU gains by these
+        writer.define(QUERIES=length(queries, "queries"), KEYS=length(keys, "keys"))
+        writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
+        writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
+        for name, view in (*((name, x.view) for name, x in arrays.items()), *self.result_views):
+            _define_accessor(writer, name, view, len(batch))
+        seen, first = "KEYS", "0"
+        if self.options.causal:
+            seen, first = "min((query) + KEYS - QUERIES + 1, KEYS)", "max((key) + QUERIES - KEYS, 0)"
+        writer.define(f"#define SCALE {literal(np.float32(self.options.scale))}")
+        writer.define(f"#define keys_seen_by(query) {seen}")
+        writer.define(f"#define first_query_to_see(key) {first}")
+        if self.options.dropout:
+            define_dropout(writer, self.options.dropout)
+
+    def finish(self, writer: KernelWriter, node: Node, body: str, own_rows: int, group_size: int) -> Draft:
+        q, k = node.inputs[:2]
+        heads, lengths = math.prod(q.shape[:-2]), {"queries": q.shape[-2], "keys": k.shape[-2]}
+        what, owned, _ = _PASSES[self.stage]
+        comment = (
+            f"{what}, for {heads} heads of {lengths['queries']} queries and {lengths['keys']} keys.\n"
+            f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
+        )
+        return writer.finish(comment, body, heads * ceil_div(lengths[owned], own_rows), group_size)
+
+
+def _define_accessor(writer: KernelWriter, name: str, view: View, batch_rank: int) -> None:
+    """`name_at(...)` is an element of the work-group's own head."""
+    heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
+    axes = ("row", "f")[: len(view.shape) - batch_rank]
+    coordinates, offset = ", ".join(axes), writer.plus_offset(view.offset, name)
+    writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides)
+    writer.define(
+        macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
+        f"#define {name}_at({coordinates}) {name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]",
+    )
+
+
+def _dense(view: View) -> View:
+    """A view without gaps or repeats. Its last axis stays innermost, and the others keep their order."""
+    *outer, last = range(len(view.shape))
+    order = [*sorted(outer, key=lambda axis: -abs(view.strides[axis]) or -math.inf), last]
+    return contiguous_view(view.permuted(order).shape).permuted(
+        [order.index(axis) for axis in (*outer, last)]
+    )

@@ -1,0 +1,86 @@
+"""Attention's three kernels on 16-bit arrays, for tensor cores, in the manner of FlashAttention (Dao 2023).
+
+The weights never leave the registers: the sums of one product are laid out just as the next one reads them.
+"""
+
+from typing import NamedTuple
+
+from litenn.compiler import graph
+from litenn.compiler.codegen import Draft, KernelWriter, templates
+from litenn.compiler.graph import BFLOAT16, BOOL, FLOAT16, Node, View, ceil_div, size_class
+from litenn.core.context import context
+from litenn.ops.attention.passes import AttentionPass
+from litenn.ops.tensor_cores import TensorCores, working_cores
+
+_TYPES = {"bf16": BFLOAT16, "f16": FLOAT16}
+_CHUNK = 8  # values in the 16 bytes of one copy
+_HEAD_SIZES = range(_CHUNK, 129, _CHUNK)
+_SCALES = (1e-20, 1e20)  # the kernels scale scores after they have found the highest
+_CACHED_BYTES = 8 << 20  # of passing rows; the heads that have that many take their turns together
+
+
+class Tiles(NamedTuple):
+    own: int  # rows; 128 work-items share each 64
+    passing: int
+    stages: int  # tiles of each passing array: one is multiplied while the others are filled
+
+    def local_bytes(self, stage: str, blocks: int) -> int:
+        """For rows of so many `blocks` of 64 values."""
+        own_arrays, statistics = 1 if stage == "forward" else 2, 3 if stage == "backward_keys" else 0
+        passing = self.stages * self.passing
+        return 128 * blocks * (own_arrays * self.own + 2 * passing) + 4 * statistics * passing
+
+
+def cores_for(q: Node, k: Node, v: Node, scale: float) -> TensorCores | None:
+    """None unless these kernels can serve, and the arrays have 16 bits or may be rounded to that."""
+    if not (q.shape[-1] in _HEAD_SIZES and v.shape[-1] in _HEAD_SIZES and _SCALES[0] < scale < _SCALES[1]):
+        return None
+    given = {graph.unwidened(each).dtype for each in (q, k, v)}
+    allowed = "bf16" if context.precision == "mixed" else None
+    operand_type = next((name for name, dtype in _TYPES.items() if given == {dtype}), allowed)
+    return working_cores(q.device, operand_type) if operand_type else None
+
+
+def in_chunks(rows: Node, cores: TensorCores) -> Node:
+    """The same rows in 16 bits, and copied unless each is made of aligned chunks."""
+    rows = graph.narrowed(rows, _TYPES[cores.type])
+    return rows if _is_in_chunks(rows.view) else graph.copied(rows)
+
+
+def _is_in_chunks(view: View) -> bool:
+    steps = [stride for size, stride in zip(view.shape[:-1], view.strides) if size > 1]
+    return view.strides[-1] == 1 and not any(each % _CHUNK for each in (view.offset, *steps))
+
+
+def tiles_for(stage: str, blocks: int, local_bytes: int) -> Tiles:
+    """The quickest that fit."""
+    every = (Tiles(64, 64, 2), Tiles(64, 32, 2), Tiles(64, 16, 2), Tiles(64, 16, 1))
+    return next(tiles for tiles in every if tiles.local_bytes(stage, blocks) <= local_bytes)
+
+
+class TensorCorePass(AttentionPass):
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        arrays, cores = dict(zip(self.input_names, node.inputs)), self.options.cores
+        q, v, mask = arrays["q"], arrays["v"], arrays.get("mask")
+        assert cores and all(_is_in_chunks(arrays[name].view) for name in "qkv")
+        sizes = {"HEAD_SIZE": q.shape[-1], "VALUE_SIZE": v.shape[-1]}
+        widest = max(sizes.values())
+        blocks = ceil_div(widest, 64)
+        tiles = tiles_for(self.stage, blocks, cores.local_bytes(writer.traits))
+        row_chunks = max(size_class(widest) // _CHUNK, 4)
+        assert tiles.passing * row_chunks % (2 * tiles.own) == 0  # all work-items copy alike
+        passing_bytes = 2 * sum(sizes.values()) * (q if self.stage == "backward_keys" else v).shape[-2]
+        writer.define(OWN_ROWS=tiles.own, PASSING_ROWS=tiles.passing, GROUP_SIZE=2 * tiles.own)
+        writer.define(STAGES=tiles.stages, TILE_CHUNKS=8 * blocks, ROW_CHUNKS=row_chunks)
+        writer.define_each(writer.constant, band=max(_CACHED_BYTES // size_class(passing_bytes), 1))
+        self.declare(writer, node)
+        cores.define_macros(writer)
+        body = templates.render(
+            f"ops/attention/tensor_cores/{self.stage}.cl",
+            cores=cores,
+            shape=tiles,
+            sizes=sizes,
+            mask_kind=None if mask is None else "bool" if mask.dtype == BOOL else "float",
+            drops=bool(self.options.dropout),
+        )
+        return self.finish(writer, node, body, tiles.own, 2 * tiles.own)

@@ -1,0 +1,177 @@
+{# The steps that the three kernels share. `own` and `passing` map an array's name to the size of its rows. #}
+{% macro start(own, passing, count) %}
+// Four lanes share a pair of the group's own rows. Each takes a quarter of the passing rows, and of the features.
+#define OWN 2
+#define PASSING (PASSING_ROWS / 4)
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+#define own_place(i) (id / 32 * 16 + id % 32 / 4 + 8 * (i))
+#define passing_place(j) ((j) / 2 * 8 + lane * 2 + (j) % 2)
+#define own_row(i) (first_own + own_place(i))
+#define passing_row(j) (first_passing + passing_place(j))
+#define at(i, j) ((j) / 2 * 4 + (i) * 2 + (j) % 2)
+// e^(score - peak) is 2^((score - peak) · TO_POWER).{{ "" if mask_kind == "float" else " Until then, scores go without their scale." }}
+#define TO_POWER {{ "M_LOG2E_F" if mask_kind == "float" else "(SCALE * M_LOG2E_F)" }}
+const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
+
+// A band of heads runs together, so that its rows stay in the cache. The tiles with the most causal work go first.
+const int tiles = ({{ count }} + OWN_ROWS - 1) / OWN_ROWS, group = get_group_id(0);
+const int first_head = group / tiles / BAND * BAND, band_heads = min(BAND, HEADS - first_head), turn = group - first_head * tiles;
+const int batch = first_head + turn % band_heads, first_own = {{ "(tiles - 1 - turn / band_heads)" if count == "QUERIES" else "turn / band_heads" }} * OWN_ROWS;
+
+// Rows are copied in chunks of eight values. A work-item takes the same chunk of several rows.
+#define ROWS_AT_ONCE (GROUP_SIZE / ROW_CHUNKS)
+const int copied_chunk = id % ROW_CHUNKS;
+{% for name in own %}
+__local uint4 {{ name }}_tile[OWN_ROWS * TILE_CHUNKS] __attribute__((aligned(1024)));
+{% endfor %}
+{% for name in passing %}
+__local uint4 {{ name }}_tiles[STAGES][PASSING_ROWS * TILE_CHUNKS] __attribute__((aligned(1024)));
+{% endfor %}
+{%- endmacro %}
+
+{% macro copy(arrays, tile, rows, first, count) %}
+EACH(repeat, {{ rows }} / ROWS_AT_ONCE) {
+    const int row = repeat * ROWS_AT_ONCE + id / ROW_CHUNKS, place = chunk_place(row, copied_chunk, {{ rows }});
+{% for name, size in arrays.items() %}
+    start_copy({{ name }}_{{ tile }} + place, &{{ name }}_at({{ first }} + row, 8 * copied_chunk), {{ first }} + row < {{ count }} && 8 * copied_chunk < {{ size }});
+{% endfor %}
+}
+{%- endmacro %}
+
+{# `statistics` names the arrays that have one float for each passing row. #}
+{% macro fetch(passing, statistics, count, stage, first) %}
+{{ copy(passing, "tiles[%s]" % stage, "PASSING_ROWS", first, count) }}
+{%- if statistics +%}
+if (id < PASSING_ROWS) {
+{% for name in statistics %}
+    start_word_copy({{ name }}_tiles[{{ stage }}] + id, &{{ name }}_at({{ first }} + id), {{ first }} + id < {{ count }});
+{% endfor %}
+}
+{%- endif %}
+{%- endmacro %}
+
+{% macro fetch_first(own, own_count, passing, statistics, count, first) %}
+{{ copy(own, "tile", "OWN_ROWS", "first_own", own_count) }}
+{%- if shape.stages > 1 +%}
+EACH(stage, STAGES - 1) {
+    const int first_fetched = {{ "stage * PASSING_ROWS" | plus(first) }};
+    {{ fetch(passing, statistics, count, "stage", "first_fetched") | indent }}
+    commit_copies();
+}
+{%- else +%}
+commit_copies();
+{%- endif %}
+{%- endmacro %}
+
+{# Waits for this step's rows, starts the caller's products on them, and meanwhile asks for a later step's. #}
+{% macro step(passing, statistics, count) %}
+{% if shape.stages > 1 %}
+wait_for_copies(STAGES - 2);
+{% else %}
+barrier(CLK_LOCAL_MEM_FENCE);
+{{ fetch(passing, statistics, count, "stage", "first_passing") }}
+commit_copies();
+wait_for_copies(0);
+{% endif %}
+publish_tiles();
+barrier(CLK_LOCAL_MEM_FENCE);
+{{ caller() | trim }}
+{%- if shape.stages > 1 +%}
+
+// Everyone is done with the last step's tiles, so those can be filled again.
+const int first_fetched = first_passing + (STAGES - 1) * PASSING_ROWS, free_stage = (stage + STAGES - 1) % STAGES;
+if (first_fetched < end) {
+    {{ fetch(passing, statistics, count, "free_stage", "first_fetched") | indent }}
+}
+commit_copies();
+{%- endif %}
+{%- endmacro %}
+
+{% macro start_dot_products(out, own, passing, size) %}
+// {{ out }} = {{ own }} · {{ passing }}, for each pair of rows.
+float {{ out }}[OWN * PASSING];
+begin_products();
+EACH(part, ({{ size }} + 15) / 16)
+    {{ cores.multiplier(shape.passing, "k_major", "k_major") }}({{ out }}, part > 0, {{ own }}_tile, OWN_ROWS, {{ "id / 128 * 64" if shape.own > 64 else 0 }}, {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
+commit_products();
+{%- endmacro %}
+
+{% macro wait_for(out, pending=0) %}
+wait_for_products({{ pending }});
+pin_sums({{ out }}, OWN * PASSING);
+{%- endmacro %}
+
+{# Only a mask, or the tiles at the edge of what a query sees, need a look at each score. #}
+{% macro hide(scores, query, key, is_at_edge, is_in_reach) %}
+{% if mask_kind %}
+EACH(i, OWN) EACH(j, PASSING) {
+    const int query = {{ query }}, key = {{ key }};
+{% if mask_kind == "bool" %}
+    const bool is_allowed = mask_at(min(query, QUERIES - 1), min(key, KEYS - 1));
+    {{ scores }}[at(i, j)] = is_allowed && {{ is_in_reach }} ? {{ scores }}[at(i, j)] : -INFINITY;
+{% else %}
+    const float score = fma({{ scores }}[at(i, j)], SCALE, mask_at(min(query, QUERIES - 1), min(key, KEYS - 1)));
+    {{ scores }}[at(i, j)] = {{ is_in_reach }} ? score : -INFINITY;
+{% endif %}
+}
+{%- else %}
+if ({{ is_at_edge }}) EACH(i, OWN) EACH(j, PASSING) {
+    const int query = {{ query }}, key = {{ key }};
+    {{ scores }}[at(i, j)] = {{ is_in_reach }} ? {{ scores }}[at(i, j)] : -INFINITY;
+}
+{%- endif %}
+{%- endmacro %}
+
+{% macro hide_keys(scores) %}
+{{ hide(scores, "own_row(i)", "passing_row(j)", "first_passing + PASSING_ROWS > keys_seen_by(first_own + id / 32 * 16)", "key < keys_seen_by(query)") }}
+{%- endmacro %}
+
+{# Each of `products` is (out, weights, passing, size). #}
+{% macro add_weighted(products) %}
+{% for out, weights, passing, size in products %}
+// {{ out }} += the rows of {{ passing }}, times {{ weights }}.
+uint4 packed_{{ weights }}[PASSING_ROWS / 16];
+EACH(part, PASSING_ROWS / 16) {
+    const float* const x = {{ weights }} + 8 * part;
+    packed_{{ weights }}[part] = (uint4)(pack(x[0], x[1]), pack(x[2], x[3]), pack(x[4], x[5]), pack(x[6], x[7]));
+}
+pin_sums({{ out }}, {{ size }} / 2);
+{% endfor %}
+begin_products();
+{% for out, weights, passing, size in products %}
+EACH(part, PASSING_ROWS / 16)
+    {{ cores.multiplier(sizes[size], "registers", "transposed") }}({{ out }}, true, packed_{{ weights }}[part], {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
+{% endfor %}
+commit_products();
+wait_for_products(0);
+{%- for out, _, _, size in products +%}
+pin_sums({{ out }}, {{ size }} / 2);
+{%- endfor %}
+{%- endmacro %}
+
+{% macro across_lanes(values, combined) %}
+EACH(i, OWN) EACH(bit, 2) {
+    const float other = from_lane({{ values }}[i], 1 << bit);
+    {{ values }}[i] = {{ combined }};
+}
+{%- endmacro %}
+
+{# Each of `results` is (name, sums, factor, size, the own array whose tile it borrows). #}
+{% macro store(results, count) %}
+// Results leave through the tiles of the own rows, so that they are stored in whole chunks.
+wait_for_copies(0);
+barrier(CLK_LOCAL_MEM_FENCE);
+{% for name, sums, factor, size, tile in results %}
+EACH(i, OWN) EACH(chunk, {{ size }} / 8) {
+    __local uint* const pairs = (__local uint*)({{ tile }}_tile + chunk_place(own_place(i), chunk, OWN_ROWS));
+    pairs[lane] = pack({{ ("%s[at(i, 2 * chunk)]" % sums) | times(factor) }}, {{ ("%s[at(i, 2 * chunk + 1)]" % sums) | times(factor) }});
+}
+{% endfor %}
+barrier(CLK_LOCAL_MEM_FENCE);
+EACH(repeat, OWN_ROWS / ROWS_AT_ONCE) {
+    const int row = repeat * ROWS_AT_ONCE + id / ROW_CHUNKS, place = chunk_place(row, copied_chunk, OWN_ROWS);
+{% for name, _, _, size, tile in results %}
+    if (first_own + row < {{ count }} && 8 * copied_chunk < {{ size }}) *(__global uint4*)&{{ name }}_at(first_own + row, 8 * copied_chunk) = {{ tile }}_tile[place];
+{% endfor %}
+}
+{%- endmacro %}

@@ -9,25 +9,14 @@ from timing import announce_devices, our_ms, print_heading, print_row, their_ms
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import litenn as nn
-from litenn.compiler import graph
-from litenn.core.tensor import node_of, upload, wrap
 
 BATCH, HEADS, TOKENS = 32, 8, 512
 HEAD_SIZES = 32, 64, 128
 
 
-def stored(x: torch.Tensor) -> nn.Tensor:
-    return wrap(upload(x.cpu().view(torch.int16).numpy().view(graph.BFLOAT16), nn.devices.get_current()))
-
-
-def as_type(x: nn.Tensor, dtype: graph.DType) -> nn.Tensor:
-    node = node_of(x)
-    return wrap(graph.viewed(graph.converted(node.base, dtype), node.view))
-
-
-def compare_attention(device: str, head_size: int, dropout: float = 0.0, tokens: int = TOKENS) -> list[float]:
+def compare_attention(device: str, head_size: int, dropout: float = 0.0) -> list[float]:
     """Our ms and PyTorch's for both passes. q, k and v are views of one array, as after one Dense layer."""
-    joint = torch.randn(BATCH, tokens, 3, HEADS, head_size, device=device, dtype=torch.bfloat16)
+    joint = torch.randn(BATCH, TOKENS, 3, HEADS, head_size, device=device, dtype=torch.bfloat16)
     grad = torch.randn_like(joint[:, :, 0].contiguous())
 
     def theirs() -> list[torch.Tensor]:
@@ -38,15 +27,14 @@ def compare_attention(device: str, head_size: int, dropout: float = 0.0, tokens:
 
     @nn.jit
     def ours(joint: nn.Tensor, grad: nn.Tensor) -> list[nn.Tensor]:
-        joint, grad = (as_type(x, graph.FLOAT32) for x in (joint, grad))
         inputs = [nn.tensor(joint[:, :, n].swapaxes(1, 2), requires_grad=True) for n in range(3)]
         out = nn.attention(*inputs, causal=True, dropout=dropout)
         results = out.detach(), *nn.grad(out, inputs, grad.swapaxes(1, 2))
-        return [as_type(x, graph.BFLOAT16) for x in results]
+        return [x.swapaxes(1, 2) for x in results]
 
-    step = partial(ours, stored(joint), stored(grad))
+    step = partial(ours, *(nn.tensor(x.float().cpu().numpy(), "bfloat16") for x in (joint, grad)))
     for found, expected in zip(step(), theirs(), strict=True) if not dropout else ():
-        exact = expected.float().cpu().numpy()
+        exact = expected.swapaxes(1, 2).float().cpu().numpy()
         assert np.linalg.norm(found.numpy().astype(np.float32) - exact) < 0.01 * np.linalg.norm(exact)
     return [our_ms(step), their_ms(as_cuda_graph(theirs) if device == "cuda" else theirs, device)]
 

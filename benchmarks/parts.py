@@ -29,11 +29,12 @@ def products(device: str) -> None:
     side, peer = (4096, "cuBLAS") if device == "cuda" else (1024, "NumPy")
     a, b = normal(side, side), normal(side, side, seed=1)
     print_heading(f"Matmul at {side}³", "litenn, GFLOP/s", f"{peer}, GFLOP/s", "Share")
-    for precision in ("float32", "tf32", "bf16") if device == "cuda" else ("float32",):
-        with nn.precision(precision):
-            ours = our_ms(partial(nn.jit(nn.matmul), nn.tensor(a), nn.tensor(b)))
+    for precision in ("float32", "tf32", "bf16", "bfloat16") if device == "cuda" else ("float32",):
+        stored = precision if precision == "bfloat16" else "float32"
+        with nn.precision("float32" if precision == stored else precision):
+            ours = our_ms(partial(nn.jit(nn.matmul), nn.tensor(a, stored), nn.tensor(b, stored)))
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        dtype = torch.bfloat16 if precision in ("bf16", "bfloat16") else torch.float32
         on_gpu = partial(torch.matmul, *(torch.tensor(x, dtype=dtype, device=device) for x in (a, b)))
         theirs = their_ms(on_gpu if device == "cuda" else partial(np.matmul, a, b), device)
         print_row(

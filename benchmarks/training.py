@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from first_step import cold, first_step
+from known_nets import KNOWN_NETS
 from nets import NETS, Net, Size
 from steps import GRAPH_WARM_UP, make_net, our_step, their_step
 from timing import announce_devices, our_ms, print_heading, print_row, their_ms
@@ -19,7 +20,6 @@ TOLERANCE = 0.02  # a few steps of training magnify differences in rounding
 
 # Each precision of ours, and the modes of PyTorch that it is compared with.
 CONTESTS = {"cpu": {"float32": ["eager"]}, "cuda": {"float32": ["eager"], "tf32": ["graph", "compiled"]}}
-NOT_COMPILED = {"sru"}  # PyTorch's is a Python loop over time, which torch.compile would unroll
 
 
 def losses(step: Callable[[], Any], count: int) -> list[float]:
@@ -64,9 +64,9 @@ def footprint(name: str, net: Net, device: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=list(NETS), help=f"any of {', '.join(NETS)}")
+    parser.add_argument("nets", nargs="*", default=list(NETS), help=f"any of {', '.join(NETS | KNOWN_NETS)}")
     names = parser.parse_args().nets
-    if unknown := set(names) - set(NETS):
+    if unknown := set(names) - set(NETS | KNOWN_NETS):
         parser.error(f"there is no net called {', '.join(unknown)}")
     device = announce_devices()
     contests, on_gpu = CONTESTS[device], not nn.devices.get_current().traits.is_cpu
@@ -87,7 +87,7 @@ def main() -> None:
 
     for name in names:
         net = make_net(name, Size(on_gpu))
-        print_row(name, *times(net, name not in NOT_COMPILED), launches(net), *footprint(name, net, device))
+        print_row(name, *times(net, net.compiles), launches(net), *footprint(name, net, device))
     for name in names:
         net = make_net(name, Size(on_gpu, is_round=False))
         print_row(f"{name}, odd sizes", *times(net, compiles=False), launches(net), "")

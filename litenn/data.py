@@ -37,6 +37,7 @@ class Batches:
         seed: int | None = None,
     ) -> None:
         self._arrays = [np.asanyarray(array) for array in arrays]
+        self._dtypes = [array.dtype if isinstance(array, Tensor) else None for array in arrays]
         shapes = [array.shape for array in self._arrays]
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
             raise ValueError(f"Batches takes one or more arrays of equal length, not the shapes {shapes}")
@@ -70,7 +71,7 @@ class Batches:
         own = order[self._rank : count - count % self._shards : self._shards]
         for position in range(self._position, len(self)):
             rows = own[position * self._batch_size :][: self._batch_size]
-            batch = tuple(tensor(array[rows]) for array in self._arrays)
+            batch = tuple(tensor(array[rows], dtype) for array, dtype in zip(self._arrays, self._dtypes))
             self._epoch, self._position = (
                 (epoch, position + 1) if position + 1 < len(self) else (epoch + 1, 0)
             )

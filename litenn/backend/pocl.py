@@ -66,7 +66,9 @@ def _outlined(source: Source) -> Source:
     arguments = ", ".join(parameter.split()[-1] for parameter in head[1].split(","))
     ids = {"get_group_id": "own_group", "get_global_id": "own_group", "get_local_id": "0"}
     body = re.sub(rf"({'|'.join(ids)})\(0\)", lambda call: ids[call[1]], source.text[head.end() :])
-    function = f"__attribute__((noinline)) static void outlined(const size_t own_group,{head[1]}) {{{body}"
+    # Unless it is told otherwise, LLVM splits a float16 over two registers, of which it then has too few.
+    hints = "noinline, min_vector_width(512)" if "float16 " in body else "noinline"
+    function = f"__attribute__(({hints})) static void outlined(const size_t own_group,{head[1]}) {{{body}"
     text = f"{source.text[: head.start()]}{function}\n{head[0]} outlined(get_group_id(0), {arguments}); }}"
     return source._replace(text=text, functions=(*source.functions, "outlined"))
 

@@ -10,7 +10,7 @@ from litenn.compiler.codegen.emit import Emitter
 from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
 from litenn.compiler.passes.activations import activations
-from litenn.compiler.passes.buffers import assign_slots, safe_overwrites
+from litenn.compiler.passes.buffers import assign_slots, rows_in_place, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.passes.schedule import Launch, schedule
@@ -75,15 +75,18 @@ def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
         outputs |= dict.fromkeys(twin[node] for node in recorded if twin.get(node) in in_memory)
     for (first, *_), own in zip(launches, results):
         in_memory.update(own if first.kernel and not first.kernel.fuses_stores else ())
-    storage = Storage(in_memory, safe_overwrites(launches, updates))
+    updated = safe_overwrites(launches, updates)
+    reused = rows_in_place(launches, in_memory, outputs, target.traits.group_size)
+    storage = Storage(in_memory, updated | reused)
     history = job.history or SizeHistory()
     history.start_plan()
     emitter = Emitter(Setting(target.traits, job.specialize, storage), history.settle)
     calls = [emitter.emit(launch, own) for launch, own in zip(launches, results)]
 
-    fresh = [node for node in outputs if node not in storage.overwrites and not isinstance(node.op, Check)]
-    slots = assign_slots(calls, inputs, fresh, [twin.get(node, node) for node in job.numbers])
-    slot_of = {node: slots.of[storage.overwrites.get(node, node)] for node in (*fresh, *storage.overwrites)}
+    fresh = [node for node in outputs if node not in updated and not isinstance(node.op, Check)]
+    numbers = [twin.get(node, node) for node in job.numbers]
+    slots = assign_slots(calls, inputs, fresh, numbers, storage.overwrites)
+    slot_of = {node: slots.of[node] for node in (*fresh, *updated)}
     descriptions = [describe(launch, call, in_memory, sites) for launch, call in zip(launches, calls)]
     plan = Plan(target.device, calls, slots, descriptions)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}

@@ -95,7 +95,7 @@ class Tensor(Methods):
         if cell.origin is not None and not flag:
             raise ValueError("requires_grad can only be set on a leaf; detach() this tensor first")
         if flag and self.dtype not in FLOAT_TYPES:
-            raise TypeError(f"only float tensors have gradients, and this one is {self.dtype}")
+            raise TypeError(f"only float32 and 16-bit tensors have gradients, and this one is {self.dtype}")
         cell.requires_grad = bool(flag)
         if not flag:
             cell.grad = None

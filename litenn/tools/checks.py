@@ -47,6 +47,12 @@ def matmul_in_tf32_and_bf16() -> Pairs:
         yield product, a @ b
 
 
+def matmul_in_16_bits() -> Pairs:
+    a, b = np.sign(_numbers(256, 136)), np.sign(_numbers(136, 200))  # their sums are exact in 16 bits
+    for dtype in ("bfloat16", "float16"):
+        yield nn.matmul(nn.tensor(a, dtype), nn.tensor(b, dtype)).astype("float32"), a @ b
+
+
 def convolution() -> Pairs:
     x, weight, grad = _numbers(3, 17, 13, 11), _numbers(19, 17, 3, 3), _numbers(3, 19, 13, 11)
 
@@ -112,6 +118,7 @@ ALL: tuple[Check, ...] = (
     reductions,
     matmul,
     matmul_in_tf32_and_bf16,
+    matmul_in_16_bits,
     convolution,
     attention,
     gather_and_scatter,

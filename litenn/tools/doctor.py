@@ -124,7 +124,7 @@ def _compare(check: Check) -> Finding:
 def _tensor_cores() -> Finding:
     """Which kernels each precision gets. Products stay right when a path fails its probe, but slow."""
     device, paths, failures = discovery.get_current(), [], []
-    for precision in ("tf32", "bf16"):
+    for precision in ("tf32", "bf16", "bfloat16", "float16"):
         there = [
             each for each in _TENSOR_CORES if should_have_tensor_cores(device.traits, _TENSOR_CORES[each])
         ]

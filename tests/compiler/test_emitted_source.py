@@ -92,6 +92,13 @@ def test_attention_on_tensor_cores_is_readable(monkeypatch, is_async, mask, drop
     assert_readable(sources)
 
 
+@pytest.mark.peer
+@pytest.mark.parametrize("net", ["resnet9", "snake", "gpt"])
+def test_nets_are_readable_in_mixed_precision_on_tensor_cores(net):
+    with nn.precision("mixed"):
+        assert_readable(kernels_of_net(net, "gpu", compute_capability=90, compute_units=132))
+
+
 def test_a_product_is_named_before_what_is_fused_into_it():
     with dry_run("gpu") as sources:
         nn.jit(lambda x, a: nn.relu(2 * x + a @ a))(normal(32, 32), normal(32, 32, seed=1))

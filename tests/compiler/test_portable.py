@@ -25,7 +25,7 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-FOR_ONE_DRIVER = {"ptx.cl", "tensor_cores.cl", "pocl_builtins.cl"}
+FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "pocl_builtins"}  # files and folders
 OCLGRIND = [
     *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
     # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.
@@ -103,9 +103,10 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
         for each in source.helpers
     }
     for path in PACKAGE.rglob("*.cl"):
-        if path not in used and path.name not in FOR_ONE_DRIVER:
+        if path not in used and FOR_ONE_DRIVER.isdisjoint((path.stem, path.parent.name)):
             text = path.read_text("utf-8")
             functions = {function for function in helpers._functions.values() if function in text}
+            functions -= {function for function in functions if "asm(" in function}
             assert functions, f"no job uses {path}"
             assert functions - called == set()
 

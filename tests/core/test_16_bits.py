@@ -64,6 +64,8 @@ def test_only_naming_the_type_gives_it(dtype):
     for twin in (copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         assert_same_bits(twin, array)
         assert twin.requires_grad
+    ((of_array, of_tensor),) = nn.data.Batches(array, x)
+    assert (of_array.dtype, of_tensor.dtype) == ("float32", dtype)
     assert repr(x.detach()) == f"tensor([0.5, 3. ], dtype={dtype})"
     assert x[1].item() == float(x[1]) == 3
 

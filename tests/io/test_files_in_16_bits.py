@@ -76,7 +76,14 @@ def test_pytorch_reads_and_writes_the_same_bits(dtype, path):
 
 
 @each_type
-@pytest.mark.parametrize("make", [small_net, lambda: nn.LSTM(3, 2), lambda: nn.SRU(3, 2, 1)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        small_net,
+        pytest.param(lambda: nn.LSTM(3, 2), marks=pytest.mark.slow),
+        pytest.param(lambda: nn.SRU(3, 2, 1), marks=pytest.mark.slow),
+    ],
+)
 def test_an_exported_model_keeps_its_type(make, dtype, path):
     model, x = make().astype(dtype), nn.tensor(normal(6, 3), dtype)
     model.set_training(False)

@@ -30,7 +30,7 @@ MODULES = {
     "GRU": (lambda: nn.GRU(4, 3), SEQUENCES),
     "LSTM": (lambda: nn.LSTM(4, 3, bidirectional=True), SEQUENCES),
 }
-QUICK = ("BatchNorm2D", "GRU", "SRU")
+QUICK = ("BatchNorm2D", "Embedding")
 OPTIMIZERS = {
     "SGD": lambda tensors: nn.optim.SGD(tensors, lr=1e-4),
     "momentum": lambda tensors: nn.optim.SGD(tensors, lr=1e-4, momentum=0.9, clipnorm=0.5, weight_decay=0.1),

@@ -5,16 +5,15 @@ import itertools
 import numpy as np
 import pytest
 from checks import normal
-from test_attention import MASKS, arrays, composed
+from emitted import dry_run
+from narrow import EPSILON, TYPES, rounded, wide
+from test_attention import MASKS, arrays, composed, plainly
 
 import litenn as nn
-from litenn.compiler import graph
-from litenn.compiler.graph import BFLOAT16, FLOAT16, FLOAT32
-from litenn.core.tensor import node_of, wrap
+from litenn.core.tensor import node_of
 from litenn.ops.attention import tensor_cores as kernels
 
 PASSES = ["attention_backward_keys", "attention_backward_queries", "attention_forward"]
-LAST_PLACE = {BFLOAT16: 2**-8, FLOAT16: 2**-11}
 
 
 @pytest.fixture
@@ -30,38 +29,36 @@ def launched(monkeypatch):
     return names
 
 
-def widened(x, dtype):
-    """What an op is given for a 16-bit tensor."""
-    return wrap(graph.converted(graph.converted(node_of(x), dtype), FLOAT32))
-
-
-def passes(attend, dtype, q, k, v, dout, *options):
+def passes(attend, q, k, v, dout, *options):
     nn.seed(1)
-    inputs = [nn.tensor(widened(x, dtype), requires_grad=True) for x in (q, k, v)]
+    inputs = [nn.tensor(x, requires_grad=True) for x in (q, k, v)]
     out = attend(*inputs, *options)
-    return out, *nn.grad(out, inputs, widened(dout, dtype))
+    return out, *nn.grad(out, inputs, dout)
 
 
 def assert_within_rounding(found, expected, dtype):
     for result, exact in zip(found, expected, strict=True):
-        result, exact = result.numpy(), exact.numpy()
-        assert np.linalg.norm(result - exact) <= 1.5 * LAST_PLACE[dtype] * np.linalg.norm(exact)
-        np.testing.assert_allclose(result, exact, rtol=0, atol=4 * LAST_PLACE[dtype] * np.abs(exact).max())
+        result, exact = wide(result), wide(exact)
+        assert np.linalg.norm(result - exact) <= EPSILON[dtype] * np.linalg.norm(exact)
+        np.testing.assert_allclose(result, exact, rtol=0, atol=2 * EPSILON[dtype] * np.abs(exact).max())
 
 
 def check(launched, dtype, sizes, mask, causal, dropout):
-    arguments = dtype, *arrays(*sizes), MASKS[mask](*sizes[:2]), causal, None, dropout
-    found = nn.jit(passes)(nn.attention, *arguments)
+    given, mask = [nn.tensor(x, dtype) for x in arrays(*sizes)], MASKS[mask](*sizes[:2])
+    found = nn.jit(passes)(nn.attention, *given, mask, causal, None, dropout)
     assert sorted(launched) == PASSES
-    assert_within_rounding(found, nn.jit(passes)(composed, *arguments), dtype)
+    assert all(each.dtype == dtype for each in found[1:])
+    assert_within_rounding(
+        found, plainly(passes, composed, *map(wide, given), mask, causal, None, dropout), dtype
+    )
 
 
 @pytest.mark.parametrize(
     ("tensor_cores", "dtype", "sizes", "mask", "causal", "dropout"),
     [
-        ("wgmma", BFLOAT16, (131, 150, 64, 64), None, True, 0.0),
-        ("wgmma", FLOAT16, (131, 33, 24, 40), "bool", True, 0.25),
-        ("mma", BFLOAT16, (17, 67, 104, 72), "float", False, 0.0),
+        ("wgmma", "bfloat16", (131, 150, 64, 64), None, True, 0.0),
+        ("mma", "float16", (67, 83, 100, 70), "float", False, 0.25),
+        pytest.param("wgmma", "bfloat16", (131, 33, 24, 16), "bool", True, 0.25, marks=pytest.mark.slow),
     ],
     indirect=["tensor_cores"],
 )
@@ -70,22 +67,23 @@ def test_value_and_gradients(tensor_cores, launched, dtype, sizes, mask, causal,
 
 
 LENGTHS = [(64, 64), (129, 129), (63, 257), (191, 65), (16, 128), (385, 383), (256, 256)]
-HEAD_SIZES = [(32, 32), (64, 64), (128, 128), (8, 16), (48, 120), (96, 96), (80, 56)]
+HEAD_SIZES = [(32, 32), (64, 64), (128, 128), (8, 16), (48, 120), (96, 96), (50, 35)]
 
 
 @pytest.mark.parametrize("case", range(24))
 def test_many_sizes_on_a_real_card(tensor_cores, launched, device, case):
     if "NVIDIA" not in device.handle.vendor:
         pytest.skip("emulating all these takes minutes")
-    forms = itertools.product((BFLOAT16, FLOAT16), MASKS, (True, False), (0.0, 0.1))
+    forms = itertools.product(TYPES, MASKS, (True, False), (0.0, 0.1))
     dtype, *options = list(forms)[case]
     check(launched, dtype, LENGTHS[case % 7] + HEAD_SIZES[(case + case // 7) % 7], *options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, monkeypatch):
     def derivatives(attend):
-        x = nn.tensor(normal(5, 70, 3, 2, 40).astype(BFLOAT16).astype(FLOAT32), requires_grad=True)
+        x = nn.tensor(rounded(normal(5, 70, 3, 2, 40), "bfloat16"), requires_grad=True)
         backwards, shared, unaligned = x[:, ::-1, 0, :, :32], x[:, :, 1, :1, 8:], x[:, :, 2, :, 3:35]
         out = attend(*(each.swapaxes(1, 2) for each in (backwards, shared, unaligned)), None, True)
         return out, *nn.grad(out.sum(), [x])
@@ -95,26 +93,71 @@ def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, m
         found = derivatives(nn.attention)
     ran = [each.name for each in profile.kernels for _ in range(each.launches) if each.name in PASSES]
     assert sorted(launched) == sorted(ran) == PASSES
-    assert_within_rounding(found, nn.jit(derivatives)(composed), BFLOAT16)
+    assert_within_rounding(found, plainly(derivatives, composed), "bfloat16")
 
 
 @pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 def test_huge_scores_and_a_nan(tensor_cores):
     q, k, v, dout = arrays(131, 150, 64, 64)
-    out, *_, dv = nn.jit(passes)(nn.attention, BFLOAT16, 1e6 * q, 1e6 * k, v, dout, None, True)
-    exact, *_, exact_dv = nn.jit(passes)(composed, BFLOAT16, 1e6 * q, 1e6 * k, v, dout, None, True)
-    assert_within_rounding([out, dv], [exact, exact_dv], BFLOAT16)
+    huge = [nn.tensor(x, "bfloat16") for x in (1e6 * q, 1e6 * k, v, dout)]
+    out, *_, dv = nn.jit(passes)(nn.attention, *huge, None, True)
+    exact, *_, exact_dv = plainly(passes, composed, *map(wide, huge), None, True)
+    assert_within_rounding([out, dv], [exact, exact_dv], "bfloat16")
     k[0, 0, 100, 3] = np.nan
-    is_nan = np.isnan(nn.jit(passes)(nn.attention, BFLOAT16, q, k, v, dout, None, True)[0].numpy())
+    out, *_ = nn.jit(passes)(nn.attention, *(nn.tensor(x, "bfloat16") for x in (q, k, v, dout)), None, True)
+    is_nan = np.isnan(wide(out))
     assert is_nan[0, 0, 81:].all() and is_nan.sum() == 50 * 64
 
 
 @pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 @pytest.mark.parametrize(
-    ("precision", "head_size", "scale"),
-    [("float32", 32, 1), ("bf16", 32, 1), ("mixed", 36, 1), ("mixed", 136, 1), ("mixed", 32, -1)],
+    ("precision", "head_size", "scale", "is_served"),
+    [
+        ("mixed", 32, 1, True),
+        ("float32", 32, 1, False),
+        ("bf16", 32, 1, False),
+        ("mixed", 36, 1, True),
+        ("mixed", 136, 1, False),
+        ("mixed", 32, -1, False),
+    ],
 )
-def test_other_kernels_serve_the_rest(tensor_cores, precision, head_size, scale):
+def test_what_these_kernels_serve(tensor_cores, precision, head_size, scale, is_served):
     x = node_of(nn.zeros((20, head_size)))
     with nn.precision(precision):
-        assert kernels.cores_for(x, x, x, scale) is None
+        assert (kernels.cores_for(x, x, scale, x.dtype) is not None) == is_served
+
+
+@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+def test_16_bit_values_that_the_program_has_widened_get_float32_attention(tensor_cores, launched, device):
+    x, traits = nn.tensor(normal(2, 32, 16), "bfloat16"), device.traits
+    with dry_run("gpu") as sources:
+        device.traits = traits
+        nn.jit(lambda x: nn.attention(*[x.astype("float32")] * 3))(x)
+    assert [each.name for each in sources] == ["attention_forward"] and not launched
+
+
+@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+def test_views_of_one_16_bit_array_are_read_in_place(tensor_cores, device):
+    def step(joint, dout):
+        given = *(joint[:, :, n] for n in range(3)), dout
+        results = passes(nn.attention, *(x.swapaxes(1, 2) for x in given))
+        return [each.swapaxes(1, 2) for each in results]
+
+    given = [nn.tensor(normal(2, 70, *shape), "bfloat16") for shape in ((3, 4, 32), (4, 32))]
+    traits = device.traits
+    with dry_run("gpu") as sources:
+        device.traits = traits
+        nn.jit(step)(*given)
+    assert sorted(each.name for each in sources) == PASSES
+
+
+def test_a_busy_card_gives_the_same_bits_each_time(tensor_cores, device):
+    """A missing wait would show here."""
+    if "NVIDIA" not in device.handle.vendor:
+        pytest.skip("the emulation does nothing at the same time")
+    given = [nn.tensor(normal(64, 700, 64, seed=seed), "bfloat16") for seed in range(4)]
+    step = nn.jit(passes)
+    first, *others = ([wide(x) for x in step(nn.attention, *given, None, True, None, 0.1)] for _ in range(4))
+    assert all(np.array_equal(first, each) for each in others)
+    exact = plainly(passes, composed, *map(wide, given), None, True, None, 0.1)
+    assert_within_rounding(first, exact, "bfloat16")

@@ -1,4 +1,4 @@
-"""The matrix kernel for stored 16-bit operands, against the plain one. Without tensor cores, they are emulated."""
+"""The matrix kernel for stored 16-bit operands, against the plain one. A CPU emulates the tensor cores."""
 
 import math
 
@@ -31,7 +31,7 @@ def whole_numbers(*shape, seed=0):
 def in_mixed(function, *arrays, products):
     with nn.precision("mixed"), nn.profile() as profile:
         results = nn.jit(both_passes)(function, *arrays)
-    assert sum(x.launches for x in profile.kernels if "start_copy(" in x.source) == products
+    assert sum(x.launches for x in profile.kernels if "stages[" in x.source) == products
     return results
 
 
@@ -43,7 +43,10 @@ def test_tilings_match_the_plain_kernel_at_their_edges(device, layouts):
         (k, 1) if layout == "k" else (1, size) for layout, size in zip(layouts, (rows, columns))
     )
     axes = Axis(rows, a_row, 0, columns), Axis(columns, 0, b_column, 1), Axis(k, a_k, b_k, 0)
-    problem, precision = Problem((), *((axis,) for axis in axes)), "float16" if "t" in layouts[0] else "bfloat16"
+    problem, precision = (
+        Problem((), *((axis,) for axis in axes)),
+        "float16" if "t" in layouts[0] else "bfloat16",
+    )
     options = choice.choices("matmul", problem, Target(device, device.traits), precision)
     options = [each for each in options if isinstance(each.product, PipelinedProduct)]
     if "NVIDIA" not in device.name:

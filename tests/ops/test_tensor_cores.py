@@ -14,6 +14,8 @@ def test_each_layout_multiplies_exactly(tensor_cores, device, operand_type, colu
     cores = TensorCores(operand_type, tensor_cores == "wgmma")
     if columns > 104 and not cores.is_async:
         pytest.skip("the probe's tiles would not fit into local memory")
+    if columns != 8 and "NVIDIA" not in device.handle.vendor:
+        pytest.skip("one size is enough for the emulation")
     assert probe.multiplies_exactly(device, cores, columns, LAYOUTS)
 
 
@@ -24,6 +26,6 @@ def test_the_fastest_cores_pass_their_probe(tensor_cores, device):
 def test_cores_that_give_a_wrong_product_are_not_used(tensor_cores, device, monkeypatch):
     multiplier = instructions._multiplier
     monkeypatch.setattr(instructions, "_multiplier", lambda *form: multiplier(*form[:-1], "k_major"))
-    monkeypatch.setattr(probe, "_works", probe._works.__wrapped__)
+    monkeypatch.setattr(probe, "works", probe.works.__wrapped__)
     monkeypatch.setattr(probe, "_LAYOUTS", (("k_major", "transposed"),))
     assert working_cores(device, "bf16") is None

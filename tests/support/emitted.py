@@ -14,6 +14,7 @@ from litenn.backend.device import Runtime
 from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
 from litenn.compiler import eager
+from litenn.ops.matrix import choice
 
 FAMILIES = [each.name for each in pkgutil.iter_modules(op_table.__path__)]
 
@@ -26,7 +27,7 @@ class Unbuilt:
 
 
 @contextlib.contextmanager
-def dry_run(style):
+def dry_run(style, **traits):
     """Gives a list that fills with litenn's own "cpu" or "gpu" kernels. All values read as 0."""
     device, sources = nn.devices.get_current(), []
 
@@ -36,8 +37,10 @@ def dry_run(style):
 
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as cache:
         patch.setenv("LITENN_CACHE", cache)
-        patch.setattr(device, "traits", traits_of(device.handle, style))
+        patch.setattr(device, "traits", traits_of(device.handle, style)._replace(**traits))
         patch.setattr(eager, "_plans", {})
+        patch.setattr(choice, "_works", lambda *_: True)  # a probe would fail, and that is remembered
+        patch.setattr(choice.probe, "works", lambda *_: True)
         patch.setattr(Programs, "kernels", kernels)
         patch.setattr(Runtime, "run", lambda *_: None)
         patch.setattr(Runtime, "largest_group", lambda *_: 1024)
@@ -68,11 +71,11 @@ def kernels_of_family(family, style):
     return sources
 
 
-def kernels_of_net(name, style):
+def kernels_of_net(name, style, **traits):
     """What a training step of a benchmark net emits. This needs PyTorch."""
     import nets
     import steps
 
-    with dry_run(style) as sources:
+    with dry_run(style, **traits) as sources:
         steps.our_step(steps.make_net(name, nets.Size(on_gpu=style == "gpu")))()
     return sources

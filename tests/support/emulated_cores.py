@@ -36,15 +36,16 @@ _PORTABLE = dict.fromkeys(_UNUSED.split(), "") | {
     }""",
     "from_f16s": "float2 from_f16s(uint bits) { return vload_half2(0, (half*)&bits); }",
     "quick_exp2": "float quick_exp2(float x) { return exp2(x); }",
-    "from_lane": """float traded(__local uint4* lanes, float x, uint flip) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        lanes[get_local_id(0)].x = as_uint(x);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        return as_float(lanes[get_local_id(0) ^ flip].x);
-    }
-    #define from_lane(x, flip) traded(emulated_lanes, x, flip)""",
+    "from_lane": "#define from_lane(own, flip) "
+    "as_float(shown(emulated_lanes, as_uint(own))[get_local_id(0) ^ (flip)].x)",
 }
 _PORTABLE |= {name: f"#define {name}(...)" for name in _NOTHING.split()}
+_SHOWN = """__local uint4* shown(__local uint4* lanes, uint4 value) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    lanes[get_local_id(0)] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return lanes;
+}"""
 _READERS = {
     kind: f"""float {kind}_in_pair(uint pair, uint which) {{
         const ushort bits = pair >> which * 16;
@@ -63,26 +64,17 @@ def _multiplier(name, kind, columns, a, b):
         place = f"k + i, {outer}" if layout == "transposed" else f"{outer}, k + i"
         return f"{kind}_in_tile({tile}, {tile}_lines, {place})"
 
-    a_parameters, a_value = (
-        "__local const uint4* a, uint a_lines, uint first_row",
-        element("a", a, "first_row + row"),
-    )
-    trade, macro = "", f"#define {name} emulated_{name}"
     if a == "registers":
-        a_parameters = "uint4 a, __local uint4* lanes"
-        a_value = (
-            f"{kind}_in_pair(((__local uint*)(lanes + id / 4 * 4 + i % 8 / 2))[i / 8 * 2 + n / 2 % 2], i % 2)"
-        )
-        trade = "barrier(CLK_LOCAL_MEM_FENCE); lanes[id] = a; barrier(CLK_LOCAL_MEM_FENCE);"
-        macro = (
-            f"#define {name}(sums, adds, a, ...) emulated_{name}(sums, adds, a, emulated_lanes, __VA_ARGS__)"
-        )
-    return f"""void emulated_{name}(
-        float* sums, bool adds, {a_parameters},
+        a_parameters, a_argument = "__local const uint4* lanes", "shown(emulated_lanes, a)"
+        pair = "((__local const uint*)(lanes + id / 4 * 4 + i % 8 / 2))[i / 8 * 2 + n / 2 % 2]"
+        a_value = f"{kind}_in_pair({pair}, i % 2)"
+    else:
+        a_parameters, a_argument = "__local const uint4* a, uint a_lines, uint first_row", "a"
+        a_value = element("a", a, "first_row + row")
+    return f"""__attribute__((noinline)) void emulated_{name}(
+        uint id, float* sums, bool adds, {a_parameters},
         __local const uint4* b, uint b_lines, uint first_column, uint k
     ) {{
-        const uint id = get_local_id(0);
-        {trade}
         _Pragma("nounroll") for (uint step = 0; step < {columns} / 2 * 16; step++) {{
             const uint n = step / 16, i = step % 16;
             const uint row = id / 32 % 4 * 16 + id % 32 / 4 + n / 2 % 2 * 8;
@@ -90,21 +82,22 @@ def _multiplier(name, kind, columns, a, b):
             sums[n] = (adds || i ? sums[n] : 0.0f) + {a_value} * {element("b", b, "first_column + column")};
         }}
     }}
-    {macro}"""
+    #define {name}(sums, adds, a, ...) \\
+        emulated_{name}(get_local_id(0), sums, adds, {a_argument}, __VA_ARGS__)"""
 
 
 def _portable(source):
     names = [re.search(r"^\w.*? (\w+)\(", helper, re.MULTILINE)[1] for helper in source.helpers]
     if not any(map(_MULTIPLIER.fullmatch, names)):
         return source
-    texts = []
+    texts = [_SHOWN]
     for name, helper in zip(names, source.helpers):
         if parts := _MULTIPLIER.fullmatch(name):
             texts += [_READERS[parts[1]], _multiplier(name, *parts.groups())]
         elif name not in ("load_blocks", "multiply_bf16"):
             texts.append(_PORTABLE.get(name, helper))
     text = source.text.replace("\n) {\n", "\n) {\n    __local uint4 emulated_lanes[512];\n", 1)
-    text = re.sub(r'#pragma unroll.*|_Pragma\("unroll"\)', "", text)  # many barriers take long to compile
+    text = re.sub(r'#pragma unroll.*|_Pragma\("unroll"\)', '_Pragma("nounroll")', text)  # it builds sooner
     return source._replace(text=text, helpers=tuple(dict.fromkeys(texts)))
 
 

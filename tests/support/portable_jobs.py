@@ -81,13 +81,26 @@ def training():
     yield from model.state().values()
 
 
+def sixteen_bits():
+    """Small whole numbers are exact in every type."""
+
+    def passes(a, b):
+        product = nn.pad(nn.relu(a @ b), [(1, 2), (0, 0)])
+        return [x.astype("float32") for x in (product, product.sum(0), product.max(1), (a.T @ a)[:, 1:])]
+
+    for dtype, (rows, depth, columns) in (("bfloat16", (37, 16, 32)), ("float16", (8, 19, 12))):
+        a, b = (nn.tensor(integers(*x, low=-1, high=2), dtype) for x in ((rows, depth), (depth, columns)))
+        yield from nn.jit(passes)(a, b)
+
+
 def run_faulty(body):
     source = f"__kernel void faulty(__global float* y, __global const float* x) {{ {body} }}"
     yield nn.CLKernel(source, [(4,)], local_shape=4)(normal(4))
 
 
 JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
-    job.__name__: job for job in (matmul, convolution, attention, sru, cyclic, long_rows, lookups, training)
+    job.__name__: job
+    for job in (matmul, convolution, attention, sru, cyclic, long_rows, lookups, training, sixteen_bits)
 }
 FAULTS = {
     "data race": "y[0] = get_local_id(0);",

@@ -82,13 +82,18 @@ def test_doctor_reports_wrong_results_and_crashes_and_goes_on(capsys):
 @pytest.mark.parametrize(
     ("working", "finding"),
     [
-        ((True, False), "tf32 uses wgmma, bf16 uses wgmma"),
-        ((False,), "wgmma fails for tf32, wgmma fails for bf16, tf32 uses mma, bf16 uses mma"),
+        ((True, False), "tf32 uses wgmma, bf16 uses wgmma, bfloat16 uses wgmma, float16 uses wgmma"),
+        (
+            (False,),
+            "wgmma fails for tf32, wgmma fails for bf16, wgmma fails for bfloat16, wgmma fails for float16, "
+            "tf32 uses mma, bf16 uses mma, bfloat16 uses mma, float16 uses mma",
+        ),
     ],
 )
 def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working, finding):
     monkeypatch.setattr(device, "traits", device.traits._replace(compute_capability=90, group_size=256))
     monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
+    monkeypatch.setattr(choice.probe, "works", lambda device, cores: cores.is_async in working)
     assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
 
 

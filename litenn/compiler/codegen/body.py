@@ -31,6 +31,9 @@ from litenn.compiler.graph import (
 if TYPE_CHECKING:
     from litenn.compiler.codegen.writer import KernelWriter
 
+_NEAR = range(2, 16)  # strides at which neighbouring work-items share cache lines, unless each has a pack
+_CACHED = 1 << 14  # elements
+
 
 class Body:
     """Code under construction. It computes `members` itself, and loads other values that are in memory."""
@@ -42,7 +45,8 @@ class Body:
         self.cuts: dict[Axis, int] = {}  # loops that would need no division if split at this inner size
         self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
         self.pack: Axis | None = None  # counts through the pack at hand
-        self.splits_pack = False  # whether some view has rows that are no multiple of a pack
+        self.packed: set[Node] = set()  # the arrays that are moved in packs
+        self.hinders_packs = False  # as a view does whose rows are no multiple of a pack
         self._known: ChainMap[object, Expression] = ChainMap()
         self._held: dict[Node, Expression] = {}
         self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
@@ -79,7 +83,7 @@ class Body:
             if node in self.writer.storage.in_memory and not isinstance(node.op, Check):
                 buffer = self.writer.output(node)
                 stored = self._encoded(value, node.dtype) if node.dtype in NARROW_TYPES else value
-                place = self._place(buffer, index)
+                place = self._place(node, buffer, index)
                 self.effect(code(packs.STORE if place[1:] else "{0}[{1}] = {2}", buffer, *place, stored))
 
     def result(self, template: str, *operands: Expression | int) -> Expression:
@@ -196,7 +200,7 @@ class Body:
             if divisor % count == 0 and (which := self._which_pack(index)):
                 quotient, remainder = self._divide(which, divisor // count)
                 return quotient, Index.combine((remainder, within), (count, 1))
-            self.splits_pack = True
+            self.hinders_packs = True
         for axis, stride in rest.terms:
             inner, misfit = divmod(divisor, abs(stride))
             if not misfit and inner < axis.size and axis.size % inner == 0:
@@ -232,12 +236,15 @@ class Body:
         which, within = index.split(self.pack.size)
         return which if within == Index.of([(self.pack, 1)]) and which.terms else None
 
-    def _place(self, buffer: Variable, index: Index) -> tuple[Expression, ...]:
+    def _place(self, node: Node, buffer: Variable, index: Index) -> tuple[Expression, ...]:
         """Where an element lies; or where its pack starts, and the counter within that."""
         if short := self.aliases.get(Index(index.terms)):
             index = short.shifted(index.offset)
         if self.pack and (which := self._which_pack(index)):
+            self.packed.add(node)
             return self.writer.place(buffer, Index.combine([which], [self.pack.size])), self.pack.variable
+        step = dict(index.terms).get(self.pack, 0) if self.pack else 0
+        self.hinders_packs |= step in _NEAR and index.highest > _CACHED
         return (self.writer.place(buffer, index),)
 
     def _is_loaded(self, node: Node) -> bool:
@@ -247,14 +254,13 @@ class Body:
         op, reader = node.op, self._readers[-1] if self._readers else None
         if self._is_loaded(node):
             buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
-            variable, place = Variable("i", element.computed, owner=buffer), self._place(buffer, index)
+            variable, place = Variable("i", element.computed, owner=buffer), self._place(node, buffer, index)
             template = packs.LOAD if place[1:] else "{0}[{1}]"
             if node.dtype not in NARROW_TYPES:
                 return self._let(variable, code(template, buffer, *place, type=element.computed))
             load = code(template, buffer, *place, type="ushort")
-            return self._decoded(
-                variable, self._let(Variable("bits", "ushort", owner=buffer), load), node.dtype
-            )
+            bits = self._let(Variable("bits", "ushort", owner=buffer), load)
+            return self._decoded(variable, bits, node.dtype)
         if isinstance(op, View):
             shape, strides, offset = op.merged()
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))

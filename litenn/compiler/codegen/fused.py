@@ -22,7 +22,7 @@ def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bo
     number = Variable("group")
     packs = _packs(group, new_writer())
     attempts = (_fewest_loops(group, new_writer, number, pack) for pack in packs)
-    loops = next(each for each in attempts if not each.body.splits_pack)
+    loops = next(each for each in attempts if _suits_packs(each, group))
     writer, size = loops.body.writer, loops.body.writer.traits.group_size
     arrays = [] if is_job else [jobs.local_array(each, size) for each in sorted(loops.local_types)]
     body: list[Statement] = [Verbatim([], each) for each in arrays]
@@ -44,13 +44,18 @@ def _summary(group: Group, loops: Loops) -> str:
 
 
 def _packs(group: Group, writer: KernelWriter) -> list[int]:
-    """The sizes of pack to try. They pay on a GPU with 16-bit arrays, up to 16 bytes of the widest one."""
+    """The sizes of pack to try. They pay on a GPU with 16-bit arrays."""
     arrays = [x for x in (*group.reads, *group.members) if x in writer.storage.in_memory]
     if writer.traits.is_cpu or not any(x.dtype in NARROW_TYPES for x in arrays):
         return [1]
-    widest = max(x.dtype.itemsize for x in arrays if 2 * x.size > group.size or x.dtype in NARROW_TYPES)
     inner = group.layout[-1][0] if group.layout else group.size
-    return [pack for pack in (8, 4, 2) if pack * widest <= 16 and inner % pack == 0 and inner > pack] + [1]
+    return [pack for pack in (8, 4, 2) if inner % pack == 0 and inner > pack] + [1]
+
+
+def _suits_packs(loops: Loops, group: Group) -> bool:
+    """A request takes up to 16 bytes. With two for each pack, a large array would be read with gaps."""
+    large = [x for x in loops.body.packed if 2 * x.size > group.size]
+    return not loops.body.hinders_packs and all(loops.pack.size * x.dtype.itemsize <= 16 for x in large)
 
 
 def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: Variable, pack: int) -> Loops:
@@ -80,7 +85,7 @@ def _write_loops(
             body.compute_and_store(list(group.members), loops.element_index)
         return loops
 
-    stages = _stages(group)
+    stages = group.stages
     if traits.is_cpu:
         rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
     else:
@@ -97,17 +102,6 @@ def _write_loops(
 
 def _is_row_step(node: Node, group: Group) -> bool:
     return node.size != group.size and not isinstance(node.op, Reduce)
-
-
-def _stages(group: Group) -> list[list[Node]]:
-    """A stage is some steps done once a row, then one pass over the row. Its reductions serve the next."""
-    stage_of: dict[Node, int] = {}
-    for node, tree in group.members.items():
-        ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
-        stage_of[node] = max(ready, default=0)
-    return [
-        [node for node in stage_of if stage_of[node] == stage] for stage in range(max(stage_of.values()) + 1)
-    ]
 
 
 def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:

@@ -8,7 +8,16 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops
-from litenn.compiler.graph import Layout, Node, Reducer, ceil_div, powers_of_two, row_count, size_class
+from litenn.compiler.graph import (
+    Layout,
+    Node,
+    Reduce,
+    Reducer,
+    ceil_div,
+    powers_of_two,
+    row_count,
+    size_class,
+)
 
 _ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
@@ -77,6 +86,11 @@ class GpuRows(RowLoops):
         self._rows_per_group = body.writer.traits.group_size // lanes
         self._spacing = 1 if layout[-1][1] else self._rows_per_group  # between the local ids of a row's lanes
         self.groups = ceil_div(self.rows, self._rows_per_group)
+        # A few work-groups that finish partial sums do nothing but wait for their loads.
+        terms = [node.inputs[0].base for node in body.members if isinstance(node.op, Reduce)]
+        self._is_sparse = (
+            all(isinstance(x.op, Reduce) for x in terms) and body.writer.specialize and not layout[-1][1]
+        )
         self.ownership = f"{lanes} work-items share a row." if lanes > 1 else "One work-item owns a row."
         if pack > 1:
             self.ownership += (
@@ -106,7 +120,7 @@ class GpuRows(RowLoops):
             if self._holds_row:
                 body.note("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
             else:
-                body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT}")
+                body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT * (4 if self._is_sparse else 1)}")
             if self._holds_row:
                 counter = first if self._lanes > 1 else column
                 blocks.enter_context(body.loop(counter, "0", str(self._repeats * self._lanes), self._lanes))

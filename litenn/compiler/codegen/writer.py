@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from litenn.backend import macros
 from litenn.backend.traits import Traits
@@ -16,9 +16,10 @@ from litenn.compiler.codegen.drafts import Draft, Special
 from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.naming import Roles
+from litenn.compiler.codegen.printing import free_name
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, widened_type
+from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, Reduce, widened_type
 
 _SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
 
@@ -157,20 +158,35 @@ class KernelWriter(BlankWriter):
             f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){offset}]",
         )
 
+    def tile_totals(self) -> dict[str, Node]:
+        """The reductions that are fused into a template's stores, by their roles.
+
+        For each, the template declares a vector `own_<role>`, and gets a parameter `partial_<role>`.
+        """
+        totals: dict[str, Node] = {}
+        for node in self.results:
+            if isinstance(node.op, Reduce):
+                totals[free_name(self.roles.of_output(node).removeprefix("partial_"), totals)] = node
+        return totals
+
     def store(self, body: Body, index: Index, pack: Axis | None = None) -> None:
         """Fill in a template's `FUSED_STORE`: take `dot_product` through the fused ops, to `index`.
 
         With a `pack`, there is an array of `dot_products` instead.
         """
         product = Variable("dot_products" if pack else "dot_product", "float", is_fixed=True)
-        own = (
-            code("{0}[{1}]", product, pack.variable if pack.size > 1 else 0, type="float")
-            if pack
-            else product
-        )
+        within = pack.variable if pack and pack.size > 1 else "0"
+        own, totals = code("{0}[{1}]", product, within, type="float") if pack else product, self.tile_totals()
         with body.each_in(pack) if pack else nullcontext():
             body.hold(self.results[0], body.rounded(self.results[0], own))
-            body.compute_and_store(self.results, index)
+            for role, node in totals.items():
+                self.output(node, f"partial_{role}")
+                c_type, term = ELEMENT_TYPES[node.dtype].computed, body.value(node.inputs[0], index, node)
+                total = code(
+                    f"(({c_type}*)&{{0}})[{{1}}]", Variable(f"own_{role}", is_fixed=True), within, type=c_type
+                )
+                body.assign(total, code(cast(Reduce, node.op).reducer.code, total, term, type=c_type))
+            body.compute_and_store([x for x in self.results if x not in totals.values()], index)
         self._store = tidied(body.statements)
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block
             self._store = [Branch([], body=self._store)]

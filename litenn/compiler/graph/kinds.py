@@ -9,7 +9,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from litenn.compiler.graph.dtypes import BOOL, ELEMENT_TYPES, FLOAT_TYPES, DType
-from litenn.compiler.graph.view import Shape, kept_shape
+from litenn.compiler.graph.view import Layout, Shape, kept_shape
 
 if TYPE_CHECKING:
     from litenn.compiler.codegen import Body, Call, Draft, Expression, Index, KernelWriter
@@ -40,7 +40,7 @@ class Flow(Enum):
 
     PRODUCT = "sums of products, whose results are activations"
     ELEMENTS = "each result from a few elements"
-    EQUALITY = "whether elements are equal"
+    COMPARISON = "whether elements are equal, or which is the larger"
     OTHER = "anything else, such as statistics"
 
 
@@ -172,6 +172,11 @@ class Kernel(Op):
     """An op with a kernel of its own, which finds its inputs in buffers, in the types that were recorded."""
 
     fuses_stores = False  # whether it writes its result through `KernelWriter.store`
+
+    @property
+    def summed_layout(self) -> Layout | None:
+        """(tiles, rows of a tile, columns), if its stores can also sum the columns of each tile."""
+        return None
 
     @abstractmethod
     def write(self, writer: KernelWriter, node: Node) -> Draft | Call:

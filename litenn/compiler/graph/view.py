@@ -27,9 +27,15 @@ class View(NamedTuple):
 
     @property
     def order(self) -> list[int]:
-        """The axes as they lie in memory, from the outermost in. Those of size 1 stay where they are."""
+        """The axes as they lie in memory, from the outermost in.
+
+        One of size 1 stays where it is, and one that only repeats follows the axis before it.
+        """
         long = [axis for axis, size in enumerate(self.shape) if size > 1]
-        by_stride = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
+        steps, step = {}, math.inf
+        for axis in long:
+            step = steps[axis] = abs(self.strides[axis]) or step
+        by_stride = iter(sorted(long, key=lambda axis: -steps[axis]))
         return [next(by_stride) if axis in long else axis for axis in range(len(self.shape))]
 
     def through(self, whole: "View") -> "View | None":
@@ -124,6 +130,11 @@ def layout_of(shape: Shape, axes: Collection[int]) -> Layout:
 
 def row_count(layout: Layout) -> int:
     return math.prod(size for size, is_reduced in layout if not is_reduced)
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The transpose that undoes `order`."""
+    return [order.index(axis) for axis in range(len(order))]
 
 
 def kept_shape(shape: Shape, axes: Collection[int]) -> Shape:

@@ -10,6 +10,7 @@ def activations(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
     """The results of matrix products, and what follows from those alone, element by element.
 
     So statistics stay float32, and so does a sum with a float32 array, such as a grid of coordinates.
+    In a backward pass, one activation among the operands is enough.
     """
     found: set[Node] = set()
     for node in nodes:
@@ -24,19 +25,22 @@ def _is_activation(node: Node, found: set[Node]) -> bool:
     if graph.unwidened(node) is not node:
         return True
     floats = [x for x in node.inputs if x.dtype == FLOAT32 and x.base.op not in (CONSTANT, ARGUMENT)]
-    return any(x.base in found for x in floats) and all(x.base in found or x.view.repeats for x in floats)
+    is_alone = node.scope.name.endswith("_grad") or all(x.base in found or x.view.repeats for x in floats)
+    return is_alone and any(x.base in found for x in floats)
 
 
 def _exact(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
     """What reaches the program, or a kernel for float32, through no sum. That covers the weights' gradients.
 
-    An op that looks for a value among others, as a pool's gradient does, must find it unrounded too.
+    Arrays that are compared stay exact too, or a pool's gradient would not find its peak among the taps.
     """
     seen, compared = set(outputs), set[Node]()
     for node in reversed(nodes):
         if isinstance(node.op, Kernel) or (node in seen and _flow(node) is Flow.ELEMENTS):
             seen.update(x.base for x in node.inputs if x.dtype == FLOAT32)
-        elif _flow(node) is Flow.EQUALITY and len({x.base for x in node.inputs if x.op is not CONSTANT}) > 1:
+        elif (
+            _flow(node) is Flow.COMPARISON and len({x.base for x in node.inputs if x.op is not CONSTANT}) > 1
+        ):
             compared.update(x.base for x in node.inputs)
     return seen | compared
 

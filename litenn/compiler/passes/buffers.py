@@ -1,49 +1,85 @@
 """Decides which values get a buffer, and which of them can share one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from litenn.backend.memory import block_size
 from litenn.compiler.codegen import Call
-from litenn.compiler.graph import Node
-from litenn.compiler.passes.fuse import Group, Place
+from litenn.compiler.graph import NARROW_TYPES, STORED, Node, by_serial, row_count
+from litenn.compiler.passes.fuse import Group
+from litenn.compiler.passes.roots import Place
 from litenn.compiler.passes.schedule import Launch
 from litenn.compiler.plan import Slots
 
 
 def safe_overwrites(launches: Sequence[Launch], updates: Mapping[Node, Node]) -> dict[Node, Node]:
     """The updates that can be written over their input, because nothing reads the old value afterwards."""
-    last_readers: dict[Node, list[Group]] = {}
-    last_launch: dict[Node, int] = {}
-    for position, launch in enumerate(launches):
-        for group in launch:
-            for node in group.reads:
-                last_readers[node] = (
-                    [*last_readers[node], group] if last_launch.get(node) == position else [group]
-                )
-                last_launch[node] = position
+    last_readers = _last_readers(launches)
     return {
         node: old
         for launch in launches
         for group in launch
         if group.kernel is None and group.layout is None
         for node in group.members
-        if (old := updates.get(node)) is not None
-        and last_readers.get(old) == [group]
-        and all(each.reads.get(old, Place.SAME) is Place.SAME for each in group.members.values())
+        if (old := updates.get(node)) is not None and _ends_in(group, old, last_readers)
     }
 
 
+def rows_in_place(
+    launches: Sequence[Launch], in_memory: Container[Node], outputs: Container[Node], group_size: int
+) -> dict[Node, Node]:
+    """16-bit temporaries that a last pass over rows can write over what it reads, as the logits' gradient.
+
+    Work-items past the last row repeat it, and must not find it overwritten. So the rows must fill groups.
+    """
+    last_readers, homes = _last_readers(launches), dict[Node, Node]()
+    for group in (group for launch in launches for group in launch):
+        if group.layout and group.layout[-1][1] and row_count(group.layout) % group_size == 0:
+            free = [x for x in group.reads if x.op is not STORED and _ends_in(group, x, last_readers)]
+            written = [x for x in group.stages[-1] if x in in_memory]
+            for dtype in NARROW_TYPES:
+                alike = {x for x in (*written, *free) if (x.size, x.dtype) == (group.size, dtype)}
+                new = [x for x in written if x in alike and x not in outputs]
+                old = [x for x in sorted(free, key=by_serial) if x in alike and x not in outputs]
+                homes |= {node: homes.get(home, home) for node, home in zip(new, old)}
+    return homes
+
+
+def _last_readers(launches: Sequence[Launch]) -> dict[Node, list[Group]]:
+    """For each value, the groups that read it in the last launch that does."""
+    readers: dict[Node, list[Group]] = {}
+    for launch in launches:
+        own: dict[Node, list[Group]] = {}
+        for group in launch:
+            for node in group.reads:
+                own.setdefault(node, []).append(group)
+        readers |= own
+    return readers
+
+
+def _ends_in(group: Group, old: Node, last_readers: Mapping[Node, list[Group]]) -> bool:
+    """Whether `group` alone reads it last, and each element only in that element's own place."""
+    is_aligned = all(each.reads.get(old, Place.SAME) is Place.SAME for each in group.members.values())
+    return is_aligned and last_readers.get(old) == [group]
+
+
 def assign_slots(
-    calls: Sequence[Call], inputs: list[Node], outputs: list[Node], numbers: list[Node]
+    calls: Sequence[Call],
+    inputs: list[Node],
+    outputs: list[Node],
+    numbers: list[Node],
+    homes: Mapping[Node, Node],
 ) -> Slots:
     """Give each value a buffer. Temporaries that are never alive at the same launch share one."""
     slot_of = {node: slot for slot, node in enumerate((*inputs, *outputs))}
     first_use: dict[Node, int] = {}
     lifetime: dict[Node, int] = {}  # a bit for each launch
     for position, call in enumerate(calls):
-        for place, node in enumerate(call.arguments):
-            if isinstance(node, Node) and place not in call.by_value and node not in slot_of:
-                lifetime[node] = (2 << position) - (1 << first_use.setdefault(node, position))
+        buffers = [
+            x for at, x in enumerate(call.arguments) if isinstance(x, Node) and at not in call.by_value
+        ]
+        for node in buffers:
+            if (home := homes.get(node, node)) not in slot_of:
+                lifetime[home] = (2 << position) - (1 << first_use.setdefault(home, position))
 
     sizes: list[int] = []
     busy: list[int] = []
@@ -54,4 +90,5 @@ def assign_slots(
             busy.append(0)
         busy[scratch] |= lifetime[node]
         slot_of[node] = len(inputs) + len(outputs) + scratch
+    slot_of |= {node: slot_of[home] for node, home in homes.items()}
     return Slots(slot_of, len(inputs), [block_size(node.nbytes) for node in outputs], sizes, numbers)

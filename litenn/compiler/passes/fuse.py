@@ -1,63 +1,29 @@
 """Decides which ops share a kernel.
 
-First, each node either becomes a *root* or is inlined into the roots that read it. Then each root joins a
-group that computes its inputs, if it needs them just where that group has them in registers, or a group
-that loads the same data. Each group becomes one kernel.
+Each root joins a group that computes its inputs, if it needs them just where that group has them in
+registers, or a group that loads the same data. Each group becomes one kernel.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.graph import (
-    ARGUMENT,
     FUSION_BARRIER,
-    NARROW_TYPES,
     STORED,
-    Inline,
     Kernel,
     Layout,
     Node,
     Pick,
     Reduce,
-    View,
-    contiguous_view,
     layout_of,
     row_count,
 )
+from litenn.compiler.passes.roots import Place, Tree, find_roots
 
-_CHEAP = 16  # instructions that are quicker to repeat than to store and load
-_LARGEST_TREE = 48  # ops
-_MOST_OPERANDS = 16
 _LARGEST_GROUP = 192  # ops
-
-
-class Place(Enum):
-    SAME = "element i reads element i"
-    ELSEWHERE = "any other pattern"
-
-
-Access = Place | Layout  # a layout means that each element reads the value of its row
-
-
-class Tree(NamedTuple):
-    """What it takes to compute a node from roots and stored values."""
-
-    reads: dict[Node, Access]
-    ops: frozenset[Node]
-
-    @property
-    def cost(self) -> int:
-        return sum(node.op.cost for node in self.ops if isinstance(node.op, Inline))
-
-    @property
-    def operands(self) -> set[Node]:
-        return {*self.reads, *(node for node in self.ops if node.op is ARGUMENT)}
 
 
 @dataclass(eq=False)
@@ -89,82 +55,25 @@ class Group:
         """What it loads from memory."""
         return {node for each in self.members.values() for node in each.reads if node not in self.members}
 
+    @property
+    def stages(self) -> list[list[Node]]:
+        """Each is some steps done once a row, then one pass over the row. Its reductions serve the next."""
+        stage_of: dict[Node, int] = {}
+        for node, tree in self.members.items():
+            ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
+            stage_of[node] = max(ready, default=0)
+        count = max(stage_of.values()) + 1
+        return [[node for node in stage_of if stage_of[node] == stage] for stage in range(count)]
+
 
 def fuse(
     nodes: Sequence[Node], outputs: Collection[Node], updates: Collection[Node], traits: Traits
 ) -> list[Group]:
     """Groups in an order in which they can run. `updates` are the outputs that replace an input."""
     grouping = _Grouping(traits)
-    for node, tree in _roots(nodes, outputs).items():
+    for node, tree in find_roots(nodes, outputs).items():
         grouping.place(node, tree, node in updates)
     return sorted(grouping.groups, key=lambda group: group.position)
-
-
-def _roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, Tree]:
-    readers: Counter[Node] = Counter()
-    broadcast: set[Node] = set()  # nodes whose elements are each read many times, as by a broadcast
-    required = set(outputs)
-    for node in reversed(nodes):
-        if isinstance(node.op, View):
-            readers[node.base] += readers[node]
-            if node.size > node.base.size:
-                broadcast.add(node.base)
-        else:
-            readers.update(set(node.inputs))
-        if isinstance(node.op, Kernel):
-            required.update(each.base for each in node.inputs)
-
-    roots: dict[Node, Tree] = {}
-    inlined: dict[Node, Tree] = {}
-    for node in nodes:
-        tree = _tree(node, inlined)
-        if isinstance(node.op, View) or (node not in required and _inlines(node, tree, readers, broadcast)):
-            inlined[node] = tree
-        else:
-            roots[node] = tree
-    return roots
-
-
-def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node]) -> bool:
-    if isinstance(node.op, Reduce | Kernel | Pick) or node.op is FUSION_BARRIER:
-        return False
-    if len(tree.ops) > _LARGEST_TREE or len(tree.operands) > _MOST_OPERANDS:
-        return False
-    if node in broadcast:  # a step that finishes a reduction is free in that reduction's kernel
-        return tree.cost <= _CHEAP and not any(isinstance(each.op, Reduce) for each in tree.reads)
-    if readers[node] > 1:
-        bytes_read = sum(each.nbytes for each in tree.reads)
-        return (
-            tree.cost <= _CHEAP and bytes_read <= 1.5 * (2 if node.dtype in NARROW_TYPES else 4) * node.size
-        )
-    return True
-
-
-def _tree(node: Node, inlined: dict[Node, Tree]) -> Tree:
-    outer = _access(node)
-    reads: dict[Node, Access] = {}
-    ops = {node}
-    for operand in node.inputs:
-        inner = inlined.get(operand) or Tree({operand: Place.SAME}, frozenset())
-        ops |= inner.ops
-        for source, access in inner.reads.items():
-            if outer is not Place.SAME:
-                access = outer if access is Place.SAME else Place.ELSEWHERE
-            reads[source] = access if reads.get(source, access) == access else Place.ELSEWHERE
-    return Tree(reads, frozenset(ops))
-
-
-def _access(node: Node) -> Access:
-    """How `node` reads its inputs."""
-    op = node.op
-    if isinstance(op, View):
-        repeated = [axis for axis, stride in enumerate(op.strides) if stride == 0 and op.shape[axis] > 1]
-        distinct = op._replace(shape=tuple(1 if i in repeated else size for i, size in enumerate(op.shape)))
-        if distinct.merged() != contiguous_view(node.base.shape).merged():
-            return Place.ELSEWHERE
-        return layout_of(op.shape, repeated) if repeated else Place.SAME
-    is_aligned = isinstance(op, Reduce) or (isinstance(op, Inline) and op.is_elementwise)
-    return Place.SAME if is_aligned else Place.ELSEWHERE
 
 
 class _Grouping:
@@ -172,7 +81,7 @@ class _Grouping:
         self.groups: list[Group] = []
         self._most_operands = traits.max_arguments * 3 // 4
         self._group_of: dict[Node, Group] = {}
-        self._last_reader: dict[Node, Group] = {}
+        self._last_reader: dict[Node | Group, Group] = {}
         self._clock = 0
 
     def place(self, node: Node, tree: Tree, is_update: bool) -> None:
@@ -184,7 +93,7 @@ class _Grouping:
         if isinstance(op, Pick):
             group = self._group_of[node.inputs[0]]
         else:
-            aligned = [each for each, access in tree.reads.items() if access is Place.SAME]
+            aligned = [self._source(each) for each, access in tree.reads.items() if access is Place.SAME]
             siblings = {self._last_reader[each] for each in aligned if each in self._last_reader}
             candidates = (
                 ()
@@ -209,9 +118,19 @@ class _Grouping:
         group.members[node] = tree
         group.operands |= {node, *tree.operands}
         group.op_count += len(tree.ops)
-        group.layout = group.layout or layout
+        group.layout = None if group.kernel else group.layout or layout
         self._group_of[node] = group
-        self._last_reader.update((each, group) for each, access in tree.reads.items() if access is Place.SAME)
+        self._last_reader.update((self._source(x), group) for x, at in tree.reads.items() if at is Place.SAME)
+
+    def _source(self, node: Node) -> Node | Group:
+        """Partial sums that stem from one product's stores count as one array, to be finished together."""
+        if not isinstance(node.op, Reduce):
+            return node
+        group = self._group_of[node]
+        is_second_step = any(
+            isinstance(x.op, Reduce) and self._group_of[x].kernel for x in group.members[node].reads
+        )
+        return group if group.kernel or is_second_step else node
 
     def _open(self, node: Node, size: int, is_update: bool) -> Group:
         op = node.op
@@ -236,7 +155,8 @@ def _latest(groups: Iterable[Group]) -> list[Group]:
 
 def _lines_up(group: Group, tree: Tree, size: int, layout: Layout | None) -> bool:
     """Whether a root that loops over `size` elements fits the loops of `group`."""
-    if layout and (group.kernel or group.updates_state or group.layout not in (None, layout)):
+    allowed = group.kernel.summed_layout if group.kernel else group.layout or layout
+    if layout and (group.updates_state or layout != allowed):
         return False
     in_registers = [(node, access) for node, access in tree.reads.items() if node in group.members]
     if size == group.size:

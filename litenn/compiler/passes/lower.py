@@ -67,9 +67,7 @@ class Lowering:
 
     def _copy_op(self, node: Node) -> None:
         op, shape = node.op, node.shape
-        inputs = tuple(
-            map(self.as_recorded if isinstance(op, Kernel) else self.twin.__getitem__, node.inputs)
-        )
+        inputs = tuple(self.as_recorded(x) if isinstance(op, Kernel) else self.twin[x] for x in node.inputs)
         order = self._order_of(inputs) if self._reordered and op is not COPY else None
         if order and isinstance(op, Op) and (reordered := op.reordered(order)):
             op, inputs = reordered, tuple(self._adopted(graph.permuted(x, order)) for x in inputs)
@@ -85,8 +83,7 @@ class Lowering:
         else:
             results = [self._merged(node, op, inputs, shape, dtype)]
         if order:
-            back = [order.index(axis) for axis in range(len(order))]
-            results = [self._adopted(graph.permuted(each, back)) for each in results]
+            results = [self._adopted(graph.permuted(each, graph.inverse_order(order))) for each in results]
         self._reordered.update(each.base for each in results if not each.view.is_contiguous)
         if isinstance(op, Composite) and isinstance(op.infer(*inputs), list):
             self._results[node] = results
@@ -94,24 +91,18 @@ class Lowering:
             self.twin[node] = results[0]
 
     def _order_of(self, inputs: Sequence[Node]) -> list[int] | None:
-        """How the first reordered input lies in memory. The result had best lie the same way."""
-        for each in inputs:
-            if each.base in self._reordered and not each.view.repeats:
-                return order if (order := each.view.order) != sorted(order) else None
-        return None
+        """How a reordered input lies, if possible a whole one. The result had best lie the same way."""
+        views = [each.view for each in inputs if each.base in self._reordered]
+        order = min(views, key=lambda view: view.repeats).order if views else []
+        return order if order != sorted(order) else None
 
     def _lowered(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
         if not op.takes_16_bits:
             inputs = tuple(graph.converted(each, graph.widened_type(each.dtype)) for each in inputs)
         found = op.lower(self._target, *inputs)
-        results = [
-            graph.copied(each)
-            if each.base in self.twin
-            else each
-            if op.chooses_layout
-            else graph.packed(each)
-            for each in (found if isinstance(found, list) else [found])
-        ]
+        results = found if isinstance(found, list) else [found]
+        results = [graph.copied(each) if each.base in self.twin else each for each in results]
+        results = results if op.chooses_layout else [*map(graph.packed, results)]
         if results[0].dtype != dtype and not isinstance(found, list):
             results = [_stored_as(dtype, results[0])]
         if node.role:
@@ -153,8 +144,6 @@ class Lowering:
 def _stored_as(dtype: DType, result: Node) -> Node:
     """Most ops can write their result in any float type. The others get a copy after them."""
     base = result.base
-    is_free = isinstance(base.op, Composite | Inline) or (
-        isinstance(base.op, Kernel) and base.op.fuses_stores
-    )
+    is_free = base.op.fuses_stores if isinstance(base.op, Kernel) else isinstance(base.op, Composite | Inline)
     op, inputs = (base.op, base.inputs) if is_free else (COPY, (base,))
     return graph.viewed(Node(op, inputs, base.shape, dtype, base.device), result.view)

@@ -6,6 +6,7 @@ from litenn.compiler.graph import BOOL, FLOAT32
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.core.widening import result_type, rounded, takes_16_bits, widened
 from litenn.ops.arguments import check_rate
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.attention.dropout import Dropout
@@ -15,6 +16,7 @@ from litenn.ops.shape.views import check_broadcasts_to
 
 
 @operation
+@takes_16_bits
 def attention(
     q: TensorLike,
     k: TensorLike,
@@ -31,11 +33,15 @@ def attention(
     `k` the keys and `v` their values. `dropout` is the share of the softmax's weights that are zeroed, anew
     at each call; the others grow to make up for them.
 
+    On NVIDIA's cards since Ampere it is fastest for 16-bit tensors or in "mixed" precision, with a D and Dv
+    of up to 128. The weights are then rounded to 16 bits too.
+
     >>> q = nn.randn((2, 4, 5, 8))  # batch, heads, time, features
     >>> nn.attention(q, q, q, causal=True).shape
     (2, 4, 5, 8)
     """
     check_rate("attention", "dropout", dropout)
+    given, dtype, mask = result_type(q, k, v), result_type(q, k, v, mask), widened(mask)
     q, k, v = promoted(q, k, v, least=FLOAT32, device=device_of(q, k, v, mask))
     op = f"attention of q {q.shape}, k {k.shape} and v {v.shape}"
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -51,5 +57,5 @@ def attention(
         scale = 1 / math.sqrt(max(q.shape[-1], 1))
     drawn = Dropout.draw(float(dropout), batch, q.shape[-2], k.shape[-2], q.device) if dropout else None
     if context.interceptor is None and suits_tiles(q, k, v, mask, batch):  # an exporter wants the parts
-        return tiled_attention(q, k, v, mask, causal, float(scale), drawn, batch)
-    return composite_attention(q, k, v, mask, causal, scale, drawn)
+        return rounded(tiled_attention(q, k, v, mask, causal, float(scale), drawn, batch, given), dtype)
+    return rounded(composite_attention(q, k, v, mask, causal, scale, drawn), dtype)

@@ -7,7 +7,8 @@
 #define PASSING PASSING_ROWS
 #define FEATURES(head_size) (((head_size) + 7) / 8 * 8)
 #define ALIGNED __attribute__((aligned({{ 4 * width }})))
-#define EACH(index, count) for (int index = 0; index < (count); index++)
+// A short loop that the compiler has unrolled is no longer vectorised.
+#define EACH(index, count) _Pragma("nounroll") for (int index = 0; index < (count); index++)
 #define own_row(i) (first_own + (i))
 #define passing_row(j) (first_passing + (j))
 #define feature(f) (f)
@@ -39,16 +40,16 @@ for (int first = 0; first < {{ rows }}; first += {{ block }}) {
     {{ vector }}* const rows = ({{ vector }}*){{ out }}[first];
     {{ vector }} sums[{{ 2 * block }}];
     #pragma unroll
-    EACH(n, {{ 2 * block }}) sums[n] = {{ start }};
+    for (int n = 0; n < {{ 2 * block }}; n++) sums[n] = {{ start }};
     EACH({{ n }}, {{ head_size }}) {
         #pragma unroll
-        EACH(n, {{ 2 * block }}) {
+        for (int n = 0; n < {{ 2 * block }}; n++) {
             const int {{ m }} = first + n / 2;
             sums[n] += (({{ vector }}*){{ source }}[{{ n }}])[n % 2] * {{ factor }};
         }
     }
     #pragma unroll
-    EACH(n, {{ 2 * block }}) rows[n] = sums[n];
+    for (int n = 0; n < {{ 2 * block }}; n++) rows[n] = sums[n];
 }
 {%- endmacro %}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, Node, Shape, View, contiguous_view
+from litenn.compiler.graph import FLOAT32, DType, Node, Shape, View, contiguous_view
 from litenn.core import autograd
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
@@ -13,6 +13,7 @@ from litenn.ops.attention import tensor_cores, tiles
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.attention.dropout import Dropout
 from litenn.ops.attention.passes import Options
+from litenn.ops.shape.slicing import take_span
 from litenn.ops.shape.views import Broadcast, broadcast_to
 
 _FEWEST_ROWS = 16  # with fewer queries or keys the scores are small, and tiles would be mostly empty
@@ -66,9 +67,9 @@ class FlashAttention(Primitive):
         return "out", "peaks", "log_totals" if self.options.cores else "inverse_totals"
 
     def _as_stored(self, arrays: dict[str, Node]) -> dict[str, Node]:
-        if (cores := self.options.cores) is None:
-            return arrays
         rows = [name for name in ("q", "k", "v", "dout") if name in arrays]
+        if (cores := self.options.cores) is None:
+            return arrays | {name: graph.unwidened(arrays[name]) for name in rows}
         return arrays | {name: tensor_cores.in_chunks(arrays[name], cores) for name in rows}
 
     def _launch(self, name: str, inputs: dict[str, Node], like: dict[str, View]) -> dict[str, Node]:
@@ -99,12 +100,15 @@ def tiled_attention(
     scale: float,
     dropout: Dropout | None,
     batch: Shape,
+    given: DType,
 ) -> Tensor:
-    inputs = {name: broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in zip("qkv", (q, k, v))}
+    cores, features = tensor_cores.cores_for(node_of(q), node_of(v), scale, given), range(v.shape[-1])
+    rows = map(tensor_cores.in_whole_chunks, (q, k, v)) if cores else (q, k, v)
+    inputs = {name: broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in zip("qkv", rows)}
     if mask is not None:
         inputs["mask"] = Broadcast((*batch, q.shape[-2], k.shape[-2]))(mask)
     if dropout:
         inputs |= {"query_draws": dropout.query_draws, "key_draws": dropout.key_draws}
-    cores = tensor_cores.cores_for(node_of(q), node_of(k), node_of(v), scale)
     options = Options(causal, scale, dropout.rate if dropout else 0.0, context.precision, cores)
-    return FlashAttention(options, tuple(inputs)).all(*inputs.values())[0]
+    out, *_ = FlashAttention(options, tuple(inputs)).all(*inputs.values())
+    return out if out.shape[-1] == len(features) else take_span(out, out.ndim - 1, features)

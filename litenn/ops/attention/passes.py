@@ -12,6 +12,7 @@ from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter
 from litenn.compiler.graph import (
     FLOAT32,
+    DType,
     Kernel,
     Node,
     Spec,
@@ -65,9 +66,10 @@ class AttentionPass(Kernel):
         return self.name.removeprefix("attention_")
 
     def infer(self, q: Node, *_: Node) -> list[Spec]:
-        """Rows of features have q's type. The statistics, of one number a query, are float32."""
+        """Tensor cores write rows of features in q's type. Statistics, of one number a query, are float32."""
         shapes = [view.shape for _, view in self.result_views]
-        return [((math.prod(each),), q.dtype if len(each) == len(q.shape) else FLOAT32) for each in shapes]
+        dtype = q.dtype if self.options.cores else FLOAT32
+        return [((math.prod(each),), dtype if len(each) == len(q.shape) else FLOAT32) for each in shapes]
 
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]
@@ -84,8 +86,10 @@ class AttentionPass(Kernel):
         writer.define(QUERIES=length(queries, "queries"), KEYS=length(keys, "keys"))
         writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
         writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
-        for name, view in (*((name, x.view) for name, x in arrays.items()), *self.result_views):
-            _define_accessor(writer, name, view, len(batch))
+        for name, x in arrays.items():
+            _define_accessor(writer, name, x.view, len(batch), None if self.options.cores else x.dtype)
+        for name, view in self.result_views:
+            _define_accessor(writer, name, view, len(batch), None)
         seen, first = "KEYS", "0"
         if self.options.causal:
             seen, first = "min((query) + KEYS - QUERIES + 1, KEYS)", "max((key) + QUERIES - KEYS, 0)"
@@ -106,15 +110,18 @@ class AttentionPass(Kernel):
         return writer.finish(comment, body, heads * ceil_div(lengths[owned], own_rows), group_size)
 
 
-def _define_accessor(writer: KernelWriter, name: str, view: View, batch_rank: int) -> None:
-    """`name_at(...)` is an element of the work-group's own head."""
+def _define_accessor(
+    writer: KernelWriter, name: str, view: View, batch_rank: int, dtype: DType | None
+) -> None:
+    """`name_at(...)` is an element of the work-group's own head: as stored, or else read as a `dtype`."""
     heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
     axes = ("row", "f")[: len(view.shape) - batch_rank]
     coordinates, offset = ", ".join(axes), writer.plus_offset(view.offset, name)
     writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides)
+    element = f"{name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]"
     writer.define(
         macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
-        f"#define {name}_at({coordinates}) {name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]",
+        f"#define {name}_at({coordinates}) {writer.decoded(dtype, element) if dtype else element}",
     )
 
 

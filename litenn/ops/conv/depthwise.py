@@ -11,7 +11,7 @@ from litenn.backend.traits import Traits
 from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Draft, Index, KernelWriter, Variable, for_each_item, templates
 from litenn.compiler.codegen.index import Axis
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div, powers_of_two
+from litenn.compiler.graph import FLOAT32, FUSION_BARRIER, Kernel, Node, Shape, Spec, ceil_div, powers_of_two
 from litenn.compiler.target import Target
 from litenn.ops.conv.windows import Slide
 from litenn.ops.reduce.primitives import Sum
@@ -114,7 +114,7 @@ def filtered(target: Target, image: Node, filters: Node, slides: Sequence[Slide]
     width, lanes = _width(target.traits, across), 1 if target.traits.is_cpu else across.windows
     planes = (image.shape[0], *filters.shape[:2])
     op = _Filter((*planes, down.windows, across.windows), down, across, width, lanes)
-    result = graph.apply(op, _laid_out(image, down, across), _in_memory(filters))
+    result = graph.apply(op, _laid_out(target, image, down, across), _in_memory(filters))
     return graph.reshaped(result, (*planes, *(slide.windows for slide in slides)))
 
 
@@ -128,22 +128,29 @@ def correlated(target: Target, image: Node, dy: Node, slides: Sequence[Slide]) -
     parts = max(min(wanted // (channels * down.taps * lanes), terms // 16), ceil_div(terms, 512))
     shape = (min(parts, rows), channels, down.taps, across.taps, lanes * width)
     partial = graph.apply(
-        _Correlate(shape, down, across, width, lanes), _laid_out(image, down, across), _in_memory(dy)
+        _Correlate(shape, down, across, width, lanes), _laid_out(target, image, down, across), _in_memory(dy)
     )
     return graph.reshaped(Sum((0, 4)).record(partial), (channels, 1, *(slide.taps for slide in slides)))
+
+
+def apart(target: Target, x: Node, phases: int) -> Node:
+    """On a CPU, sorting pixels by phase would keep the ops that it is fused with from being vectorised."""
+    return graph.apply(FUSION_BARRIER, x) if target.traits.is_cpu and phases > 1 else x
 
 
 def _width(traits: Traits, across: Slide) -> int:
     return max(powers_of_two(min(traits.vector_width, across.windows))) if traits.is_cpu else 1
 
 
-def _laid_out(image: Node, down: Slide, across: Slide) -> Node:
+def _laid_out(target: Target, image: Node, down: Slide, across: Slide) -> Node:
     """The padded image as (N, C, y, x % stride, x // stride): neighbouring windows read neighbours."""
     planes, length = image.shape[:2], ceil_div(across.span, across.stride)
     places = [*map(range, planes), *(range(each.before, each.before + each.size) for each in (down, across))]
     image = graph.reshaped(image, (*planes, down.size, across.size))
     image = padded(image, places, (*planes, down.span, length * across.stride))
-    by_phase = graph.reshaped(image, (*planes, down.span, length, across.stride))
+    by_phase = graph.reshaped(
+        apart(target, image, across.stride), (*planes, down.span, length, across.stride)
+    )
     return graph.named(_in_memory(graph.permuted(by_phase, (0, 1, 2, 4, 3))), "padded")
 
 

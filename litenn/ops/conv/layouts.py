@@ -1,11 +1,12 @@
-"""How a convolution's images and weights lie in memory for the matrix engine."""
+"""How a convolution's images and weights lie in memory, and how they are then multiplied."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.graph import DType, Node, Shape
+from litenn.compiler.graph import FUSION_BARRIER, DType, Node, Shape
 from litenn.ops.matrix.chunks import laid_out, whole_chunks
+from litenn.ops.matrix.contraction import Contract, plain_product
 from litenn.ops.shape.slicing import padded
 
 
@@ -20,9 +21,15 @@ class ChannelsFirst:
         """With zeros added up to so many `taps`."""
         return padded(x, [*map(range, x.shape)], (*x.shape[:3], *taps))
 
-    def order(self, channel: str, others: str) -> str:
-        """The letters of some channels and of the pixels or taps that go with them, from the outermost in."""
-        return channel + others
+    def order(self, channels: str, places: str) -> str:
+        """The letters of some channels and of their pixels or taps, from the outermost in."""
+        return channels + places
+
+    def weight_order(self, taps: str) -> str:
+        return f"go{self.order('c', taps)}"
+
+    def product(self, op: Contract, a: Node, b: Node) -> Node:
+        return op.record(a, b)
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,33 @@ class ChannelsLast(ChannelsFirst):
     dtype: DType
 
     def image(self, x: Node, places: Sequence[range], sizes: Shape) -> Node:
-        images, groups, channels = x.shape[:3]
-        order, shape = [0, *range(3, len(x.shape)), 1, 2], (images, groups, whole_chunks(channels), *sizes)
-        return laid_out(graph.unwidened(x), self.dtype, order, shape, [*map(range, x.shape[:3]), *places])
+        shape = (*x.shape[:2], self._room(x.shape[2]), *sizes)
+        order = [0, *range(3, len(shape)), 1, 2]
+        return laid_out(x, self.dtype, order, shape, [*map(range, x.shape[:3]), *places])
 
     def weight(self, x: Node, taps: Shape) -> Node:
-        order, shape = (
-            [0, 1, *range(3, len(x.shape)), 2],
-            (x.shape[0], *map(whole_chunks, x.shape[1:3]), *taps),
-        )
-        return laid_out(graph.unwidened(x), self.dtype, order, shape)
+        shape = (x.shape[0], *map(self._room, x.shape[1:3]), *taps)
+        letters = "goc" + "jik"[: len(taps)]
+        return laid_out(x, self.dtype, [*map(letters.index, self.weight_order(letters[3:]))], shape)
 
-    def order(self, channel: str, others: str) -> str:
-        return others + channel
+    def order(self, channels: str, places: str) -> str:
+        return places + channels
+
+    def _room(self, channels: int) -> int:
+        return whole_chunks(channels)
+
+
+class DepthwiseLast(ChannelsLast):
+    """For a filter on each channel, between layers that want channels last. It is element-wise work."""
+
+    def weight_order(self, taps: str) -> str:
+        return f"{taps}goc"
+
+    def product(self, op: Contract, a: Node, b: Node) -> Node:
+        # Each element is read under many taps, so the operands and the result are computed only once.
+        shape, _ = op.infer(a, b)
+        a, b = op.aligned(*(graph.viewed(graph.apply(FUSION_BARRIER, x.base), x.view) for x in (a, b)))
+        return graph.apply(FUSION_BARRIER, plain_product(a, b, shape))
+
+    def _room(self, channels: int) -> int:
+        return channels

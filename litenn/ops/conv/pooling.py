@@ -4,22 +4,19 @@ import math
 from collections.abc import Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, INT32, UINT8
+from litenn.compiler.graph import INT32
 from litenn.core.context import no_grad
-from litenn.core.operation import derive, named, operation
+from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
-from litenn.ops.conv.windows import Padding, Sizes, Slide, fold, slides_for, windows
+from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
+from litenn.ops.conv.windows import Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
 from litenn.ops.elementwise.formula import Elementwise, as_float
-from litenn.ops.reduce.primitives import INTEGER_MIN, is_extreme, unrolled
+from litenn.ops.reduce.primitives import unrolled
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import Broadcast, with_shape
 
-_TAP_AXES = (2, 3)
-_MOST_TAPS_UNROLLED = 16
 _LARGER = Elementwise("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
-_SMALLER = Elementwise("min", INTEGER_MIN.code)
-_SAME = Elementwise("equal", "{0} == {1}", dtype=BOOL)  # `==` would widen bytes, and they would be stored so
 
 
 @operation
@@ -63,11 +60,11 @@ def avg_pool2d(
     x = as_float(x)
     slides = _pool_slides("avg_pool2d", x, pool_size, stride, padding)
     taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
-    if tap_count <= _MOST_TAPS_UNROLLED:
-        node = unrolled(node_of(taps), ADD, _TAP_AXES)
+    if tap_count <= MOST_TAPS_UNROLLED:
+        node = unrolled(node_of(taps), ADD, TAP_AXES)
         totals = derive(node, [taps], lambda grad, out, taps: [Broadcast(taps.shape)(grad)])
     else:
-        totals = taps.sum(_TAP_AXES, keepdims=True)
+        totals = taps.sum(TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
     return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (rows[:, None] * columns)
 
@@ -88,34 +85,15 @@ def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, pad
 
 @operation
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    tap_count = math.prod(slide.taps for slide in slides)
-    is_short = tap_count <= _MOST_TAPS_UNROLLED
-
-    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
-        tap = positions((*(slide.taps for slide in slides), 1, 1), x.device)
-        is_chosen = is_extreme(windows(x.detach(), slides), out)
-        if any(slide.is_padded for slide in slides):
-            is_chosen &= _real_taps(x, slides)
-        candidates = named(where(is_chosen, tap, tap_count), "candidate")
-        if is_short:
-            first = named(wrap(unrolled(node_of(candidates), _SMALLER, _TAP_AXES)), "earliest").astype(UINT8)
-        else:
-            first = candidates.min(_TAP_AXES, keepdims=True)
-        is_first = _SAME(tap.astype(first.dtype), named(first, "first_tap"))
-        return [fold(named(where(is_first, grad, 0.0), "tap_grad"), slides)]
-
+    is_short = math.prod(slide.taps for slide in slides) <= MOST_TAPS_UNROLLED
     with no_grad():
         taps = windows(x, slides, -math.inf)
         peaks = (
-            wrap(unrolled(node_of(taps), _LARGER, _TAP_AXES))
+            wrap(unrolled(node_of(taps), _LARGER, TAP_AXES))
             if is_short
-            else taps.max(_TAP_AXES, keepdims=True)
+            else taps.max(TAP_AXES, keepdims=True)
         )
         if any(slide.is_padded for slide in slides):
-            peaks = where(_real_taps(x, slides).max((0, 1), keepdims=True), peaks, 0.0)
-    return with_shape(derive(node_of(peaks), [x], rule), (*x.shape[:2], *(slide.windows for slide in slides)))
-
-
-def _real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    """(taps, windows): True for the taps that fall on `x`, and False for those on padding."""
-    return windows(wrap(graph.constant(True, x.shape[2:], BOOL, x.device)), slides)
+            peaks = where(real_taps(x, slides).max((0, 1), keepdims=True), peaks, 0.0)
+    result = derive(node_of(peaks), [x], lambda grad, out, x: [unpooled(grad, out, x, slides)])
+    return with_shape(result, (*x.shape[:2], *(slide.windows for slide in slides)))

@@ -16,7 +16,7 @@ from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.ops.conv import depthwise
-from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast
+from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast, DepthwiseLast
 from litenn.ops.conv.windows import Slide, strided_windows
 from litenn.ops.matrix.chunks import pipelined_type
 from litenn.ops.matrix.contraction import Contract
@@ -53,26 +53,23 @@ class _Pass(Primitive, Composite):
     def _sibling(self, kind: type["_Pass"], a: Tensor, b: Tensor) -> Tensor:
         return kind(self.slides, self.groups)(a, b)
 
-    def _layout(self, target: Target, a: Node, b: Node, weight: Shape, images: int) -> ChannelsFirst:
-        products = images * math.prod(weight) * math.prod(slide.windows for slide in self.slides)
-        is_dense = min(weight[0] // self.groups, weight[1]) > 1 or self.groups == 1
-        dtype = pipelined_type(target, self.precision, a, b, products) if is_dense else None
-        return ChannelsLast(dtype) if dtype else ChannelsFirst()
+    def _layout(self, target: Target, image: Node, other: Node, weight: Shape) -> ChannelsFirst:
+        products = image.shape[0] * math.prod(weight) * math.prod(slide.windows for slide in self.slides)
+        dtype = pipelined_type(target, self.precision, image, other, products)
+        if dtype and (self.groups == 1 or min(weight[0] // self.groups, weight[1]) > 1):
+            return ChannelsLast(dtype)
+        has_channels_last = graph.unwidened(image).view.strides[1] == 1
+        return DepthwiseLast(dtype) if dtype and has_channels_last else ChannelsFirst()
 
-    def _contracted(
-        self, a: Operand, b: Operand, result_axes: str, order: str, sizes: dict[str, int]
-    ) -> Node:
-        """The result has `result_axes`, which lie in memory in `order`. Some are cut down to `sizes`."""
-        product = Contract(a[1], b[1], order, self.precision, self.name).record(a[0], b[0])
-        product = graph.permuted(product, map(order.index, result_axes))
-        return graph.sliced(product, [range(sizes.get(*each)) for each in zip(result_axes, product.shape)])
+    def _contracted(self, layout: ChannelsFirst, a: Operand, b: Operand, axes: str, order: str) -> Node:
+        """The result has these `axes`, which lie in memory in this `order`."""
+        product = layout.product(Contract(a[1], b[1], order, self.precision, self.name), a[0], b[0])
+        return graph.permuted(product, map(order.index, axes))
 
     def _patches(self, layout: ChannelsFirst, image: Node, slides: Sequence[Slide], channel: str) -> Operand:
         """The windows of a padded image. The order of their letters is that in which K is counted."""
-        letters, order = (
-            f"Ng{channel}{self.taps}{self.pixels}",
-            f"Ng{layout.order(channel, self.taps)}{self.pixels}",
-        )
+        letters = f"Ng{channel}{self.taps}{self.pixels}"
+        order = f"Ng{layout.order(channel, self.taps)}{self.pixels}"
         return graph.permuted(strided_windows(image, slides), map(letters.index, order)), order
 
     def _input_patches(self, layout: ChannelsFirst, x: Node) -> Operand:
@@ -90,12 +87,14 @@ class _Pass(Primitive, Composite):
             x, (*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
         )
 
-    def _is_depthwise(self, *channels: int) -> bool:
-        return set(channels) == {self.groups} and depthwise.suits(self.slides)
+    def _is_depthwise(self, layout: ChannelsFirst, *channels: int) -> bool:
+        """Whether the kernels of `depthwise` can serve."""
+        is_planar = not isinstance(layout, ChannelsLast)
+        return is_planar and set(channels) == {self.groups} and depthwise.suits(self.slides)
 
-    def _is_short(self) -> bool:
-        """A depthwise sum of few taps becomes element-wise ops, which fuse with what is around them."""
-        return math.prod(slide.taps for slide in self.slides) <= 9
+    def _is_short(self, target: Target) -> bool:
+        """On a GPU, a depthwise sum of few taps becomes element-wise ops, which fuse with those around it."""
+        return not target.traits.is_cpu and math.prod(slide.taps for slide in self.slides) <= 9
 
 
 class Convolve(_Pass):
@@ -109,20 +108,15 @@ class Convolve(_Pass):
         return [self._sibling(InputGradient, grad, weight), self._sibling(WeightGradient, x, grad)]
 
     def lower(self, target: Target, x: Node, weight: Node) -> Node:
-        if self._is_depthwise(x.shape[1], weight.shape[0]) and not self._is_short():
-            result = depthwise.filtered(target, x, weight, self.slides)
-        else:
-            layout, channels = (
-                self._layout(target, x, weight, weight.shape, x.shape[0]),
-                weight.shape[0] // self.groups,
-            )
-            kernel = layout.weight(self._grouped(weight, 0), weight.shape[2:])
-            kernel = graph.sliced(kernel, ranges_along(kernel.shape, 1, range(channels)))
-            operands = self._input_patches(layout, x), (kernel, f"goc{self.taps}")
-            result = self._contracted(
-                *operands, f"Ngo{self.pixels}", f"N{layout.order('go', self.pixels)}", {}
-            )
-        return graph.reshaped(result, self.infer(x, weight)[0])
+        layout, (shape, _) = self._layout(target, x, weight, weight.shape), self.infer(x, weight)
+        if self._is_depthwise(layout, x.shape[1], shape[1]) and not self._is_short(target):
+            return graph.reshaped(depthwise.filtered(target, x, weight, self.slides), shape)
+        kernel = _first(layout.weight(self._grouped(weight, 0), weight.shape[2:]), 1, shape[1] // self.groups)
+        operands = self._input_patches(layout, x), (kernel, f"goc{self.taps}")
+        result = self._contracted(
+            layout, *operands, f"Ngo{self.pixels}", f"N{layout.order('go', self.pixels)}"
+        )
+        return graph.reshaped(result, shape)
 
 
 class WeightGradient(_Pass):
@@ -136,22 +130,18 @@ class WeightGradient(_Pass):
 
     def lower(self, target: Target, x: Node, dy: Node) -> Node:
         shape, _ = self.infer(x, dy)
-        if self._is_depthwise(x.shape[1], dy.shape[1]):
+        layout = self._layout(target, x, dy, shape)
+        if self._is_depthwise(layout, x.shape[1], dy.shape[1]):
             return graph.reshaped(depthwise.correlated(target, x, dy, self.slides), shape)
-        layout, sizes = (
-            self._layout(target, x, dy, shape, x.shape[0]),
-            {"o": shape[0] // self.groups, "c": shape[1]},
-        )
         operands = (self._gradient(layout, dy), f"Ngo{self.pixels}"), self._input_patches(layout, x)
-        result = self._contracted(*operands, f"goc{self.taps}", f"go{layout.order('c', self.taps)}", sizes)
-        return graph.reshaped(result, shape)
+        result = self._contracted(layout, *operands, f"goc{self.taps}", layout.weight_order(self.taps))
+        return graph.reshaped(_first(_first(result, 1, shape[0] // self.groups), 2, shape[1]), shape)
 
     def _gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
         """If `dy` has to be laid out anyway, the padded copy for the input's gradient can serve here too."""
         axes = [_Phases.of(slide) for slide in self.slides]
-        if isinstance(layout, ChannelsLast) and all(
-            x.places[0] >= 0 and x.places[-1] < x.slide.span for x in axes
-        ):
+        is_whole = all(axis.places[0] >= 0 and axis.places[-1] < axis.slide.span for axis in axes)
+        if isinstance(layout, ChannelsLast) and is_whole:
             image = self._padded_gradient(layout, dy)
             return graph.sliced(image, [*map(range, image.shape[:3]), *(axis.places for axis in axes)])
         return layout.image(self._grouped(dy, 1), [*map(range, dy.shape[2:])], dy.shape[2:])
@@ -185,7 +175,7 @@ class InputGradient(_Pass):
         axes, (shape, _) = [_Phases.of(slide) for slide in self.slides], self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
 
-        layout = self._layout(target, dy, weight, weight.shape, dy.shape[0])
+        layout = self._layout(target, dy, weight, weight.shape)
         image = self._padded_gradient(layout, dy)
         kernel = layout.weight(self._grouped(weight, 0), tuple(a.slide.taps * a.period for a in axes))
         channels = kernel.shape[:3]
@@ -196,17 +186,13 @@ class InputGradient(_Pass):
         kernel = graph.sliced(kernel, [*map(range, channels), *flipped])
 
         is_strided = any(axis.period > 1 for axis in axes)
-        if self._is_depthwise(dy.shape[1], shape[1]) and (is_strided or not self._is_short()):
+        if self._is_depthwise(layout, dy.shape[1], shape[1]) and (is_strided or not self._is_short(target)):
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
         patches = self._patches(layout, image, [axis.slide for axis in axes], "o")
-        operands, places = (
-            (patches, (kernel, f"goc{_interleaved(taps, phases)}")),
-            _interleaved(pixels, phases),
-        )
-        result = self._contracted(
-            *operands, f"Ngc{places}", f"N{layout.order('gc', places)}", {"c": weight.shape[1]}
-        )
-        return graph.reshaped(result, shape)
+        operands = patches, (kernel, f"goc{_interleaved(taps, phases)}")
+        places = _interleaved(pixels, phases)
+        result = self._contracted(layout, *operands, f"Ngc{places}", f"N{layout.order('gc', places)}")
+        return graph.reshaped(_first(result, 2, weight.shape[1]), shape)
 
 
 class _Phases(NamedTuple):
@@ -237,7 +223,13 @@ def _depthwise_phases(target: Target, image: Node, kernel: Node, axes: Sequence[
     filters = graph.reshaped(by_phase, (channels, math.prod(periods), *(slide.taps for slide in slides)))
     result = depthwise.filtered(target, image, filters, slides)
     result = graph.reshaped(result, (images, channels, *periods, *result.shape[3:]))
-    return graph.permuted(result, [0, 1, *(2 + axis + shift for axis in range(rank) for shift in (rank, 0))])
+    order = [0, 1, *(2 + axis + shift for axis in range(rank) for shift in (rank, 0))]
+    return depthwise.apart(target, graph.permuted(result, order), math.prod(periods))
+
+
+def _first(x: Node, axis: int, channels: int) -> Node:
+    """Without the channels that a layout has added."""
+    return graph.sliced(x, ranges_along(x.shape, axis, range(channels)))
 
 
 def _interleaved(first: str, second: str) -> str:

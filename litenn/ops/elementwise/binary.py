@@ -35,8 +35,8 @@ def _on_one_type(formula: Elementwise, least: DType) -> Binary:
 
 
 def _comparison(name: str, symbol: str) -> Binary:
-    flow = Flow.EQUALITY if symbol in ("==", "!=") else Flow.OTHER
-    compare = _on_one_type(Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL, flow=flow), least=INT32)
+    formula = Elementwise(name, f"{{0}} {symbol} {{1}}", dtype=BOOL, flow=Flow.COMPARISON)
+    compare = _on_one_type(formula, least=INT32)
 
     @functools.wraps(compare)
     def comparison(a: TensorLike, b: TensorLike) -> Tensor:

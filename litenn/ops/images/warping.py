@@ -2,7 +2,7 @@
 
 import math
 
-from litenn.compiler.graph import INT32
+from litenn.compiler.graph import INT32, inverse_order
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.arguments import check_images, per_axis
@@ -13,7 +13,7 @@ from litenn.ops.elementwise.unary import floor
 from litenn.ops.index.gathering import gather
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import stack, unstack
-from litenn.ops.shape.views import inverse_order, transpose, with_shape
+from litenn.ops.shape.views import transpose, with_shape
 
 
 @operation

@@ -40,6 +40,7 @@ from litenn.ops.reduce.primitives import SUM
 _JOB = "Combines rows of values into the rows of a table that ids name."
 _MOST_IDS_SCANNED = 32  # by each element of the table; more are sorted first
 _LONGEST_PLAIN_SUM = 512  # terms; so many equal ones lose up to 1e-5 of their sum
+_FEWEST_LANES, _ENOUGH_ITEMS = 64, 1 << 20  # on a GPU
 _NARROWEST_STRIP = 64  # features; cores that shared a cache line would take turns
 
 helpers.define("""
@@ -152,10 +153,11 @@ class _ScatterKernel(Kernel):
         }
         if not writer.traits.is_cpu:
             text = templates.render("ops/index/scatter_gpu.cl", is_sorted=len(node.inputs) == 3, **values)
-            comment = (
-                f"{_JOB}\nAn item is one element of the table, which looks up the ids that name its row."
-            )
-            return for_each_item(writer, comment, batches * rows * features, text)
+            # In a large table, most of the work is to find that no id names a row.
+            lanes = min(features, max(_FEWEST_LANES, _ENOUGH_ITEMS // (batches * rows) // 32 * 32))
+            writer.define_each(writer.size, lanes=lanes)
+            comment = f"{_JOB}\nAn item is some elements of a row, and looks up the ids that name that."
+            return for_each_item(writer, comment, batches * rows * lanes, text)
         strip = _NARROWEST_STRIP * ceil_div(features, _NARROWEST_STRIP * writer.traits.compute_units)
         strips = ceil_div(features, strip)
         writer.define_each(writer.size, strip=strip, strips=strips)

@@ -9,7 +9,7 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, Shape
+from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, Shape, inverse_order
 from litenn.core.arrays import as_array
 from litenn.core.cell import Cell, Output
 from litenn.core.context import context, forbid_in_jit, no_grad
@@ -29,7 +29,6 @@ from litenn.ops.shape.slicing import Pad, take_ranges
 from litenn.ops.shape.views import (
     Broadcast,
     check_broadcasts_to,
-    inverse_order,
     reshape,
     transpose,
     with_shape,

@@ -1,26 +1,29 @@
-const int feature = item % FEATURES;
-const int row = item / FEATURES % ROWS;
-const int first = item / FEATURES / ROWS * COUNT;
-{{ type }} total = {{ identity }};
+const int row = item / LANES % ROWS;
+const int first = item / LANES / ROWS * COUNT;
 {% if is_sorted %}
 const int start = first + count_below(ids + first, COUNT, row);
 const int end = first + count_below(ids + first, COUNT, row + 1);
-{% if is_careful %}
-float lost = 0.0f;
 {% endif %}
-#pragma unroll 8
-for (int i = start; i < end; i++) {
-    const {{ type }} term = values[(first + origins[i]) * FEATURES + feature]{{ " + lost" if is_careful }};
+for (int feature = item % LANES; feature < FEATURES; feature += LANES) {
+    {{ type }} total = {{ identity }};
+{% if is_sorted %}
 {% if is_careful %}
-    lost = lost_in_adding(total, term);
+    float lost = 0.0f;
 {% endif %}
-    total = {{ combine("total", "term") }};
-}
+    #pragma unroll 8
+    for (int i = start; i < end; i++) {
+        const {{ type }} term = values[(first + origins[i]) * FEATURES + feature]{{ " + lost" if is_careful }};
+{% if is_careful %}
+        lost = lost_in_adding(total, term);
+{% endif %}
+        total = {{ combine("total", "term") }};
+    }
 {% else %}
-for (int i = first; i < first + COUNT; i++) {
-    if (ids[i] != row) continue;
-    const {{ type }} term = values[i * FEATURES + feature];
-    total = {{ combine("total", "term") }};
-}
+    for (int i = first; i < first + COUNT; i++) {
+        if (ids[i] != row) continue;
+        const {{ type }} term = values[i * FEATURES + feature];
+        total = {{ combine("total", "term") }};
+    }
 {% endif %}
-table[item] = total;
+    table[item / LANES * FEATURES + feature] = total;
+}

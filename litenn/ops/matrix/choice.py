@@ -14,10 +14,11 @@ from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, pipelined, tensor_cores, tiled, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
-from litenn.ops.tensor_cores import TensorCores, working_cores
+from litenn.ops.tensor_cores import TensorCores, probe, working_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
+_STORED = {"bfloat16": "bf16", "float16": "f16"}  # as PTX calls them
 
 
 class Choice(NamedTuple):
@@ -33,8 +34,10 @@ class Choice(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(name: str, problem: Problem, free: Free, target: Target, precision: str) -> Choice | None:
-    """None if tiles would not help.
+def choose(
+    name: str, problem: Problem, free: Free, target: Target, precision: str, as_b: str = ""
+) -> Choice | None:
+    """None if tiles would not help. `as_b` may name the operand that has to be the kernel's second.
 
     Free sizes count only by their class. So near sizes share a kernel, and each always gets the same one.
     """
@@ -48,7 +51,7 @@ def choose(name: str, problem: Problem, free: Free, target: Target, precision: s
     classify = (
         functools.partial(cpu.size_class, width=traits.vector_width) if traits.is_cpu else tiled.size_class
     )
-    choice = _best(name, problem.in_class(free, classify), target, precision)
+    choice = _best(name, problem.in_class(free, classify), target, precision, as_b)
     if winner := tuning.winner(device, problem, precision):
         choice = next(
             (each for each in choices(name, problem, target, precision) if each.label == winner), choice
@@ -59,8 +62,8 @@ def choose(name: str, problem: Problem, free: Free, target: Target, precision: s
 
 
 @functools.lru_cache(maxsize=4096)
-def _best(name: str, problem: Problem, target: Target, precision: str) -> Choice:
-    return choices(name, problem, target, precision)[0]
+def _best(name: str, problem: Problem, target: Target, precision: str, as_b: str) -> Choice:
+    return next(x for x in choices(name, problem, target, precision) if as_b in ("", "ba"[x.is_transposed]))
 
 
 def choices(name: str, problem: Problem, target: Target, precision: str) -> list[Choice]:
@@ -83,21 +86,23 @@ def _estimates(name: str, problem: Problem, target: Target, precision: str) -> I
             return
         yield from gpu.estimates(name, problem, traits)
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
-        if is_async is not None and should_have_tensor_cores(traits):
+        if is_async is not None and should_have_tensor_cores(traits) and precision not in _STORED:
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
 def pipelined_cores(target: Target, precision: str) -> TensorCores | None:
     """The tensor cores for a `precision` that names the type in which both operands are stored."""
-    operand_type = {"bfloat16": "bf16", "float16": "f16"}.get(precision)
-    is_there = operand_type and should_have_tensor_cores(target.traits)
-    return working_cores(target.device, str(operand_type)) if is_there else None
+    is_there = precision in _STORED and should_have_tensor_cores(target.traits)
+    return working_cores(target.device, _STORED[precision]) if is_there else None
 
 
 def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
-    """Whether they serve this precision, and are in working order."""
-    is_wanted = precision in ("tf32", "bf16") and should_have_tensor_cores(device.traits, is_async)
-    return is_wanted and _works(device, precision, is_async)
+    """Whether they serve this precision or stored type, and are in working order."""
+    if precision == "float32" or not should_have_tensor_cores(device.traits, is_async):
+        return False
+    if precision in _STORED:
+        return probe.works(device, TensorCores(_STORED[precision], is_async))
+    return _works(device, precision, is_async)
 
 
 @functools.cache

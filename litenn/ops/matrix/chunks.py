@@ -38,7 +38,7 @@ def laid_out(
 ) -> Node:
     """`x` as `dtype` among zeros of this `shape`, at `places`. Its axes lie in memory in this `order`."""
     places = places or [*map(range, x.shape)]
-    moved = graph.converted(graph.permuted(x, order), dtype)
+    moved = graph.converted(graph.permuted(graph.unwidened(x), order), dtype)
     moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
     moved = graph.copied(moved) if moved.op is graph.CONSTANT else graph.packed(moved)
-    return graph.permuted(moved, [order.index(axis) for axis in range(len(order))])
+    return graph.permuted(moved, graph.inverse_order(order))

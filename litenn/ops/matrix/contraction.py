@@ -8,6 +8,7 @@ from litenn.compiler import graph
 from litenn.compiler.graph import (
     FLOAT32,
     INT32,
+    NARROW_TYPES,
     Composite,
     DType,
     Flow,
@@ -73,11 +74,12 @@ class Contract(Primitive, Composite):
 
     def _product(self, target: Target, a: Node, b: Node, precision: str) -> Node:
         shape, dtype = self.infer(a, b)
-        a, b = self._aligned(a, b)
+        a, b = self.aligned(a, b)
         if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING and a.dtype == FLOAT32:
             a, b = _rearranged(a, b, len(shape))
         problem = problem_of(a.view, b.view, shape)
-        choice = choose(self.name, problem, self._free, target, precision) if dtype == FLOAT32 else None
+        as_b = _worth_converting(a, b) if target.traits.is_cpu else ""
+        choice = choose(self.name, problem, self._free, target, precision, as_b) if dtype == FLOAT32 else None
         return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
 
     def _pipelined_type(self, target: Target, a: Node, b: Node) -> DType | None:
@@ -116,7 +118,7 @@ class Contract(Primitive, Composite):
         )
         return tuple(map(bool, (a & b & result, a - b, b - a, (a & b) - result)))
 
-    def _aligned(self, a: Node, b: Node) -> Iterator[Node]:
+    def aligned(self, a: Node, b: Node) -> Iterator[Node]:
         """Both operands on the same axes: the result's, then the summed ones."""
         sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
         letters = [*self.result_axes, *(letter for letter in sizes if letter not in self.result_axes)]
@@ -159,6 +161,12 @@ def problem_of(a: View, b: View, shape: Shape) -> Problem:
     out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
     axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
     return Problem.of(axes[: len(shape)], axes[len(shape) :])
+
+
+def _worth_converting(a: Node, b: Node) -> str:
+    """A CPU converts one operand while it packs it. If a 16-bit one is far the larger, it should be that."""
+    pairs = zip("ab", (a.base, b.base), (b.base, a.base))
+    return "".join(name for name, x, other in pairs if x.dtype in NARROW_TYPES and x.size > 4 * other.size)
 
 
 def _sum(node: Node, axes: range) -> Node:

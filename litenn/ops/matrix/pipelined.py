@@ -1,26 +1,36 @@
 """The matrix kernel for stored 16-bit operands on NVIDIA's tensor cores. Copies run some steps ahead."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import Node
+from litenn.compiler.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Axes, Estimate, MatrixKernel, Problem, as_seen_by, extent, run_length
 from litenn.ops.matrix.tiled import Costs
-from litenn.ops.tensor_cores import Layout, TensorCores
+from litenn.ops.tensor_cores import TensorCores, TileLayout
 
 CHUNK = 8  # values that one copy moves
+# Rows, columns, warp groups, and stages. With fewer stages, more work-groups fit a unit.
+_SHAPES = (
+    (128, 256, 2, 4),
+    (128, 192, 2, 4),
+    (128, 128, 2, 4),
+    (128, 128, 2, 3),
+    (128, 64, 1, 4),
+    (128, 64, 1, 3),
+    (128, 64, 1, 2),
+    (64, 128, 1, 4),
+    (64, 64, 1, 4),
+)
 
 
 class Tiles(NamedTuple):
     rows: int
     columns: int
-    groups_down: int  # warp groups, of 128 work-items each
-    groups_across: int
+    warp_groups: int  # of 128 work-items each, one below the other
     stages: int  # steps of K that local memory holds
     cores: TensorCores
 
@@ -30,7 +40,7 @@ class Tiles(NamedTuple):
 
     @property
     def group_size(self) -> int:
-        return 128 * self.groups_down * self.groups_across
+        return 128 * self.warp_groups
 
     @property
     def sums(self) -> int:
@@ -52,14 +62,39 @@ class Copier(NamedTuple):
 
     name: str
     outer: str  # "row" or "column"
-    layout: Layout
+    layout: TileLayout
     size: int  # of the tile's outer dimension
     is_ragged: bool
+
+
+class Total(NamedTuple):
+    """A reduction of the columns of each tile."""
+
+    role: str
+    type: str  # of one element
+    vector: str  # of a pack
+    identity: str
+    combine: Callable[[str, str], str]
+
+    @staticmethod
+    def of(role: str, node: Node, pack: int) -> "Total":
+        reducer, c_type = cast(Reduce, node.op).reducer, ELEMENT_TYPES[node.dtype].computed
+        identity = literal(node.dtype.type(reducer.identity))
+        return Total(role, c_type, f"{c_type}{pack}" if pack > 1 else c_type, identity, reducer.code.format)
 
 
 @dataclass(frozen=True)
 class PipelinedProduct(MatrixKernel):
     tiles: Tiles
+
+    @property
+    def summed_layout(self) -> Layout | None:
+        (batches, rows, columns, _), tiles = self.problem.sizes, self.tiles
+        is_plain = batches == self.splits == 1 and run_length(self.problem.columns, "out") == columns
+        keeps_columns = tiles.group_size % tiles.columns == 0  # a work-item's, from one row to its next
+        if is_plain and keeps_columns and rows % tiles.rows == 0 and rows > tiles.rows:
+            return (rows // tiles.rows, False), (tiles.rows, True), (columns, False)
+        return None
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         tiles, problem, pack = self.tiles, self.problem, self._pack(writer)
@@ -73,11 +108,10 @@ class PipelinedProduct(MatrixKernel):
             **self.declare_operands(writer, node, pack),
             tiles=tiles,
             copiers=copiers,
-            multiply=tiles.cores.multiplier(
-                tiles.columns // tiles.groups_across, *(x.layout for x in copiers)
-            ),
+            multiply=tiles.cores.multiplier(tiles.columns, *(x.layout for x in copiers)),
             is_ragged=self.is_ragged(tiles.k),
             pack=pack,
+            totals=[Total.of(*each, pack) for each in writer.tile_totals().items()],
         )
         tiles.cores.define_macros(writer)
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k, STAGES=tiles.stages)
@@ -90,7 +124,8 @@ class PipelinedProduct(MatrixKernel):
 
     def _pack(self, writer: KernelWriter) -> int:
         """How many results a work-item stores together: up to 16 bytes."""
-        widest = max(x.dtype.itemsize for x in writer.results if x in writer.storage.in_memory)
+        stored = [x for x in writer.results if x in writer.storage.in_memory and not isinstance(x.op, Reduce)]
+        widest = max((x.dtype.itemsize for x in stored), default=2)
         run = run_length(self.problem.columns, "out")
         return next(pack for pack in (8, 4, 2, 1) if run % pack == 0 and pack * widest <= 16)
 
@@ -108,25 +143,11 @@ def estimates(name: str, problem: Problem, traits: Traits, cores: TensorCores) -
 
 
 def tilings(traits: Traits, cores: TensorCores) -> list[Tiles]:
-    groups = ((1, 1), (2, 1), (1, 2))
-    every = (
-        Tiles(rows, columns, down, across, stages, cores)
-        for rows, columns, (down, across), stages in itertools.product(
-            (64, 128, 256), (64, 128, 192, 256), groups, (3, 4) if cores.is_async else (2,)
-        )
-    )
-    return [
-        tiles
-        for tiles in every
-        if tiles.rows % (64 * tiles.groups_down) == 0
-        and tiles.columns % (64 * tiles.groups_across) == 0
-        and (tiles.groups_across == 1 or tiles.rows == 64)
-        and tiles.sums <= 128
-        and tiles.local_bytes <= cores.local_bytes(traits)
-    ]
+    every = (Tiles(*shape[:3], shape[3] if cores.is_async else 2, cores) for shape in _SHAPES)
+    return [tiles for tiles in dict.fromkeys(every) if tiles.local_bytes <= cores.local_bytes(traits)]
 
 
-def _layout(problem: Problem, name: str) -> Layout:
+def _layout(problem: Problem, name: str) -> TileLayout:
     return "k_major" if run_length(problem.k, name) > 1 else "transposed"
 
 
@@ -138,10 +159,11 @@ def _lies_in_chunks(problem: Problem, name: str, outer: Axes) -> bool:
 
 def _costs(tiles: Tiles) -> Costs:
     results, lines = tiles.rows * tiles.columns, tiles.rows + tiles.columns
+    lines_read = tiles.rows + tiles.rows // 64 * tiles.columns
     return Costs(
-        step=max(results / 30, 3.0 * lines),
-        latency=300 if tiles.overlap else 600,
-        ends=0.12 * results,
+        step=results / 38 + lines_read / 2,
+        latency=(340 if tiles.stages > 2 else 1200) + 100 * lines / tiles.group_size,
+        ends=(0.16 if 2 * tiles.local_bytes > tiled.UNIT_LOCAL_BYTES else 0.11) * results,  # or they overlap
         registers=tiles.sums + 56,
         local_bytes=tiles.local_bytes,
     )

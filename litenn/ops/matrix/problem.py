@@ -171,7 +171,7 @@ class MatrixKernel(Kernel):
 
     def _declare_store(self, writer: KernelWriter, pack: int) -> None:
         """The template's `dot_product` is the element (split, batch, row, column)."""
-        within = index.Axis(Variable("k"), pack) if pack else None
+        within = index.Axis(Variable("j"), pack) if pack else None
         body, problem = Body(writer, writer.results), self.problem
         coordinates, strides, results = [], [], math.prod(problem.sizes[:3])
         if self.splits > 1:

@@ -63,7 +63,7 @@ for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^=
             "{{ registers(0, 4 * blocks_across) }}, "
             "%{{ 4 * blocks_across }}, %{{ 4 * blocks_across + 1 }}, 1, 1, 1{{ ", 0, 0" if tiles.precision == "bf16" }};"
 {% for j in range(blocks_across) %}
-            {{ ":" if loop.first else " " }} {{ sums(i, j) }}{{ "," if not loop.last }}
+            {{ ": " if loop.first }}{{ sums(i, j) }}{{ "," if not loop.last }}
 {% endfor %}
             : "l"(tile_descriptor(a_chunk(stage, k, {{ "warp_y / 4 * 64" | plus(i * down * 16) }}), A_PITCH)), "l"(b_place));
 {% endfor %}

@@ -11,7 +11,7 @@ from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_len
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
 _UNIT_REGISTERS = 65536
-_UNIT_LOCAL_BYTES = 220 * 1024
+UNIT_LOCAL_BYTES = 220 * 1024
 _WAVE_CYCLES = 2400
 _LAUNCH_CYCLES = 10_000
 
@@ -108,7 +108,7 @@ def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -
     batches, rows, columns, k = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
     steps, units = ceil_div(k, tiles.k), traits.compute_units
-    room = min(_UNIT_REGISTERS / (costs.registers * tiles.group_size), _UNIT_LOCAL_BYTES / costs.local_bytes)
+    room = min(_UNIT_REGISTERS / (costs.registers * tiles.group_size), UNIT_LOCAL_BYTES / costs.local_bytes)
     resident = max(int(room), 1)
 
     def wave(together: int, length: int) -> float:

@@ -5,17 +5,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from litenn.compiler import graph
-from litenn.compiler.graph import BFLOAT16, FLOAT32, INT32, Composite, Node, Reduce, Reducer, Spec, kept_shape
+from litenn.compiler.graph import (
+    BFLOAT16,
+    FLOAT32,
+    INT32,
+    Composite,
+    Node,
+    Reduce,
+    Reducer,
+    Spec,
+    kept_shape,
+    layout_of,
+)
 from litenn.compiler.target import Target
 from litenn.core.operation import named
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.binary import ADD, DIVIDE, MULTIPLY, SUBTRACT, where
 from litenn.ops.elementwise.formula import Elementwise
+from litenn.ops.reduce.sources import tiles_of_source
 from litenn.ops.shape.arranging import flip, pad
 from litenn.ops.shape.creation import filled
 from litenn.ops.shape.slicing import padded, ranges_along
-from litenn.ops.shape.views import Broadcast, inverse_order, transpose, with_shape
+from litenn.ops.shape.views import Broadcast, transpose, with_shape
 
 SUM = Reducer("sum", "{0} + {1}", 0)
 PRODUCT = Reducer("product", "{0} * {1}", 1)
@@ -83,7 +95,7 @@ class Product(Reduction):
         order = [*(each for each in range(x.ndim) if each not in self.axes), *self.axes]
         moved = transpose(x, order)
         others = _products_of_others(with_shape(moved, (out.size, count_along(x, self.axes))))
-        return [self.kept(grad, x) * transpose(with_shape(others, moved.shape), inverse_order(order))]
+        return [self.kept(grad, x) * transpose(with_shape(others, moved.shape), graph.inverse_order(order))]
 
 
 class Max(Reduction):
@@ -128,15 +140,14 @@ class Moments(Primitive, Composite):
 
     def lower(self, target: Target, x: Node) -> list[Node]:
         split = target.split(x.shape, self.axes) if x.size else None
+        is_across = len(x.shape) - 1 not in self.axes  # as channels that lie last are
+        if (split or is_across) and graph.unwidened(x).dtype == BFLOAT16:
+            return _in_one_pass(x, self.axes)
         if split is None or split.padded != split.merged:
             mean = _mean(x, self.axes, "mean")
             return [mean, _mean(_squared_deviation(x, mean), self.axes, "variance")]
         # The variance within the parts plus that between them. Each part is read twice while it is in cache.
-        in_parts = graph.reshaped(x, split.shape)
-        is_coarse = graph.unwidened(x).dtype == BFLOAT16
-        parts = (
-            _in_one_pass(in_parts, split.inner) if is_coarse else Moments(split.inner).lower(target, in_parts)
-        )
+        parts = Moments(split.inner).lower(target, graph.reshaped(x, split.shape))
         means, variances = map(graph.named, parts, ("part_mean", "part_variance"))
         mean = _mean(means, (split.outer,), "mean")
         variance = _mean(ADD.record(variances, _squared_deviation(means, mean)), (split.outer,), "variance")
@@ -168,6 +179,8 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
     def step(terms: Node, along: tuple[int, ...]) -> Node:
         return graph.apply(Reduce(reducer, along), terms) if count_along(terms, along) > 1 else terms
 
+    if tiles := tiles_of_source(x, layout_of(x.shape, axes)):
+        return _reduced(target, step(graph.reshaped(x, tiles), (1,)), reducer, (0,))
     if (split := target.split(x.shape, axes)) is None:
         return step(x, axes)
     if split.padded != split.merged:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenn.compiler import graph
-from litenn.compiler.graph import Node, Shape
+from litenn.compiler.graph import Node, Shape, inverse_order
 from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
 from litenn.core.methods import Axes
 from litenn.core.operation import operation
@@ -97,11 +97,6 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     if len(order) != x.ndim:
         raise ValueError(f"transpose: the axes {axes} do not name each axis of the shape {x.shape}")
     return Transpose(order)(x)
-
-
-def inverse_order(order: Sequence[int]) -> list[int]:
-    """The transpose that undoes `order`."""
-    return [order.index(axis) for axis in range(len(order))]
 
 
 @operation

@@ -20,7 +20,7 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import KernelWriter, helpers, templates
 
 # A line of a "k_major" tile runs along K, and a line of a "transposed" one has a single K.
-Layout = Literal["k_major", "transposed", "registers"]
+TileLayout = Literal["k_major", "transposed", "registers"]
 
 _HOPPER_LOCAL_BYTES = 200 * 1024  # its driver reports 48 KB, yet runs kernels that declare far more
 _DRIVER_LOCAL_BYTES = 1024  # left for the driver's own use
@@ -53,7 +53,7 @@ class TensorCores(NamedTuple):
             f"#define unpack(pair) from_{self.type}s(pair)",
         )
 
-    def multiplier(self, columns: int, a: Layout, b: Layout) -> str:
+    def multiplier(self, columns: int, a: TileLayout, b: TileLayout) -> str:
         """The name of a function by which a warp group adds a (64, 16) @ b (16, `columns`) to its sums:
 
             name(sums, adds, a_tile, a_lines, first_row, b_tile, b_lines, first_column, k)
@@ -69,7 +69,7 @@ class TensorCores(NamedTuple):
 
 
 @functools.cache
-def _multiplier(cores: TensorCores, columns: int, a: Layout, b: Layout) -> str:
+def _multiplier(cores: TensorCores, columns: int, a: TileLayout, b: TileLayout) -> str:
     assert columns in range(8, 257, 8) and b != "registers"
     name = f"{'wgmma' if cores.is_async else 'mma'}_{cores.type}_64x{columns}_{a}_by_{b}"
     values = {"name": name, "columns": columns, "a": a, "b": b, "sm_90a": SM_90A, **cores._asdict()}

@@ -13,9 +13,9 @@ from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, ceil_div
 from litenn.core.tensor import download, upload
-from litenn.ops.tensor_cores.instructions import Layout, TensorCores
+from litenn.ops.tensor_cores.instructions import TensorCores, TileLayout
 
-Layouts = tuple[tuple[Layout, Layout], ...]
+Layouts = tuple[tuple[TileLayout, TileLayout], ...]
 
 _ROWS, _K = 64, 80
 _LAYOUTS: Layouts = (("k_major", "k_major"), ("transposed", "transposed"), ("registers", "transposed"))
@@ -30,11 +30,11 @@ def should_have_tensor_cores(traits: Traits, is_async: bool = False) -> bool:
 def working_cores(device: Device, operand_type: str) -> TensorCores | None:
     """The fastest that the device has for "bf16" or "f16", if any."""
     kinds = [each for each in (True, False) if should_have_tensor_cores(device.traits, each)]
-    return next((x for each in kinds if _works(device, x := TensorCores(operand_type, each))), None)
+    return next((x for each in kinds if works(device, x := TensorCores(operand_type, each))), None)
 
 
 @functools.cache
-def _works(device: Device, cores: TensorCores) -> bool:
+def works(device: Device, cores: TensorCores) -> bool:
     try:
         return multiplies_exactly(device, cores, 72, _LAYOUTS)
     except (KernelError, DeviceError):

@@ -6,7 +6,7 @@ uint chunk_place(uint line, uint chunk, uint lines) {
 
 // Starts to copy 16 aligned bytes past the registers. What is not inside its array is not read, and gives zeros.
 void start_copy(__local uint4* to, __global const void* from, bool is_inside) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
         :: "r"((uint)(size_t)to), "l"(from), "r"(is_inside ? 16 : 0) : "memory");
 }
 

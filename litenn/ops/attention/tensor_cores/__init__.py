@@ -7,38 +7,47 @@ from typing import NamedTuple
 
 from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import BFLOAT16, BOOL, FLOAT16, Node, View, ceil_div, size_class
+from litenn.compiler.graph import BFLOAT16, BOOL, FLOAT16, DType, Node, View, ceil_div, size_class
 from litenn.core.context import context
+from litenn.core.tensor import Tensor
 from litenn.ops.attention.passes import AttentionPass
+from litenn.ops.shape.slicing import Pad
 from litenn.ops.tensor_cores import TensorCores, working_cores
 
 _TYPES = {"bf16": BFLOAT16, "f16": FLOAT16}
+_OWN_ROWS, _GROUP_SIZE = 64, 128  # small groups share a compute unit, and fill each other's waits
 _CHUNK = 8  # values in the 16 bytes of one copy
-_HEAD_SIZES = range(_CHUNK, 129, _CHUNK)
-_SCALES = (1e-20, 1e20)  # the kernels scale scores after they have found the highest
+_HEAD_SIZES = range(1, 129)
+_SCALES = (1e-20, 1e20)  # positive and moderate, as the kernels scale scores after finding the highest
 _CACHED_BYTES = 8 << 20  # of passing rows; the heads that have that many take their turns together
 
 
 class Tiles(NamedTuple):
-    own: int  # rows; 128 work-items share each 64
-    passing: int
-    stages: int  # tiles of each passing array: one is multiplied while the others are filled
+    passing: int  # rows
+    stages: int  # tiles of each passing array; with two, one is multiplied while the other is filled
 
     def local_bytes(self, stage: str, blocks: int) -> int:
         """For rows of so many `blocks` of 64 values."""
         own_arrays, statistics = 1 if stage == "forward" else 2, 3 if stage == "backward_keys" else 0
         passing = self.stages * self.passing
-        return 128 * blocks * (own_arrays * self.own + 2 * passing) + 4 * statistics * passing
+        return 128 * blocks * (own_arrays * _OWN_ROWS + 2 * passing) + 4 * statistics * passing
 
 
-def cores_for(q: Node, k: Node, v: Node, scale: float) -> TensorCores | None:
-    """None unless these kernels can serve, and the arrays have 16 bits or may be rounded to that."""
+def cores_for(q: Node, v: Node, scale: float, given: DType) -> TensorCores | None:
+    """None unless these kernels can serve, and the arrays were `given` in 16 bits or may be rounded."""
     if not (q.shape[-1] in _HEAD_SIZES and v.shape[-1] in _HEAD_SIZES and _SCALES[0] < scale < _SCALES[1]):
         return None
-    given = {graph.unwidened(each).dtype for each in (q, k, v)}
     allowed = "bf16" if context.precision == "mixed" else None
-    operand_type = next((name for name, dtype in _TYPES.items() if given == {dtype}), allowed)
+    operand_type = next((name for name, dtype in _TYPES.items() if given == dtype), allowed)
     return working_cores(q.device, operand_type) if operand_type else None
+
+
+def in_whole_chunks(rows: Tensor) -> Tensor:
+    """Features of zero change no product."""
+    *outer, features = rows.shape
+    if features % _CHUNK == 0:
+        return rows
+    return Pad(tuple(map(range, rows.shape)), (*outer, ceil_div(features, _CHUNK) * _CHUNK))(rows)
 
 
 def in_chunks(rows: Node, cores: TensorCores) -> Node:
@@ -54,7 +63,7 @@ def _is_in_chunks(view: View) -> bool:
 
 def tiles_for(stage: str, blocks: int, local_bytes: int) -> Tiles:
     """The quickest that fit."""
-    every = (Tiles(64, 64, 2), Tiles(64, 32, 2), Tiles(64, 16, 2), Tiles(64, 16, 1))
+    every = (Tiles(64, 2), Tiles(32, 2), Tiles(16, 2), Tiles(16, 1))
     return next(tiles for tiles in every if tiles.local_bytes(stage, blocks) <= local_bytes)
 
 
@@ -68,9 +77,9 @@ class TensorCorePass(AttentionPass):
         blocks = ceil_div(widest, 64)
         tiles = tiles_for(self.stage, blocks, cores.local_bytes(writer.traits))
         row_chunks = max(size_class(widest) // _CHUNK, 4)
-        assert tiles.passing * row_chunks % (2 * tiles.own) == 0  # all work-items copy alike
+        assert tiles.passing * row_chunks % _GROUP_SIZE == 0  # all work-items copy alike
         passing_bytes = 2 * sum(sizes.values()) * (q if self.stage == "backward_keys" else v).shape[-2]
-        writer.define(OWN_ROWS=tiles.own, PASSING_ROWS=tiles.passing, GROUP_SIZE=2 * tiles.own)
+        writer.define(OWN_ROWS=_OWN_ROWS, PASSING_ROWS=tiles.passing, GROUP_SIZE=_GROUP_SIZE)
         writer.define(STAGES=tiles.stages, TILE_CHUNKS=8 * blocks, ROW_CHUNKS=row_chunks)
         writer.define_each(writer.constant, band=max(_CACHED_BYTES // size_class(passing_bytes), 1))
         self.declare(writer, node)
@@ -83,4 +92,4 @@ class TensorCorePass(AttentionPass):
             mask_kind=None if mask is None else "bool" if mask.dtype == BOOL else "float",
             drops=bool(self.options.dropout),
         )
-        return self.finish(writer, node, body, tiles.own, 2 * tiles.own)
+        return self.finish(writer, node, body, _OWN_ROWS, _GROUP_SIZE)

@@ -2,6 +2,7 @@
 {% set own, passing = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
 {{ tiles.start(own, passing, "QUERIES") }}
 {{ tiles.fetch_first(own, "QUERIES", passing, [], "KEYS", 0) }}
+barrier(CLK_GLOBAL_MEM_FENCE);  // or the compiler would wait for the loads below before it starts those copies
 
 // A softmax's gradient needs the weighted mean of its weights' gradients. That is dout · out.
 float peak[OWN], log_total[OWN], mean[OWN] = {0.0f};
@@ -19,7 +20,7 @@ EACH(i, OWN) {
 EACH(i, OWN) if (lane == 0 && own_row(i) < QUERIES) means_at(own_row(i)) = mean[i];
 
 float dq_sums[HEAD_SIZE / 2] = {0.0f};
-const int end = keys_seen_by(first_own + OWN_ROWS - 1);
+const int end = max(keys_seen_by(first_own + OWN_ROWS - 1), 1);  // a loop that surely runs is quicker to enter
 for (int first_passing = 0, stage = 0; first_passing < end; first_passing += PASSING_ROWS, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
 {% call tiles.step(passing, [], "KEYS") %}

@@ -5,7 +5,7 @@
 
 // For each query: the highest score so far, and the sums of e^(score - peak) and of the values that those weigh.
 float peak[OWN] = {-FLT_MAX, -FLT_MAX}, total[OWN] = {0.0f}, mixed[VALUE_SIZE / 2] = {0.0f};
-const int end = keys_seen_by(first_own + OWN_ROWS - 1);
+const int end = max(keys_seen_by(first_own + OWN_ROWS - 1), 1);  // a loop that surely runs is quicker to enter
 for (int first_passing = 0, stage = 0; first_passing < end; first_passing += PASSING_ROWS, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
 {% call tiles.step(passing, [], "KEYS") %}
@@ -38,8 +38,8 @@ for (int first_passing = 0, stage = 0; first_passing < end; first_passing += PAS
 float inverse_total[OWN];
 EACH(i, OWN) {
     total[i] = total[i] == 0.0f ? 1.0f : total[i];  // a query that sees nothing gives zeros
-    inverse_total[i] = 1.0f / total[i];
-    if (lane == 0 && own_row(i) < QUERIES) peaks_at(own_row(i)) = peak[i], log_totals_at(own_row(i)) = log2(total[i]);
+    inverse_total[i] = native_recip(total[i]);
+    if (lane == 0 && own_row(i) < QUERIES) peaks_at(own_row(i)) = peak[i], log_totals_at(own_row(i)) = native_log2(total[i]);
 }
 
 {{ tiles.store([("out", "mixed", "inverse_total[i]", "VALUE_SIZE", "q")], "QUERIES") }}

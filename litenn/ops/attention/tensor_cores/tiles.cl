@@ -13,14 +13,17 @@
 #define TO_POWER {{ "M_LOG2E_F" if mask_kind == "float" else "(SCALE * M_LOG2E_F)" }}
 const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
 
-// A band of heads runs together, so that its rows stay in the cache. The tiles with the most causal work go first.
-const int tiles = ({{ count }} + OWN_ROWS - 1) / OWN_ROWS, group = get_group_id(0);
+// A band of heads runs together, so that its rows stay in the cache.
+{% if count == "QUERIES" %}
+// The last tiles go first: they have the most causal work, and the kernel before has just written them.
+{% endif %}
+const int tiles = ({{ count }} + OWN_ROWS - 1) / OWN_ROWS, group = {{ "HEADS * tiles - 1 - " if count == "QUERIES" }}get_group_id(0);
 const int first_head = group / tiles / BAND * BAND, band_heads = min(BAND, HEADS - first_head), turn = group - first_head * tiles;
-const int batch = first_head + turn % band_heads, first_own = {{ "(tiles - 1 - turn / band_heads)" if count == "QUERIES" else "turn / band_heads" }} * OWN_ROWS;
+const int batch = first_head + turn % band_heads, first_own = turn / band_heads * OWN_ROWS;
 
 // Rows are copied in chunks of eight values. A work-item takes the same chunk of several rows.
 #define ROWS_AT_ONCE (GROUP_SIZE / ROW_CHUNKS)
-const int copied_chunk = id % ROW_CHUNKS;
+const int copied_row = id / ROW_CHUNKS, copied_chunk = id % ROW_CHUNKS;
 {% for name in own %}
 __local uint4 {{ name }}_tile[OWN_ROWS * TILE_CHUNKS] __attribute__((aligned(1024)));
 {% endfor %}
@@ -31,9 +34,10 @@ __local uint4 {{ name }}_tiles[STAGES][PASSING_ROWS * TILE_CHUNKS] __attribute__
 
 {% macro copy(arrays, tile, rows, first, count) %}
 EACH(repeat, {{ rows }} / ROWS_AT_ONCE) {
-    const int row = repeat * ROWS_AT_ONCE + id / ROW_CHUNKS, place = chunk_place(row, copied_chunk, {{ rows }});
+    const int row = {{ "copied_row" | plus(first) }}, below = repeat * ROWS_AT_ONCE, place = chunk_place(copied_row, copied_chunk, {{ rows }});
 {% for name, size in arrays.items() %}
-    start_copy({{ name }}_{{ tile }} + place, &{{ name }}_at({{ first }} + row, 8 * copied_chunk), {{ first }} + row < {{ count }} && 8 * copied_chunk < {{ size }});
+    start_copy({{ name }}_{{ tile }} + place + 8 * below, &{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0),
+        row < {{ count }} - below && 8 * copied_chunk < {{ size }});
 {% endfor %}
 }
 {%- endmacro %}
@@ -52,36 +56,29 @@ if (id < PASSING_ROWS) {
 
 {% macro fetch_first(own, own_count, passing, statistics, count, first) %}
 {{ copy(own, "tile", "OWN_ROWS", "first_own", own_count) }}
-{%- if shape.stages > 1 +%}
-EACH(stage, STAGES - 1) {
-    const int first_fetched = {{ "stage * PASSING_ROWS" | plus(first) }};
-    {{ fetch(passing, statistics, count, "stage", "first_fetched") | indent }}
-    commit_copies();
-}
-{%- else +%}
+{% if shape.stages == 2 %}
+{{ fetch(passing, statistics, count, 0, first) }}
+{% endif %}
 commit_copies();
-{%- endif %}
 {%- endmacro %}
 
-{# Waits for this step's rows, starts the caller's products on them, and meanwhile asks for a later step's. #}
+{# Waits for this step's rows, starts the caller's products on them, and meanwhile asks for the next step's. #}
 {% macro step(passing, statistics, count) %}
-{% if shape.stages > 1 %}
-wait_for_copies(STAGES - 2);
-{% else %}
+{% if shape.stages == 1 %}
 barrier(CLK_LOCAL_MEM_FENCE);
 {{ fetch(passing, statistics, count, "stage", "first_passing") }}
 commit_copies();
-wait_for_copies(0);
 {% endif %}
+wait_for_copies(0);
 publish_tiles();
 barrier(CLK_LOCAL_MEM_FENCE);
 {{ caller() | trim }}
-{%- if shape.stages > 1 +%}
+{%- if shape.stages == 2 +%}
 
 // Everyone is done with the last step's tiles, so those can be filled again.
-const int first_fetched = first_passing + (STAGES - 1) * PASSING_ROWS, free_stage = (stage + STAGES - 1) % STAGES;
-if (first_fetched < end) {
-    {{ fetch(passing, statistics, count, "free_stage", "first_fetched") | indent }}
+const int first_next = first_passing + PASSING_ROWS;
+if (first_next < end) {
+    {{ fetch(passing, statistics, count, "1 - stage", "first_next") | indent }}
 }
 commit_copies();
 {%- endif %}
@@ -92,7 +89,7 @@ commit_copies();
 float {{ out }}[OWN * PASSING];
 begin_products();
 EACH(part, ({{ size }} + 15) / 16)
-    {{ cores.multiplier(shape.passing, "k_major", "k_major") }}({{ out }}, part > 0, {{ own }}_tile, OWN_ROWS, {{ "id / 128 * 64" if shape.own > 64 else 0 }}, {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
+    {{ cores.multiplier(shape.passing, "k_major", "k_major") }}({{ out }}, part > 0, {{ own }}_tile, OWN_ROWS, 0, {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
 commit_products();
 {%- endmacro %}
 
@@ -159,7 +156,6 @@ EACH(i, OWN) EACH(bit, 2) {
 {# Each of `results` is (name, sums, factor, size, the own array whose tile it borrows). #}
 {% macro store(results, count) %}
 // Results leave through the tiles of the own rows, so that they are stored in whole chunks.
-wait_for_copies(0);
 barrier(CLK_LOCAL_MEM_FENCE);
 {% for name, sums, factor, size, tile in results %}
 EACH(i, OWN) EACH(chunk, {{ size }} / 8) {
@@ -169,9 +165,10 @@ EACH(i, OWN) EACH(chunk, {{ size }} / 8) {
 {% endfor %}
 barrier(CLK_LOCAL_MEM_FENCE);
 EACH(repeat, OWN_ROWS / ROWS_AT_ONCE) {
-    const int row = repeat * ROWS_AT_ONCE + id / ROW_CHUNKS, place = chunk_place(row, copied_chunk, OWN_ROWS);
+    const int row = first_own + copied_row, below = repeat * ROWS_AT_ONCE, place = chunk_place(copied_row, copied_chunk, OWN_ROWS);
 {% for name, _, _, size, tile in results %}
-    if (first_own + row < {{ count }} && 8 * copied_chunk < {{ size }}) *(__global uint4*)&{{ name }}_at(first_own + row, 8 * copied_chunk) = {{ tile }}_tile[place];
+    if (row < {{ count }} - below && 8 * copied_chunk < {{ size }})
+        *(__global uint4*)(&{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0)) = {{ tile }}_tile[place + 8 * below];
 {% endfor %}
 }
 {%- endmacro %}

@@ -1,0 +1,127 @@
+"""Decides which nodes are *roots*, which a kernel computes for their own sake. The others are inlined."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from litenn.compiler.graph import (
+    ARGUMENT,
+    FLOAT32,
+    FUSION_BARRIER,
+    NARROW_TYPES,
+    STORED,
+    Convert,
+    Inline,
+    Kernel,
+    Layout,
+    Node,
+    Pick,
+    Reduce,
+    View,
+    contiguous_view,
+    layout_of,
+)
+
+_CHEAP = 16  # instructions that are quicker to repeat than to store and load
+_LARGEST_TREE = 48  # ops
+_MOST_OPERANDS = 16
+
+
+class Place(Enum):
+    SAME = "element i reads element i"
+    ELSEWHERE = "any other pattern"
+
+
+Access = Place | Layout  # a layout means that each element reads the value of its row
+
+
+class Tree(NamedTuple):
+    """What it takes to compute a node from roots and stored values."""
+
+    reads: dict[Node, Access]
+    ops: frozenset[Node]
+
+    @property
+    def cost(self) -> int:
+        return sum(node.op.cost for node in self.ops if isinstance(node.op, Inline))
+
+    @property
+    def operands(self) -> set[Node]:
+        return {*self.reads, *(node for node in self.ops if node.op is ARGUMENT)}
+
+
+def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, Tree]:
+    readers: Counter[Node] = Counter()
+    broadcast: set[Node] = set()  # nodes whose elements are each read many times, as by a broadcast
+    required = set(outputs)
+    for node in reversed(nodes):
+        if isinstance(node.op, View):
+            readers[node.base] += readers[node]
+            if node.size > node.base.size:
+                broadcast.add(node.base)
+        else:
+            readers.update(set(node.inputs))
+        if isinstance(node.op, Kernel):
+            required.update(each.base for each in node.inputs)
+
+    roots: dict[Node, Tree] = {}
+    inlined: dict[Node, Tree] = {}
+    of_rows: set[Node] = set()  # the roots that finish reductions
+    for node in nodes:
+        tree = _tree(node, inlined)
+        finishes = any(isinstance(x.op, Reduce) or (x in of_rows and x.size == node.size) for x in tree.reads)
+        is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes)
+        if isinstance(node.op, View) or is_optional:
+            inlined[node] = tree
+        else:
+            roots[node] = tree
+            if finishes and all(x.size == node.size for x in tree.reads):
+                of_rows.add(node)
+    return roots
+
+
+def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool) -> bool:
+    if isinstance(node.op, Reduce | Kernel | Pick) or node.op is FUSION_BARRIER:
+        return False
+    if len(tree.ops) > _LARGEST_TREE or len(tree.operands) > _MOST_OPERANDS:
+        return False
+    rounds = isinstance(node.op, Convert) and node.dtype in NARROW_TYPES
+    if rounds and any(x.dtype == FLOAT32 and x.op is not STORED and x.size >= node.size for x in tree.reads):
+        return False  # or what it rounds would be stored in its place
+    if node in broadcast:  # a step that finishes a reduction is free in that reduction's kernel
+        return tree.cost <= _CHEAP and not finishes
+    if readers[node] > 1:
+        bytes_read = sum(each.nbytes for each in tree.reads)
+        bytes_if_stored = (2 if node.dtype in NARROW_TYPES else 4) * node.size
+        return tree.cost <= _CHEAP and bytes_read <= 1.5 * bytes_if_stored
+    return True
+
+
+def _tree(node: Node, inlined: dict[Node, Tree]) -> Tree:
+    outer = _access(node)
+    reads: dict[Node, Access] = {}
+    ops = {node}
+    for operand in node.inputs:
+        inner = inlined.get(operand) or Tree({operand: Place.SAME}, frozenset())
+        ops |= inner.ops
+        for source, access in inner.reads.items():
+            if outer is not Place.SAME:
+                access = outer if access is Place.SAME else Place.ELSEWHERE
+            reads[source] = access if reads.get(source, access) == access else Place.ELSEWHERE
+    return Tree(reads, frozenset(ops))
+
+
+def _access(node: Node) -> Access:
+    """How `node` reads its inputs."""
+    op = node.op
+    if isinstance(op, View):
+        repeated = [axis for axis, stride in enumerate(op.strides) if stride == 0 and op.shape[axis] > 1]
+        distinct = op._replace(shape=tuple(1 if i in repeated else size for i, size in enumerate(op.shape)))
+        if distinct.merged() != contiguous_view(node.base.shape).merged():
+            return Place.ELSEWHERE
+        return layout_of(op.shape, repeated) if repeated else Place.SAME
+    is_aligned = isinstance(op, Reduce) or (isinstance(op, Inline) and op.is_elementwise)
+    return Place.SAME if is_aligned else Place.ELSEWHERE

@@ -1,0 +1,216 @@
+"""`nn.precision("mixed")`: what it rounds, what it must not, and the layouts and packs that come with it."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from checks import assert_close, integers, normal
+from emitted import both_passes, dry_run
+from hypothesis import given
+from hypothesis import strategies as st
+
+import litenn as nn
+from litenn.compiler.graph import contiguous_view
+from litenn.ops.matrix import chunks
+
+WGMMA_ONLY = pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+SLOW = pytest.mark.slow  # a CPU takes long to build kernels with many barriers
+IN_EACH_STYLE = pytest.mark.parametrize("each_style", ["cpu", pytest.param("gpu", marks=SLOW)], indirect=True)
+
+
+def is_rounded(x):
+    x = np.asarray(x)
+    return np.array_equal(x, x.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+
+def scratch_sizes(jitted):
+    return jitted._entries[0].recorded.replay._plan._scratch_sizes
+
+
+def gradients(model, x, precision):
+    """The loss, the weights' gradients and the other state after one jitted pass; and its kernels."""
+
+    def both(x):
+        loss = nn.square(model(x)).mean()
+        return loss, *nn.grad(loss, model.trainables())
+
+    before = {name: each.numpy() for name, each in model.state().items()}
+    with nn.precision(precision), nn.profile() as profile:
+        results = [*nn.jit(both)(x), *(x.detach() for x in model.state().values() if not x.requires_grad)]
+    model.load_state(before)
+    return [each.numpy() for each in results], [kernel.source for kernel in profile.kernels]
+
+
+def assert_near_float32(model, x):
+    (exact, _), (mixed, sources) = gradients(model, x, "float32"), gradients(model, x, "mixed")
+    for result, expected in zip(mixed, exact, strict=True):
+        assert result.dtype == np.float32 and not is_rounded(result)
+        assert np.linalg.norm(result - expected) < 0.1 * np.linalg.norm(expected)
+    assert any("ushort* restrict" in source for source in sources)
+    return sources
+
+
+def conv_net(width):
+    def block(in_ch, **options):
+        return nn.Sequential(
+            nn.Conv2D(in_ch, width, 3, use_bias=False, **options), nn.BatchNorm2D(width), nn.swish
+        )
+
+    return nn.Sequential(block(3), nn.avg_pool2d, block(width), nn.flatten, nn.Dense(16 * width, 5))
+
+
+@IN_EACH_STYLE
+def test_a_dense_net_is_near_float32_and_all_that_the_program_gets_is_unrounded(each_style):
+    model = nn.Sequential(nn.Dense(24, 64), nn.LayerNorm(64), nn.gelu, nn.Dense(64, 40), nn.softmax)
+    assert_near_float32(model, normal(48, 24))
+
+
+@IN_EACH_STYLE
+def test_a_conv_net_is_near_float32(each_style):
+    assert_near_float32(conv_net(8), normal(6, 3, 8, 8))
+
+
+@SLOW
+@WGMMA_ONLY
+def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, monkeypatch):
+    monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 1 << 17)
+    sources = assert_near_float32(conv_net(16), normal(16, 3, 8, 8))
+    assert any("stages[" in source and "own_squares" in source for source in sources)
+    assert any("load_8_ushorts" in source for source in sources)
+
+
+@WGMMA_ONLY
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: nn.max_pool2d(y, 3, 2, 1) + nn.max_pool2d(y)[..., ::-1],
+        pytest.param(lambda y: nn.concat([y, y[:, 3:5] * 2], 1).flatten(1)[:, 5:], marks=SLOW),
+        pytest.param(lambda y: (y.max(1), y.sum((0, 3)), nn.cumsum(y, 2)), marks=SLOW),
+        pytest.param(
+            lambda y: nn.depthwise_conv2d(y, nn.ones((8, 1, 3, 3)) * y[:1, :1, :3, :3], stride=2),
+            marks=SLOW,
+        ),
+    ],
+    ids=["pools", "views", "reductions", "depthwise"],
+)
+def test_the_program_cannot_see_that_channels_are_last(tensor_cores, monkeypatch, function):
+    """Small whole numbers are exact in bfloat16."""
+    monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
+    arrays = [integers(*shape, low=-1, high=2).astype(np.float32) for shape in ((2, 2, 6, 8), (8, 2, 1, 3))]
+
+    def whole(x, weight):
+        return function(nn.conv2d(x, weight))
+
+    with nn.precision("mixed"):
+        results = nn.jit(both_passes)(whole, *arrays)
+    for result, expected in zip(results, both_passes(whole, *arrays), strict=True):
+        assert_close(result, expected, 0.01)
+
+
+@given(st.permutations(range(3)), st.lists(st.slices(6), min_size=4, max_size=4), st.permutations(range(4)))
+def test_a_view_through_another_selects_the_same_elements_or_is_refused(stored_order, slices, order):
+    def selected(array, view):
+        places = view.offset + sum(
+            np.ix_(*(np.arange(n) * step for n, step in zip(view.shape, view.strides)))
+        )
+        return array.ravel()[places]
+
+    memory = np.arange(6 * 6 * 6)
+    whole = contiguous_view((6, 6, 6)).permuted(stored_order)
+    for shape in ((6, 6, 2, 3), (6, 1, 6, 6), (1, 4, 9, 6)):
+        view = contiguous_view(shape).sliced([range(n)[each] or range(n) for n, each in zip(shape, slices)])
+        if (through := view.permuted(order).through(whole)) is not None:
+            expected = selected(selected(memory, whole), view.permuted(order))
+            np.testing.assert_array_equal(selected(memory, through), expected)
+        assert through is not None or shape == (1, 4, 9, 6)
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool2d, lambda y: nn.maximum(y, 0.5 * y), lambda y: y.max(1)])
+def test_no_gradient_is_lost_where_an_op_looks_for_its_result_among_its_inputs(pool):
+    def bias_grad(x, weight, bias):
+        pooled = pool(nn.exp(nn.tanh(nn.conv2d(x, weight)) + bias))
+        return nn.grad(nn.log(pooled @ nn.eye(pooled.shape[-1])).sum(), [bias])[0], pooled.size
+
+    with nn.precision("mixed"):
+        found, count = nn.jit(bias_grad)(
+            normal(4, 3, 8, 8), normal(5, 3, 3, 3), nn.tensor(0.3, requires_grad=True)
+        )
+    assert_close(found, float(count), 0.01)
+
+
+def test_peaks_are_found_by_comparing_an_activation_with_its_pool():
+    def peaks(x, weight):
+        heat = 1.1 * nn.conv2d(x, weight)
+        pooled = nn.max_pool2d(heat, (2, 1))
+        return (heat[:, :, ::2] >= pooled) | (heat[:, :, 1::2] >= pooled), nn.exp(pooled @ nn.eye(8)).sum()
+
+    with nn.precision("mixed"):
+        assert nn.jit(peaks)(normal(4, 3, 8, 8), normal(5, 3, 3, 3) / 4)[0].all()
+
+
+def test_small_updates_within_one_jitted_call_are_not_lost():
+    def two_steps(weight, x):
+        for _ in range(2):
+            weight = weight - 1e-4 * nn.grad(nn.tanh(x @ weight).sum(), [weight])[0]
+        return weight.detach()
+
+    weight, x = nn.tensor(normal(16, 16), requires_grad=True), nn.tensor(normal(8, 16) / 4)
+    with nn.precision("mixed"):
+        change = nn.jit(two_steps)(weight, x) - weight
+    assert_close(change, two_steps(weight, x) - weight, 0.05)
+
+
+def test_a_float32_block_inside_and_a_sum_with_float32_data_are_not_rounded():
+    def function(x, grid):
+        with nn.precision("float32"):
+            exact = nn.exp(x @ x)
+        moved = nn.exp(nn.log(grid + 1e-3 * (x @ x)))
+        return (exact.sum(0) + exact.sum(1)), (moved.sum(0) + moved.sum(1))
+
+    x, grid = normal(16, 16) / 4, 1000 + normal(16, 16)
+    with nn.precision("mixed"):
+        results = nn.jit(function)(x, grid)
+    for result, expected in zip(results, function(nn.tensor(x), nn.tensor(grid)), strict=True):
+        assert_close(result, expected, 1e-5)
+
+
+@pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
+def test_the_logits_and_their_gradient_share_one_16_bit_buffer(each_style):
+    model, labels = nn.Dense(8, 1024), integers(256, high=1024)
+
+    def gradients(x):
+        return nn.grad(nn.cross_entropy(model(x), labels), model.trainables())
+
+    with nn.precision("mixed"):
+        found = (jitted := nn.jit(gradients))(normal(256, 8))
+    for result, expected in zip(found, gradients(normal(256, 8)), strict=True):
+        assert_close(result, expected, 0.01)
+    assert [size for size in scratch_sizes(jitted) if size >= 256 * 1024] == [2 * 256 * 1024]
+
+
+@pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
+@pytest.mark.parametrize("width", [64, 20, 6, 7])
+def test_packs_of_each_size_move_the_right_elements(each_style, width):
+    def function(x, mask, scale):
+        joined = nn.concat([nn.pad(x[1:], [(1, 2), (0, 0)], value=3), x[::-1]])
+        return nn.where(mask, joined, 1) * scale.astype(x.dtype), x[:, 1:] + x[:, :-1]
+
+    x, mask = integers(9, width, high=16).astype(np.float32), integers(20, width, high=2) > 0
+    scale = integers(width).astype(np.float32)
+    found = nn.jit(function)(nn.tensor(x, "float16"), mask, scale)
+    joined = np.concatenate([np.pad(x[1:], [(1, 2), (0, 0)], constant_values=3), x[::-1]])
+    for result, expected in zip(found, (np.where(mask, joined, 1) * scale, x[:, 1:] + x[:, :-1])):
+        assert_close(result, expected, 0)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("float32", "mixed"), ("float16", "float32")])
+def test_activations_take_about_half_the_memory(dtype, precision):
+    model = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Dense(32, 32), nn.gelu)))
+
+    def scratch_bytes(dtype, precision):
+        model.astype(dtype)
+        jitted = nn.jit(lambda x: nn.grad(model(x).sum(), model.trainables()))
+        with dry_run("gpu"), nn.precision(precision):
+            jitted(nn.zeros((4096, 32), dtype))
+        return sum(scratch_sizes(jitted))
+
+    assert scratch_bytes(dtype, precision) < 0.6 * scratch_bytes("float32", "float32")

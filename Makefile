@@ -33,6 +33,7 @@ lint: .venv/has-test .venv/has-distributed .venv/has-lint
 bench: .venv/has-peers
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/mixed.py
+	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/waiting.py
 
 $(BIN)/pip:

@@ -106,7 +106,8 @@ class TheirSRU(torch.nn.Module):
         self.bias = torch.nn.Parameter(torch.zeros(2, width))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        candidates, forget, reset = (x @ self.weight).unflatten(-1, (-1, 3)).unbind(-1)
+        gates = (x @ self.weight).float()  # under autocast too, as `lerp` takes only one type
+        candidates, forget, reset = gates.unflatten(-1, (-1, 3)).unbind(-1)
         forget, reset = torch.sigmoid(forget + self.bias[0]), torch.sigmoid(reset + self.bias[1])
         states = [torch.zeros_like(x[0])]
         for candidate, kept in zip(candidates.unbind(0), forget.unbind(0)):

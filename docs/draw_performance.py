@@ -7,11 +7,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 PAGE = Path(__file__).with_name("performance.md")
-NETS = ("mlp", "cnn", "resnet9", "sru", "snake", "gpt")
+NETS = ("mlp", "cnn", "resnet9", "sru", "snake", "gpt", "gpt512")
 TICKS = (0.02, 0.1, 0.5, 1, 2)
 
 # Each panel, and the heading of the column that holds its ratios.
 PANELS = {
+    "H100, mixed\nagainst the best": "PyTorch, best",
     "H100, float32\nagainst eager": "PyTorch, eager",
     "H100, tf32\nagainst a CUDA graph": "PyTorch, graph",
     "H100, tf32\nagainst compiled": "PyTorch, compiled",
@@ -28,7 +29,7 @@ def ratios(heading: str) -> np.ndarray:
 
 
 def main() -> None:
-    figure, panels = plt.subplots(1, len(PANELS), figsize=(11, 3), sharey=True, layout="constrained")
+    figure, panels = plt.subplots(1, len(PANELS), figsize=(12, 3), sharey=True, layout="constrained")
     for axes, (title, heading) in zip(panels, PANELS.items(), strict=True):
         values = ratios(heading)
         axes.barh(NETS, values - 1, left=1, color=np.where(values < 1, "#2a7ab0", "#d9822b"))

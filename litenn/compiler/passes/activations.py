@@ -38,10 +38,9 @@ def _exact(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
     for node in reversed(nodes):
         if isinstance(node.op, Kernel) or (node in seen and _flow(node) is Flow.ELEMENTS):
             seen.update(x.base for x in node.inputs if x.dtype == FLOAT32)
-        elif (
-            _flow(node) is Flow.COMPARISON and len({x.base for x in node.inputs if x.op is not CONSTANT}) > 1
-        ):
-            compared.update(x.base for x in node.inputs)
+        elif _flow(node) is Flow.COMPARISON:
+            arrays = {x.base for x in node.inputs if x.op is not CONSTANT}
+            compared.update(arrays if len(arrays) > 1 else ())
     return seen | compared
 
 

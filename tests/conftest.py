@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import numpy as np
@@ -17,6 +18,16 @@ _RELAXED = {"deadline": None, "database": None, "suppress_health_check": list(He
 settings.register_profile("quick", max_examples=12, phases=[Phase.generate], derandomize=True, **_RELAXED)
 settings.register_profile("long", max_examples=500, **_RELAXED)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    is_cpu = False
+    with contextlib.suppress(nn.DeviceError, ValueError):  # each test will fail for want of the device
+        is_cpu = nn.devices.get_current().traits.is_cpu
+    for item in filter(lambda item: item.get_closest_marker("many_barriers"), items):
+        if is_cpu and item.callspec.params.get("each_style") != "cpu":
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

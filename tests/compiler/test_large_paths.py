@@ -27,6 +27,7 @@ def kernels_of(function, *arrays):
     return results, [each.source for each in profile.kernels]
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
 @pytest.mark.parametrize(("channels", "stride", "groups"), [(6, 1, 1), (128, 2, 2)])
 def test_a_convolution_with_rearranged_weights(each_style, monkeypatch, channels, stride, groups):

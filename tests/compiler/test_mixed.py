@@ -13,8 +13,6 @@ from litenn.compiler.graph import contiguous_view
 from litenn.ops.matrix import chunks
 
 WGMMA_ONLY = pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
-SLOW = pytest.mark.slow  # a CPU takes long to build kernels with many barriers
-IN_EACH_STYLE = pytest.mark.parametrize("each_style", ["cpu", pytest.param("gpu", marks=SLOW)], indirect=True)
 
 
 def is_rounded(x):
@@ -58,18 +56,18 @@ def conv_net(width):
     return nn.Sequential(block(3), nn.avg_pool2d, block(width), nn.flatten, nn.Dense(16 * width, 5))
 
 
-@IN_EACH_STYLE
+@pytest.mark.many_barriers
 def test_a_dense_net_is_near_float32_and_all_that_the_program_gets_is_unrounded(each_style):
     model = nn.Sequential(nn.Dense(24, 64), nn.LayerNorm(64), nn.gelu, nn.Dense(64, 40), nn.softmax)
     assert_near_float32(model, normal(48, 24))
 
 
-@IN_EACH_STYLE
+@pytest.mark.many_barriers
 def test_a_conv_net_is_near_float32(each_style):
     assert_near_float32(conv_net(8), normal(6, 3, 8, 8))
 
 
-@SLOW
+@pytest.mark.many_barriers
 @WGMMA_ONLY
 def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, monkeypatch):
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 1 << 17)
@@ -78,17 +76,15 @@ def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, m
     assert any("load_8_ushorts" in source for source in sources)
 
 
+@pytest.mark.many_barriers
 @WGMMA_ONLY
 @pytest.mark.parametrize(
     "function",
     [
         lambda y: nn.max_pool2d(y, 3, 2, 1) + nn.max_pool2d(y)[..., ::-1],
-        pytest.param(lambda y: nn.concat([y, y[:, 3:5] * 2], 1).flatten(1)[:, 5:], marks=SLOW),
-        pytest.param(lambda y: (y.max(1), y.sum((0, 3)), nn.cumsum(y, 2)), marks=SLOW),
-        pytest.param(
-            lambda y: nn.depthwise_conv2d(y, nn.ones((8, 1, 3, 3)) * y[:1, :1, :3, :3], stride=2),
-            marks=SLOW,
-        ),
+        lambda y: nn.concat([y, y[:, 3:5] * 2], 1).flatten(1)[:, 5:],
+        lambda y: (y.max(1), y.sum((0, 3)), nn.cumsum(y, 2)),
+        lambda y: nn.depthwise_conv2d(y, nn.ones((8, 1, 3, 3)) * y[:1, :1, :3, :3], stride=2),
     ],
     ids=["pools", "views", "reductions", "depthwise"],
 )
@@ -173,6 +169,7 @@ def test_a_float32_block_inside_and_a_sum_with_float32_data_are_not_rounded():
         assert_close(result, expected, 1e-5)
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
 def test_the_logits_and_their_gradient_share_one_16_bit_buffer(each_style):
     model, labels = nn.Dense(8, 1024), integers(256, high=1024)

@@ -138,6 +138,7 @@ def bits(tensors):
     return [each.numpy().tobytes() for each in tensors]
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("kind", ["attention", "convolution"])
 @pytest.mark.usefixtures("each_style")
 def test_what_ran_before_changes_no_bit(kind):
@@ -151,6 +152,7 @@ def test_what_ran_before_changes_no_bit(kind):
     assert {each.source for each in general.kernels} != {each.source for each in literal.kernels}
 
 
+@pytest.mark.many_barriers
 @pytest.mark.usefixtures("each_style")
 def test_what_ran_before_changes_no_bit_of_an_eager_op(monkeypatch):
     def result(*sizes):
@@ -161,6 +163,7 @@ def test_what_ran_before_changes_no_bit_of_an_eager_op(monkeypatch):
     assert result(13) == result(11, 13)
 
 
+@pytest.mark.many_barriers
 @pytest.mark.usefixtures("each_style")
 def test_random_sizes_give_eagers_results(rng):
     def function(x, weight):
@@ -183,6 +186,7 @@ def test_any_number_of_parts_is_stacked(count):
         assert_close(nn.stack(parts, axis), np.stack([each.numpy() for each in parts], axis))
 
 
+@pytest.mark.slow
 def test_a_thousand_shapes_leave_memory_bounded(monkeypatch, recwarn):
     """The limits are lowered, so that the first two hundred shapes reach them."""
     monkeypatch.setattr(jitted, "_RECORDINGS_KEPT", 20)

@@ -60,6 +60,7 @@ MASKS = {
 CASES = [(70, 70, 25, 25, None, True), (65, 17, 8, 40, "bool", True), (16, 97, 33, 5, "float", False)]
 
 
+@pytest.mark.many_barriers
 @pytest.mark.usefixtures("each_style")
 @pytest.mark.parametrize(("queries", "keys", "depth", "value_depth", "mask", "causal"), CASES)
 def test_value_and_gradients(queries, keys, depth, value_depth, mask, causal):
@@ -110,6 +111,7 @@ def test_no_buffer_holds_the_scores():
     )
 
 
+@pytest.mark.many_barriers
 @pytest.mark.usefixtures("each_style")
 def test_tiles_drop_the_same_weights_as_the_composed_form_in_all_derivatives():
     def derivatives(attend, goes_on, q, k, v, dout):

@@ -53,12 +53,13 @@ def check(launched, dtype, sizes, mask, causal, dropout):
     )
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize(
     ("tensor_cores", "dtype", "sizes", "mask", "causal", "dropout"),
     [
         ("wgmma", "bfloat16", (131, 150, 64, 64), None, True, 0.0),
         ("mma", "float16", (67, 83, 100, 70), "float", False, 0.25),
-        pytest.param("wgmma", "bfloat16", (131, 33, 24, 16), "bool", True, 0.25, marks=pytest.mark.slow),
+        ("wgmma", "bfloat16", (131, 33, 24, 16), "bool", True, 0.25),
     ],
     indirect=["tensor_cores"],
 )
@@ -79,7 +80,7 @@ def test_many_sizes_on_a_real_card(tensor_cores, launched, device, case):
     check(launched, dtype, LENGTHS[case % 7] + HEAD_SIZES[(case + case // 7) % 7], *options)
 
 
-@pytest.mark.slow
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, monkeypatch):
     def derivatives(attend):
@@ -96,6 +97,7 @@ def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, m
     assert_within_rounding(found, plainly(derivatives, composed), "bfloat16")
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 def test_huge_scores_and_a_nan(tensor_cores):
     q, k, v, dout = arrays(131, 150, 64, 64)

@@ -34,6 +34,7 @@ def test_batches_offsets_flips_and_constants():
     assert_close(nn.jit(lambda b: nn.ones((5, 40)) @ b)(b), np.ones((5, 40)) @ b)
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize(
     ("x_shape", "weight_shape", "stride", "groups"),
     [

@@ -55,6 +55,7 @@ def test_tilings_match_the_plain_kernel_at_their_edges(device, layouts):
     assert options and [each.label for each in options if trial.seconds(each) == math.inf] == []
 
 
+@pytest.mark.many_barriers
 @WGMMA_ONLY
 @pytest.mark.parametrize(
     ("function", "shapes"),
@@ -71,15 +72,16 @@ def test_both_passes_of_a_product(function, shapes):
         assert_close(result, expected, 0)
 
 
+@pytest.mark.many_barriers
 @WGMMA_ONLY
 @pytest.mark.parametrize(
     ("op", "x_shape", "weight_shape", "options"),
     [
         (nn.conv2d, (3, 16, 7, 6), (24, 16, 3, 3), {}),
         (nn.conv2d, (2, 10, 9, 8), (6, 5, 3, 2), {"stride": 2, "groups": 2, "padding": [(3, 0), 1]}),
-        pytest.param(nn.conv1d, (2, 3, 70), (9, 3, 5), {"dilation": 3, "stride": 2}, marks=pytest.mark.slow),
-        pytest.param(nn.conv2d, (2, 8, 6, 6), (16, 8, 1, 1), {"stride": 2}, marks=pytest.mark.slow),
-        pytest.param(nn.conv_transpose2d, (2, 8, 5, 4), (8, 3, 4, 4), {}, marks=pytest.mark.slow),
+        (nn.conv1d, (2, 3, 70), (9, 3, 5), {"dilation": 3, "stride": 2}),
+        (nn.conv2d, (2, 8, 6, 6), (16, 8, 1, 1), {"stride": 2}),
+        (nn.conv_transpose2d, (2, 8, 5, 4), (8, 3, 4, 4), {}),
     ],
 )
 def test_all_passes_of_a_convolution(op, x_shape, weight_shape, options):

@@ -55,6 +55,7 @@ def test_an_unknown_precision_is_refused():
         pass
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize("is_turned", [False, True])
 @pytest.mark.parametrize("sizes", [(131, 1027, 67), (132, 72, 260)])
 def test_tiles_that_tuning_could_pick_match_the_plain_kernel(device, each_style, sizes, is_turned):

@@ -51,6 +51,7 @@ def test_values_and_two_orders_of_gradients():
     )
 
 
+@pytest.mark.many_barriers
 @pytest.mark.parametrize(
     ("sizes", "options", "lengths"),
     [

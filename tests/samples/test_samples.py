@@ -23,6 +23,7 @@ def run(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_autoencoder_learns(run):
     assert float(re.search(r"test SSIM (.*)", run(autoencoder, "--epochs", 2))[1]) > 0.6
 

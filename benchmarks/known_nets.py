@@ -1,4 +1,4 @@
-"""Well-known nets that nothing was tuned on, each written once for both sides."""
+"""Well-known nets, each written once for both sides."""
 
 from collections.abc import Callable
 from functools import partial

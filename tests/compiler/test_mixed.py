@@ -1,23 +1,21 @@
 """`nn.precision("mixed")`: what it rounds, what it must not, and the layouts and packs that come with it."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from checks import assert_close, integers, normal
 from emitted import both_passes, dry_run
+from emulated_cores import WGMMA_ONLY
 from hypothesis import given
 from hypothesis import strategies as st
+from narrow import rounded
 
 import litenn as nn
 from litenn.compiler.graph import contiguous_view
 from litenn.ops.matrix import chunks
 
-WGMMA_ONLY = pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
-
 
 def is_rounded(x):
-    x = np.asarray(x)
-    return np.array_equal(x, x.astype(ml_dtypes.bfloat16).astype(np.float32))
+    return np.array_equal(x, rounded(x, "bfloat16"))
 
 
 def scratch_sizes(jitted):

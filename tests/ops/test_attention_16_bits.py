@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from checks import normal
 from emitted import dry_run
+from emulated_cores import WGMMA_ONLY
 from narrow import EPSILON, TYPES, rounded, wide
 from test_attention import MASKS, arrays, composed, plainly
 
@@ -81,7 +82,7 @@ def test_many_sizes_on_a_real_card(tensor_cores, launched, device, case):
 
 
 @pytest.mark.many_barriers
-@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+@WGMMA_ONLY
 def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, monkeypatch):
     def derivatives(attend):
         x = nn.tensor(rounded(normal(5, 70, 3, 2, 40), "bfloat16"), requires_grad=True)
@@ -98,7 +99,7 @@ def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, m
 
 
 @pytest.mark.many_barriers
-@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+@WGMMA_ONLY
 def test_huge_scores_and_a_nan(tensor_cores):
     q, k, v, dout = arrays(131, 150, 64, 64)
     huge = [nn.tensor(x, "bfloat16") for x in (1e6 * q, 1e6 * k, v, dout)]
@@ -111,7 +112,7 @@ def test_huge_scores_and_a_nan(tensor_cores):
     assert is_nan[0, 0, 81:].all() and is_nan.sum() == 50 * 64
 
 
-@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+@WGMMA_ONLY
 @pytest.mark.parametrize(
     ("precision", "head_size", "scale", "is_served"),
     [
@@ -129,7 +130,7 @@ def test_what_these_kernels_serve(tensor_cores, precision, head_size, scale, is_
         assert (kernels.cores_for(x, x, scale, x.dtype) is not None) == is_served
 
 
-@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+@WGMMA_ONLY
 def test_16_bit_values_that_the_program_has_widened_get_float32_attention(tensor_cores, launched, device):
     x, traits = nn.tensor(normal(2, 32, 16), "bfloat16"), device.traits
     with dry_run("gpu") as sources:
@@ -138,7 +139,7 @@ def test_16_bit_values_that_the_program_has_widened_get_float32_attention(tensor
     assert [each.name for each in sources] == ["attention_forward"] and not launched
 
 
-@pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
+@WGMMA_ONLY
 def test_views_of_one_16_bit_array_are_read_in_place(tensor_cores, device):
     def step(joint, dout):
         given = *(joint[:, :, n] for n in range(3)), dout

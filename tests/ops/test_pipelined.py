@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from checks import assert_close, integers
 from emitted import both_passes
+from emulated_cores import WGMMA_ONLY
 
 import litenn as nn
 from litenn.compiler.target import Target
@@ -15,7 +16,6 @@ from litenn.ops.matrix.problem import Axis, Problem
 from litenn.tools.trials import Trial
 
 pytestmark = pytest.mark.usefixtures("tensor_cores")
-WGMMA_ONLY = pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 
 
 @pytest.fixture(autouse=True)

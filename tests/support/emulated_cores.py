@@ -14,6 +14,7 @@ from litenn.compiler.codegen import helpers
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 
 CAPABILITIES = {"wgmma": 90, "mma": 80}
+WGMMA_ONLY = pytest.mark.parametrize("tensor_cores", ["wgmma"], indirect=True)
 _MULTIPLIER = re.compile(r"(?:wg)?mma_(b?f16)_64x(\d+)_(\w+)_by_(\w+)")
 _NOTHING = "commit_copies wait_for_copies wgmma_publish wgmma_begin wgmma_commit wgmma_wait wgmma_pin"
 _UNUSED = "wgmma_operand load_transposed_blocks multiply_f16"

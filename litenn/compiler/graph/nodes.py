@@ -147,6 +147,11 @@ def packed(node: Node) -> Node:
     return node if is_packed(node) else copied(node)
 
 
+def materialized(node: Node) -> Node:
+    """Like `packed`, but a constant becomes an array too."""
+    return copied(node) if node.op is CONSTANT else packed(node)
+
+
 def converted(node: Node, dtype: DType) -> Node:
     """The same values in another type. Undoing a widening takes no op."""
     if node.dtype != dtype and (source := unwidened(node)).dtype == dtype:

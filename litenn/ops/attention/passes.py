@@ -129,6 +129,4 @@ def _dense(view: View) -> View:
     """A view without gaps or repeats. Its last axis stays innermost, and the others keep their order."""
     *outer, last = range(len(view.shape))
     order = [*sorted(outer, key=lambda axis: -abs(view.strides[axis]) or -math.inf), last]
-    return contiguous_view(view.permuted(order).shape).permuted(
-        [order.index(axis) for axis in (*outer, last)]
-    )
+    return contiguous_view(view.permuted(order).shape).permuted(graph.inverse_order(order))

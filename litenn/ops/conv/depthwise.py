@@ -155,5 +155,4 @@ def _laid_out(target: Target, image: Node, down: Slide, across: Slide) -> Node:
 
 
 def _in_memory(node: Node) -> Node:
-    node = graph.converted(node, FLOAT32)
-    return graph.copied(node) if node.base.op is graph.CONSTANT else graph.packed(node)
+    return graph.materialized(graph.converted(node, FLOAT32))

@@ -50,6 +50,10 @@ class _Pass(Primitive, Composite):
             graph.apply(self, a, b) if a.size and b.size else graph.constant(0, *self.infer(a, b), a.device)
         )
 
+    @property
+    def _phases(self) -> list["_Phases"]:
+        return [_Phases.of(slide) for slide in self.slides]
+
     def _sibling(self, kind: type["_Pass"], a: Tensor, b: Tensor) -> Tensor:
         return kind(self.slides, self.groups)(a, b)
 
@@ -78,7 +82,7 @@ class _Pass(Primitive, Composite):
         return self._patches(layout, image, self.slides, "c")
 
     def _padded_gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
-        axes = [_Phases.of(slide) for slide in self.slides]
+        axes = self._phases
         return layout.image(self._grouped(dy, 1), [x.places for x in axes], tuple(x.slide.span for x in axes))
 
     def _grouped(self, x: Node, axis: int) -> Node:
@@ -139,7 +143,7 @@ class WeightGradient(_Pass):
 
     def _gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
         """If `dy` has to be laid out anyway, the padded copy for the input's gradient can serve here too."""
-        axes = [_Phases.of(slide) for slide in self.slides]
+        axes = self._phases
         is_whole = all(axis.places[0] >= 0 and axis.places[-1] < axis.slide.span for axis in axes)
         if isinstance(layout, ChannelsLast) and is_whole:
             image = self._padded_gradient(layout, dy)
@@ -159,20 +163,18 @@ class InputGradient(_Pass):
 
     def infer(self, dy: Node, weight: Node) -> Spec:
         """The node has whole periods. `record` takes a view of the pixels that the input has."""
-        sizes = [axis.slide.windows * axis.period for axis in map(_Phases.of, self.slides)]
+        sizes = [axis.slide.windows * axis.period for axis in self._phases]
         return (dy.shape[0], self.groups * weight.shape[1], *sizes), FLOAT32
 
     def record(self, a: Node, b: Node) -> Node:
         whole = super().record(a, b)
-        return graph.sliced(
-            whole, [*map(range, whole.shape[:2]), *(_Phases.of(x).wanted for x in self.slides)]
-        )
+        return graph.sliced(whole, [*map(range, whole.shape[:2]), *(axis.wanted for axis in self._phases)])
 
     def gradient(self, grad: Tensor, out: Tensor, dy: Tensor, weight: Tensor) -> list[Tensor]:
         return [self._sibling(Convolve, grad, weight), self._sibling(WeightGradient, grad, dy)]
 
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
-        axes, (shape, _) = [_Phases.of(slide) for slide in self.slides], self.infer(dy, weight)
+        axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
 
         layout = self._layout(target, dy, weight, weight.shape)

@@ -143,7 +143,7 @@ def _fitted(op: str, parameter: Parameter, argument: Tensor | np.generic) -> Ten
     if isinstance(argument, Tensor):
         what = f"a {argument.dtype} tensor of shape {argument.shape}"
         if argument.dtype in NARROW_TYPES:
-            if parameter.declared is None:  # a wrong guess would read past the end
+            if parameter.is_typedef:  # a wrong guess would read past the end
                 raise TypeError(f"{op}: for {what}, declare `{parameter}` as float, half or ushort")
             argument = argument.astype(FLOAT32) if parameter.holds(FLOAT32) else argument
         if parameter.is_pointer:

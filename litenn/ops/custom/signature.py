@@ -28,16 +28,15 @@ class Parameter(NamedTuple):
         return re.search(r"\b(__)?local\b", self.text) is not None
 
     @property
-    def declared(self) -> DType | None:
-        """The kind and size of its elements; None for a typedef."""
-        found = _TYPE.search(self.text)
-        return None if found is None else np.dtype(_CODES[found[2]])
+    def is_typedef(self) -> bool:
+        return _TYPE.search(self.text) is None
 
     def holds(self, dtype: DType) -> bool:
         """Whether values of `dtype` have the declared kind and size. A typedef is taken on trust."""
-        found, declared = _TYPE.search(self.text), self.declared
-        if found is None or declared is None:
+        found = _TYPE.search(self.text)
+        if found is None:
             return True
+        declared = np.dtype(_CODES[found[2]])
         if dtype in NARROW_TYPES and declared == np.int16:  # the bits
             return self.is_pointer
         is_alike = (declared.kind == "f", declared.itemsize) == (dtype.kind == "f", dtype.itemsize)

@@ -14,11 +14,10 @@ from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, pipelined, tensor_cores, tiled, tuning
 from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
-from litenn.ops.tensor_cores import TensorCores, probe, working_cores
+from litenn.ops.tensor_cores import OPERAND_TYPES, TensorCores, probe, working_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
-_STORED = {"bfloat16": "bf16", "float16": "f16"}  # as PTX calls them
 
 
 class Choice(NamedTuple):
@@ -86,22 +85,22 @@ def _estimates(name: str, problem: Problem, target: Target, precision: str) -> I
             return
         yield from gpu.estimates(name, problem, traits)
         is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
-        if is_async is not None and should_have_tensor_cores(traits) and precision not in _STORED:
+        if is_async is not None and should_have_tensor_cores(traits) and precision not in OPERAND_TYPES:
             yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
 
 
 def pipelined_cores(target: Target, precision: str) -> TensorCores | None:
     """The tensor cores for a `precision` that names the type in which both operands are stored."""
-    is_there = precision in _STORED and should_have_tensor_cores(target.traits)
-    return working_cores(target.device, _STORED[precision]) if is_there else None
+    is_there = precision in OPERAND_TYPES and should_have_tensor_cores(target.traits)
+    return working_cores(target.device, OPERAND_TYPES[precision]) if is_there else None
 
 
 def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
     """Whether they serve this precision or stored type, and are in working order."""
     if precision == "float32" or not should_have_tensor_cores(device.traits, is_async):
         return False
-    if precision in _STORED:
-        return probe.works(device, TensorCores(_STORED[precision], is_async))
+    if precision in OPERAND_TYPES:
+        return probe.works(device, TensorCores(OPERAND_TYPES[precision], is_async))
     return _works(device, precision, is_async)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from litenn.compiler import graph
-from litenn.compiler.graph import BFLOAT16, FLOAT16, NARROW_TYPES, DType, Node, Shape, ceil_div
+from litenn.compiler.graph import BFLOAT16, FLOAT16, DType, Node, Shape, ceil_div
 from litenn.compiler.target import Target
 from litenn.ops.matrix.choice import pipelined_cores
-from litenn.ops.matrix.pipelined import CHUNK
 from litenn.ops.shape.slicing import padded
+from litenn.ops.tensor_cores import CHUNK
 
 _FEWEST_PRODUCTS = 1 << 22  # fewer take less time than the launches that might prepare their operands
 
@@ -18,7 +18,7 @@ def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: i
     may_round = precision == "mixed" or (precision == "bf16" and BFLOAT16 in types)
     is_float = types <= graph.FLOAT_TYPES
     dtype = FLOAT16 if types == {FLOAT16} else BFLOAT16
-    is_wanted = is_float and (may_round or types == {dtype} <= NARROW_TYPES) and products >= _FEWEST_PRODUCTS
+    is_wanted = is_float and (may_round or types == {dtype}) and products >= _FEWEST_PRODUCTS
     return dtype if is_wanted and pipelined_cores(target, dtype.name) else None
 
 
@@ -40,5 +40,4 @@ def laid_out(
     places = places or [*map(range, x.shape)]
     moved = graph.converted(graph.permuted(graph.unwidened(x), order), dtype)
     moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
-    moved = graph.copied(moved) if moved.op is graph.CONSTANT else graph.packed(moved)
-    return graph.permuted(moved, graph.inverse_order(order))
+    return graph.permuted(graph.materialized(moved), graph.inverse_order(order))

@@ -49,7 +49,7 @@ class Contract(Primitive, Composite):
     flow, takes_16_bits, chooses_layout = Flow.PRODUCT, True, True
 
     def infer(self, a: Node, b: Node) -> Spec:
-        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        sizes = self._sizes(a, b)
         return tuple([sizes[letter] for letter in self.result_axes]), graph.widened_type(a.dtype)
 
     def record(self, a: Node, b: Node) -> Node:
@@ -72,6 +72,9 @@ class Contract(Primitive, Composite):
         precision = "bf16" if self.precision == "mixed" else self.precision
         return self._product(target, a, b, precision if a.dtype == b.dtype == dtype else "float32")
 
+    def _sizes(self, a: Node, b: Node) -> dict[str, int]:
+        return dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+
     def _product(self, target: Target, a: Node, b: Node, precision: str) -> Node:
         shape, dtype = self.infer(a, b)
         a, b = self.aligned(a, b)
@@ -83,7 +86,7 @@ class Contract(Primitive, Composite):
         return plain_product(a, b, shape) if choice is None else tiled_product(choice, a, b, shape)
 
     def _pipelined_type(self, target: Target, a: Node, b: Node) -> DType | None:
-        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        sizes = self._sizes(a, b)
         is_matrix = all(any(sizes[letter] > 1 for letter in part) for part in self._parts)
         return pipelined_type(target, self.precision, a, b, math.prod(sizes.values())) if is_matrix else None
 
@@ -95,7 +98,7 @@ class Contract(Primitive, Composite):
 
     def _in_chunks(self, a: Node, b: Node, dtype: DType) -> Iterator[Node]:
         """Each operand with chunks along K or along its outer dimension: as it lies, or else as a copy."""
-        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        sizes = self._sizes(a, b)
         *outer, k = ([letter for letter in part if sizes[letter] > 1][-1] for part in self._parts)
         operands = [(graph.unwidened(a), self.a_axes), (graph.unwidened(b), self.b_axes)]
         inner = [
@@ -120,7 +123,7 @@ class Contract(Primitive, Composite):
 
     def aligned(self, a: Node, b: Node) -> Iterator[Node]:
         """Both operands on the same axes: the result's, then the summed ones."""
-        sizes = dict(zip(self.a_axes + self.b_axes, a.shape + b.shape))
+        sizes = self._sizes(a, b)
         letters = [*self.result_axes, *(letter for letter in sizes if letter not in self.result_axes)]
         for x, axes in ((a, self.a_axes), (b, self.b_axes)):
             strides = dict(zip(axes, x.view.strides))

@@ -10,9 +10,8 @@ from litenn.compiler.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Axes, Estimate, MatrixKernel, Problem, as_seen_by, extent, run_length
 from litenn.ops.matrix.tiled import Costs
-from litenn.ops.tensor_cores import TensorCores, TileLayout
+from litenn.ops.tensor_cores import CHUNK, TensorCores, TileLayout
 
-CHUNK = 8  # values that one copy moves
 # Rows, columns, warp groups, and stages. With fewer stages, more work-groups fit a unit.
 _SHAPES = (
     (128, 256, 2, 4),

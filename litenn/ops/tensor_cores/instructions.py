@@ -15,12 +15,18 @@ import functools
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import KernelWriter, helpers, templates
+from litenn.compiler.graph import DType
 
 # A line of a "k_major" tile runs along K, and a line of a "transposed" one has a single K.
 TileLayout = Literal["k_major", "transposed", "registers"]
+
+CHUNK = 8  # values in the 16 bytes of one copy
+OPERAND_TYPES = {"bfloat16": "bf16", "float16": "f16"}  # as PTX calls them
 
 _HOPPER_LOCAL_BYTES = 200 * 1024  # its driver reports 48 KB, yet runs kernels that declare far more
 _DRIVER_LOCAL_BYTES = 1024  # left for the driver's own use
@@ -39,6 +45,10 @@ helpers.define_file(Path(__file__).with_name("tiles.cl"))
 class TensorCores(NamedTuple):
     type: str  # of the operands, as PTX calls it: "bf16" or "f16"
     is_async: bool  # `wgmma`, rather than `mma`
+
+    @property
+    def dtype(self) -> DType:
+        return next(np.dtype(name) for name, own in OPERAND_TYPES.items() if own == self.type)
 
     def local_bytes(self, traits: Traits) -> int:
         """The most that a kernel may declare."""

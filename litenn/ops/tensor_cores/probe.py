@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
@@ -44,14 +43,10 @@ def works(device: Device, cores: TensorCores) -> bool:
 def multiplies_exactly(device: Device, cores: TensorCores, columns: int, layouts: Layouts) -> bool:
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-100, 100, (outer, _K)).astype(np.float32) for outer in (_ROWS, columns))
-    operands = [upload(_pairs(x, cores.type), device) for x in (a, a.T, b, b.T)]
+    pairs = [x.astype(cores.dtype, order="C").view(np.int32) for x in (a, a.T, b, b.T)]
+    operands = [upload(x, device) for x in pairs]
     products = download(graph.apply(_Products(cores, columns, layouts), *operands))
     return bool((products == a @ b.T).all())
-
-
-def _pairs(x: NDArray[np.float32], operand_type: str) -> NDArray[np.int32]:
-    bits = x.astype(np.float16).view(np.uint16) if operand_type == "f16" else x.view(np.uint32) >> 16
-    return np.ascontiguousarray(bits, np.uint16).view(np.int32)
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import BFLOAT16, BOOL, FLOAT16, DType, Node, View, ceil_div, size_class
+from litenn.compiler.graph import BOOL, DType, Node, ceil_div, size_class
 from litenn.core.context import context
 from litenn.core.tensor import Tensor
 from litenn.ops.attention.passes import AttentionPass
+from litenn.ops.matrix.chunks import is_aligned, whole_chunks
 from litenn.ops.shape.slicing import Pad
-from litenn.ops.tensor_cores import TensorCores, working_cores
+from litenn.ops.tensor_cores import CHUNK, OPERAND_TYPES, TensorCores, working_cores
 
-_TYPES = {"bf16": BFLOAT16, "f16": FLOAT16}
 _OWN_ROWS, _GROUP_SIZE = 64, 128  # small groups share a compute unit, and fill each other's waits
-_CHUNK = 8  # values in the 16 bytes of one copy
 _HEAD_SIZES = range(1, 129)
 _SCALES = (1e-20, 1e20)  # positive and moderate, as the kernels scale scores after finding the highest
 _CACHED_BYTES = 8 << 20  # of passing rows; the heads that have that many take their turns together
@@ -37,28 +36,22 @@ def cores_for(q: Node, v: Node, scale: float, given: DType) -> TensorCores | Non
     """None unless these kernels can serve, and the arrays were `given` in 16 bits or may be rounded."""
     if not (q.shape[-1] in _HEAD_SIZES and v.shape[-1] in _HEAD_SIZES and _SCALES[0] < scale < _SCALES[1]):
         return None
-    allowed = "bf16" if context.precision == "mixed" else None
-    operand_type = next((name for name, dtype in _TYPES.items() if given == dtype), allowed)
+    operand_type = OPERAND_TYPES.get(given.name, "bf16" if context.precision == "mixed" else None)
     return working_cores(q.device, operand_type) if operand_type else None
 
 
 def in_whole_chunks(rows: Tensor) -> Tensor:
     """Features of zero change no product."""
     *outer, features = rows.shape
-    if features % _CHUNK == 0:
+    if features % CHUNK == 0:
         return rows
-    return Pad(tuple(map(range, rows.shape)), (*outer, ceil_div(features, _CHUNK) * _CHUNK))(rows)
+    return Pad(tuple(map(range, rows.shape)), (*outer, whole_chunks(features)))(rows)
 
 
 def in_chunks(rows: Node, cores: TensorCores) -> Node:
     """The same rows in 16 bits, and copied unless each is made of aligned chunks."""
-    rows = graph.narrowed(rows, _TYPES[cores.type])
-    return rows if _is_in_chunks(rows.view) else graph.copied(rows)
-
-
-def _is_in_chunks(view: View) -> bool:
-    steps = [stride for size, stride in zip(view.shape[:-1], view.strides) if size > 1]
-    return view.strides[-1] == 1 and not any(each % _CHUNK for each in (view.offset, *steps))
+    rows = graph.narrowed(rows, cores.dtype)
+    return rows if is_aligned(rows, len(rows.shape) - 1) else graph.copied(rows)
 
 
 def tiles_for(stage: str, blocks: int, local_bytes: int) -> Tiles:
@@ -71,12 +64,12 @@ class TensorCorePass(AttentionPass):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, cores = dict(zip(self.input_names, node.inputs)), self.options.cores
         q, v, mask = arrays["q"], arrays["v"], arrays.get("mask")
-        assert cores and all(_is_in_chunks(arrays[name].view) for name in "qkv")
+        assert cores and all(is_aligned(arrays[name], len(q.shape) - 1) for name in "qkv")
         sizes = {"HEAD_SIZE": q.shape[-1], "VALUE_SIZE": v.shape[-1]}
         widest = max(sizes.values())
         blocks = ceil_div(widest, 64)
         tiles = tiles_for(self.stage, blocks, cores.local_bytes(writer.traits))
-        row_chunks = max(size_class(widest) // _CHUNK, 4)
+        row_chunks = max(size_class(widest) // CHUNK, 4)
         assert tiles.passing * row_chunks % _GROUP_SIZE == 0  # all work-items copy alike
         passing_bytes = 2 * sum(sizes.values()) * (q if self.stage == "backward_keys" else v).shape[-2]
         writer.define(OWN_ROWS=_OWN_ROWS, PASSING_ROWS=tiles.passing, GROUP_SIZE=_GROUP_SIZE)

@@ -22,6 +22,7 @@ from litenn.backend.traits import traits_of
 
 _QUEUE_DEPTH = 2048  # launches that the host may run ahead of the device, give or take a factor of two
 _UPLOADS_IN_FLIGHT = 8
+COUNTERS = 1 << 14
 
 
 class Launch(NamedTuple):
@@ -98,6 +99,12 @@ class Runtime:
 
     def largest_group(self, kernel: cl.Kernel) -> int:
         return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+
+    @cached_property
+    def counters(self) -> cl.Buffer:
+        """Ints by which the work-groups of one launch wait for each other. Between launches they are zero."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.context, flags, hostbuf=np.zeros(COUNTERS, np.int32))
 
     @cached_property
     def _timed(self) -> events.TimedQueue:

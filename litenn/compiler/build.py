@@ -9,12 +9,13 @@ from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.emit import Emitter
 from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
+from litenn.compiler.launches import GroupTooLarge, Launches
 from litenn.compiler.passes.activations import activations
 from litenn.compiler.passes.buffers import assign_slots, rows_in_place, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.passes.schedule import Launch, schedule
-from litenn.compiler.plan import GroupTooLarge, Plan
+from litenn.compiler.plan import Plan
 from litenn.compiler.sizes import SizeHistory
 from litenn.compiler.target import Target
 
@@ -88,7 +89,7 @@ def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     slots = assign_slots(calls, inputs, fresh, numbers, storage.overwrites)
     slot_of = {node: slots.of[node] for node in (*fresh, *updated)}
     descriptions = [describe(launch, call, in_memory, sites) for launch, call in zip(launches, calls)]
-    plan = Plan(target.device, calls, slots, descriptions)
+    plan = Plan(target.device, Launches(target.device, calls, slots, descriptions), slots)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}
 
 

@@ -16,7 +16,7 @@ from litenn.backend.pinned import PinnedFloats
 from litenn.compiler import graph
 from litenn.compiler.codegen import Call, Draft, KernelWriter
 from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
-from litenn.compiler.plan import HostCall
+from litenn.compiler.launches import HostCall
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
 from litenn.distributed.team import team

@@ -9,7 +9,7 @@ from litenn.backend import discovery
 from litenn.backend.cache import cache_folder
 from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
-from litenn.compiler.plan import GroupTooLarge
+from litenn.compiler.launches import GroupTooLarge
 from litenn.compiler.target import Target
 from litenn.ops.matrix import tuning
 from litenn.ops.matrix.choice import Choice, choices

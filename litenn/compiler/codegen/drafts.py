@@ -16,6 +16,7 @@ from litenn.compiler.graph import ELEMENT_TYPES, Node, Shape, literal
 
 class Special(Enum):
     FAULT_REPORT = "the buffer in which kernels report a bad index or an overflow"
+    COUNTERS = "the ints by which work-groups wait for each other"
 
 
 class Call(NamedTuple):

@@ -39,3 +39,4 @@ def needed_by(words: Iterable[str], caller: str = "") -> tuple[str, ...]:
 
 
 define_file(Path(__file__).with_name("narrow_floats.cl"))
+define_file(Path(__file__).with_name("waiting.cl"))

@@ -104,6 +104,10 @@ class KernelWriter(BlankWriter):
         self._others[self._report] = Special.FAULT_REPORT
         return self._report
 
+    def declare_counters(self) -> None:
+        """Give a template `counters`. They are zero when it starts, and it must leave them so."""
+        self._others[Buffer("counters", "int", is_fixed=True)] = Special.COUNTERS
+
     def define(self, *definitions: str, **constants: object) -> None:
         self._macros += [*definitions, *(f"#define {name} {value}" for name, value in constants.items())]
 
@@ -214,5 +218,5 @@ class KernelWriter(BlankWriter):
     def _parameter_type(self, variable: Variable, value: Node | Special) -> str:
         if not isinstance(variable, Buffer):
             return f"const {variable.type}"
-        is_written = value in self._written or value is Special.FAULT_REPORT
+        is_written = value in self._written or isinstance(value, Special)
         return f"__global {'const ' * (not is_written)}{variable.type}* restrict"

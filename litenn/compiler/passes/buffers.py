@@ -5,10 +5,10 @@ from collections.abc import Container, Mapping, Sequence
 from litenn.backend.memory import block_size
 from litenn.compiler.codegen import Call
 from litenn.compiler.graph import NARROW_TYPES, STORED, Node, by_serial, row_count
+from litenn.compiler.launches import Slots
 from litenn.compiler.passes.fuse import Group
 from litenn.compiler.passes.roots import Place
 from litenn.compiler.passes.schedule import Launch
-from litenn.compiler.plan import Slots
 
 
 def safe_overwrites(launches: Sequence[Launch], updates: Mapping[Node, Node]) -> dict[Node, Node]:

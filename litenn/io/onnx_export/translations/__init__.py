@@ -1,5 +1,12 @@
 """litenn's ops, written with ONNX's operators. `registry.py` says how to read them."""
 
-from litenn.io.onnx_export.translations import elementwise, recurrent, reductions, shapes, sliding
+from litenn.io.onnx_export.translations import (
+    elementwise,
+    lstm_and_gru,
+    recurrent,
+    reductions,
+    shapes,
+    sliding,
+)
 
-__all__ = ["elementwise", "recurrent", "reductions", "shapes", "sliding"]
+__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "sliding"]

@@ -1,9 +1,8 @@
 """A pool of device memory, since a fresh OpenCL buffer costs as much as ten launches."""
 
 import gc
-import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import MethodType
@@ -13,7 +12,6 @@ from litenn.backend.opencl import cl
 
 _SMALLEST_BLOCK = 512
 _ALWAYS_KEPT = 256 << 20  # idle bytes that are never worth handing back to the driver
-_serials = itertools.count()
 
 
 class MemoryStats(NamedTuple):
@@ -24,11 +22,18 @@ class MemoryStats(NamedTuple):
     reserved: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Block:
-    memory: cl.Buffer
+    memory: cl.Buffer  # until the pool hands it back to the driver, so remembering a block holds no memory
     size: int
-    serial: int  # tells blocks apart without keeping them alive
+
+
+class Scratch(NamedTuple):
+    """The blocks that one run of a plan needs for its temporaries."""
+
+    sizes: Sequence[int]
+    blocks: list[Block]
+    total: int
 
 
 def block_size(byte_count: int) -> int:
@@ -49,6 +54,7 @@ class Pool:
         self._device = context.devices[0]
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
         self.dropped: deque[Block] = deque()  # at any moment, in any thread, and with no lock
+        self._last_scratch: Scratch | None = None  # idle too, but still in one piece
         self._in_use = self._peak = self._reserved = 0
         # Unless it is asked for host memory, PoCL allocates at the first launch, and aborts if it cannot.
         is_cpu = self._device.type & cl.device_type.CPU
@@ -64,11 +70,39 @@ class Pool:
         if self.dropped:
             self.give_back()
         idle = self._idle[size]
+        if not idle:
+            self._break_up_scratch()
         block = idle.pop() if idle else self._reserve(size)
         self._in_use += size
         if self._in_use > self._peak:
             self._peak = self._in_use
         return block
+
+    def borrow(self, sizes: Sequence[int]) -> Scratch:
+        """A block for each size. A plan that runs again and again gets the same ones, in one step."""
+        scratch = self._last_scratch
+        if scratch is None or scratch.sizes is not sizes:
+            self._break_up_scratch()
+            blocks: list[Block] = []
+            try:
+                blocks += map(self.take, sizes)
+            except BaseException:
+                self.dropped += blocks
+                raise
+            return Scratch(sizes, blocks, sum(sizes))
+        if self.dropped:
+            self.give_back()
+        self._last_scratch = None
+        self._in_use += scratch.total
+        if self._in_use > self._peak:
+            self._peak = self._in_use
+        return scratch
+
+    def put_back(self, scratch: Scratch) -> None:
+        if self._last_scratch is not None:
+            self._break_up_scratch()
+        self._last_scratch = scratch
+        self._in_use -= scratch.total
 
     def give_back(self) -> None:
         dropped, idle = self.dropped, self._idle
@@ -81,12 +115,23 @@ class Pool:
         """Return all unused memory to the driver."""
         gc.collect()
         self.give_back()
+        self._break_up_scratch()
+        released = [block for idle in self._idle.values() for block in idle]
         self._idle.clear()
         self._reserved = self._in_use
+        for block in released:
+            del block.memory
 
     def make_room(self) -> None:
         self._free_more()
         self.release_idle()
+
+    def _break_up_scratch(self) -> None:
+        scratch, self._last_scratch = self._last_scratch, None
+        if scratch is not None:
+            self._in_use += scratch.total
+            self.dropped += reversed(scratch.blocks)  # last first, so that its plan gets the same ones again
+            self.give_back()
 
     def _reserve(self, size: int) -> Block:
         if size > self.largest_block:
@@ -106,7 +151,7 @@ class Pool:
                 f"{self._in_use:,} in use; use a smaller batch"
             )
         self._reserved += size
-        return Block(memory, size, next(_serials))
+        return Block(memory, size)
 
     def _allocate(self, size: int) -> cl.Buffer | None:
         if self._reserved + size > self._device.global_mem_size:  # many drivers would only fail later

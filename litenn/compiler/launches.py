@@ -57,11 +57,11 @@ class Launches:
     ) -> None:
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
-        self._bound = [-1] * slot_count  # the serial of the block that each slot's kernels point to
+        self._bound: list[Block | None] = [None] * slot_count  # what each slot's kernels point to
         number_uses: dict[Node, Uses] = {node: [] for node in slots.numbers}
         self._number_uses = list(number_uses.values())
         self._number_types = [widened_type(node.dtype).type for node in number_uses]
-        self._numbers: Sequence[Any] = [None] * len(number_uses)  # those that are set now
+        self._numbers: list[Any] = [None] * len(number_uses)  # those that are set now
         self._report_uses: Uses = []
         self._report: object = None  # the memory that those point to
         self._pauses: list[_Pause] = []
@@ -100,16 +100,17 @@ class Launches:
         """With a block for each slot. The caller holds the device's lock."""
         runtime = self._runtime
         try:
-            serials = [block.serial for block in blocks]
-            if serials != self._bound:
-                for slot in compress(count(), map(is_not, serials, self._bound)):
+            if blocks != self._bound:
+                for slot in compress(count(), map(is_not, blocks, self._bound)):
+                    block = self._bound[slot] = blocks[slot]
                     for set_arg, position in self._buffer_uses[slot]:
-                        set_arg(position, blocks[slot].memory)
+                        set_arg(position, block.memory)
             for place in compress(count(), map(is_not, numbers, self._numbers)) if numbers else ():
-                number, kind = numbers[place], self._number_types[place]
+                number = self._numbers[place] = numbers[place]
+                kind = self._number_types[place]
+                value = number if type(number) is kind else kind(number)
                 for set_arg, position in self._number_uses[place]:
-                    set_arg(position, number if type(number) is kind else kind(number))
-            self._bound, self._numbers = serials, numbers
+                    set_arg(position, value)
             if self._report_uses and (report := runtime.faults.own_report().memory) is not self._report:
                 for set_arg, position in self._report_uses:
                     set_arg(position, report)
@@ -119,5 +120,5 @@ class Launches:
                 pause.action(*[blocks[slot] for slot in pause.slots])
             runtime.run(self._launches, self._descriptions)
         except BaseException:
-            self._bound, self._numbers = [-1] * len(self._bound), [None] * len(self._numbers)
+            self._bound, self._numbers = [None] * len(self._bound), [None] * len(self._numbers)
             raise

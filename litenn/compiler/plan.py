@@ -1,6 +1,7 @@
 """A compiled graph: its launches, and the buffers that one run of them takes."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, Protocol
 
 from litenn.backend.device import Device
@@ -17,18 +18,23 @@ class Plan:
         self.device, self.launches, self._runtime = device, launches, device.runtime
         self.output_sizes, self.scratch_sizes = slots.output_sizes, slots.scratch_sizes
 
-    def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
-        """Enqueue all launches, and return the outputs."""
+    def run(
+        self, inputs: list[Buffer], numbers: Sequence[Any], spares: Sequence[Buffer | None] = ()
+    ) -> list[Buffer]:
+        """Enqueue all launches, and return the outputs. Each is a new buffer, unless it has a spare."""
         runtime = self._runtime
         pool = runtime.pool
         with self.device.lock:
             runtime.throttle()
-            outputs = [Buffer(pool, size) for size in self.output_sizes]
-            scratch: list[Block] = []
-            try:
-                scratch += map(pool.take, self.scratch_sizes)
-                self.launches.enqueue([buffer.block for buffer in inputs + outputs] + scratch, numbers)
-                runtime.faults.pass_on(inputs, outputs)
-            finally:
-                pool.dropped += reversed(scratch)  # last first, so that the next run gets the same ones
+            outputs = [spare or Buffer(pool, size) for size, spare in zip_longest(self.output_sizes, spares)]
+            blocks = [buffer.block for buffer in inputs + outputs]
+            if self.scratch_sizes:
+                scratch = pool.borrow(self.scratch_sizes)
+                try:
+                    self.launches.enqueue(blocks + scratch.blocks, numbers)
+                finally:
+                    pool.put_back(scratch)
+            else:
+                self.launches.enqueue(blocks, numbers)
+            runtime.faults.pass_on(inputs, outputs)
         return outputs

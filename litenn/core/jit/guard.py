@@ -4,39 +4,13 @@ import contextlib
 import functools
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from operator import contains, itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from litenn.core import trees
-from litenn.core.jit.places import (
-    ABSENT,
-    ATTRIBUTE,
-    CONTAINERS,
-    ENTRY,
-    NAMESPACE,
-    Kind,
-    is_plain,
-    is_summary,
-    namespace,
-    signature,
-)
+from litenn.core.jit.places import ABSENT, CONTAINERS, is_plain, signature
+from litenn.core.jit.reader import Reader
 from litenn.core.jit.watch import Note, Watch, is_progress
-
-
-class _Step(NamedTuple):
-    """Reads further values from some that were read earlier."""
-
-    owners: Callable[[list[Any]], Sequence[Any]]
-    read: Callable[[Any, Any], Iterable[Any]]
-    keys: Sequence[Any]
-
-
-class _Read(NamedTuple):
-    owner: int  # its position among the values
-    key: Any
-    values: Sequence[Any]
-    name: str
 
 
 class Mark:
@@ -66,10 +40,10 @@ class Guard:
         ignored = {id(note): note.name for note, now in changes if is_progress(note, now)}
         self.ignored = list(dict.fromkeys(ignored.values()))  # the names of counters
         self.culprit = ""  # the name of what had changed at the last check that failed
-        self._steps: list[_Step] = []
-        self._position_of: dict[int, int] = {}
-        self._strays: list[Callable[[], object]] = []  # owners to which no noted place leads
-        values = self._plan([note for note in watch.notes.values() if id(note) not in ignored], roots)
+        reader, strays = _reader([note for note in watch.notes.values() if id(note) not in ignored], roots)
+        self._read, self._name_by_line = reader.function()
+        self._strays = [_reference(each, None) for each in strays]
+        values, self._names, self._position_of = reader.values, reader.names, reader.position_of
         self._first_values, self._ids = values, [*map(id, values)]
         self._kept = [_reference(value, on_death) for value in values if not _is_container(value)]
         # A container or a plain value may be replaced by an equal one, unless two places shared it.
@@ -91,11 +65,13 @@ class Guard:
 
     def check(self, roots: list[Any]) -> list[Any] | None:
         """The values of all places, or None if one has changed."""
-        values = roots + [stray() for stray in self._strays] if self._strays else roots.copy()
+        if self._strays:
+            roots = roots + [stray() for stray in self._strays]
         try:
-            for owners, read, keys in self._steps:
-                values += read(owners(values), keys)
-        except (AttributeError, LookupError, TypeError):  # an owner is no longer what it was
+            values = self._read(*roots)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:  # a place has come or gone
+            reading = error.__traceback__ and error.__traceback__.tb_next
+            self.culprit = self._name_by_line[reading.tb_lineno] if reading else ""
             return None
         if [*map(id, values)] == self._ids:
             return values
@@ -103,7 +79,7 @@ class Guard:
             if id(value) != own_id and (own_signature is None or signature(value) != own_signature):
                 self.culprit = name
                 return None
-        return values if len(values) == len(self._ids) else None
+        return values
 
     def repeat_changes(self, values: Sequence[Any]) -> None:
         for place, template in self.writes:
@@ -121,76 +97,27 @@ class Guard:
             lambda branch: not is_outside(branch) and (_holds_marks(branch) or trees.holds_data(branch)),
         )
 
-    def _plan(self, notes: Sequence[Note], roots: Sequence[object]) -> list[Any]:
-        """Order the places so that each one's owner is read before it. Returns the values to expect."""
-        waiting: defaultdict[int, list[Note]] = defaultdict(list)
-        for note in notes:
-            waiting[id(note.place.owner)] += [note] if note.is_read else []
-        owners = {id(note.place.owner): note.place.owner for note in notes}
-        led_to = {id(value) for note in notes if note.is_read for value in note.values}
-        strays = [owner for key, owner in owners.items() if key not in led_to and key not in map(id, roots)]
-        while True:
-            values, unreached = self._walk([*roots, *strays], waiting)
-            if not unreached:
-                self._strays = [_reference(each, None) for each in strays]
-                return values
-            strays.append(owners[unreached[0]])  # in a cycle that nothing else leads to
 
-    def _walk(self, values: list[Any], notes: dict[int, list[Note]]) -> tuple[list[Any], list[int]]:
-        """Go outwards from `values`. One step reads all places of a kind that lie equally far out."""
-        self._steps, self._position_of, self._names = [], {}, ["an argument"] * len(values)
-        start = 0
-        while start < len(values):
-            reached = range(start, len(values))
-            owners = [at for at in reached if self._position_of.setdefault(id(values[at]), at) == at]
-            reads = [(at, note) for at in owners for note in notes.get(id(values[at]), ())]
-            start = len(values)
-            with_attributes = {at: None for at, note in reads if note.place.kind is ATTRIBUTE}
-            namespaces = {at: start + number for number, at in enumerate(with_attributes)}
-            by_kind: defaultdict[Kind, list[_Read]] = defaultdict(list)
-            for at in namespaces:
-                by_kind[NAMESPACE].append(_Read(at, None, [namespace(values[at])], "__dict__"))
-            for at, note in reads:
-                _, kind, key = note.place
-                if kind.is_whole and is_summary(note.values):
-                    by_kind[_SUMMARY].append(_Read(at, (kind, note.value), [True], note.name))
-                elif kind is ATTRIBUTE and note.value is ABSENT:
-                    by_kind[_ABSENCE].append(_Read(namespaces[at], key, [], note.name))
-                elif kind is ATTRIBUTE:
-                    by_kind[ENTRY].append(_Read(namespaces[at], key, note.values, note.name))
-                else:
-                    by_kind[kind].append(_Read(at, key, note.values, note.name))
-            for kind, own in by_kind.items():
-                self._steps.append(_Step(_getter([x.owner for x in own]), kind.read, [x.key for x in own]))
-                values += [value for each in own for value in each.values]
-                self._names += [each.name for each in own for _ in each.values]
-        return values, [key for key in notes if key not in self._position_of]
-
-
-def _getter(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    first, *others = positions
-    return itemgetter(*positions) if others else itemgetter(slice(first, first + 1))
+def _reader(notes: Sequence[Note], roots: Sequence[object]) -> tuple[Reader, list[object]]:
+    """One that starts from `roots`, and from the *strays*: owners to which no noted place leads."""
+    reads: defaultdict[int, list[Note]] = defaultdict(list)
+    for note in notes:
+        reads[id(note.place.owner)] += [note] if note.is_read else []
+    owners = {id(note.place.owner): note.place.owner for note in notes}
+    led_to = {id(value) for note in notes if note.is_read for value in note.values}
+    strays = [owner for key, owner in owners.items() if key not in led_to and key not in map(id, roots)]
+    while True:
+        reader = Reader([*roots, *strays], reads)
+        unreached = [owner for key, owner in owners.items() if key not in reader.position_of]
+        if not unreached:
+            return reader, strays
+        strays.append(unreached[0])  # in a cycle that nothing else leads to
 
 
 def _holds_marks(tree: object) -> bool:
     return trees.is_builtin(tree) or (
         trees.is_container(tree) and any(type(leaf) is Mark for leaf in trees.leaves(tree))
     )
-
-
-def _are_unchanged(owners: Sequence[object], notes: Sequence[tuple[Kind, Any]]) -> list[bool]:
-    return [tuple(kind.read([owner], ())) == summary for owner, (kind, summary) in zip(owners, notes)]
-
-
-def _are_absent(namespaces: Iterable[Any], names: Iterable[str]) -> tuple[()]:
-    """Each method that was called is absent from its instance. This is quicker than comparing them all."""
-    if any(map(contains, namespaces, names)):
-        raise LookupError
-    return ()
-
-
-_ABSENCE = Kind(_are_absent)
-_SUMMARY = Kind(_are_unchanged)  # type: ignore[arg-type]
 
 
 def _is_container(value: object) -> bool:

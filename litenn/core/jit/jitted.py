@@ -11,6 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
+
 from litenn.backend import discovery
 from litenn.compiler.build import collector_paused
 from litenn.compiler.sizes import SizeHistory
@@ -32,12 +34,39 @@ _RECORDINGS_KEPT = 256
 _RECORDINGS_BEFORE_WARNING = 10
 
 
-class _Call(NamedTuple):
-    arguments: Any
-    opens: trees.Opens  # which containers among them are taken apart
-    key: object
-    inputs: list[Tensor]
-    objects: list[Any]  # the function, then the arguments that are neither data nor plain values
+class _Call:
+    """The arguments of one call, taken apart. A recording fits only calls with an equal `key`."""
+
+    __slots__ = ("arguments", "inputs", "key", "objects", "opens")
+
+    def __init__(self, function: object, arguments: tuple[Any, Any], opens: trees.Opens) -> None:
+        args, kwargs = self.arguments = arguments
+        self.opens = opens  # which containers among them are taken apart
+        self.inputs: list[Tensor] = []
+        self.objects = [function]  # then the arguments that are neither data nor plain values
+        key: list[object] = [context.grad_enabled, context.precision, discovery.get_current()]
+        for x in args:
+            is_input = type(x) is Tensor or type(x) is np.ndarray
+            key.append(self._describe_input(x) if is_input else trees.describe(self._describe, x, opens))
+        key.append(trees.describe(self._describe, kwargs, opens) if kwargs else None)
+        self.key = key
+
+    def _describe_input(self, array: Any) -> object:
+        x = array if isinstance(array, Tensor) else _uploaded(array)
+        self.inputs.append(x)
+        cell = cell_of(x)
+        node = cell.node
+        return node.shape, node.dtype, node.device, cell.is_state
+
+    def _describe(self, leaf: Any) -> object:
+        if trees.is_array(leaf):
+            return self._describe_input(leaf)
+        if is_plain(leaf):
+            return signature(leaf)
+        # A method is a new object each time that it is looked up.
+        parts = (leaf.__func__, leaf.__self__) if isinstance(leaf, types.MethodType) else (leaf,)
+        self.objects += parts
+        return len(parts)
 
 
 class _Recorded(NamedTuple):
@@ -76,7 +105,7 @@ class Jitted(Generic[P, R]):
         if context.recording is not None:
             args, kwargs = trees.map_leaves(_as_input, (args, kwargs), trees.is_builtin)
             return self._function(*args, **kwargs)
-        call = self._describe((args, kwargs), self._opens)
+        call = _Call(self._function, (args, kwargs), self._opens)
         with self._lock:
             found = self._find(call)
             if found is None:
@@ -86,39 +115,6 @@ class Jitted(Generic[P, R]):
             tensors = replay.run(cells, call.inputs, repeat_changes)
         filled: R = Mark.fill(results, values, tensors)
         return filled
-
-    def _describe(self, arguments: Any, opens: trees.Opens) -> _Call:
-        inputs: list[Tensor] = []
-        objects: list[Any] = [self._function]
-
-        def describe_input(x: Tensor) -> object:
-            inputs.append(x)
-            cell = cell_of(x)
-            node = cell.node
-            return node.shape, node.dtype, node.device, cell.is_state
-
-        def describe_leaf(leaf: Any) -> object:
-            if trees.is_array(leaf):
-                return describe_input(_as_input(leaf))
-            if is_plain(leaf):
-                return signature(leaf)
-            # A method is a new object each time that it is looked up.
-            parts = (leaf.__func__, leaf.__self__) if isinstance(leaf, types.MethodType) else (leaf,)
-            objects.extend(parts)
-            return len(parts)
-
-        args, kwargs = arguments
-        form = [
-            describe_input(x) if type(x) is Tensor else trees.describe(describe_leaf, x, opens) for x in args
-        ]
-        key = (
-            form,
-            trees.describe(describe_leaf, kwargs, opens) if kwargs else None,
-            context.grad_enabled,
-            context.precision,
-            discovery.get_current(),
-        )
-        return _Call(arguments, opens, key, inputs, objects)
 
     def _find(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]] | None:
         for position, entry in enumerate(self._entries):
@@ -135,7 +131,7 @@ class Jitted(Generic[P, R]):
         try:
             return call, self._record_once(call)
         except Exception:
-            whole = self._describe(call.arguments, trees.is_builtin)
+            whole = _Call(self._function, call.arguments, trees.is_builtin)
             if whole.key == call.key:
                 raise
         # The function changes a dataclass among its arguments, or needs its arrays on the host.
@@ -233,6 +229,8 @@ def jit(function: Callable[P, R]) -> Jitted[P, R]:
 
 
 def _as_input(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor) or not trees.is_array(leaf):
-        return leaf
-    return wrap(upload(as_array(leaf), discovery.get_current()))
+    return _uploaded(leaf) if trees.is_array(leaf) and not isinstance(leaf, Tensor) else leaf
+
+
+def _uploaded(array: Any) -> Tensor:
+    return wrap(upload(as_array(array), discovery.get_current()))

@@ -1,10 +1,9 @@
 """The kinds of place outside a jitted function that can hold a value: how each is read, and written."""
 
-import itertools
 import numbers
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FunctionType, MappingProxyType, NoneType
+from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,21 +12,20 @@ ABSENT: Any = object()  # the value of a place that holds none
 CONTAINERS = (list, tuple, deque, set, frozenset, Mapping)
 
 _PLAIN = (numbers.Number, np.generic, str, bytes, NoneType, slice, range, np.dtype)
-_ALWAYS_ABSENT = itertools.repeat(ABSENT)
 _MOST_ITEMS = 256  # numbers in a list, or samples of an array; more would slow each call down
 _MOST_BYTES = 1 << 16  # of an array that is compared whole
 
 
 class Kind(NamedTuple):
-    """An owner has several places of one kind, which keys tell apart. Many are read at once, for speed."""
+    """An owner has several places of one kind, which keys tell apart."""
 
-    read: Callable[[Iterable[Any], Iterable[Any]], Iterable[Any]]  # (owners, keys)
+    read: Callable[[Any, Any, Any], Any]  # (owner, key, what to give if it holds nothing)
     write: Callable[[Any, Any, Any], None] | None = None  # (owner, key, value)
-    is_whole: bool = False  # there is one place, whose value is the tuple of all that `read` gives
+    is_whole: bool = False  # there is one place, whose value is a tuple of all that the owner holds
 
 
 def whole(read: Callable[[Any], Iterable[Any]], write: Callable[[Any, Any, Any], None] | None = None) -> Kind:
-    return Kind(lambda owners, _: itertools.chain.from_iterable(map(read, owners)), write, is_whole=True)
+    return Kind(lambda owner, key, default: tuple(read(owner)), write, is_whole=True)
 
 
 def is_plain(value: object) -> bool:
@@ -72,12 +70,11 @@ def _set(owner: object, name: str, value: object) -> None:
         setattr(owner, name, value)
 
 
-def _variables(functions: Iterable[FunctionType], positions: Iterable[int]) -> Iterable[Any]:
-    for function, position in zip(functions, positions):
-        try:
-            yield function.__closure__[position].cell_contents  # type: ignore[index]
-        except ValueError:
-            yield ABSENT
+def _variable(function: FunctionType, position: int, default: object) -> Any:
+    try:
+        return function.__closure__[position].cell_contents  # type: ignore[index]
+    except ValueError:
+        return default
 
 
 def _contents(container: Any) -> Iterable[Any]:
@@ -103,19 +100,14 @@ def _bytes(array: np.ndarray[Any, Any]) -> Iterable[Any]:
     )
 
 
-ENTRY = Kind(lambda dicts, keys: map(dict.get, dicts, keys, _ALWAYS_ABSENT), _put)
-NAMESPACE = Kind(lambda owners, _: map(object.__getattribute__, owners, itertools.repeat("__dict__")))
+ENTRY = Kind(dict.get, _put)
 ATTRIBUTE = Kind(
-    lambda owners, names: ENTRY.read(map(namespace, owners), names),
+    lambda owner, name, default: namespace(owner).get(name, default),
     lambda owner, name, value: _put(namespace(owner), name, value),
 )
-CLASS_ATTRIBUTE = Kind(
-    lambda owners, names: map(MappingProxyType.get, map(vars, owners), names, _ALWAYS_ABSENT), _set
-)
-SLOT = Kind(lambda owners, names: map(getattr, owners, names, _ALWAYS_ABSENT), _set)
-VARIABLE = Kind(
-    _variables, lambda function, at, value: _set(function.__closure__[at], "cell_contents", value)
-)
+CLASS_ATTRIBUTE = Kind(lambda owner, name, default: vars(owner).get(name, default), _set)
+SLOT = Kind(getattr, _set)
+VARIABLE = Kind(_variable, lambda function, at, value: _set(function.__closure__[at], "cell_contents", value))
 CONTENTS = whole(_contents, _refill)
 ELEMENTS = whole(_bytes)
 
@@ -126,8 +118,7 @@ class Place(NamedTuple):
     key: Any = None
 
     def get(self) -> Any:
-        values = tuple(self.kind.read([self.owner], [self.key]))
-        return values if self.kind.is_whole else values[0]
+        return self.kind.read(self.owner, self.key, ABSENT)
 
     def set(self, value: object) -> None:
         if self.kind.write is not None:

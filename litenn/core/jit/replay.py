@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from sys import getrefcount
@@ -31,8 +32,9 @@ class _Place(NamedTuple):
     view: View | None
 
     def node(self, buffer: Buffer) -> Node:
-        base = graph.stored(buffer, self.shape, self.dtype, self.device)
-        return base if self.view is None else graph.viewed(base, self.view)
+        _, shape, dtype, device, view = self
+        base = graph.stored(buffer, shape, dtype, device)
+        return base if view is None else graph.viewed(base, view)
 
     def tensor(self, buffer: Buffer, origin: Origin | None = None) -> Tensor:
         return from_cell(Cell(self.node(buffer), origin, None))
@@ -43,6 +45,16 @@ class _Result(NamedTuple):
     has_history: bool
     requires_grad: bool
     grad: _Place | None
+
+
+class _GradWrite(NamedTuple):
+    """A port's new `.grad`. It is left as `partial(make, buffer)`, as most gradients are never looked at."""
+
+    port: int
+    make: Callable[[Buffer], Tensor] | None  # None if it has none
+    slot: int
+    output: int | None  # its place among the plan's outputs, if no other value shares that
+    adds_to_old: bool
 
 
 class Replay:
@@ -70,16 +82,14 @@ class Replay:
         self._overwritten = [each.port for each in assigned if self._is_in_place(each)]
         self._writes = [write for write in self._writes if write[0] not in self._overwritten]
         grad_places = {cell: None if node is None else self._place(node) for cell, node in grads.items()}
-        self._grad_writes = [(each.port, grad_places[each]) for each in stand_ins if each in grads]
+        self._grad_writes = self._plan_grad_writes(
+            {each.port: grad_places[each] for each in stand_ins if each in grads}, values
+        )
         self._flag_writes = [
             (each.port, each.requires_grad, each.origin is not each.first_origin)
             for each in stand_ins
             if each.requires_grad != each.outer.requires_grad or each.origin is not each.first_origin
         ]
-        read_grads = {owner for owner, _ in self._grad_ports}
-        # The pool hands out first what it got last. In this order, each gradient keeps its buffer.
-        last_first = sorted(self._grad_writes, key=lambda write: -write[1].slot if write[1] else 0)
-        self._discarded_grads = [port for port, _ in last_first if port not in read_grads]
         self._changes_state = bool(assigned or self._grad_writes or self._flag_writes or self._actions)
         self._results = [
             cell.port
@@ -122,8 +132,8 @@ class Replay:
         buffers += self._constants
         if self._changes_state or finish:
             uninterrupted(self._step, cells, buffers, finish)
-        else:
-            self._launch(buffers)
+        elif self._plan is not None:
+            buffers += self._plan.run(buffers, ())
         results = [
             _holder(cells[each], arguments) if isinstance(each, int) else _tensor(each, buffers)
             for each in self._results
@@ -132,35 +142,53 @@ class Replay:
             (cells[owner] if is_port else results[owner]._cell).grad = results[position]
         return results
 
-    def _launch(self, buffers: list[Buffer]) -> None:
-        numbers: list[Any] = []
-        for action in self._actions:
-            numbers += action()
-        if self._plan is not None:
-            buffers += self._plan.run(buffers, numbers and [numbers[place] for place in self._number_places])
-
     def _step(self, cells: Sequence[Cell], buffers: list[Buffer], finish: Callable[[], None] | None) -> None:
         """Launch, and hand the new values to their tensors."""
-        for port in self._discarded_grads:  # early, so that the new gradients can have the same buffers
-            cells[port]._grad = None
         changes = context.changes
         earlier = len(changes)
         try:
-            self._launch(buffers)
+            numbers: list[Any] = []
+            for action in self._actions:
+                numbers += action()
+            spares, grad_writes = self._take_old_grads(cells)
+            if self._plan is not None:
+                buffers += self._plan.run(buffers, [numbers[place] for place in self._number_places], spares)
         except BaseException:
             roll_back(earlier)  # an optimizer has counted a step that did not happen
+            for write in self._grad_writes:
+                if not write.adds_to_old:
+                    cells[write.port]._grad = None  # a spare may be half overwritten
             raise
         finally:
             del changes[earlier:]
         for port, place in self._writes:
             cells[port].node = place.node(buffers[place.slot])
-        for port, grad in self._grad_writes:
-            cells[port]._grad = None if grad is None else partial(grad.tensor, buffers[grad.slot])
+        for port, make, slot in grad_writes:
+            cells[port]._grad = make and partial(make, buffers[slot])
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
         if finish:
             finish()
+
+    def _take_old_grads(
+        self, cells: Sequence[Cell]
+    ) -> tuple[list[Buffer | None], list[tuple[int, Any, int]]]:
+        """A gradient that the last run left, and that nobody has looked at, is overwritten where it lies.
+
+        Returns those buffers by output, and the writes that remain.
+        """
+        spares: list[Buffer | None] = [None] * len(self._plan.output_sizes) if self._plan else []
+        remaining = []
+        for port, make, slot, output, adds_to_old in self._grad_writes:
+            old = cells[port]._grad
+            if type(old) is partial and old.func is make and output is not None:
+                spares[output] = old.args[0]
+                continue
+            remaining.append((port, make, slot))
+            if not adds_to_old:
+                cells[port]._grad = None  # early, so that the new one can have its memory
+        return spares, remaining
 
     def _connect(self, cells: list[Cell], ports: dict[Cell, int], port: int, cell: Cell) -> bool:
         """Tensors that were one when recorded must be one now, and those that were two must be two."""
@@ -198,6 +226,22 @@ class Replay:
         if outputs:
             self._plan, slots = build(Job(inputs, numbers, outputs, updates, history, sites=recording.sites))
             self._slot_of |= slots
+
+    def _plan_grad_writes(self, places: dict[int, _Place | None], values: Sequence[Node]) -> list[_GradWrite]:
+        first_output = len(self._input_ports) + len(self._constants)
+        sharers = Counter(self._slot_of[node.base] for node in values)
+        outputs = {
+            slot: slot - first_output for slot, n in sharers.items() if n == 1 and slot >= first_output
+        }
+        read = {owner for owner, _ in self._grad_ports}
+        writes = [
+            _GradWrite(port, place.tensor, place.slot, outputs.get(place.slot), port in read)
+            if place
+            else _GradWrite(port, None, 0, None, port in read)
+            for port, place in places.items()
+        ]
+        # The pool hands out first what it got last. In this order, each gradient keeps its block.
+        return sorted(writes, key=lambda write: -write.slot)
 
     def _is_in_place(self, stand_in: StandIn) -> bool:
         return self._slot_of.get(stand_in.node, -1) == self._slot_of.get(stand_in.input)
@@ -238,7 +282,8 @@ def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:
     value, has_history, requires_grad, grad = result
     tensor = value.tensor(buffers[value.slot], cut_history() if has_history else None)
     tensor._cell.requires_grad = requires_grad
-    tensor._cell.grad = None if grad is None else grad.tensor(buffers[grad.slot])
+    if grad is not None:
+        tensor._cell.grad = grad.tensor(buffers[grad.slot])
     return tensor
 
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,15 +23,11 @@ from litenn.backend.traits import traits_of
 _QUEUE_DEPTH = 2048  # launches that the host may run ahead of the device, give or take a factor of two
 _UPLOADS_IN_FLIGHT = 8
 COUNTERS = 1 << 14
+_exhaust = deque[object](maxlen=0).extend
 
 
-class Launch(NamedTuple):
-    """A kernel whose arguments are set, and the work-items to run it on."""
-
-    queue: cl.CommandQueue
-    kernel: cl.Kernel
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...] | None
+Launch = tuple[cl.CommandQueue, cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
+"""A kernel whose arguments are set, with its global and local size. `starmap` would copy a named tuple."""
 
 
 def number_setter(kernel: cl.Kernel) -> Callable[[int, np.generic], None]:
@@ -59,7 +55,7 @@ class Runtime:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
         waiting = iter(launches[self._timed.run(launches, descriptions) :] if events.observers else launches)
         try:
-            deque(itertools.starmap(cl.enqueue_nd_range_kernel, waiting), maxlen=0)
+            _exhaust(itertools.starmap(cl.enqueue_nd_range_kernel, waiting))
         except cl.Error:
             self._run_again(launches[len(launches) - operator.length_hint(waiting) - 1 :])
         self.launch_count += len(launches)

@@ -28,7 +28,8 @@ class Block:
     size: int
 
 
-class Scratch(NamedTuple):
+@dataclass(slots=True)
+class Scratch:
     """The blocks that one run of a plan needs for its temporaries."""
 
     sizes: Sequence[int]

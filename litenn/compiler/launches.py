@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
-from operator import is_not
+from operator import is_, is_not
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch, number_setter
@@ -93,7 +93,7 @@ class Launches:
                     number_uses[argument].append((number_setter(kernel), position))
                 else:
                     self._buffer_uses[slots.of[argument]].append((kernel.set_arg, position))
-            self._launches.append(Launch(runtime.queue, kernel, call.global_size, call.local_size))
+            self._launches.append((runtime.queue, kernel, call.global_size, call.local_size))
             self._descriptions.append(description)
 
     def enqueue(self, blocks: Sequence[Block], numbers: Sequence[Any]) -> None:
@@ -105,12 +105,12 @@ class Launches:
                     block = self._bound[slot] = blocks[slot]
                     for set_arg, position in self._buffer_uses[slot]:
                         set_arg(position, block.memory)
-            for place in compress(count(), map(is_not, numbers, self._numbers)) if numbers else ():
-                number = self._numbers[place] = numbers[place]
-                kind = self._number_types[place]
-                value = number if type(number) is kind else kind(number)
-                for set_arg, position in self._number_uses[place]:
-                    set_arg(position, value)
+            if numbers and not all(map(is_, numbers, self._numbers)):
+                for place in compress(count(), map(is_not, numbers, self._numbers)):
+                    number = self._numbers[place] = numbers[place]
+                    kind = self._number_types[place]
+                    for set_arg, position in self._number_uses[place]:
+                        set_arg(position, number if type(number) is kind else kind(number))
             if self._report_uses and (report := runtime.faults.own_report().memory) is not self._report:
                 for set_arg, position in self._report_uses:
                     set_arg(position, report)

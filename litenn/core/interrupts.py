@@ -1,8 +1,8 @@
 """Keeps a failure or a Ctrl-C from leaving half a change behind."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in conversions that cost two launches
-import threading
 from collections.abc import Callable
+from threading import get_ident, main_thread
 from typing import Any, TypeVar
 
 from litenn.core.context import context
@@ -13,7 +13,8 @@ R = TypeVar("R")
 def will_change(owner: object, *attributes: str) -> None:
     """If the op or replay that is under way fails, the attributes get their present values back."""
     if context.recording is None:
-        context.changes += [(owner, attribute, getattr(owner, attribute)) for attribute in attributes]
+        for attribute in attributes:
+            context.changes.append((owner, attribute, getattr(owner, attribute)))
 
 
 def roll_back(since: int = 0) -> None:
@@ -24,7 +25,7 @@ def roll_back(since: int = 0) -> None:
 def uninterrupted(action: Callable[..., R], *arguments: Any) -> R:
     """Run what cannot be rolled back. A Ctrl-C waits for its end, but a second one does not."""
     handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+    if not callable(handler) or get_ident() != main_thread().ident:
         return action(*arguments)
     caught: list[tuple[Any, ...]] = []
 

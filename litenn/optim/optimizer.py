@@ -227,13 +227,15 @@ class Optimizer(ABC):
 
     def _advance(self) -> tuple[float | np.float32, ...]:
         """Count a step, and return its rate, followed by the other factors."""
-        step = self._iteration
-        rate = float(self._lr(step) if callable(self._lr) else self._lr)
+        step, lr = self._iteration, self._lr
+        rate = float(lr(step) if callable(lr) else lr)
         if not math.isfinite(rate):
             raise ValueError(f"{self._name}: the schedule gave the learning rate {rate} for step {step}")
         will_change(self, "_iteration")
-        vars(self)["_iteration"] = step + 1
-        return rate / (1 + self._lr_decay * step), *self._numbers.values()
+        self.__dict__["_iteration"] = step + 1
+        if self._lr_decay:  # otherwise the rate stays the same object, which a replay need not pass again
+            rate /= 1 + self._lr_decay * step
+        return rate, *self._numbers.values()
 
     def _rate_for(self, weight: Tensor, factors: Factors) -> Tensor:
         """Drawn for skipped tensors too, so that later draws are the same on any number of ranks."""

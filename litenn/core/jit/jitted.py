@@ -9,11 +9,13 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
 from litenn.backend import discovery
+from litenn.backend.memory import Buffer
 from litenn.compiler.build import collector_paused
 from litenn.compiler.sizes import SizeHistory
 from litenn.core import trees
@@ -69,11 +71,15 @@ class _Call:
         return len(parts)
 
 
-class _Recorded(NamedTuple):
+@dataclass(slots=True)
+class _Recorded:
     key: object
     guard: Guard
     replay: Replay
     results: Any  # a tree with a mark for each tensor and each outside object
+
+
+_Match = tuple[_Recorded, list[Any], list[Cell], list[Buffer]]  # with its guard's values, and its inputs
 
 
 class _Entry:
@@ -110,36 +116,47 @@ class Jitted(Generic[P, R]):
             found = self._find(call)
             if found is None:
                 call, found = self._record(call)
-            (_, guard, replay, results), cells, values = found
+            recorded, values, cells, buffers = found
+            guard = recorded.guard
             repeat_changes = functools.partial(guard.repeat_changes, values) if guard.writes else None
-            tensors = replay.run(cells, call.inputs, repeat_changes)
-        filled: R = Mark.fill(results, values, tensors)
+            tensors = recorded.replay.run(cells, buffers, call.inputs, repeat_changes)
+        filled: R = Mark.fill(recorded.results, values, tensors)
         return filled
 
-    def _find(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]] | None:
-        for position, entry in enumerate(self._entries):
+    def _find(self, call: _Call) -> _Match | None:
+        entries = self._entries
+        for entry in entries:
             recorded = entry.recorded
-            if type(recorded) is _Recorded and recorded.key == call.key:
-                values = recorded.guard.check(call.objects)
-                if values is not None and (cells := recorded.replay.bind(call.inputs)) is not None:
-                    if position:
-                        self._entries.insert(0, self._entries.pop(position))
-                    return recorded, cells, values
+            if (
+                type(recorded) is _Recorded
+                and recorded.key == call.key
+                and (values := recorded.guard.check(call.objects)) is not None
+                and (cells := recorded.replay.bind(call.inputs)) is not None
+                and (buffers := recorded.replay.inputs(cells)) is not None
+            ):
+                if entry is not entries[0]:
+                    entries.insert(0, entries.pop(entries.index(entry)))
+                return recorded, values, cells, buffers
         return None
 
-    def _record(self, call: _Call) -> tuple[_Call, tuple[_Recorded, list[Cell], list[Any]]]:
+    def _record(self, call: _Call) -> tuple[_Call, _Match]:
         try:
-            return call, self._record_once(call)
+            recorded, cells = self._record_once(call)
         except Exception:
             whole = _Call(self._function, call.arguments, trees.is_builtin)
             if whole.key == call.key:
                 raise
-        # The function changes a dataclass among its arguments, or needs its arrays on the host.
-        found, self._opens = self._record_once(whole), whole.opens
-        return whole, found
+            call, recorded = whole, None
+        if recorded is None:
+            # The function changes a dataclass among its arguments, or needs its arrays on the host.
+            (recorded, cells), self._opens = self._record_once(call), call.opens
+        values, buffers = recorded.guard.take_first_values(), recorded.replay.inputs(cells)
+        if buffers is None:
+            raise JitError("another thread changed a tensor while a jitted function that uses it was recorded")
+        return call, (recorded, values, cells, buffers)
 
     @collector_paused()
-    def _record_once(self, call: _Call) -> tuple[_Recorded, list[Cell], list[Any]]:
+    def _record_once(self, call: _Call) -> tuple[_Recorded, list[Cell]]:
         recording, entry = Recording(), _Entry()
         try:
             recording.watch.start(*call.objects)
@@ -159,11 +176,7 @@ class Jitted(Generic[P, R]):
         self._warn(recording, guard, [x.shape for x in call.inputs])
         live = [each for each in self._entries if type(each.recorded) is _Recorded]
         self._entries = [entry, *live[: _RECORDINGS_KEPT - 1]]
-        return (
-            recorded,
-            [stand_in.outer for stand_in in recording.stand_ins.values()],
-            guard.take_first_values(),
-        )
+        return recorded, [stand_in.outer for stand_in in recording.stand_ins.values()]
 
     def _trace(self, recording: Recording, call: _Call) -> tuple[Replay, Any]:
         stand_ins = iter([recording.argument(tensor._cell) for tensor in call.inputs])

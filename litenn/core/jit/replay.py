@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from sys import getrefcount
-from typing import Any, NamedTuple
+from typing import Any
 
 from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
@@ -15,14 +16,15 @@ from litenn.compiler.build import Job, build
 from litenn.compiler.graph import DType, Node, Shape, View
 from litenn.compiler.plan import Plan
 from litenn.compiler.sizes import SizeHistory
-from litenn.core.cell import Cell, Origin, cut_history
+from litenn.core.cell import Cell, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted
 from litenn.core.jit.recording import Recording, StandIn
 from litenn.core.tensor import Tensor, from_cell
 
 
-class _Place(NamedTuple):
+@dataclass(slots=True)
+class _Place:
     """Where a value is after a run: in which of the plan's buffers, and through which view."""
 
     slot: int
@@ -32,22 +34,31 @@ class _Place(NamedTuple):
     view: View | None
 
     def node(self, buffer: Buffer) -> Node:
-        _, shape, dtype, device, view = self
-        base = graph.stored(buffer, shape, dtype, device)
-        return base if view is None else graph.viewed(base, view)
+        base = graph.stored(buffer, self.shape, self.dtype, self.device)
+        return base if self.view is None else graph.viewed(base, self.view)
 
-    def tensor(self, buffer: Buffer, origin: Origin | None = None) -> Tensor:
-        return from_cell(Cell(self.node(buffer), origin, None))
+    def tensor(self, buffer: Buffer) -> Tensor:
+        return from_cell(Cell(self.node(buffer), None, None))
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     value: _Place
     has_history: bool
     requires_grad: bool
     grad: _Place | None
 
+    def tensor(self, buffers: Sequence[Buffer]) -> Tensor:
+        value, grad = self.value, self.grad
+        cell = Cell(value.node(buffers[value.slot]), cut_history() if self.has_history else None, None)
+        cell.requires_grad = self.requires_grad
+        if grad is not None:
+            cell.grad = grad.tensor(buffers[grad.slot])
+        return from_cell(cell)
 
-class _GradWrite(NamedTuple):
+
+@dataclass(slots=True)
+class _GradWrite:
     """A port's new `.grad`. It is left as `partial(make, buffer)`, as most gradients are never looked at."""
 
     port: int
@@ -66,8 +77,6 @@ class Replay:
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
         self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
-        self._flags = _gradient_flags([each.outer for each in stand_ins])
-        self._dtypes = [each.input.dtype for each in stand_ins]  # which `Module.astype` changes
 
         assigned = [each for each in stand_ins if each.node is not each.input]
         new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
@@ -78,9 +87,18 @@ class Replay:
         values = [*(cell.node for cell in (*assigned, *new_cells)), *filter(None, grads.values())]
         self._compile(recording, values, assigned, history)
 
-        self._writes = [(each.port, self._place(each.node)) for each in assigned]
-        self._overwritten = [each.port for each in assigned if self._is_in_place(each)]
-        self._writes = [write for write in self._writes if write[0] not in self._overwritten]
+        overwritten = {each for each in assigned if self._is_in_place(each)}
+        self._writes = [(each.port, self._place(each.node)) for each in assigned if each not in overwritten]
+        self._ports = [
+            (
+                each.port,
+                each.outer.requires_grad if each.outer.origin is None else None,
+                each.input.dtype,  # which `Module.astype` changes
+                each.input in self._slot_of,
+                each in overwritten,
+            )
+            for each in stand_ins
+        ]
         grad_places = {cell: None if node is None else self._place(node) for cell, node in grads.items()}
         self._grad_writes = self._plan_grad_writes(
             {each.port: grad_places[each] for each in stand_ins if each in grads}, values
@@ -103,7 +121,7 @@ class Replay:
         del self._slot_of
 
     def bind(self, arguments: Sequence[Tensor]) -> list[Cell] | None:
-        """The cell for each port, or None if things differ from when this was recorded."""
+        """The cell for each port, or None if they are not connected as when this was recorded."""
         cells: list[Cell] = self._fixed.copy()  # type: ignore[assignment]
         ports: dict[Cell, int] = {}
         for port, argument in zip(self._argument_ports, arguments):
@@ -116,28 +134,41 @@ class Replay:
                     return None
             elif not self._connect(cells, ports, grad_port, grad._cell):
                 return None
-        fits = _gradient_flags(cells) == self._flags and [cell.node.dtype for cell in cells] == self._dtypes
-        return cells if fits else None
+        return cells
+
+    def inputs(self, cells: Sequence[Cell]) -> list[Buffer] | None:
+        """The buffers that the plan reads, or None if a cell has another type or need of gradients now."""
+        buffers = []
+        for port, requires_grad, dtype, is_read, is_overwritten in self._ports:
+            cell = cells[port]
+            node = cell.node
+            if (cell.requires_grad if cell.origin is None else None) is not requires_grad:
+                return None
+            if node.dtype is not dtype and node.dtype != dtype:
+                return None
+            # Only a value that no view, history or other tensor can see may be overwritten.
+            # `node` and getrefcount's own argument are references too.
+            if is_overwritten and (getrefcount(cell.node) > 3 or getrefcount(node.buffer) > 2):
+                buffers.append(_make_sole_owner(cell))
+            elif is_read:
+                buffers.append(node.buffer or _give_buffer(cell))
+        return buffers + self._constants
 
     def run(
-        self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None
+        self,
+        cells: Sequence[Cell],
+        buffers: list[Buffer],
+        arguments: Sequence[Tensor],
+        finish: Callable[[], None] | None,
     ) -> list[Tensor]:
         """`finish` changes Python's state. It happens if and only if the tensors change."""
-        for port in self._overwritten:
-            # Only a value that no view, history or other tensor can see may be overwritten.
-            cell = cells[port]
-            if getrefcount(cell.node) > 2 or getrefcount(cell.node.buffer) > 2:  # one is getrefcount's own
-                _make_sole_owner(cell)
-        buffers = [cells[port].node.buffer or _give_buffer(cells[port]) for port in self._input_ports]
-        buffers += self._constants
         if self._changes_state or finish:
             uninterrupted(self._step, cells, buffers, finish)
         elif self._plan is not None:
             buffers += self._plan.run(buffers, ())
-        results = [
-            _holder(cells[each], arguments) if isinstance(each, int) else _tensor(each, buffers)
-            for each in self._results
-        ]
+        results = []
+        for each in self._results:
+            results.append(_holder(cells[each], arguments) if isinstance(each, int) else each.tensor(buffers))
         for position, is_port, owner in self._returned_grads:
             (cells[owner] if is_port else results[owner]._cell).grad = results[position]
         return results
@@ -150,9 +181,11 @@ class Replay:
             numbers: list[Any] = []
             for action in self._actions:
                 numbers += action()
+            if self._number_places is not None:
+                numbers = [*map(numbers.__getitem__, self._number_places)]
             spares, grad_writes = self._take_old_grads(cells)
             if self._plan is not None:
-                buffers += self._plan.run(buffers, [numbers[place] for place in self._number_places], spares)
+                buffers += self._plan.run(buffers, numbers, spares)
         except BaseException:
             roll_back(earlier)  # an optimizer has counted a step that did not happen
             for write in self._grad_writes:
@@ -163,31 +196,29 @@ class Replay:
             del changes[earlier:]
         for port, place in self._writes:
             cells[port].node = place.node(buffers[place.slot])
-        for port, make, slot in grad_writes:
-            cells[port]._grad = make and partial(make, buffers[slot])
+        for write in grad_writes:
+            cells[write.port]._grad = write.make and partial(write.make, buffers[write.slot])
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
         if finish:
             finish()
 
-    def _take_old_grads(
-        self, cells: Sequence[Cell]
-    ) -> tuple[list[Buffer | None], list[tuple[int, Any, int]]]:
+    def _take_old_grads(self, cells: Sequence[Cell]) -> tuple[list[Buffer | None], list[_GradWrite]]:
         """A gradient that the last run left, and that nobody has looked at, is overwritten where it lies.
 
         Returns those buffers by output, and the writes that remain.
         """
         spares: list[Buffer | None] = [None] * len(self._plan.output_sizes) if self._plan else []
         remaining = []
-        for port, make, slot, output, adds_to_old in self._grad_writes:
-            old = cells[port]._grad
-            if type(old) is partial and old.func is make and output is not None:
-                spares[output] = old.args[0]
-                continue
-            remaining.append((port, make, slot))
-            if not adds_to_old:
-                cells[port]._grad = None  # early, so that the new one can have its memory
+        for write in self._grad_writes:
+            old = cells[write.port]._grad
+            if type(old) is partial and old.func is write.make and write.output is not None:
+                spares[write.output] = old.args[0]
+            else:
+                remaining.append(write)
+                if not write.adds_to_old:
+                    cells[write.port]._grad = None  # early, so that the new one can have its memory
         return spares, remaining
 
     def _connect(self, cells: list[Cell], ports: dict[Cell, int], port: int, cell: Cell) -> bool:
@@ -208,9 +239,11 @@ class Replay:
         constants = sorted((node for node in used if node.buffer is not None), key=lambda node: node.serial)
         inputs = [*(each.input for each in stand_ins), *constants]
         numbers = [node for node in recording.numbers if node in used]
-        self._input_ports = [each.port for each in stand_ins]
+        self._input_count = len(inputs)
         self._constants = [node.buffer for node in constants if node.buffer is not None]
-        self._number_places = [recording.numbers[node] for node in numbers]
+        places = [recording.numbers[node] for node in numbers]
+        takes_all = places == [*range(sum(len(dtypes) for _, dtypes in recording.actions))]
+        self._number_places = None if takes_all else places
         self._slot_of = {node: slot for slot, node in enumerate(inputs)}
         self._plan: Plan | None = None
 
@@ -228,7 +261,7 @@ class Replay:
             self._slot_of |= slots
 
     def _plan_grad_writes(self, places: dict[int, _Place | None], values: Sequence[Node]) -> list[_GradWrite]:
-        first_output = len(self._input_ports) + len(self._constants)
+        first_output = self._input_count
         sharers = Counter(self._slot_of[node.base] for node in values)
         outputs = {
             slot: slot - first_output for slot, n in sharers.items() if n == 1 and slot >= first_output
@@ -253,11 +286,6 @@ class Replay:
         )
 
 
-def _gradient_flags(cells: Sequence[Cell]) -> list[bool | None]:
-    """Whether each requires grad; None for one that has a history."""
-    return [cell.requires_grad if cell.origin is None else None for cell in cells]
-
-
 def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tuple[int, bool, int]]:
     """Which results are also the `.grad` of a port or of another result, and must stay so."""
     positions = {cell: position for position, cell in enumerate(results)}
@@ -278,15 +306,6 @@ def _holder(cell: Cell, arguments: Sequence[Tensor]) -> Tensor:
     return from_cell(cell)
 
 
-def _tensor(result: _Result, buffers: Sequence[Buffer]) -> Tensor:
-    value, has_history, requires_grad, grad = result
-    tensor = value.tensor(buffers[value.slot], cut_history() if has_history else None)
-    tensor._cell.requires_grad = requires_grad
-    if grad is not None:
-        tensor._cell.grad = grad.tensor(buffers[grad.slot])
-    return tensor
-
-
 def _give_buffer(cell: Cell) -> Buffer:
     """Put the value in a buffer of its own layout, which is how a plan takes its inputs."""
     node = cell.node
@@ -297,8 +316,9 @@ def _give_buffer(cell: Cell) -> Buffer:
     return whole.buffer
 
 
-def _make_sole_owner(cell: Cell) -> None:
+def _make_sole_owner(cell: Cell) -> Buffer:
     node, shared = cell.node, cell.node.buffer or _give_buffer(cell)
     with node.device.lock:
         copy = node.device.runtime.duplicate(shared, node.nbytes)
     cell.node = graph.stored(copy, node.shape, node.dtype, node.device)
+    return copy

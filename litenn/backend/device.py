@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenn.backend import events, pocl
+from litenn.backend.copies import Copies
 from litenn.backend.errors import DeviceError
 from litenn.backend.faults import Faults
 from litenn.backend.memory import Buffer, Pool, block_size
@@ -21,7 +22,6 @@ from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
 
 _QUEUE_DEPTH = 2048  # launches that the host may run ahead of the device, give or take a factor of two
-_UPLOADS_IN_FLIGHT = 8
 COUNTERS = 1 << 14
 _exhaust = deque[object](maxlen=0).extend
 
@@ -48,7 +48,7 @@ class Runtime:
         self.launch_count = 0
         self._marker: cl.Event | None = None
         self._next_marker = _QUEUE_DEPTH
-        self._uploads: deque[cl.Event] = deque(maxlen=_UPLOADS_IN_FLIGHT)  # dropping one waits for it
+        self._copies = Copies(self.queue)
         self.faults = Faults(self.queue)
 
     def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
@@ -75,16 +75,14 @@ class Runtime:
         """Copy a contiguous array, which nobody may change afterwards, without waiting for the queue."""
         buffer = self.allocate(array.nbytes)
         if array.size:
-            is_large = array.nbytes > 16 << 20  # not worth keeping a host copy alive for
-            event = cl.enqueue_copy(self.queue, buffer.block.memory, array, is_blocking=is_large)
-            if not is_large:
-                self._uploads.append(event)
+            self._copies.start_upload(buffer.block.memory, array)
         return buffer
 
     def download(self, buffer: Buffer, array: NDArray[Any], first_byte: int = 0) -> None:
-        if array.size:
-            cl.enqueue_copy(self.queue, array, buffer.block.memory, src_offset=first_byte)
-        self.faults.raise_for(buffer)
+        pending = self._copies.start_download(buffer.block.memory, array, first_byte) if array.size else None
+        self.faults.raise_for(buffer)  # meanwhile, so that its own read takes no second wait
+        if pending is not None:
+            self._copies.wait(pending)
 
     def duplicate(self, buffer: Buffer, byte_count: int) -> Buffer:
         copy = self.allocate(byte_count)

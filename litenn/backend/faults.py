@@ -69,6 +69,8 @@ class Faults:
     def raise_for(self, buffer: Buffer) -> None:
         """Each thread is told of each fault once."""
         own = self._own
+        if own.report is None and not buffer.suspects:
+            return
         reports: list[Report] = [*filter(None, [own.report]), *buffer.suspects]
         for report in reports:
             if report.fault is None and self._is_unsettled(report):

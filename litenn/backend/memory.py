@@ -39,8 +39,10 @@ class Scratch:
 
 def block_size(byte_count: int) -> int:
     """Round up by at most an eighth, so that requests of nearly the same size can share blocks."""
+    if byte_count <= _SMALLEST_BLOCK:
+        return _SMALLEST_BLOCK
     step = max(_SMALLEST_BLOCK, 1 << max(byte_count.bit_length() - 4, 0))
-    return max(-(-byte_count // step), 1) * step
+    return -(-byte_count // step) * step
 
 
 class Pool:

@@ -25,6 +25,7 @@ from litenn.compiler.graph import (
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end
 
+_KEPT_TYPES = frozenset(ELEMENT_TYPES) - frozenset(NARROW_TYPES)
 _CURES = {
     **dict.fromkeys("SUT", "this is text, so parse it or number its categories first"),
     **dict.fromkeys("mM", "turn times into numbers first"),
@@ -50,7 +51,10 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
 
 def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """A contiguous copy of `data`, in native byte order. Only naming a 16-bit `dtype` gives one."""
-    if np.ma.is_masked(data):
+    if type(data) is np.ndarray and dtype is None and data.dtype in _KEPT_TYPES:
+        if data.ndim <= MAX_RANK and data.size <= MAX_SIZE:
+            return data.copy()
+    elif np.ma.is_masked(data):
         raise ValueError("a masked array has gaps that a tensor cannot hold; use .filled(value) first")
     array = np.asarray(data)
     check_size(array.shape)

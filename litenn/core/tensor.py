@@ -229,13 +229,16 @@ def upload(array: NDArray[Any], device: Device) -> Node:
 
 
 def download(node: Node) -> NDArray[Any]:
-    if node.base is not node and not node.view.is_contiguous:
-        node = graph.copied(node)
-    eager.compute([node])
-    array, buffer = np.empty(node.shape, node.dtype), node.base.buffer
+    first_byte = 0
+    if node.buffer is None:
+        if node.base is not node and not node.view.is_contiguous:
+            node = graph.copied(node)
+        eager.compute([node])
+        first_byte = node.view.offset * node.dtype.itemsize
+    array, buffer, device = np.empty(node.shape, node.dtype), node.base.buffer, node.device
     assert buffer is not None
-    with node.device.lock:
-        node.device.runtime.download(buffer, array, node.view.offset * node.dtype.itemsize)
+    with device.lock:
+        device.runtime.download(buffer, array, first_byte)
     return array
 
 

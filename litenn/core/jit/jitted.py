@@ -152,7 +152,9 @@ class Jitted(Generic[P, R]):
             (recorded, cells), self._opens = self._record_once(call), call.opens
         values, buffers = recorded.guard.take_first_values(), recorded.replay.inputs(cells)
         if buffers is None:
-            raise JitError("another thread changed a tensor while a jitted function that uses it was recorded")
+            raise JitError(
+                "another thread changed a tensor while a jitted function that uses it was recorded"
+            )
         return call, (recorded, values, cells, buffers)
 
     @collector_paused()

@@ -40,7 +40,7 @@ def build(job: Job) -> tuple[Plan, dict[Node, int]]:
     while True:
         try:
             with collector_paused():
-                return _build(job, Target(device, traits))
+                return build_for(job, Target(device, traits))
         except GroupTooLarge:
             traits = traits._replace(group_size=traits.group_size // 2)
 
@@ -57,7 +57,8 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _build(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
+def build_for(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
+    """One try of `build`. A plan inside another is built by this, so that both are tried again together."""
     recorded = [node for node in uncomputed(job.outputs, set(job.inputs)) if node.base is node]
     narrow = set() if job.keep_all else activations(recorded, job.outputs)
     lowering = Lowering(target, job.inputs, set(job.numbers), narrow)

@@ -260,11 +260,12 @@ def cell_of(x: Tensor) -> Cell:
     cell, recording = x._cell, context.recording
     if cell.recording is recording:
         return cell
-    if recording is None or cell.recording is not None:
-        raise JitError(
-            "this tensor was computed inside a jitted function and has no value outside; return it"
-        )
-    return recording.capture(cell)
+    if recording is not None and (cell.recording is None or cell.recording in recording.enclosing):
+        return recording.capture(cell)
+    assert cell.recording is not None
+    raise JitError(
+        f"this tensor was computed inside {cell.recording.subject} and has no value outside; return it"
+    )
 
 
 def node_of(x: Tensor) -> Node:

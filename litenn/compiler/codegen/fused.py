@@ -33,7 +33,8 @@ def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bo
 
 def _summary(group: Group, loops: Loops) -> str:
     writer = loops.body.writer
-    written = [x for x in group.members if x in writer.storage.in_memory and not isinstance(x.op, Check)]
+    kept = [x for x in group.members if x in writer.storage.in_memory]
+    written = [each for x in kept for each in (x.op.targets(x) if isinstance(x.op, Check) else [x])]
     results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
     count = row_count(group.layout or ())
     rows = f"{count} row{'s' * (count > 1)} of {group.size // count}"

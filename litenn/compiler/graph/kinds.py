@@ -140,9 +140,13 @@ class Convert(Inline):
 
 
 class Check(Inline):
-    """An op that runs for its side effect alone, and stores nothing."""
+    """An op that runs for its side effect alone, and has no buffer of its own."""
 
     is_elementwise = True
+
+    def targets(self, node: Node) -> list[Node]:
+        """Those of its inputs that it writes to."""
+        return []
 
 
 class Reducer(NamedTuple):

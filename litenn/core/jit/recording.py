@@ -60,6 +60,9 @@ class StandIn(Cell):
 
 
 class Recording:
+    subject = "a jitted function"  # as errors call it
+    enclosing: tuple[Recording, ...] = ()  # those that it lies in, from the innermost out
+
     def __init__(self) -> None:
         self.start = next(clock)
         self.stand_ins: dict[Cell, StandIn] = {}
@@ -113,7 +116,7 @@ class Recording:
         for reference in self._tensors:
             if (tensor := reference()) is not None:
                 raise JitError(
-                    f"a jitted function left a tensor of shape {tensor.shape} in an attribute, a list or a "
+                    f"{self.subject} left a tensor of shape {tensor.shape} in an attribute, a list or a "
                     "variable outside, where replays would not update it. Return it, or assign() it to a "
                     "tensor that exists before the call"
                 )

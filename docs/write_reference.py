@@ -28,7 +28,7 @@ FAMILIES = [
     ),
     (
         "Gradients and jit",
-        "grad no_grad gradcheck jit precision JitError PitfallWarning",
+        "grad no_grad gradcheck jit scan precision JitError PitfallWarning",
         "See the [guide](guide.md).",
     ),
     (

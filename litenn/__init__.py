@@ -76,6 +76,7 @@ from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
 from litenn.ops.index.lookups import embedding, one_hot, take_along_axis, topk
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.matrix.matmul import dense, matmul
+from litenn.ops.recurrent.scan import scan
 from litenn.ops.reduce.cumsum import cumsum
 from litenn.ops.reduce.losses import (
     binary_cross_entropy_with_logits,
@@ -242,6 +243,7 @@ __all__ = [
     "rsqrt",
     "save",
     "save_checkpoint",
+    "scan",
     "seed",
     "selu",
     "sigmoid",

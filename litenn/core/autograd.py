@@ -1,10 +1,10 @@
 """Reverse-mode differentiation. Gradient rules are written with ops, so they can be differentiated too."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType, Node, Scope, constant, current_scope
-from litenn.core.cell import Cell, History, Origin, Output, refuse_to_cross_jit
+from litenn.core.cell import Cell, History, Origin, Output
 from litenn.core.context import grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
@@ -22,7 +22,7 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
             "backward: this tensor depends on none that requires grad, or was made under no_grad"
         )
     with no_grad():
-        for leaf, total in _propagate(source, _seed(y, grad), None).items():
+        for leaf, total in propagate([(source, _seed(y, grad))], None).items():
             if isinstance(leaf, Cell) and leaf.requires_grad:
                 will_change(leaf, "grad")
                 leaf.grad = _as_type(_added(leaf.grad, total), leaf.node.dtype).detach()
@@ -52,7 +52,7 @@ def grad(
     source = cell_of(y).source
     with grad_mode(create_graph):
         seed = _seed(y, grad)
-        totals = {} if source is None else _propagate(source, seed, set(targets))
+        totals = {} if source is None else propagate([(source, seed)], set(targets))
         found = [_as_type(totals[at], x.dtype) if at in totals else None for at, x in zip(targets, xs)]
     return [
         wrap(constant(0, x.shape, x.dtype, x.device))
@@ -75,10 +75,15 @@ def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
     return seed.astype(FLOAT32)
 
 
-def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) -> dict[Origin, Tensor]:
+def propagate(
+    seeds: Iterable[tuple[Origin, Tensor]], targets: Collection[Origin] | None
+) -> dict[Origin, Tensor]:
     """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded."""
-    totals, scopes = {start: seed}, functools.cache(_backward_scope)
-    for history in reversed(_histories(start, targets)):
+    totals: dict[Origin, Tensor] = {}
+    for start, seed in seeds:
+        totals[start] = _added(totals.get(start), seed)
+    scopes = functools.cache(_backward_scope)
+    for history in reversed(_histories(totals, targets)):
         origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
         grads = [totals.get(origin) for origin in origins]
         if all(each is None for each in grads):
@@ -103,6 +108,12 @@ def _propagate(start: Origin, seed: Tensor, targets: Collection[Origin] | None) 
     return totals
 
 
+def ancestors(start: Origin) -> set[Origin]:
+    """All that a gradient at `start` can reach, with `start` itself."""
+    found = {source for history in _histories([start], None) for _, source in history.inputs if source}
+    return found | {start}
+
+
 def _added(total: Tensor | None, part: Tensor) -> Tensor:
     """The parts of a gradient add up in float32."""
     return part if total is None else _as_type(total, FLOAT32) + part
@@ -123,9 +134,9 @@ def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
         scope.roles.setdefault(node_of(grad).base.serial, f"{role.removesuffix('_grad')}_grad")
 
 
-def _histories(start: Origin, targets: Collection[Origin] | None) -> list[History]:
-    """The ops between the targets and `start`, in the order in which they ran."""
-    stack = [start.history] if isinstance(start, Output) else []
+def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> list[History]:
+    """The ops between the targets and `starts`, in the order in which they ran."""
+    stack = [start.history for start in starts if isinstance(start, Output)]
     found = set(stack)
     while stack:
         for _, source in stack.pop().inputs:
@@ -141,9 +152,8 @@ def _histories(start: Origin, targets: Collection[Origin] | None) -> list[Histor
     )
     needed: dict[History, None] = {}
     for history in ordered:
-        may_hide_a_target = (
-            history.rule is refuse_to_cross_jit and oldest is not None and oldest < history.serial
-        )
+        is_cut = not history.inputs  # at the edge of a recording
+        may_hide_a_target = is_cut and oldest is not None and oldest < history.serial
         if may_hide_a_target or any(
             source in targets or (isinstance(source, Output) and source.history in needed)
             for _, source in history.inputs

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class JitError(RuntimeError):
-    """A jitted function did something that a replay could not repeat."""
+    """A jitted function, or that of a scan, did something that a replay could not repeat."""
 
 
 class _Context(threading.local):
@@ -64,4 +64,5 @@ def precision(name: str) -> Iterator[None]:
 
 def forbid_in_jit(action: str, cure: str) -> None:
     if context.recording is not None:
-        raise JitError(f"a jitted function cannot {action}, because a replay runs no Python. {cure}")
+        subject = context.recording.subject
+        raise JitError(f"{subject} cannot {action}, because a replay runs no Python. {cure}")

@@ -11,7 +11,6 @@ from litenn.compiler.graph import (
     ARGUMENT,
     FLOAT_TYPES,
     NO_SCOPE,
-    STORED,
     DType,
     Node,
     Scope,
@@ -121,9 +120,9 @@ def derive(
     """
     history = _history(rule, inputs, (node,)) if rule and node.dtype in FLOAT_TYPES else None
     if history is not None and reads is not None and any(type(each) is Output for _, each in history.inputs):
-        history.outputs = (_hollow(node),)
+        history.outputs = (graph.hollow(node),)
         history.inputs = [
-            (value if position in reads else _hollow(value), source)
+            (value if position in reads else graph.hollow(value), source)
             for position, (value, source) in enumerate(history.inputs)
         ]
     return wrap(node, None if history is None else Output(history, 0))
@@ -145,13 +144,6 @@ def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> H
             if cell.requires_grad:
                 return History(rule, [(cell.node, cell.source) for cell in cells], outputs)
     return None
-
-
-def _hollow(node: Node) -> Node:
-    """Its shape, type and role, with no values."""
-    hollow, base = Node(STORED, (), node.shape, node.dtype, node.device), node.base
-    hollow.serial, hollow.scope = base.serial, base.scope
-    return hollow
 
 
 def as_constants(values: Sequence[Any], dtypes: Sequence[DType]) -> Callable[[Device], list[Node]]:

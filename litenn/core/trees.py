@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Opens = Callable[[Any], bool]
+Path = tuple[tuple[type, Any], ...]
 
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 
@@ -57,6 +58,15 @@ def leaves(tree: object, parents: tuple[int, ...] = ()) -> Iterator[Any]:
             yield from leaves(value, (*parents, id(tree)))
     else:
         yield tree
+
+
+def by_path(tree: Any) -> dict[Path, Any]:
+    """The leaves that `map_leaves` visits, each by the containers' types and the keys that lead to it."""
+    if not holds_data(tree):
+        return {(): tree}
+    return {
+        ((type(tree), key), *path): leaf for key, part in items(tree) for path, leaf in by_path(part).items()
+    }
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, opens: Opens = holds_data) -> Any:

@@ -62,8 +62,12 @@ def _check(kind: type[Exception], op: str, site: Site, problem: str, lowest: int
 
 def _record(op: _CheckRange, values: Tensor) -> None:
     if values.size:
-        check = graph.apply(op, node_of(values))
-        if context.recording is None:
-            compute_soon(check)
-        else:
-            context.recording.effects.append(check)
+        run_check(graph.apply(op, node_of(values)))
+
+
+def run_check(check: Node) -> None:
+    """Have it computed, though nothing reads it."""
+    if context.recording is None:
+        compute_soon(check)
+    else:
+        context.recording.effects.append(check)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, cast
 
@@ -83,6 +83,13 @@ def stored(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Node:
     node = Node(STORED, (), shape, dtype, device)
     node.buffer = buffer
     return node
+
+
+def hollow(node: Node) -> Node:
+    """Its shape, type and role, with no values."""
+    twin, base = Node(STORED, (), node.shape, node.dtype, node.device), node.base
+    twin.serial, twin.scope = base.serial, base.scope
+    return twin
 
 
 def constant(value: Any, shape: Shape, dtype: DType, device: Device) -> Node:
@@ -184,6 +191,30 @@ def uncomputed(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]
                 found.add(node)
                 stack.append(node)
     return sorted(found, key=by_serial)
+
+
+def dependents(roots: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The `sources`, and all that follows from them on the way to `roots`."""
+    found = set(sources)
+    for node in uncomputed(roots, found):
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def substituted(roots: Iterable[Node], given: Mapping[Node, Node]) -> dict[Node, Node]:
+    """A copy of each node on the way to `roots`, with packed nodes `given` in the place of some bases."""
+    copies = dict(given)
+    for node in uncomputed(roots, given):
+        inputs = tuple([copies.get(each, each) for each in node.inputs])
+        if type(node.op) is View:
+            copies[node] = viewed(inputs[0], node.op)
+            continue
+        copy = copies[node] = Node(node.op, inputs, node.shape, node.dtype, node.device)
+        copy.scope, copy.value = node.scope, node.value
+        for old, new in ((node, copy), *zip(node.inputs, inputs)):
+            pass_on_role(node, old, new)
+    return copies
 
 
 def _node(op: Op | View | Pick, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:

@@ -12,14 +12,16 @@ from litenn.backend.device import Device
 from litenn.compiler.codegen import helpers
 from litenn.compiler.graph import FLOAT32, INT32, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_shape
-from litenn.core.operation import named, on_host, operation
+from litenn.core.context import context
+from litenn.core.operation import interceptable, named, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
+from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import Elementwise, as_float
 from litenn.ops.elementwise.unary import cos, log, sqrt
-from litenn.ops.shape.creation import positions
+from litenn.ops.shape.creation import filled, positions
 
 helpers.define_file(Path(__file__).with_name("random.cl"))
 
@@ -114,10 +116,26 @@ def uniform(shape: Shape, device: Device, seed: int | None = None) -> Tensor:
 
 def _draw(formula: Elementwise, shape: Shape, device: Device, seed: int | None = None) -> Tensor:
     if seed is None:
-        key = [wrap(node) for node in on_host(stream.next_key, (INT32, INT32))(device)]
+        key = _fresh_key(device)
     else:
         key = [as_tensor(word, device) for word in _key(str(as_int("dropout", "seed", seed)))]
     return named(formula(*(named(word, "seed") for word in key), positions(shape, device)), "draw")
+
+
+def _fresh_key(device: Device) -> list[Tensor]:
+    step = context.recording
+    if not isinstance(step, StepRecording):
+        return [wrap(node) for node in on_host(stream.next_key, (INT32, INT32))(device)]
+    with step.outside():
+        key = _fresh_key(device)
+    return key_of_step(key, wrap(step.time))
+
+
+@interceptable
+def key_of_step(key: list[Tensor], time: Tensor) -> list[Tensor]:
+    """A loop counts on from its key. It scrambles that first, as a loop around it has counted too."""
+    first, second = key
+    return [_BITS(first, second, filled(0, time)), second + time]
 
 
 def _key(text: str) -> tuple[int, int]:

@@ -1,0 +1,225 @@
+"""A loop as one op. Its body has a plan of its own, which the host enqueues once for each step."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from litenn.backend.memory import Block
+from litenn.compiler import graph
+from litenn.compiler.build import Job, build_for
+from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
+from litenn.compiler.graph import INT32, Check, Inline, Kernel, Node, Spec
+from litenn.compiler.launches import HostCall
+from litenn.compiler.passes.activations import activations
+from litenn.compiler.passes.lower import Lowering
+from litenn.compiler.plan import Plan
+from litenn.compiler.sizes import SizeHistory
+from litenn.compiler.target import Target
+
+_history = SizeHistory()
+
+
+class LoopBody(NamedTuple):
+    """The graph of one step. It starts from the nodes of the first four fields, and none is empty."""
+
+    time: Node  # the step's place along axis 0
+    carries: Sequence[Node]
+    items: Sequence[Node]  # one row of each sequence
+    shared: Sequence[Node]  # the same in every step
+    new_carries: Sequence[Node]
+    rows: Sequence[Node]  # which are stacked
+    checks: Sequence[Node]
+
+
+class Loop(Kernel):
+    """Takes the first carries, the sequences and the shared values. Gives the last carries and the stacks.
+
+    One more result has no value. To compute it is to run the loop for the sake of its checks.
+    """
+
+    name = "scan"
+
+    def __init__(self, body: LoopBody, length: int, reverse: bool) -> None:
+        self._length, self._reverse = length, reverse
+        self._specs: list[Spec] = [(x.shape, x.dtype) for x in body.carries]
+        self._specs += [((length, *x.shape), x.dtype) for x in body.rows]
+        self._step = _Step.of(body)
+        self._form = (length, reverse, *self._step.form())
+        self._hash = hash(self._form)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Loop) and self._form == other._form
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [*self._specs, ((), INT32)]
+
+    def write(self, writer: KernelWriter, node: Node) -> Call:
+        target = Target(node.device, writer.traits)
+        step = self._step.lowered(target)
+        hoisted = step.invariants()
+        before = _plan(target, step.shared, [], hoisted) if hoisted else None
+        each = _plan(target, [*step.inputs, *hoisted], [step.time], step.outputs)
+        times = range(self._length)[:: -1 if self._reverse else 1]
+        runner = _Runner(before, each, times, len(step.carries), len(step.sequences), len(step.shared))
+        return HostCall.of(self.name, runner.run, [*(x.base for x in node.inputs), *writer.results[:-1]])
+
+
+class _Step(NamedTuple):
+    """A body that reads and writes its own rows. A sequence or stack has the shape of one, not the length."""
+
+    time: Node
+    carries: list[Node]
+    sequences: list[Node]
+    shared: list[Node]
+    stacks: list[Node]
+    outputs: list[Node]  # the new carries, then effects
+
+    @staticmethod
+    def of(body: LoopBody) -> "_Step":
+        """A copy, which keeps no buffer alive."""
+        time = body.time
+        carries, sequences, shared, stacks = (
+            [graph.hollow(x) for x in each] for each in (body.carries, body.items, body.shared, body.rows)
+        )
+        given = dict(zip((time, *body.carries, *body.shared), (time, *carries, *shared)))
+        given |= {item: _like(item, _ReadRow(), time, x) for item, x in zip(body.items, sequences)}
+        copy = graph.substituted([*body.new_carries, *body.rows, *body.checks], given)
+        outputs = [_like(x, _Carry(place), copy[x]) for place, x in enumerate(body.new_carries)]
+        outputs += [_like(x, _WriteRow(), time, stack, copy[x]) for x, stack in zip(body.rows, stacks)]
+        return _Step(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [*self.carries, *self.sequences, *self.shared, *self.stacks]
+
+    def form(self) -> list[object]:
+        """Equal for steps that compute the same."""
+        starts = [self.time, *self.inputs]
+        nodes = [*starts, *graph.uncomputed(self.outputs, set(starts))]
+        place = {node: at for at, node in enumerate(nodes)}
+        form: list[object] = [len(self.carries), len(self.sequences), len(self.shared), len(self.stacks)]
+        for x in nodes:
+            form += (type(x.op), x.op, x.shape, x.dtype, repr(x.value), x.scope.name, x.scope.is_mixed)
+            form += map(place.get, x.inputs)
+        return [*form, tuple(map(place.get, self.outputs))]
+
+    def lowered(self, target: Target) -> "_Step":
+        """Lowering adds work that no step need repeat, such as rounding or rearranging a weight."""
+        recorded = [x for x in graph.uncomputed(self.outputs, set(self.inputs)) if x.base is x]
+        lowering = Lowering(target, self.inputs, {self.time}, activations(recorded, self.outputs))
+        lowering.copy([self.time, *self.outputs])
+        outputs = list(dict.fromkeys(lowering.as_recorded(x).base for x in self.outputs))
+        settled = functools.cache(lambda scope: replace(scope, is_mixed=False))  # the types are final
+        for node in graph.uncomputed(outputs):
+            node.scope = settled(node.scope)
+        twins = ([lowering.twin[x] for x in each] for each in self[1:-1])
+        return _Step(lowering.twin[self.time], *twins, outputs)  # type: ignore[call-arg]
+
+    def invariants(self) -> list[Node]:
+        """What the steps read of all that is computed from the shared values alone."""
+        changing = graph.dependents(self.outputs, [self.time, *self.carries, *self.sequences, *self.stacks])
+        read = {x.base for node in (*changing, *self.outputs) for x in node.inputs}
+        return sorted((x for x in read if x.inputs and x not in changing), key=graph.by_serial)
+
+
+def _like(model: Node, op: Inline, *inputs: Node) -> Node:
+    """A node with the shape, the type and the name of `model`."""
+    node = Node(op, inputs, model.shape, model.dtype, model.device)
+    node.scope = model.base.scope
+    graph.pass_on_role(node, model, node)
+    return node
+
+
+def _plan(target: Target, inputs: Sequence[Node], numbers: Sequence[Node], outputs: Sequence[Node]) -> Plan:
+    return build_for(Job(inputs, numbers, outputs, {}, _history), target)[0]
+
+
+@dataclass(frozen=True)
+class _Carry(Inline):
+    """A copy. Equal carries still need a buffer each."""
+
+    place: int
+    name, cost, is_elementwise = "carry", 0, True
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        return body.value(node.inputs[0], index)
+
+
+@dataclass(frozen=True)
+class _ReadRow(Inline):
+    name, is_elementwise = "read_row", True
+
+    def reordered(self, order: Sequence[int]) -> None:
+        return None
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        return body.value(node.inputs[1], _in_row(body, node, index))
+
+
+@dataclass(frozen=True)
+class _WriteRow(Check):
+    name = "write_row"
+
+    def reordered(self, order: Sequence[int]) -> None:
+        return None
+
+    def targets(self, node: Node) -> list[Node]:
+        return [node.inputs[1]]
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        _, stack, row = node.inputs
+        value = body.value(row, index)
+        body.hold(stack, value)
+        body.compute_and_store([stack], _in_row(body, node, index))
+        return value
+
+
+def _in_row(body: Body, node: Node, index: Index) -> Index:
+    time = body.index(body.value(node.inputs[0], Index()), size=2**31 // node.size)
+    return Index.combine((time, index), (node.size, 1))
+
+
+class _Runner(NamedTuple):
+    before: Plan | None  # computes the invariants
+    each: Plan
+    times: range
+    carry_count: int
+    sequence_count: int
+    shared_count: int
+
+    def run(self, *blocks: Block) -> None:
+        """`blocks` are the loop's inputs and results. Each carry goes back and forth between two."""
+        runtime, count = self.each.device.runtime, self.carry_count
+        results = count + self.sequence_count + self.shared_count
+        first, last = blocks[:count], blocks[results : results + count]
+        fixed = [*blocks[count:results], *blocks[results + count :]]
+        taken: list[Block] = []
+
+        def take(sizes: Iterable[int]) -> list[Block]:
+            start = len(taken)
+            taken.extend(map(runtime.pool.take, sizes))
+            return taken[start:]
+
+        try:
+            if self.before is not None:
+                hoisted, shared = (
+                    take(self.before.output_sizes),
+                    blocks[results - self.shared_count : results],
+                )
+                self.before.launches.enqueue([*shared, *hoisted, *take(self.before.scratch_sizes)], [])
+                fixed += hoisted
+            spare, scratch = take(self.each.output_sizes), take(self.each.scratch_sizes)
+            new, old = (last, spare) if len(self.times) % 2 else (spare, last)
+            now = [*first, *fixed, *new, *scratch]
+            following, after_that = [*new, *fixed, *old, *scratch], [*old, *fixed, *new, *scratch]
+            enqueue = self.each.launches.enqueue
+            for time in self.times:
+                runtime.throttle()
+                enqueue(now, [time])
+                now, following, after_that = following, after_that, following
+        finally:
+            runtime.pool.dropped += reversed(taken)

@@ -1,0 +1,199 @@
+"""`scan`: a loop whose body is recorded once."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from litenn.backend.device import Device
+from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node
+from litenn.core import trees
+from litenn.core.jit.recording import StandIn
+from litenn.core.operation import operation
+from litenn.core.stepping import StepRecording
+from litenn.core.tensor import Tensor, as_tensor, compute_soon, device_of, from_cell, node_of
+from litenn.core.trees import Path
+from litenn.core.widening import takes_16_bits
+from litenn.ops.recurrent.scan_step import Step, Value, run_steps, value_of
+from litenn.ops.state import assign
+
+Function = Callable[[Any, Any], tuple[Any, Any]]
+Run = Callable[[Step, Sequence[Tensor], int], list[Tensor]]
+Leaves = dict[Path, Tensor]
+
+
+@operation
+@takes_16_bits
+def scan(f: Function, carry: Any, xs: Any, reverse: bool = False) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each `x` along axis 0 of `xs`: the last carry, and the ys stacked.
+
+    `carry`, `xs` and `y` are tensors, or tuples, lists and dicts of them, in which None may stand too. With
+    `reverse`, the steps start at the end, and each y is still in the place of its x. `f` is recorded once,
+    as by `jit`. Gradients reach `carry`, `xs` and the tensors that `f` uses.
+
+    >>> nn.scan(lambda total, x: (total + x, total * x), 0, nn.tensor([1, 2, 3]))
+    (tensor(6, dtype=int32), tensor([0, 2, 9], dtype=int32))
+    """
+    return scan_by(partial(run_steps, reverse=bool(reverse)), f, carry, xs)
+
+
+def scan_by(run: Run, f: Function, carry: Any, xs: Any) -> tuple[Any, Any]:
+    """`scan`, in which `run` makes a loop of the recorded step."""
+    if not callable(f):
+        raise TypeError(f"scan takes a function f(carry, x) first, not a {type(f).__name__}")
+    device = device_of(*trees.by_path((xs, carry)).values())
+    firsts, sequences = _tensors("carry", carry, device), _tensors("xs", xs, device)
+    length = _common_length(sequences)
+    call, stand_ins = _record(f, carry, xs, firsts, sequences)
+    if retyped := _numbers_retyped(carry, call):
+        firsts |= retyped
+        call, stand_ins = _record(f, carry, xs, firsts, sequences)
+    _check_carries(call)
+
+    # A carry that is only handed on is shared by all steps. A tensor that is assigned is one more carry.
+    moving = [path for path in firsts if call.new_carries[path] != call.carries[path]]
+    fixed = [path for path in firsts if path not in moving]
+    assigned = [x for x in stand_ins if x.node is not x.input]
+    read = [x for x in stand_ins if x.node is x.input]
+    step = Step(
+        carries=[*(call.carries[path] for path in moving), *(Value(x.input, None) for x in assigned)],
+        items=call.items,
+        shared=[*(call.carries[path] for path in fixed), *(Value(x.input, x.source) for x in read)],
+        new_carries=[*(call.new_carries[path] for path in moving), *(Value(x.node, None) for x in assigned)],
+        terms=[],
+        ys=list(call.ys.values()),
+        time=call.time,
+        checks=call.checks,
+    )
+    state = [from_cell(x.outer) for x in assigned]
+    inputs = [*(firsts[path] for path in moving), *state, *sequences.values()]
+    inputs += [*(firsts[path] for path in fixed), *(from_cell(x.outer) for x in read)]
+    results = iter(run(step, inputs, length))
+    lasts = {path: next(results) for path in moving} | {path: _own(firsts[path]) for path in fixed}
+    for x in state:
+        assign(x, next(results))
+    ys = dict(zip(call.ys, results))
+    compute_soon(*map(node_of, (*lasts.values(), *ys.values())))
+    return _filled(carry, lasts), _filled(call.y_form, ys)
+
+
+class _Call(NamedTuple):
+    """What `f` got and gave. It holds no tensor, so any that is still alive has escaped."""
+
+    time: Node
+    carries: dict[Path, Value]
+    items: list[Value]
+    new_carries: dict[Path, Value]
+    ys: dict[Path, Value]
+    y_form: Any
+    checks: list[Node]
+
+
+def _record(
+    f: Function, carry: Any, xs: Any, firsts: Leaves, sequences: Leaves
+) -> tuple[_Call, list[StandIn]]:
+    time = Node(ARGUMENT, (), (), INT32, device_of(*sequences.values()))
+    recording = StepRecording(time)
+    new = recording.placeholder
+
+    def call() -> _Call:
+        carries = {path: new(x.shape, x.dtype, True, "carry") for path, x in firsts.items()}
+        items = {path: new(x.shape[1:], x.dtype, x.requires_grad, "x") for path, x in sequences.items()}
+        given = _values(carries), list(_values(items).values())
+        result = f(_filled(carry, carries), _filled(xs, items))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"scan: f must return a pair (carry, y), not {_outline(result)}. y may be None")
+        new_carry, y = result
+        if trees.by_path(new_carry).keys() != trees.by_path(carry).keys() or (
+            (new_carries := _tensors("carry", new_carry, time.device)).keys() != carries.keys()
+        ):
+            raise TypeError(
+                f"scan: the carry must keep its structure, but f got {_outline(carry)} and returned "
+                f"{_outline(new_carry)}"
+            )
+        ys = _tensors("y", y, time.device)
+        y_form = trees.map_leaves(lambda leaf: None if leaf is None else np.empty(0), y)
+        return _Call(time, *given, _values(new_carries), _values(ys), y_form, recording.effects)
+
+    with recording.inside():
+        called = call()
+    stand_ins = recording.finish()
+    recording.check_nothing_escaped()
+    return called, stand_ins
+
+
+def _tensors(name: str, tree: Any, device: Device) -> Leaves:
+    found = {}
+    for path, leaf in trees.by_path(tree).items():
+        if trees.is_array(leaf) or isinstance(leaf, int | float):
+            found[path] = as_tensor(leaf, device)
+        elif leaf is not None:
+            raise TypeError(f"scan: {_place(name, path)} must be a tensor, not a {type(leaf).__name__}")
+    return found
+
+
+def _common_length(sequences: Leaves) -> int:
+    if not sequences:
+        raise ValueError("scan: xs must hold a tensor. For n steps with no input, pass nn.arange(n)")
+    for path, x in sequences.items():
+        if not x.ndim:
+            raise ValueError(
+                f"scan: {_place('xs', path)} has no axis to go along. A list holds several sequences, so "
+                "make one of numbers an array"
+            )
+    lengths = {_place("xs", path): len(x) for path, x in sequences.items()}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"scan: all of xs must have the same length along axis 0, but {listed}")
+    return max(lengths.values())
+
+
+def _numbers_retyped(carry: Any, call: _Call) -> Leaves:
+    """A Python number has no type of its own, so a sum that starts from 0 may turn out to be a float."""
+    retyped = {}
+    for path, leaf in trees.by_path(carry).items():
+        if type(leaf) in (int, float):
+            dtype = call.new_carries[path].node.dtype
+            if dtype in FLOAT_TYPES and dtype != call.carries[path].node.dtype:
+                retyped[path] = as_tensor(leaf, call.time.device, dtype)
+    return retyped
+
+
+def _check_carries(call: _Call) -> None:
+    for path, (old, _) in call.carries.items():
+        new, name = call.new_carries[path].node, _place("carry", path)
+        if new.shape != old.shape:
+            raise ValueError(
+                f"scan: {name} must keep its shape, but f got {old.shape} and returned {new.shape}"
+            )
+        if new.dtype != old.dtype:
+            raise TypeError(
+                f"scan: {name} must keep its type, but f got {old.dtype} and returned {new.dtype}. "
+                "Convert one with astype"
+            )
+
+
+def _own(x: Tensor) -> Tensor:
+    """The same value and history, in a tensor that is assigned apart from `x`."""
+    return x.astype(x.dtype)
+
+
+def _values(leaves: Leaves) -> dict[Path, Value]:
+    return {path: value_of(x) for path, x in leaves.items()}
+
+
+def _filled(tree: Any, leaves: Leaves) -> Any:
+    paths = iter(trees.by_path(tree))
+    return trees.map_leaves(lambda _: leaves.get(next(paths)), tree)
+
+
+def _place(name: str, path: Path) -> str:
+    return name + "".join(f"[{key!r}]" for _, key in path)
+
+
+def _outline(tree: Any) -> str:
+    """Such as `(tensor, {'h': tensor})`."""
+    return repr(trees.map_leaves(lambda leaf: None if leaf is None else ..., tree)).replace(
+        "Ellipsis", "tensor"
+    )

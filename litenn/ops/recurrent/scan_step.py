@@ -1,0 +1,154 @@
+"""A recorded step, run over sequences. Its gradient is another such step, run the other way."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from litenn.compiler.graph import FLOAT32, Node
+from litenn.core import autograd
+from litenn.core.cell import Origin
+from litenn.core.context import context
+from litenn.core.operation import derive_all
+from litenn.core.stepping import StepRecording
+from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of
+from litenn.ops.elementwise.formula import as_float
+from litenn.ops.recurrent.scan_graph import Carried, LoopBuilder
+from litenn.ops.shape.creation import filled
+
+
+class Value(NamedTuple):
+    """What a tensor in a step holds, and where its gradient goes."""
+
+    node: Node
+    source: Origin | None
+
+
+def value_of(x: Tensor) -> Value:
+    cell = cell_of(x)
+    return Value(cell.node, cell.source)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Its inputs are the first three lists, and its outputs the next three. A loop adds up the `terms`."""
+
+    carries: list[Value]
+    items: list[Value]
+    shared: list[Value]
+    new_carries: list[Value]
+    terms: list[Value]
+    ys: list[Value]
+    time: Node
+    checks: Sequence[Node] = ()
+    saved: Mapping[Node, Node] = field(default_factory=dict)  # stacks of values that it need not compute
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [*self.carries, *self.items, *self.shared]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [*self.new_carries, *self.terms, *self.ys]
+
+    @cached_property
+    def _reaches(self) -> list[set[int]]:
+        """For each output, the places of the inputs that get a gradient from it."""
+        reached = [autograd.ancestors(y.source) if y.source else set() for y in self.outputs]
+        return [{at for at, x in enumerate(self.inputs) if x.source in each} for each in reached]
+
+    def tracked(self, inputs: Iterable[int]) -> tuple[set[int], set[int]]:
+        """If these inputs require grad: the inputs that do so in some step, and the outputs."""
+        found = set(inputs)
+        while True:
+            outputs = {at for at, reached in enumerate(self._reaches) if reached & found}
+            if not (more := outputs.intersection(range(len(self.carries))) - found):
+                return found, outputs
+            found |= more
+
+    def reached(self, outputs: Iterable[int]) -> set[int]:
+        """If gradients arrive at these outputs: the outputs that get one in some step."""
+        found = set(outputs)
+        while more := {x for at in found for x in self._reaches[at] if x < len(self.carries)} - found:
+            found |= more
+        return found
+
+
+def run_steps(step: Step, inputs: Sequence[Tensor], length: int, reverse: bool) -> list[Tensor]:
+    """A result for each output of `step`, given a tensor for each input. Call it inside an op."""
+    count, wanted = len(step.carries), len(step.outputs)
+    tracked, with_history = step.tracked(
+        at for at, x in enumerate(inputs) if x.requires_grad and context.grad_enabled
+    )
+    if not length:
+        with_history |= tracked.intersection(range(count))
+    if with_history:  # the backward pass starts each step from its carries
+        step = replace(step, ys=[*step.ys, *step.carries])
+    outside = iter(map(node_of, inputs))
+    loop = LoopBuilder(
+        step.time,
+        length,
+        {x.node: Carried(next(outside), new.node) for x, new in zip(step.carries, step.new_carries)},
+        {x.node: next(outside) for x in step.items} | dict(step.saved),
+        {x.node: next(outside) for x in step.shared},
+        [y.node for y in step.outputs],
+    )
+    results = [loop.last(x.node) for x in step.carries]
+    results += [*(loop.total(x.node) for x in step.terms), *(loop.stacked(y.node) for y in step.ys)]
+    products = loop.products() if with_history else {}
+    loop.build(step.checks, reverse)
+
+    step = replace(step, saved={**step.saved, **{node: stack() for node, stack in products.items()}})
+    compute_soon(*step.saved.values())
+    rule = partial(_gradient, step, tracked, length, reverse)
+    outs = derive_all([each() for each in results], inputs, rule)[:wanted]
+    return [out if at in with_history else out.detach() for at, out in enumerate(outs)]
+
+
+def _gradient(
+    step: Step,
+    tracked: Collection[int],
+    length: int,
+    reverse: bool,
+    grads: Sequence[Tensor | None] | Tensor,
+    outs: Sequence[Tensor] | Tensor,
+    *inputs: Tensor,
+) -> list[Tensor | None]:
+    if isinstance(grads, Tensor) or isinstance(outs, Tensor):
+        grads, outs = [grads], [outs]  # type: ignore[list-item]
+    count, first_y = len(step.carries), len(step.carries) + len(step.terms)
+    arriving = {at: grad for at, grad in enumerate(grads) if grad is not None}
+    carried = [at for at in sorted(step.reached(arriving)) if at < count and at in tracked]
+    stacks = {at: grad for at, grad in arriving.items() if at >= first_y}
+
+    recording = StepRecording(step.time)
+    with recording.inside():
+        seeds = {at: recording.placeholder(outs[at].shape, FLOAT32, True, "carry_grad") for at in carried}
+        seeds |= {at: recording.placeholder(x.shape[1:], x.dtype, True, "y_grad") for at, x in stacks.items()}
+        seeds |= {at: grad for at, grad in arriving.items() if count <= at < first_y}
+        starts = [(source, seed) for at, seed in seeds.items() if (source := step.outputs[at].source)]
+        targets = {at: source for at, x in enumerate(step.inputs) if at in tracked and (source := x.source)}
+        totals = autograd.propagate(starts, set(targets.values()))
+        found = {at: value_of(as_float(totals[source])) for at, source in targets.items() if source in totals}
+        new_carries = [found.get(at) or value_of(filled(0, seeds[at])) for at in carried]
+        carries, items = ([value_of(seeds[at]) for at in places] for places in (carried, stacks))
+    stand_ins = recording.finish()
+
+    of_items = [at for at in found if count <= at < count + len(step.items)]
+    of_shared = [at for at in found if at >= count + len(step.items)]
+    backward = Step(
+        carries,
+        [*items, *step.carries, *step.items],
+        [*step.shared, *(Value(x.input, x.source) for x in stand_ins)],
+        new_carries,
+        [found[at] for at in of_shared],
+        [found[at] for at in of_items],
+        step.time,
+        saved=step.saved,
+    )
+    given = [as_float(arriving[at]) if at in arriving else filled(0, outs[at], FLOAT32) for at in carried]
+    given += stacks.values()
+    given += [x if at in tracked else x.detach() for at, x in enumerate(outs[len(outs) - count :])]
+    given += [*inputs[count:], *(from_cell(x.outer) for x in stand_ins)]
+    results = dict(zip([*carried, *of_shared, *of_items], run_steps(backward, given, length, not reverse)))
+    return [results.get(at) for at in range(len(inputs))]

@@ -49,7 +49,8 @@ class Runtime:
         self._marker: cl.Event | None = None
         self._next_marker = _QUEUE_DEPTH
         self._copies = Copies(self.queue)
-        self.faults = Faults(self.queue)
+        self._launches_done = 0  # as of the last download
+        self.faults = Faults(self._copies)
 
     def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
@@ -72,17 +73,17 @@ class Runtime:
         return Buffer(self.pool, block_size(byte_count))
 
     def upload(self, array: NDArray[Any]) -> Buffer:
-        """Copy a contiguous array, which nobody may change afterwards, without waiting for the queue."""
+        """Copy a contiguous array, which nobody may change afterwards, without waiting for kernels."""
         buffer = self.allocate(array.nbytes)
         if array.size:
-            self._copies.start_upload(buffer.block.memory, array)
+            self._copies.upload(buffer.block, array, may_wait=self._launches_done == self.launch_count)
         return buffer
 
     def download(self, buffer: Buffer, array: NDArray[Any], first_byte: int = 0) -> None:
-        pending = self._copies.start_download(buffer.block.memory, array, first_byte) if array.size else None
-        self.faults.raise_for(buffer)  # meanwhile, so that its own read takes no second wait
-        if pending is not None:
-            self._copies.wait(pending)
+        if array.size:
+            self._copies.download(buffer.block, array, first_byte)
+            self._launches_done = self.launch_count
+        self.faults.raise_for(buffer)
 
     def duplicate(self, buffer: Buffer, byte_count: int) -> Buffer:
         copy = self.allocate(byte_count)

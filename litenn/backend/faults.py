@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from litenn.backend.memory import Buffer
-from litenn.backend.opencl import cl
+from litenn.backend.copies import Copies
+from litenn.backend.memory import Block, Buffer
 
 Explain = Callable[[int], Exception]  # makes the error, given the value at fault
 
@@ -25,22 +25,22 @@ def number_of(explain: Explain) -> int:
 class Report:
     """Where the checks that one thread has launched since its last read put the first fault."""
 
-    def __init__(self, memory: cl.Buffer) -> None:
-        self.memory = memory  # the check's number, and the value at fault
+    def __init__(self, block: Block) -> None:
+        self.block, self.memory = block, block.memory  # the check's number, and the value at fault
         self.fault: tuple[int, int] | None = None
         self.told: list[threading.Thread] = []
 
 
 class _OfThread(threading.local):
     report: Report | None = None
-    spare: cl.Buffer | None = None  # which holds no fault
+    spare: Block | None = None  # which holds no fault
 
 
 class Faults:
     """A read raises in the thread that caused a fault, and in any that reads what was computed after it."""
 
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self._queue = queue
+    def __init__(self, copies: Copies) -> None:
+        self._copies = copies
         self._own = _OfThread()
         self._unsettled: set[weakref.ref[Report]] = set()  # which hold a fault, or may
 
@@ -48,8 +48,7 @@ class Faults:
         """For checks that are about to be launched."""
         own = self._own
         if own.report is None:
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            report = Report(own.spare or cl.Buffer(self._queue.context, flags, hostbuf=np.zeros(2, np.int32)))
+            report = Report(own.spare or self._copies.block_of(np.zeros(2, np.int32)))
             self._unsettled.add(weakref.ref(report, self._unsettled.discard))
             own.report, own.spare = report, None
         return own.report
@@ -71,17 +70,19 @@ class Faults:
         own = self._own
         if own.report is None and not buffer.suspects:
             return
+        if own.report is None and not buffer.suspects:
+            return
         reports: list[Report] = [*filter(None, [own.report]), *buffer.suspects]
         for report in reports:
             if report.fault is None and self._is_unsettled(report):
                 found = np.empty(2, np.int32)
-                cl.enqueue_copy(self._queue, found, report.memory)
+                self._copies.download(report.block, found, 0)
                 report.fault = (int(found[0]), int(found[1])) if found[0] else None
             if own.report is report:
                 own.report = None
                 if report.fault is None:
                     self._unsettled.discard(weakref.ref(report))
-                    own.spare = report.memory
+                    own.spare = report.block
             if report.fault is not None and threading.current_thread() not in report.told:
                 report.told.append(threading.current_thread())
                 number, value = report.fault

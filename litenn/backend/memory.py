@@ -26,6 +26,7 @@ class MemoryStats(NamedTuple):
 class Block:
     memory: cl.Buffer  # until the pool hands it back to the driver, so remembering a block holds no memory
     size: int
+    on_host: Any = None  # a CPU's `memory` as the host sees it, from the first time that it looks
 
 
 @dataclass(slots=True)
@@ -123,7 +124,7 @@ class Pool:
         self._idle.clear()
         self._reserved = self._in_use
         for block in released:
-            del block.memory
+            del block.memory, block.on_host
 
     def make_room(self) -> None:
         self._free_more()

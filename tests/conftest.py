@@ -10,6 +10,7 @@ import litenn as nn
 from litenn.backend.memory import Pool
 from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
+from litenn.core.jit.replay import Replay
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # every core is busy already
     os.environ.setdefault("LITENN_BUILDERS", "0")
@@ -33,16 +34,33 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def poisoned_memory():
     """Fill each buffer with NaN when it is handed out, so that an element that no kernel wrote shows."""
-    take = Pool.take
+    take, borrow, take_old_grads = Pool.take, Pool.borrow, Replay._take_old_grads
+
+    def poison(pool, blocks):
+        (owner,) = [each for each in nn.devices.get_all() if each.handle == pool._device]
+        for block in blocks:
+            cl.enqueue_fill_buffer(owner.runtime.queue, block.memory, np.float32("nan"), 0, block.size)
 
     def take_poisoned(pool, size):
         block = take(pool, size)
-        (owner,) = [each for each in nn.devices.get_all() if each.handle == pool._device]
-        cl.enqueue_fill_buffer(owner.runtime.queue, block.memory, np.float32("nan"), 0, size)
+        poison(pool, [block])
         return block
+
+    def borrow_poisoned(pool, sizes):
+        last, scratch = pool._last_scratch, borrow(pool, sizes)
+        poison(pool, scratch.blocks if scratch is last else [])
+        return scratch
+
+    def take_old_grads_poisoned(replay, cells):
+        spares, writes = take_old_grads(replay, cells)
+        for spare in filter(None, spares):
+            poison(replay._plan.device.runtime.pool, [spare.block])
+        return spares, writes
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Pool, "take", take_poisoned)
+        patch.setattr(Pool, "borrow", borrow_poisoned)
+        patch.setattr(Replay, "_take_old_grads", take_old_grads_poisoned)
         yield
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
-from operator import is_, is_not
+from operator import is_not
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device, Launch, number_setter
@@ -105,10 +105,9 @@ class Launches:
                     block = self._bound[slot] = blocks[slot]
                     for set_arg, position in self._buffer_uses[slot]:
                         set_arg(position, block.memory)
-            if numbers and not all(map(is_, numbers, self._numbers)):
-                for place in compress(count(), map(is_not, numbers, self._numbers)):
-                    number = self._numbers[place] = numbers[place]
-                    kind = self._number_types[place]
+            for place, number in enumerate(numbers):
+                if number is not self._numbers[place]:
+                    self._numbers[place], kind = number, self._number_types[place]
                     for set_arg, position in self._number_uses[place]:
                         set_arg(position, number if type(number) is kind else kind(number))
             if self._report_uses and (report := runtime.faults.own_report().memory) is not self._report:

@@ -9,6 +9,7 @@ import pytest
 from checks import assert_close, counting, normal
 
 import litenn as nn
+from litenn.core.operation import on_host
 
 
 def test_results_stay_valid_after_later_calls():
@@ -49,6 +50,20 @@ def test_views_as_arguments_and_results():
 def test_each_replay_draws_new_numbers():
     drop = nn.jit(lambda x: nn.dropout(x, 0.5))
     assert drop(nn.ones(64)).numpy().tolist() != drop(nn.ones(64)).numpy().tolist()
+
+
+def test_what_one_host_action_returns_unasked_does_not_reach_the_next():
+    weight = nn.tensor(1.0, requires_grad=True)
+    optimizer = nn.optim.SGD([weight], lr=0.25)
+
+    @nn.jit
+    def step():
+        on_host(lambda: [8, 8])  # as when ranks meet at a barrier
+        weight.grad = 1.0
+        optimizer.step()
+
+    step()
+    assert weight.item() == 0.75
 
 
 def test_state_is_read_at_its_current_value_and_old_values_are_kept():

@@ -123,3 +123,19 @@ def test_an_array_may_change_right_after_the_call(order):
         results.append(double(array))
     array[:] = -1
     assert_close(nn.stack(results)[:, 1], 2.0 * np.outer(range(12), range(3)))
+
+
+def test_a_guard_that_fails_holds_nothing_afterwards():
+    layer, x = nn.Dense(3, 3), normal(3)
+    scaled = nn.jit(lambda x: layer(x) * getattr(layer, "scale", 1))
+    scaled(x)
+    layer.scale = 2
+    scaled(x)
+    del layer.scale
+    before = bytes_in_use()
+    gc.disable()
+    try:
+        scaled(x)  # the last recording misses the attribute, and the first one fits
+        assert nn.memory_stats().in_use == before
+    finally:
+        gc.enable()

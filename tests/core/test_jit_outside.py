@@ -209,6 +209,16 @@ def test_the_warning_about_many_recordings_names_what_changes():
             call(nn.ones(0))
 
 
+def test_the_warning_about_many_recordings_names_a_list_that_grows():
+    factors = []
+    scaled = nn.jit(lambda x: x * len(factors))
+    with pytest.warns(UserWarning, match="as `factors` changes") as caught:
+        for count in range(12):
+            assert scaled(np.float32(1)).item() == count
+            factors.append(count)
+    assert caught[0].filename == __file__
+
+
 def test_recordings_keep_no_replaced_tensor_or_dead_module_alive():
     model, call = Scaling(), nn.jit(lambda model, x: model(x).sum())
     gc.collect()

@@ -70,8 +70,7 @@ class Guard:
         try:
             values = self._read(*roots)
         except (AttributeError, LookupError, TypeError, ValueError) as error:  # a place has come or gone
-            reading = error.__traceback__ and error.__traceback__.tb_next
-            self.culprit = self._name_by_line[reading.tb_lineno] if reading else ""
+            self.culprit = self._name_by_line.get(_failed_line(error), "")
             return None
         if [*map(id, values)] == self._ids:
             return values
@@ -112,6 +111,12 @@ def _reader(notes: Sequence[Note], roots: Sequence[object]) -> tuple[Reader, lis
         if not unreached:
             return reader, strays
         strays.append(unreached[0])  # in a cycle that nothing else leads to
+
+
+def _failed_line(error: Exception) -> int:
+    """In the function that its catcher called. If the catcher kept a traceback, that would be a cycle."""
+    called = error.__traceback__ and error.__traceback__.tb_next
+    return called.tb_lineno if called else 0
 
 
 def _holds_marks(tree: object) -> bool:

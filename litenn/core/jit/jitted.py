@@ -140,22 +140,22 @@ class Jitted(Generic[P, R]):
         return None
 
     def _record(self, call: _Call) -> tuple[_Call, _Match]:
+        call, (recorded, cells) = self._record_opened_or_whole(call)
+        values, buffers = recorded.guard.take_first_values(), recorded.replay.inputs(cells)
+        if buffers is None:
+            raise JitError("another thread changed a tensor while a jitted function was recorded with it")
+        return call, (recorded, values, cells, buffers)
+
+    def _record_opened_or_whole(self, call: _Call) -> tuple[_Call, tuple[_Recorded, list[Cell]]]:
         try:
-            recorded, cells = self._record_once(call)
+            return call, self._record_once(call)
         except Exception:
             whole = _Call(self._function, call.arguments, trees.is_builtin)
             if whole.key == call.key:
                 raise
-            call, recorded = whole, None
-        if recorded is None:
-            # The function changes a dataclass among its arguments, or needs its arrays on the host.
-            (recorded, cells), self._opens = self._record_once(call), call.opens
-        values, buffers = recorded.guard.take_first_values(), recorded.replay.inputs(cells)
-        if buffers is None:
-            raise JitError(
-                "another thread changed a tensor while a jitted function that uses it was recorded"
-            )
-        return call, (recorded, values, cells, buffers)
+        # The function changes a dataclass among its arguments, or needs its arrays on the host.
+        found, self._opens = self._record_once(whole), whole.opens
+        return whole, found
 
     @collector_paused()
     def _record_once(self, call: _Call) -> tuple[_Recorded, list[Cell]]:
@@ -225,7 +225,7 @@ class Jitted(Generic[P, R]):
             warnings.warn(
                 f"{name} keeps recording{culprit and f', as `{culprit}` changes'}, which is slow. "
                 "Pass numbers that change as NumPy scalars or tensors",
-                stacklevel=6,
+                stacklevel=7,
             )
 
 

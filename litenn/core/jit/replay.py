@@ -73,7 +73,7 @@ class Replay:
 
     def __init__(self, recording: Recording, results: Sequence[Cell], history: SizeHistory) -> None:
         stand_ins = list(recording.stand_ins.values())
-        self._actions = [action for action, _ in recording.actions]
+        self._actions = [(action, len(dtypes)) for action, dtypes in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
         self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
@@ -89,6 +89,7 @@ class Replay:
 
         overwritten = {each for each in assigned if self._is_in_place(each)}
         self._writes = [(each.port, self._place(each.node)) for each in assigned if each not in overwritten]
+        # Plain tuples, as named ones are slow to unpack. `inputs` says what the fields are.
         self._ports = [
             (
                 each.port,
@@ -179,8 +180,8 @@ class Replay:
         earlier = len(changes)
         try:
             numbers: list[Any] = []
-            for action in self._actions:
-                numbers += action()
+            for action, count in self._actions:
+                numbers += action()[:count]  # one that was asked for no numbers may still return something
             if self._number_places is not None:
                 numbers = [*map(numbers.__getitem__, self._number_places)]
             spares, grad_writes = self._take_old_grads(cells)
@@ -242,7 +243,7 @@ class Replay:
         self._input_count = len(inputs)
         self._constants = [node.buffer for node in constants if node.buffer is not None]
         places = [recording.numbers[node] for node in numbers]
-        takes_all = places == [*range(sum(len(dtypes) for _, dtypes in recording.actions))]
+        takes_all = places == [*range(sum(count for _, count in self._actions))]
         self._number_places = None if takes_all else places
         self._slot_of = {node: slot for slot, node in enumerate(inputs)}
         self._plan: Plan | None = None

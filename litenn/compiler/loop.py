@@ -40,12 +40,12 @@ class Loop(Kernel):
 
     name = "scan"
 
-    def __init__(self, body: LoopBody, length: int, reverse: bool) -> None:
-        self._length, self._reverse = length, reverse
+    def __init__(self, body: LoopBody, times: range) -> None:
+        self._times = times
         self._specs: list[Spec] = [(x.shape, x.dtype) for x in body.carries]
-        self._specs += [((length, *x.shape), x.dtype) for x in body.rows]
+        self._specs += [((len(times), *x.shape), x.dtype) for x in body.rows]
         self._step = _Step.of(body)
-        self._form = (length, reverse, *self._step.form())
+        self._form = (times, *self._step.form())
         self._hash = hash(self._form)
 
     def __hash__(self) -> int:
@@ -63,8 +63,7 @@ class Loop(Kernel):
         hoisted = step.invariants()
         before = _plan(target, step.shared, [], hoisted) if hoisted else None
         each = _plan(target, [*step.inputs, *hoisted], [step.time], step.outputs)
-        times = range(self._length)[:: -1 if self._reverse else 1]
-        runner = _Runner(before, each, times, len(step.carries), len(step.sequences), len(step.shared))
+        runner = _Runner(before, each, self._times, len(step.carries), len(step.sequences), len(step.shared))
         return HostCall.of(self.name, runner.run, [*(x.base for x in node.inputs), *writer.results[:-1]])
 
 

@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 from checks import assert_close, case, check, integers, normal
-from emitted import FAMILIES, rows_of
+from emitted import FAMILIES, dry_run, rows_of
 
 import litenn as nn
-from litenn.compiler import eager, loop
+from litenn.backend.device import Runtime
+from litenn.compiler import eager, graph, loop
 from litenn.core import trees
 
 
@@ -255,9 +256,62 @@ def test_a_bad_index_raises(mode):
         run(nn.tensor([0, 7, 1])).numpy()
 
 
+def test_mixed_precision_does_not_round_a_carry():
+    def program(loop, h, xs, w):
+        with nn.precision("mixed"):
+            return loop(lambda c, x: ((nn.tanh(c[0] @ w + x), c[1] + 2**-12 * c[0] @ w), c[0]), (h, h), xs)
+
+    arrays = normal(8, 16), normal(3, 8, 16), normal(16, 16) / 4
+    assert_like_python_loop(program, *arrays, tolerance=3e-2, modes=["jit"])
+    (_, exact), _ = program(python_loop, *map(nn.tensor, arrays))
+    assert_close(program(nn.scan, *map(nn.tensor, arrays))[0][1], exact, 1e-4)
+
+
+@pytest.mark.many_barriers
+def test_a_weight_is_rounded_once_for_tensor_cores(tensor_cores):
+    h, xs, w = map(nn.tensor, (normal(64, 256), normal(3, 64, 256), normal(256, 256) / 16))
+
+    def run(loop):
+        return loop(lambda h, x: (nn.tanh(h @ w + x), h), h, xs)[1]
+
+    with nn.profile() as profile, nn.precision("mixed"):
+        ys = run(nn.scan)
+    assert_close(ys, run(python_loop), 3e-2)
+    assert [each.launches for each in profile.kernels if w.shape in each.description.writes] == [1]
+
+
 def training_step(*arrays):
     xs = [nn.tensor(x, requires_grad=True) for x in arrays]
     return with_gradients(rnn(nn.scan, *xs), xs)
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+def test_nothing_grows_with_the_length(style):
+    def work(length):
+        with dry_run(style) as sources:
+            before = next(graph.nodes._serials)
+            nn.jit(training_step)(*rnn_inputs(length, 32, 64))
+            return next(graph.nodes._serials) - before, sources
+
+    (few, short), (many, long) = work(500), work(5000)
+    assert many <= 1.1 * few and len(long) <= len(short) + 3  # each weight's sum may be split
+    steps = [{each.text for each in sources if "int time" in each.text} for sources in (short, long)]
+    assert steps[0] == steps[1] != set()
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+def test_a_step_is_a_few_launches(style, monkeypatch):
+    """The input's product and the weights' gradients are outside the loops."""
+
+    def launches(length):
+        counts = []
+        with dry_run(style):
+            monkeypatch.setattr(Runtime, "run", lambda runtime, launches, _: counts.append(len(launches)))
+            nn.jit(training_step)(*rnn_inputs(length, 32, 64))
+            monkeypatch.undo()
+        return sum(counts)
+
+    assert launches(21) - launches(20) <= 4
 
 
 def test_an_eager_scan_compiles_once(monkeypatch):

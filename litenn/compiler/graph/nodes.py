@@ -92,6 +92,15 @@ def hollow(node: Node) -> Node:
     return twin
 
 
+def like(model: Node, op: Any, inputs: Sequence[Node], shape: Shape | None = None) -> Node:
+    """A node to take the place of `model`, with its type and roles, and by default its shape."""
+    node = Node(op, tuple(inputs), model.shape if shape is None else shape, model.dtype, model.device)
+    node.scope, node.value = model.scope, model.value
+    for old, new in ((model, node), *zip(model.inputs, inputs)):
+        pass_on_role(model, old, new)
+    return node
+
+
 def constant(value: Any, shape: Shape, dtype: DType, device: Device) -> Node:
     node = Node(CONSTANT, (), shape, dtype, device)
     node.value = dtype.type(value)
@@ -206,14 +215,8 @@ def substituted(roots: Iterable[Node], given: Mapping[Node, Node]) -> dict[Node,
     """A copy of each node on the way to `roots`, with packed nodes `given` in the place of some bases."""
     copies = dict(given)
     for node in uncomputed(roots, given):
-        inputs = tuple([copies.get(each, each) for each in node.inputs])
-        if type(node.op) is View:
-            copies[node] = viewed(inputs[0], node.op)
-            continue
-        copy = copies[node] = Node(node.op, inputs, node.shape, node.dtype, node.device)
-        copy.scope, copy.value = node.scope, node.value
-        for old, new in ((node, copy), *zip(node.inputs, inputs)):
-            pass_on_role(node, old, new)
+        inputs = [copies.get(each, each) for each in node.inputs]
+        copies[node] = viewed(inputs[0], node.op) if type(node.op) is View else like(node, node.op, inputs)
     return copies
 
 

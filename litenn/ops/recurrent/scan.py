@@ -1,13 +1,12 @@
 """`scan`: a loop whose body is recorded once."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node
+from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Scope
 from litenn.core import trees
 from litenn.core.jit.recording import StandIn
 from litenn.core.operation import operation
@@ -19,7 +18,7 @@ from litenn.ops.recurrent.scan_step import Step, Value, run_steps, value_of
 from litenn.ops.state import assign
 
 Function = Callable[[Any, Any], tuple[Any, Any]]
-Run = Callable[[Step, Sequence[Tensor], int], list[Tensor]]
+Run = Callable[[Step, Sequence[Tensor], range], list[Tensor]]
 Leaves = dict[Path, Tensor]
 
 
@@ -35,16 +34,16 @@ def scan(f: Function, carry: Any, xs: Any, reverse: bool = False) -> tuple[Any, 
     >>> nn.scan(lambda total, x: (total + x, total * x), 0, nn.tensor([1, 2, 3]))
     (tensor(6, dtype=int32), tensor([0, 2, 9], dtype=int32))
     """
-    return scan_by(partial(run_steps, reverse=bool(reverse)), f, carry, xs)
+    return scan_by(run_steps, f, carry, xs, reverse)
 
 
-def scan_by(run: Run, f: Function, carry: Any, xs: Any) -> tuple[Any, Any]:
+def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
     """`scan`, in which `run` makes a loop of the recorded step."""
     if not callable(f):
         raise TypeError(f"scan takes a function f(carry, x) first, not a {type(f).__name__}")
     device = device_of(*trees.by_path((xs, carry)).values())
     firsts, sequences = _tensors("carry", carry, device), _tensors("xs", xs, device)
-    length = _common_length(sequences)
+    times = range(_common_length(sequences))[:: -1 if reverse else 1]
     call, stand_ins = _record(f, carry, xs, firsts, sequences)
     if retyped := _numbers_retyped(carry, call):
         firsts |= retyped
@@ -69,7 +68,7 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any) -> tuple[Any, Any]:
     state = [from_cell(x.outer) for x in assigned]
     inputs = [*(firsts[path] for path in moving), *state, *sequences.values()]
     inputs += [*(firsts[path] for path in fixed), *(from_cell(x.outer) for x in read)]
-    results = iter(run(step, inputs, length))
+    results = iter(run(step, inputs, times))
     lasts = {path: next(results) for path in moving} | {path: _own(firsts[path]) for path in fixed}
     for x in state:
         assign(x, next(results))
@@ -94,6 +93,7 @@ def _record(
     f: Function, carry: Any, xs: Any, firsts: Leaves, sequences: Leaves
 ) -> tuple[_Call, list[StandIn]]:
     time = Node(ARGUMENT, (), (), INT32, device_of(*sequences.values()))
+    time.scope = Scope("", {time.serial: "time"})
     recording = StepRecording(time)
     new = recording.placeholder
 

@@ -1,13 +1,27 @@
-"""Makes the nodes of a scan. A product that no carry waits for leaves the loop, as one for all steps."""
+"""Makes the nodes of a scan. A product that lies on no way from carry to carry leaves the loop.
+
+It becomes one product for all steps, as do the sums that make up a weight's gradient.
+"""
 
 import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 from litenn.compiler import graph
-from litenn.compiler.graph import ARGUMENT, CONSTANT, STORED, Flow, Node, Op, View
+from litenn.compiler.graph import (
+    ARGUMENT,
+    CONSTANT,
+    STORED,
+    Convert,
+    Flow,
+    Formula,
+    Node,
+    Op,
+    View,
+    kept_shape,
+)
 from litenn.compiler.loop import Loop, LoopBody
 from litenn.core.arrays import check_size
 from litenn.core.tensor import compute_soon
@@ -16,6 +30,8 @@ from litenn.ops.elementwise.binary import ADD
 from litenn.ops.index.gathering import Scatter
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.reduce.primitives import SUM, Sum
+from litenn.ops.shape.joining import Concat
+from litenn.ops.shape.slicing import ranges_along
 
 _LARGEST_STACK = 1 << 26  # elements that are worth holding only to save time
 
@@ -32,56 +48,45 @@ class LoopBuilder:
     """Is told what is wanted of a step's graph, and then makes the loop.
 
     `carries`, `sequences` and `shared` go from the nodes that the step starts with to their values outside.
+    `results` are all that may be asked for, besides the carries.
     """
 
     def __init__(
         self,
         time: Node,
-        length: int,
+        times: range,
         carries: Mapping[Node, Carried],
         sequences: Mapping[Node, Node],
         shared: Mapping[Node, Node],
         results: Sequence[Node],
     ) -> None:
-        """`results` are all that may be asked for, besides the carries."""
-        self._time, self._length, self._carries = time, length, dict(carries)
+        self._time, self._times, self._length, self._carries = time, times, len(times), dict(carries)
         self._sequences = {item: graph.packed(x) for item, x in sequences.items()}
         self._shared = {inner: graph.packed(x) for inner, x in shared.items()}
-        self._stacks: dict[Node, Node] = {}  # of the rows that the loop writes
-        self._rows: dict[Node, None] = {}
+        self._rows: dict[Node, None] = {}  # which the loop writes
+        self._stacks: dict[Node, Later] = {}
+        self._written: dict[Node, Node] = {}
         self._last: dict[Node, Node] = {}
 
-        new_carries = [each.new for each in carries.values()]
-        starts = [time, *carries, *sequences]
+        new_carries, starts = [each.new for each in carries.values()], [time, *carries, *sequences]
         self._changing = graph.dependents([*new_carries, *results], starts)
-        self._nodes = graph.uncomputed([*new_carries, *results], {*starts, *shared})
-        self._read = {x.base for node in self._nodes if node.base is node for x in node.inputs}
-        self._read |= {x.base for x in new_carries}
-        for node in self._nodes:
-            if self._can_move(node) and self._fits(node) and all(map(self._is_known, node.inputs)):
-                self._sequences[node] = self._product(node)()
+        nodes = graph.uncomputed([*new_carries, *results], {*starts, *shared})
+        self._nodes = [x for x in nodes if x in self._changing]
+        self._moved = self._before_the_loop()
+        self._sequences |= {x: self.stacked(x)() for x in self._nodes if x in self._moved and _is_product(x)}
+        self._moved |= self._after_the_loop(new_carries)
 
     def last(self, carry: Node) -> Later:
         return lambda: self._last.get(carry, self._carries[carry].first)
 
     def stacked(self, node: Node) -> Later:
         """Its value in each step, along a new first axis."""
-        base, shape = node.base, (self._length, *node.shape)
-        check_size(shape)
-        if not all(shape):
-            return lambda: graph.constant(0, shape, node.dtype, node.device)
-        if node in self._sequences:
-            return lambda: self._sequences[node]
-        if node is not base and (base in self._sequences or node.size >= base.size):
-            whole, view = self.stacked(base), View(shape, (base.size, *node.view.strides), node.view.offset)
-            return lambda: graph.viewed(whole(), view)
-        if self._can_move(node) and node not in self._read and self._fits(*node.inputs):
-            return self._product(node)
-        self._rows[node] = None
-        return lambda: self._stacks[node]
+        if node not in self._stacks:
+            self._stacks[node] = cache(self._stacked(node))
+        return self._stacks[node]
 
     def total(self, node: Node) -> Later:
-        """Its sum over the steps, as for the gradient of a weight."""
+        """Its sum over the steps."""
         zeros = graph.constant(0, node.shape, node.dtype, node.device)
         if not (self._length and node.size):
             return lambda: zeros
@@ -93,14 +98,16 @@ class LoopBuilder:
             parts.append(self.last(so_far))
         return lambda: reduce(ADD.record, [part() for part in parts])
 
-    def products(self) -> dict[Node, Later]:
-        """What a backward pass had better read than compute again."""
-        costly = [x for x in self._nodes if isinstance(x.op, Op) and x.op.flow is Flow.PRODUCT]
-        return {
-            x: self.stacked(x) for x in costly if x in self._changing and x in self._read and self._fits(x)
-        }
+    def worth_saving(self) -> dict[Node, Later]:
+        """What a backward pass should read, not compute again: products, and what is stacked anyway."""
+        products = [
+            x for x in self._nodes if _is_product(x) and (x in self._sequences or x not in self._moved)
+        ]
+        rows = [x for x in self._nodes if x in self._rows and x.base is x]
+        return {x: self.stacked(x) for x in (*filter(self._fits, products), *rows)}
 
-    def build(self, checks: Sequence[Node], reverse: bool) -> None:
+    def build(self, checks: Sequence[Node]) -> None:
+        self._stacks.clear()  # they refer back to this, and a cycle would hold memory
         carries = {carry: each for carry, each in self._carries.items() if carry.size}
         new_carries, rows = [each.new for each in carries.values()], list(self._rows)
         roots = [*new_carries, *rows, *checks]
@@ -112,10 +119,11 @@ class LoopBuilder:
         shared = [x for x in used if x in self._shared or x.buffer is not None]  # the step may upload arrays
         inputs = [each.first for each in carries.values()]
         inputs += [*(self._sequences[x] for x in items), *(self._shared.get(x, x) for x in shared)]
-        body = LoopBody(self._time, list(carries), items, shared, new_carries, rows, checks)
-        loop = Loop(body, self._length, reverse)
+        loop = Loop(
+            LoopBody(self._time, list(carries), items, shared, new_carries, rows, checks), self._times
+        )
         *results, done = graph.apply_all(loop, *map(_in_memory, inputs), device=self._time.device)
-        self._last, self._stacks = dict(zip(carries, results)), dict(zip(rows, results[len(carries) :]))
+        self._last, self._written = dict(zip(carries, results)), dict(zip(rows, results[len(carries) :]))
         compute_soon(*results)  # together, or the loop would run again for those that are wanted later
         if checks:
             run_check(done)
@@ -124,11 +132,81 @@ class LoopBuilder:
         return all(0 < self._length * x.size <= _LARGEST_STACK for x in nodes)
 
     def _can_move(self, node: Node) -> bool:
-        return isinstance(node.op, Contract) and node in self._changing
+        """Whether one op can compute it for all steps."""
+        changing = [x.base for x in (node, *node.inputs) if x in self._changing]
+        return isinstance(node.op, Contract | Formula | Convert | View) and self._fits(*changing)
 
-    def _is_known(self, node: Node) -> bool:
-        """Whether its values for all steps can be had before the loop."""
-        return node.base in self._sequences or node not in self._changing
+    def _before_the_loop(self) -> set[Node]:
+        """What follows from the sequences alone."""
+        found: set[Node] = set()
+        for node in filter(self._can_move, self._nodes):
+            if all(x in found or x in self._sequences or x not in self._changing for x in node.inputs):
+                found.add(node)
+        return found
+
+    def _after_the_loop(self, new_carries: Sequence[Node]) -> set[Node]:
+        """The products that nothing in the loop needs, and what follows from them."""
+        needed, found = set(new_carries), set[Node]()
+        for node in reversed(self._nodes):
+            if node in needed or not self._can_move(node):
+                needed.update((node, *node.inputs))
+        for node in self._nodes:
+            if node not in needed and (_is_product(node) or not found.isdisjoint(node.inputs)):
+                found.add(node)
+        return found
+
+    def _stacked(self, node: Node) -> Later:
+        base, shape = node.base, (self._length, *node.shape)
+        check_size(shape)
+        if not all(shape):
+            return lambda: graph.constant(0, shape, node.dtype, node.device)
+        if node not in self._changing:
+            return lambda: graph.broadcast(self._outside(node), shape)
+        if node in self._sequences:
+            return lambda: self._sequences[node]
+        if node in self._carries:
+            return self._before_each_step(node)
+        is_outside = node in self._moved or base in self._sequences
+        if node is not base and (is_outside or node.size >= base.size):
+            whole, view = self.stacked(base), View(shape, (base.size, *node.view.strides), node.view.offset)
+            return lambda: graph.viewed(graph.packed(whole()), view)
+        return self._for_all_steps(node) if is_outside else self._row(node)
+
+    def _row(self, node: Node) -> Later:
+        self._rows[node] = None
+        return lambda: self._written[node]
+
+    def _before_each_step(self, carry: Node) -> Later:
+        """From its new values, which are written by the kernel that computes them, not by one more."""
+        first, new = self._carries[carry]
+        after = self._row(new)
+
+        def shifted() -> Node:
+            forward, shape = self._times.step > 0, after().shape
+            others = range(self._length - 1) if forward else range(1, self._length)
+            parts = [
+                graph.reshaped(first, (1, *first.shape)),
+                graph.sliced(after(), ranges_along(shape, 0, others)),
+            ]
+            return Concat(0).record(*parts[:: self._times.step])
+
+        return shifted
+
+    def _for_all_steps(self, node: Node) -> Later:
+        op, shape = node.op, (self._length, *node.shape)
+        stacks = [*map(self.stacked, node.inputs)]
+        if not isinstance(op, Contract):
+            return lambda: graph.like(node, op, [stack() for stack in stacks], shape)
+        a, b = (_free_letter(op) * (x in self._changing) for x in node.inputs)
+        op = replace(op, a_axes=a + op.a_axes, b_axes=b + op.b_axes, result_axes=(a or b) + op.result_axes)
+        pairs = list(zip(node.inputs, stacks))
+        return lambda: graph.like(
+            node, op, [stack() if x in self._changing else self._outside(x) for x, stack in pairs], shape
+        )
+
+    def _outside(self, node: Node) -> Node:
+        """A value that is the same in each step."""
+        return graph.substituted([node], self._shared).get(node, node)
 
     def _total_outside(self, node: Node) -> Later | None:
         """`total` as one op on stacks, for an op that is a sum already."""
@@ -136,28 +214,15 @@ class LoopBuilder:
         if isinstance(op, View) and node.size >= node.base.size:
             whole = self.total(node.base)
             return lambda: graph.viewed(graph.packed(whole()), op)
-        is_sum = isinstance(op, Sum) or (isinstance(op, Scatter) and op.reducer is SUM and node.shape[0] == 1)
-        is_product = isinstance(op, Contract) and self._changing.issuperset(node.inputs)
-        if not ((is_sum or is_product) and self._fits(*node.inputs)):
+        is_scatter = isinstance(op, Scatter) and op.reducer is SUM and node.shape[0] == 1
+        if not ((is_scatter or isinstance(op, Sum | Contract)) and self._fits(*node.inputs)):
             return None
-        operands = [*map(self.stacked, node.inputs)]
-        return lambda: _summed_over_time(node, *(each() for each in operands))
+        stacks = [*map(self.stacked, node.inputs)]
+        return lambda: _summed_over_time(node, [stack() for stack in stacks])
 
-    def _product(self, node: Node) -> Later:
-        """`stacked`, as one product with a further axis."""
-        op = node.op
-        assert isinstance(op, Contract)
-        time = _free_letter(op)
-        a_time, b_time = (time * (x in self._changing) for x in node.inputs)
-        wider = replace(
-            op, a_axes=a_time + op.a_axes, b_axes=b_time + op.b_axes, result_axes=time + op.result_axes
-        )
-        operands = [self.stacked(x) if x in self._changing else self._outside(x) for x in node.inputs]
-        return lambda: _in_scope_of(node, wider.record(*(each() for each in operands)))
 
-    def _outside(self, node: Node) -> Later:
-        """A value that is the same in each step."""
-        return lambda: graph.substituted([node], self._shared).get(node, node)
+def _is_product(node: Node) -> bool:
+    return isinstance(node.op, Op) and node.op.flow is Flow.PRODUCT
 
 
 def _addends(total: Node) -> list[Node]:
@@ -172,28 +237,19 @@ def _addends(total: Node) -> list[Node]:
     return addends
 
 
-def _summed_over_time(node: Node, *operands: Node) -> Node:
+def _summed_over_time(node: Node, stacks: Sequence[Node]) -> Node:
     """The total of `node`, given the stacks of its inputs."""
     op = node.op
     if isinstance(op, Contract):
         time = _free_letter(op)
-        total = replace(op, a_axes=time + op.a_axes, b_axes=time + op.b_axes).record(*operands)
-    elif isinstance(op, Sum):
-        total = Sum((0, *(axis + 1 for axis in op.axes))).record(*operands)
-    else:
-        assert isinstance(op, Scatter)
-        values, ids = operands
-        total = op.record(
-            graph.reshaped(values, (1, ids.size, node.shape[2])), graph.reshaped(ids, (1, ids.size))
-        )
-    return graph.reshaped(_in_scope_of(node, total), node.shape)
-
-
-def _in_scope_of(model: Node, node: Node) -> Node:
-    if isinstance(node.op, type(model.op)):
-        node.scope = model.scope
-        graph.pass_on_role(model, model, node)
-    return node
+        return graph.like(node, replace(op, a_axes=time + op.a_axes, b_axes=time + op.b_axes), stacks)
+    if isinstance(op, Sum):
+        axes = (0, *(axis + 1 for axis in op.axes))
+        total = graph.like(node, Sum(axes), stacks, kept_shape(stacks[0].shape, axes))
+        return graph.reshaped(total, node.shape)
+    values, ids = stacks
+    rows = graph.reshaped(values, (1, ids.size, node.shape[2])), graph.reshaped(ids, (1, ids.size))
+    return graph.like(node, op, rows)
 
 
 def _free_letter(op: Contract) -> str:

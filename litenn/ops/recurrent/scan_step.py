@@ -74,20 +74,20 @@ class Step:
         return found
 
 
-def run_steps(step: Step, inputs: Sequence[Tensor], length: int, reverse: bool) -> list[Tensor]:
+def run_steps(step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor]:
     """A result for each output of `step`, given a tensor for each input. Call it inside an op."""
     count, wanted = len(step.carries), len(step.outputs)
     tracked, with_history = step.tracked(
         at for at, x in enumerate(inputs) if x.requires_grad and context.grad_enabled
     )
-    if not length:
+    if not times:
         with_history |= tracked.intersection(range(count))
     if with_history:  # the backward pass starts each step from its carries
         step = replace(step, ys=[*step.ys, *step.carries])
     outside = iter(map(node_of, inputs))
     loop = LoopBuilder(
         step.time,
-        length,
+        times,
         {x.node: Carried(next(outside), new.node) for x, new in zip(step.carries, step.new_carries)},
         {x.node: next(outside) for x in step.items} | dict(step.saved),
         {x.node: next(outside) for x in step.shared},
@@ -95,12 +95,12 @@ def run_steps(step: Step, inputs: Sequence[Tensor], length: int, reverse: bool) 
     )
     results = [loop.last(x.node) for x in step.carries]
     results += [*(loop.total(x.node) for x in step.terms), *(loop.stacked(y.node) for y in step.ys)]
-    products = loop.products() if with_history else {}
-    loop.build(step.checks, reverse)
+    saved = loop.worth_saving() if with_history else {}
+    loop.build(step.checks)
 
-    step = replace(step, saved={**step.saved, **{node: stack() for node, stack in products.items()}})
+    step = replace(step, saved={**step.saved, **{node: stack() for node, stack in saved.items()}})
     compute_soon(*step.saved.values())
-    rule = partial(_gradient, step, tracked, length, reverse)
+    rule = partial(_gradient, step, tracked, times)
     outs = derive_all([each() for each in results], inputs, rule)[:wanted]
     return [out if at in with_history else out.detach() for at, out in enumerate(outs)]
 
@@ -108,8 +108,7 @@ def run_steps(step: Step, inputs: Sequence[Tensor], length: int, reverse: bool) 
 def _gradient(
     step: Step,
     tracked: Collection[int],
-    length: int,
-    reverse: bool,
+    times: range,
     grads: Sequence[Tensor | None] | Tensor,
     outs: Sequence[Tensor] | Tensor,
     *inputs: Tensor,
@@ -150,5 +149,5 @@ def _gradient(
     given += stacks.values()
     given += [x if at in tracked else x.detach() for at, x in enumerate(outs[len(outs) - count :])]
     given += [*inputs[count:], *(from_cell(x.outer) for x in stand_ins)]
-    results = dict(zip([*carried, *of_shared, *of_items], run_steps(backward, given, length, not reverse)))
+    results = dict(zip([*carried, *of_shared, *of_items], run_steps(backward, given, times[::-1])))
     return [results.get(at) for at in range(len(inputs))]

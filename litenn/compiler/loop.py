@@ -58,13 +58,19 @@ class Loop(Kernel):
         return [*self._specs, ((), INT32)]
 
     def write(self, writer: KernelWriter, node: Node) -> Call:
-        target = Target(node.device, writer.traits)
-        step = self._step.lowered(target)
+        whole, target = self._step, Target(node.device, writer.traits)
+        results = dict(zip((*whole.carries, *whole.stacks), writer.results))
+        operands = dict(zip((*whole.carries, *whole.sequences, *whole.shared), node.inputs))
+        needed = whole.only_for([x for x, result in results.items() if result in writer.storage.in_memory])
+        step = needed.lowered(target)
         hoisted = step.invariants()
         before = _plan(target, step.shared, [], hoisted) if hoisted else None
         each = _plan(target, [*step.inputs, *hoisted], [step.time], step.outputs)
         runner = _Runner(before, each, self._times, len(step.carries), len(step.sequences), len(step.shared))
-        return HostCall.of(self.name, runner.run, [*(x.base for x in node.inputs), *writer.results[:-1]])
+        reads = [operands[x].base for x in (*needed.carries, *needed.sequences, *needed.shared)]
+        return HostCall.of(
+            self.name, runner.run, [*reads, *(results[x] for x in (*needed.carries, *needed.stacks))]
+        )
 
 
 class _Step(NamedTuple):
@@ -105,6 +111,18 @@ class _Step(NamedTuple):
             form += (type(x.op), x.op, x.shape, x.dtype, repr(x.value), x.scope.name, x.scope.is_mixed)
             form += map(place.get, x.inputs)
         return [*form, tuple(map(place.get, self.outputs))]
+
+    def only_for(self, wanted: Iterable[Node]) -> "_Step":
+        """Without the carries and stacks that neither the `wanted` ones nor the checks need."""
+        writers = dict(zip((*self.carries, *self.stacks), self.outputs))
+        checks, kept = self.outputs[len(writers) :], set(wanted)
+        while True:
+            outputs = [*(output for x, output in writers.items() if x in kept), *checks]
+            read = writers.keys() & graph.uncomputed(outputs)
+            if read <= kept:
+                carries, stacks = ([x for x in each if x in kept] for each in (self.carries, self.stacks))
+                return self._replace(carries=carries, stacks=stacks, outputs=outputs)
+            kept |= read
 
     def lowered(self, target: Target) -> "_Step":
         """Lowering adds work that no step need repeat, such as rounding or rearranging a weight."""

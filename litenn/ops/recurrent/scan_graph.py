@@ -34,6 +34,7 @@ from litenn.ops.shape.joining import Concat
 from litenn.ops.shape.slicing import ranges_along
 
 _LARGEST_STACK = 1 << 26  # elements that are worth holding only to save time
+_COST_OF_EXP = 6
 
 Later = Callable[[], Node]
 """Gives a node outside the loop, once the loop has been made."""
@@ -99,12 +100,10 @@ class LoopBuilder:
         return lambda: reduce(ADD.record, [part() for part in parts])
 
     def worth_saving(self) -> dict[Node, Later]:
-        """What a backward pass should read, not compute again: products, and what is stacked anyway."""
-        products = [
-            x for x in self._nodes if _is_product(x) and (x in self._sequences or x not in self._moved)
-        ]
-        rows = [x for x in self._nodes if x in self._rows and x.base is x]
-        return {x: self.stacked(x) for x in (*filter(self._fits, products), *rows)}
+        """What a backward pass should read, not compute again: what is costly, or is stacked anyway."""
+        costly = [x for x in self._nodes if _is_costly(x) and x not in self._moved and self._fits(x)]
+        at_hand = [x for x in self._nodes if x in self._sequences or (x in self._rows and x.base is x)]
+        return {x: self.stacked(x) for x in (*costly, *at_hand)}
 
     def build(self, checks: Sequence[Node]) -> None:
         self._stacks.clear()  # they refer back to this, and a cycle would hold memory
@@ -223,6 +222,10 @@ class LoopBuilder:
 
 def _is_product(node: Node) -> bool:
     return isinstance(node.op, Op) and node.op.flow is Flow.PRODUCT
+
+
+def _is_costly(node: Node) -> bool:
+    return _is_product(node) or (isinstance(node.op, Formula) and node.op.cost >= _COST_OF_EXP)
 
 
 def _addends(total: Node) -> list[Node]:

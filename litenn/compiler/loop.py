@@ -9,7 +9,7 @@ from litenn.backend.memory import Block
 from litenn.compiler import graph
 from litenn.compiler.build import Job, build_for
 from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
-from litenn.compiler.graph import INT32, Check, Inline, Kernel, Node, Spec
+from litenn.compiler.graph import INT32, Check, Inline, Kernel, Node, Pick, Spec
 from litenn.compiler.launches import HostCall
 from litenn.compiler.passes.activations import activations
 from litenn.compiler.passes.lower import Lowering
@@ -139,7 +139,8 @@ class _Step(NamedTuple):
     def invariants(self) -> list[Node]:
         """What the steps read of all that is computed from the shared values alone."""
         changing = graph.dependents(self.outputs, [self.time, *self.carries, *self.sequences, *self.stacks])
-        read = {x.base for node in (*changing, *self.outputs) for x in node.inputs}
+        readers = [x for x in (*changing, *self.outputs) if not isinstance(x.op, Pick)]
+        read = {x.base for node in readers for x in node.inputs}
         return sorted((x for x in read if x.inputs and x not in changing), key=graph.by_serial)
 
 
@@ -229,7 +230,8 @@ class _Runner(NamedTuple):
                 )
                 self.before.launches.enqueue([*shared, *hoisted, *take(self.before.scratch_sizes)], [])
                 fixed += hoisted
-            spare, scratch = take(self.each.output_sizes), take(self.each.scratch_sizes)
+            spare = take(self.each.output_sizes[:count])  # an inner loop's checks give more outputs
+            scratch = take([*self.each.output_sizes[count:], *self.each.scratch_sizes])
             new, old = (last, spare) if len(self.times) % 2 else (spare, last)
             now = [*first, *fixed, *new, *scratch]
             following, after_that = [*new, *fixed, *old, *scratch], [*old, *fixed, *new, *scratch]

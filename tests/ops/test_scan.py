@@ -256,6 +256,20 @@ def test_a_bad_index_raises(mode):
         run(nn.tensor([0, 7, 1])).numpy()
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_bad_index_raises_in_an_inner_scan(is_shared):
+    def run(ids):
+        def outer(total, row):
+            inner = nn.scan(lambda _, id_: (None, nn.one_hot(id_, 5)), None, ids[-1] if is_shared else row)
+            return total + inner[1].sum(), None
+
+        return nn.scan(outer, 0.0, ids)[0].item()
+
+    assert run(nn.tensor([[0, 1], [2, 3], [4, 0]])) == 6
+    with pytest.raises(IndexError, match="5 is out of range"):
+        run(nn.tensor([[0, 1], [2, 3], [5, 0]]))
+
+
 def test_mixed_precision_does_not_round_a_carry():
     def program(loop, h, xs, w):
         with nn.precision("mixed"):

@@ -109,6 +109,8 @@ def _for_large_sizes(tracer: Tracer, inputs: Sequence[Port], batch_axes: Axes | 
         return General([], [example], {})
     if batch_axes is not None:
         return _first_that_fits(tracer, inputs, [batch_axes])
+    sequences = [port for port in inputs if example.loop_length and example.loop_length in port.shape[:2]]
+    first = max(sequences, key=lambda x: (x.shape[0] == example.loop_length, len(x.shape)), default=first)
     found, errors = [], []
     for axis in range(len(first.shape))[: 1 + example.is_recurrent]:  # there, time comes before the batch
         try:
@@ -188,9 +190,13 @@ def _polynomial(points: Sequence[Powers], values: Sequence[Array]) -> Polynomial
     if all(each.shape == shape for each in values) and np.isfinite(values).all() and dtype.kind in "if":
         given = np.array(values, np.float64).reshape(len(values), -1)
         may_invert = dtype.kind == "f" and given.all()
-        for degree, is_reciprocal in itertools.product((1, 2), (False, True)[: 1 + may_invert]):
+        # First with one size alone: terms of the other would fit rounding errors.
+        choices = [*itertools.product((range(1), range(3)), repeat=len(points[0]))][1:]
+        for degree, used, is_reciprocal in itertools.product(
+            (1, 2), choices, (False, True)[: 1 + may_invert]
+        ):
             wanted = 1 / given if is_reciprocal else given
-            powers = [p for p in itertools.product(range(3), repeat=len(points[0])) if sum(p) <= degree]
+            powers = [p for p in itertools.product(*used) if sum(p) <= degree]
             table = np.array([[math.prod(map(pow, point, p)) for p in powers] for point in points])
             weights = 1 / table.max(1, keepdims=True)  # or the largest size would drown the others
             factors = np.linalg.lstsq(table * weights, wanted * weights)[0]

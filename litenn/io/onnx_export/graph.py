@@ -4,7 +4,7 @@ Runtimes have few operators for 16 bits. So only weights, inputs and outputs hav
 all between them is float32, and rounded where litenn rounds it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from litenn.backend.device import Device
 from litenn.compiler.graph import CONSTANT, FLOAT32, INT32, NARROW_TYPES, STORED, DType, Node, Pick, Shape
-from litenn.core.operation import derive
+from litenn.core.operation import derive, derive_all
 from litenn.core.tensor import Tensor, download, node_of
 
 Array = NDArray[Any]
@@ -38,7 +38,7 @@ def unknown_kernel(name: str) -> Refusal:
 
 
 def _refuse_gradient(*_: Tensor) -> NoReturn:
-    raise Refusal("a gradient inside the model cannot pass a pool, a batch norm or a recurrent layer")
+    raise Refusal("a gradient inside the model cannot pass a pool, a batch norm, a recurrent layer or a scan")
 
 
 class Graph:
@@ -47,6 +47,7 @@ class Graph:
         self.constants: dict[str, Array] = {}
         self.names: dict[Node, str] = {}
         self.is_recurrent = False
+        self.loop_length = 0  # of the first scan
         self._name_of_weight = name_of_weight
 
     def __call__(self, operator: str, *inputs: Operand, **attributes: Any) -> str:
@@ -94,6 +95,10 @@ class Graph:
         """The result of a node that stands for several ops, and so has no gradient rule of its own."""
         return derive(self.node(name, shape, like.dtype, like.device), [like], _refuse_gradient)
 
+    def tensors(self, nodes: Sequence[Node], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Likewise for several results, of any types."""
+        return derive_all(nodes, inputs, _refuse_gradient)
+
     def name(self, value: Operand) -> str:
         if value is None or isinstance(value, str):
             return value or ""
@@ -114,6 +119,8 @@ class Graph:
             return self.widened(name, node.dtype)
         if node.op is CONSTANT:
             return self._filled(node.value, node.shape)
+        if node.buffer is None and node.op is STORED:  # it comes into the step of a scan, which defines it
+            return f"/step_input_{len(self.names)}"
         if node.buffer is None:
             maker = node.base.inputs[0] if isinstance(node.base.op, Pick) else node.base
             raise unknown_kernel(getattr(maker.op, "name", "view"))

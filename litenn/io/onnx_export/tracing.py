@@ -32,6 +32,7 @@ class Trace(NamedTuple):
     constants: dict[str, Array]
     weights: dict[str, Node]
     is_recurrent: bool
+    loop_length: int
 
 
 class Tracer:
@@ -64,7 +65,15 @@ class Tracer:
             if stand_in.node is not stand_in.input:
                 name = self._weight_names.get(cell, "a tensor")
                 raise Refusal(f"the model changes {name} as it runs, and an ONNX file keeps no state")
-        return Trace(list(inputs), outputs, graph.steps, graph.constants, weights, graph.is_recurrent)
+        return Trace(
+            list(inputs),
+            outputs,
+            graph.steps,
+            graph.constants,
+            weights,
+            graph.is_recurrent,
+            graph.loop_length,
+        )
 
     def _results(self, graph: Graph, inputs: Sequence[Port]) -> list[Tensor]:
         def as_argument(leaf: Any) -> Any:

@@ -15,6 +15,7 @@ from litenn.core.trees import map_leaves
 from litenn.io.atomic import PathLike, write_atomically
 from litenn.io.onnx_export.free_axes import Axes, FreeAxis, General, Varies, generalize
 from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step, element_type
+from litenn.io.onnx_export.loops import BODY_INPUTS, RANDOM, as_nodes
 from litenn.io.onnx_export.tracing import Port, Slot, Tracer
 from litenn.modules.members import modules_in
 from litenn.modules.module import Module
@@ -153,10 +154,9 @@ def _nodes(
         return scope + name if name.startswith("/") or name in outputs else name
 
     arrays |= {scoped(name): array for name, array in constants.items()}
-    return [
-        helper.make_node(operator, [*map(scoped, reads)], [*map(scoped, writes)], **attributes)
-        for operator, reads, writes, attributes in steps
-    ]
+    return as_nodes(
+        [x._replace(inputs=(*map(scoped, x.inputs),), outputs=(*map(scoped, x.outputs),)) for x in steps]
+    )
 
 
 def _with_free_sizes(general: General) -> tuple[list[Step], dict[str, Array]]:
@@ -208,7 +208,7 @@ def _without_waste(
         step = step._replace(inputs=tuple(same.get(name, name) for name in step.inputs))
         key = (
             step.outputs
-            if step.operator == "RandomUniformLike" or step.outputs[0] in outputs
+            if step.operator in (RANDOM, BODY_INPUTS) or step.outputs[0] in outputs
             else repr(step._replace(outputs=()))
         )
         same.update(zip(step.outputs, first.setdefault(key, step.outputs)))

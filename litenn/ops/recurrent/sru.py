@@ -13,8 +13,9 @@ from litenn.ops.elementwise.activations import relu, sigmoid
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import tanh
 from litenn.ops.recurrent import sru_walk
+from litenn.ops.recurrent.scan import scan
 from litenn.ops.shape.creation import filled, positions
-from litenn.ops.shape.joining import concat, stack
+from litenn.ops.shape.joining import concat
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": relu, "identity": lambda c: c}
 
@@ -105,7 +106,7 @@ def composed_recurrence(
     activation: str = "tanh",
     bidirectional: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The definition of `sru_recurrence`, with ops for each time step."""
+    """The definition of `sru_recurrence`, composed of ops."""
     steps, rows, width, _ = u.shape
 
     def in_walking_order(x: Tensor) -> Tensor:
@@ -116,18 +117,14 @@ def composed_recurrence(
         is_inside = positions((steps, 1, 1), u.device) < lengths.reshape(rows, 1)
         candidate, forget = where(is_inside, candidate, 0.0), where(is_inside, forget, 1.0)
     c = filled(0, candidate.sum(0)) if c0 is None else c0.astype(FLOAT32)
-    states, c = running_states(in_walking_order(forget), in_walking_order((1 - forget) * candidate), c)
+    c, states = scan(_step, c, (in_walking_order(forget), in_walking_order((1 - forget) * candidate)))
     activated = _ACTIVATIONS[activation](in_walking_order(states))
     h = reset * (activated if mask is None else activated * mask)
     h = h + (1 - reset) * (u[..., 3] if skip is None else skip)
     return h if lengths is None else where(is_inside, h, 0.0), c
 
 
-@operation
-def running_states(kept: Tensor, added: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """c ← kept[t]·c + added[t] for each step t. Gives all the states, and the last."""
-    states = []
-    for factor, term in zip(kept, added):
-        c = factor * c + term
-        states.append(c)
-    return stack(states) if states else added, c
+def _step(c: Tensor, kept_and_added: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    kept, added = kept_and_added
+    c = kept * c + added
+    return c, c

@@ -1,32 +1,40 @@
-"""The SRU, as a node that takes any number of steps."""
+"""`scan` as a node that takes any number of steps, and the SRU as a scan."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
-
-from onnx import TensorProto, helper
 
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_export.graph import Graph
+from litenn.io.onnx_export.loops import add_scan
 from litenn.io.onnx_export.registry import rewrites
+from litenn.ops.elementwise import random
 from litenn.ops.recurrent import sru
+from litenn.ops.recurrent.scan import Function, scan, scan_by
+from litenn.ops.recurrent.scan_step import Step
+
+
+@rewrites(scan)
+def scan_as_node(graph: Graph, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
+    return scan_by(partial(_run_steps, graph, len(graph.steps)), f, carry, xs, reverse)
+
+
+def _run_steps(graph: Graph, start: int, step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor]:
+    """Recording `step` has added its nodes to the graph, from `start` on."""
+    graph.is_recurrent, graph.loop_length = True, graph.loop_length or len(times)
+    names = add_scan(graph, start, step, inputs, is_backward=times.step < 0) if step.outputs else ()
+    specs = [(x.node.shape, x.node.dtype) for x in step.carries]
+    specs += [((len(times), *y.node.shape), y.node.dtype) for y in step.ys]
+    nodes = [graph.node(name, *spec, step.time.device) for name, spec in zip(names, specs)]
+    return graph.tensors(nodes, inputs)
+
+
+@rewrites(random.key_of_step)
+def key_of_step(graph: Graph, key: list[Tensor], time: Tensor) -> list[Tensor]:
+    """A runtime draws by itself, and anew in each step."""
+    return key
 
 
 @rewrites(sru.sru_recurrence)
 def sru_recurrence(graph: Graph, *arguments: Any) -> tuple[Tensor, Tensor]:
     return sru.composed_recurrence(*arguments)
-
-
-@rewrites(sru.running_states)
-def running_states(graph: Graph, kept: Tensor, added: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    graph.is_recurrent = True
-    before, factor, term, after, state = (
-        helper.make_tensor_value_info(f"/step/{name}", TensorProto.FLOAT, [None, None])
-        for name in ("before", "factor", "term", "after", "state")
-    )
-    nodes = [
-        helper.make_node("Mul", [factor.name, before.name], ["/step/kept"]),
-        helper.make_node("Add", ["/step/kept", term.name], [after.name]),
-        helper.make_node("Identity", [after.name], [state.name]),
-    ]
-    body = helper.make_graph(nodes, "step", [before, factor, term], [after, state])
-    last, states = graph.several("Scan", 2, c, kept, added, body=body, num_scan_inputs=2)
-    return graph.tensor(states, added.shape, c), graph.tensor(last, c.shape, c)

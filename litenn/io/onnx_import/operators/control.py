@@ -1,12 +1,14 @@
-"""Branches, loops and sequences. They run in Python, so a jitted call records the path that was taken."""
+"""Branches, loops and sequences. All but Scan run in Python, so jit records the path that was taken."""
 
 import itertools
 
 import numpy as np
 
+from litenn.core.context import JitError
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import ElementType
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Subgraph, Value, on_device, on_host, operator
+from litenn.ops.recurrent.scan import scan
 from litenn.ops.shape.arranging import flip
 from litenn.ops.shape.joining import concat, split, stack, unstack
 
@@ -32,7 +34,7 @@ def loop(
 
 
 @operator("Scan", outputs=None)
-def scan(
+def scan_along_axes(
     *inputs: Tensor,
     body: Subgraph,
     num_scan_inputs: int,
@@ -42,21 +44,35 @@ def scan(
     scan_output_directions: Ints | None = None,
 ) -> tuple[Value, ...]:
     count, zeros = len(inputs) - num_scan_inputs, itertools.repeat(0)
-    states, collected = list(inputs[:count]), []
+
+    def step(states: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = [on_device(each, inputs[0].device) for each in body(*states, *items)]
+        return results[:count], results[count:]
+
     sequences = [
-        unstack(flip(x, axis) if is_backward else x, axis)
+        _moved(flip(x, axis) if is_backward else x, axis, 0)
         for x, axis, is_backward in zip(
             inputs[count:], scan_input_axes or zeros, scan_input_directions or zeros
         )
     ]
-    for items in zip(*sequences, strict=True):
-        results = body(*states, *items)
-        states = results[:count]
-        collected.append(results[count:])
-    outputs = zip(zip(*collected), scan_output_axes or zeros, scan_output_directions or zeros)
-    return *states, *(
-        stack(items[::-1] if is_backward else items, axis) for items, axis, is_backward in outputs
-    )
+    states = list(inputs[:count])
+    try:
+        states, stacks = scan(step, states, sequences)
+    except JitError:  # the body reads a value on the host, as an If does
+        collected = []
+        for items in zip(*map(unstack, sequences), strict=True):
+            states, rows = step(states, list(items))
+            collected.append(rows)
+        stacks = [*map(stack, zip(*collected))]
+    outputs = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros)
+    return *states, *(_moved(flip(y, 0) if is_backward else y, 0, axis) for y, axis, is_backward in outputs)
+
+
+def _moved(x: Tensor, source: int, target: int) -> Tensor:
+    order = list(range(x.ndim))
+    axis = order.pop(source)
+    order.insert(target % x.ndim, axis)
+    return x.transpose(order)
 
 
 @operator("SequenceEmpty")

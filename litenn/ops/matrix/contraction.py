@@ -31,6 +31,7 @@ from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
+_BEYOND_CACHES = 1 << 21  # floats
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Contract(Primitive, Composite):
         a, b = self.aligned(a, b)
         if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING and a.dtype == FLOAT32:
             a, b = _rearranged(a, b, len(shape))
+        if target.traits.is_cpu:
+            a, b = _along_k(a, b, len(shape)), _along_k(b, a, len(shape))
         problem = problem_of(a.view, b.view, shape)
         as_b = _worth_converting(a, b) if target.traits.is_cpu else ""
         choice = choose(self.name, problem, self._free, target, precision, as_b) if dtype == FLOAT32 else None
@@ -191,7 +194,21 @@ def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
     shape = (*a.shape[:first], a.shape[first] // block, block, *a.shape[first + 1 :])
     order = [*range(first + 1), *range(first + 2, len(shape)), first + 1]
     a, b = (graph.permuted(graph.reshaped(x, shape), order) for x in (a, b))
-    distinct = b.view._replace(
-        shape=tuple(size if stride else 1 for size, stride in zip(b.shape, b.view.strides))
+    return a, _copied_in_order(b)
+
+
+def _along_k(x: Node, other: Node, rank: int) -> Node:
+    """A CPU reads one operand where it lies. If K runs across both, as for a weight's gradient, and the
+    `other` outgrows the caches, a transposed copy of a far smaller `x` saves a cache miss at each step of K.
+    """
+    runs_across = 1 not in (*x.view.strides[rank:], *other.view.strides[rank:])
+    is_worth_it = other.base.size >= max(3 * x.base.size, _BEYOND_CACHES) and x.size >= _WORTH_REARRANGING
+    return _copied_in_order(x) if runs_across and is_worth_it and x.dtype == other.dtype == FLOAT32 else x
+
+
+def _copied_in_order(x: Node) -> Node:
+    """Its axes lie in memory in their own order. Those that it only broadcasts along take no room."""
+    distinct = x.view._replace(
+        shape=tuple(size if stride else 1 for size, stride in zip(x.shape, x.view.strides))
     )
-    return a, graph.broadcast(graph.named(graph.copied(graph.viewed(b, distinct)), "rearranged"), b.shape)
+    return graph.broadcast(graph.named(graph.copied(graph.viewed(x, distinct)), "rearranged"), x.shape)

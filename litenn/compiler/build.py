@@ -75,8 +75,6 @@ def build_for(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     in_memory = {*inputs, *outputs, *(node for group in groups for node in group.reads)}
     if job.keep_all:
         outputs |= dict.fromkeys(twin[node] for node in recorded if twin.get(node) in in_memory)
-    for (first, *_), own in zip(launches, results):
-        in_memory.update(own if first.kernel and not first.kernel.fuses_stores else ())
     updated = safe_overwrites(launches, updates)
     reused = rows_in_place(launches, in_memory, outputs, target.traits.group_size)
     storage = Storage(in_memory, updated | reused)

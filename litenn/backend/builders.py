@@ -49,12 +49,20 @@ class Builders:
 
     def stop(self) -> None:
         """Wait for them to end, and so to give back their part of the device's memory."""
+        self._hand_back()
         for _ in self._feeders:
             self._waiting.put(None)
         for feeder in self._feeders:
             feeder.join(_IDLE_SECONDS)
-        while not self._waiting.empty():
-            self._take()
+        self._hand_back()
+
+    def submit(self, text: str) -> SimpleQueue[Built]:
+        """The answer comes some time after `start`. It has no binary if no builder could make one."""
+        answer: SimpleQueue[Built] = SimpleQueue()
+        self._waiting.put((text, answer))
+        if not self.count:
+            self._hand_back()
+        return answer
 
     def share(self, texts: Sequence[str]) -> Generator[Built, None, None]:
         """Each text with its binary or, if it is the caller's to compile, with None."""
@@ -64,17 +72,27 @@ class Builders:
                 self._waiting.put((text, done))
             yield texts[0], None
             for _ in texts[1:]:
-                own = self._take() if done.empty() else None
+                own = self._take(done) if done.empty() else None
                 yield (own, None) if own else done.get()
         finally:
-            while self._take():
+            while self._take(done):
                 pass
 
-    def _take(self) -> str | None:
+    def _take(self, done: SimpleQueue[Built]) -> str | None:
+        """A waiting text whose answer would go to `done`."""
         with contextlib.suppress(Empty):
-            if task := self._waiting.get_nowait():
-                return task[0]
+            for _ in range(self._waiting.qsize()):
+                task = self._waiting.get_nowait()
+                if task and task[1] is done:
+                    return task[0]
+                self._waiting.put(task)
         return None
+
+    def _hand_back(self) -> None:
+        with contextlib.suppress(Empty):
+            while True:
+                if task := self._waiting.get_nowait():
+                    task[1].put((task[0], None))
 
     def _feed(self) -> None:
         folder, pipe = str(Path(__file__).parents[1]), subprocess.PIPE
@@ -85,6 +103,7 @@ class Builders:
                 self._talk(builder.stdin, builder.stdout)
         except Exception:
             self.count = 0  # another would fail in the same way
+            self._hand_back()
 
     def _talk(self, questions: IO[bytes], answers: IO[bytes]) -> None:
         pickle.load(answers)  # it is ready

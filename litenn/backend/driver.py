@@ -13,6 +13,8 @@ from litenn.backend.source import digest
 # NVIDIA's driver builds for sm_90, and refuses the instructions of sm_90a. So kernels hide those behind
 # this comment. A program's binary is PTX text, which is built again without it, for the other target.
 SM_90A = "// sm_90a: "
+# OpenCL C has no words for this either, so it too goes into the PTX.
+TWO_GROUPS_A_UNIT = "// The compiler is told to leave registers for two work-groups in each compute unit."
 
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 
@@ -28,9 +30,8 @@ def compiled(context: cl.Context, text: str) -> cl.Program:
             return _built(cl.Program(context, text), pocl.WITHOUT_HEADER)
     try:
         program = _built(cl.Program(context, text))
-        if SM_90A in text:
-            ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary_of(program))
-            program = loaded(context, ptx.replace(SM_90A.encode(), b""))
+        if SM_90A in text or TWO_GROUPS_A_UNIT in text:
+            program = loaded(context, _edited(binary_of(program), text))
         return program
     except (cl.RuntimeError, cl.LogicError) as error:
         raise KernelError(_explain(str(error), text)) from None
@@ -42,6 +43,12 @@ def loaded(context: cl.Context, binary: bytes) -> cl.Program:
 
 def binary_of(program: cl.Program) -> bytes:
     return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
+
+
+def _edited(ptx: bytes, text: str) -> bytes:
+    if SM_90A in text:
+        ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(SM_90A.encode(), b"")
+    return re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm 2", ptx) if TWO_GROUPS_A_UNIT in text else ptx
 
 
 def _built(program: cl.Program, *options: str) -> cl.Program:

@@ -4,9 +4,10 @@ import contextlib
 import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from queue import SimpleQueue
 
 from litenn.backend import cache, driver, pocl
-from litenn.backend.builders import Builders
+from litenn.backend.builders import Builders, Built
 from litenn.backend.opencl import cl
 from litenn.backend.progress import Progress
 from litenn.backend.source import Source, built_name, digest, joined, key_of
@@ -24,6 +25,8 @@ class Programs:
         self._built: OrderedDict[str, cl.Program] = OrderedDict()
         self.builders, self._progress = Builders(device), Progress()
         self._is_pocl = pocl.is_pocl(device)
+        self._requests: dict[str, SimpleQueue[Built]] = {}
+        self._refused: set[str] = set()  # requests that a builder failed at
         self.builds = 0
 
     def kernels(self, sources: Sequence[Source]) -> list[cl.Kernel]:
@@ -39,6 +42,24 @@ class Programs:
             self._built.popitem(last=False)
         return kernels
 
+    def request(self, sources: Sequence[Source]) -> bool:
+        """Whether `kernels` has them all. The builders get those that it has not, and nobody waits."""
+        self._take_answers()
+        wanted = {key_of(source): source for source in sources}
+        for key, source in wanted.items():
+            if not any(key in each for each in (self._built, self._requests, self._refused)):
+                self._load([source])
+                if key not in self._built:
+                    self._requests[key] = self.builders.submit(self._text([source]))
+        if self._requests:
+            self.builders.start()
+        return all(key in self._built for key in wanted)
+
+    @property
+    def is_building(self) -> bool:
+        """Whether any request is still open."""
+        return bool(self._requests)
+
     def check(self, text: str) -> None:
         """Raise `KernelError` unless `text` builds."""
         driver.compiled(self._context, text)
@@ -46,7 +67,7 @@ class Programs:
     def _load(self, sources: Iterable[Source]) -> None:
         programs: dict[bytes, cl.Program | None] = {}
         for source in sources:
-            checksum = cache.checksum_for(self._disk_key(source))
+            checksum = cache.checksum_for(self._disk_key(key_of(source)))
             if checksum not in programs:
                 programs[checksum] = self._loaded(cache.binary_with(checksum))
             if (program := programs[checksum]) and built_name(source) in _names_in(program):
@@ -59,31 +80,44 @@ class Programs:
 
     def _build(self, sources: Sequence[Source]) -> None:
         self.builders.start()  # even for one kernel: a model's weights are made just before its first step
-        batches = {
-            (pocl.program_text if self._is_pocl else joined)(batch): batch for batch in self._batches(sources)
-        }
+        batches = {self._text(batch): batch for batch in self._batches(sources)}
         with (
             self._progress.showing(len(sources)) as advance,
             contextlib.closing(self.builders.share(list(batches))) as results,
         ):
             for text, binary in results:
-                self.builds += 1
                 if (program := self._loaded(binary)) is None or binary is None:
                     program = driver.compiled(self._context, text)
                     binary = driver.binary_of(program)
-                cache.store(binary, map(self._disk_key, batches[text]))
-                self._built.update(dict.fromkeys(map(key_of, batches[text]), program))
+                self._keep(program, binary, [*map(key_of, batches[text])])
                 advance(len(batches[text]))
+
+    def _take_answers(self) -> None:
+        for key in [key for key, answer in self._requests.items() if not answer.empty()]:
+            _, binary = self._requests.pop(key).get()
+            if binary and (program := self._loaded(binary)):
+                self._keep(program, binary, [key])
+            else:
+                self._refused.add(key)
+
+    def _text(self, sources: Sequence[Source]) -> str:
+        return (pocl.program_text if self._is_pocl else joined)(sources)
+
+    def _keep(self, program: cl.Program, binary: bytes, keys: Sequence[str]) -> None:
+        self.builds += 1
+        cache.store(binary, map(self._disk_key, keys))
+        self._built.update(dict.fromkeys(keys, program))
 
     def _batches(self, sources: Sequence[Source]) -> list[list[Source]]:
         """Of about equal work, and as many for each process."""
-        own = sorted((each for each in sources if not each.is_program), key=lambda each: -len(str(each)))
+        alone = [each for each in sources if each.is_program or driver.TWO_GROUPS_A_UNIT in each.text]
+        own = sorted((each for each in sources if each not in alone), key=lambda each: -len(str(each)))
         processes = self.builders.count + 1
         count = min(processes * math.ceil(len(own) / (processes * _LARGEST_BATCH)), len(own))
-        return [own[first::count] for first in range(count)] + [[x] for x in sources if x.is_program]
+        return [own[first::count] for first in range(count)] + [[each] for each in alone]
 
-    def _disk_key(self, source: Source) -> str:
-        return digest(self._identity, key_of(source))
+    def _disk_key(self, key: str) -> str:
+        return digest(self._identity, key)
 
 
 def _names_in(program: cl.Program) -> list[str]:

@@ -16,6 +16,7 @@ class Traits(NamedTuple):
     max_arguments: int
     compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
     loses_subtractions: bool  # Intel's CPU compiler turns a loop of `sum -= x` into 0, with AVX-512
+    groups_cooperate: bool  # whether the work-groups of one launch can be made to see each other's results
 
 
 def traits_of(device: cl.Device, style: str | None = None) -> Traits:
@@ -36,6 +37,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
         compute_capability=_compute_capability(device),
         loses_subtractions="Intel" in device.platform.name and bool(device.type & cl.device_type.CPU),
+        groups_cooperate=style == "gpu" and _compute_capability(device) >= 80,
     )
 
 

@@ -9,11 +9,13 @@ from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.emit import Emitter
 from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
-from litenn.compiler.launches import GroupTooLarge, Launches
+from litenn.compiler.launches import GroupTooLarge
+from litenn.compiler.merging import launches_for, runs_for
 from litenn.compiler.passes.activations import activations
 from litenn.compiler.passes.buffers import assign_slots, rows_in_place, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
+from litenn.compiler.passes.merge import Step
 from litenn.compiler.passes.schedule import Launch, schedule
 from litenn.compiler.plan import Plan
 from litenn.compiler.sizes import SizeHistory
@@ -81,14 +83,18 @@ def build_for(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     history = job.history or SizeHistory()
     history.start_plan()
     emitter = Emitter(Setting(target.traits, job.specialize, storage), history.settle)
-    calls = [emitter.emit(launch, own) for launch, own in zip(launches, results)]
+    steps = []
+    for launch, own in zip(launches, results):
+        call, jobs = emitter.emit(launch, own)
+        steps.append(Step(call, jobs, describe(launch, call, in_memory, sites)))
+    runs = runs_for(steps, target, job.specialize)
 
     fresh = [node for node in outputs if node not in updated and not isinstance(node.op, Check)]
     numbers = [twin.get(node, node) for node in job.numbers]
-    slots = assign_slots(calls, inputs, fresh, numbers, storage.overwrites)
+    rounds = [[step.call for step in together] for run in runs for together in run]
+    slots = assign_slots(rounds, inputs, fresh, numbers, storage.overwrites)
     slot_of = {node: slots.of[node] for node in (*fresh, *updated)}
-    descriptions = [describe(launch, call, in_memory, sites) for launch, call in zip(launches, calls)]
-    plan = Plan(target.device, Launches(target.device, calls, slots, descriptions), slots)
+    plan = Plan(target.device, launches_for(runs, target, slots), slots)
     return plan, {node: slot_of[copy] for node, copy in twin.items() if copy in slot_of}
 
 

@@ -1,7 +1,7 @@
 """What a launch does, in the terms that a profile shows."""
 
 import bisect
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from litenn.backend.source import Source
@@ -18,6 +18,13 @@ class Site(NamedTuple):
     line: int
 
 
+class Stage(NamedTuple):
+    """A kernel's place in the launch that it is merged into."""
+
+    position: int
+    merged_source: Callable[[], Source]
+
+
 class Description(NamedTuple):
     source: Source
     ops: tuple[str, ...]
@@ -28,6 +35,7 @@ class Description(NamedTuple):
     flops: int  # one for each element of an element-wise op or a reduction
     global_size: Shape
     local_size: Shape | None
+    stage: Stage | None = None
 
 
 class Sites:

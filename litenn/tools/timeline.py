@@ -2,11 +2,12 @@
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from litenn.backend.device import Device
+from litenn.backend.source import Source
 from litenn.compiler.description import Description, Site
 from litenn.tools.units import counted, duration
 
@@ -48,12 +49,14 @@ class Timeline:
         self.spans: list[Span] = []
         self._kernels: dict[object, KernelProfile] = {}
         self._origins: dict[Device, int] = {}
+        self._stages: dict[Callable[[], Source], dict[KernelProfile, None]] = {}
+        self._saved_launches = 0
 
     def add(
         self, device: Device, description: Description, sites: Sequence[Site], start: int, end: int
     ) -> None:
         """Note a launch, which ran from `start` to `end` in its device's nanoseconds."""
-        key = (device, description._replace(sites=()))
+        key = (device, description._replace(sites=(), stage=None))
         if key not in self._kernels:
             source = description.source
             self._kernels[key] = KernelProfile(source.name, str(source), 0, 0.0, device, description)
@@ -63,6 +66,9 @@ class Timeline:
         kernel.seconds += span.seconds
         kernel.sites.update(dict.fromkeys(sites))
         self.spans.append(span)
+        if stage := description.stage:
+            self._stages.setdefault(stage.merged_source, {})[kernel] = None
+            self._saved_launches += stage.position > 0
 
     @property
     def kernels(self) -> list[KernelProfile]:
@@ -77,13 +83,19 @@ class Timeline:
     def seconds(self) -> float:
         return sum(kernel.seconds for kernel in self.kernels)
 
+    @property
+    def merged(self) -> dict[Source, list[KernelProfile]]:
+        """Each merged kernel, with those that it has as stages. A profile launches them one by one."""
+        return {source(): list(stages) for source, stages in self._stages.items()}
+
     def summary(self) -> str:
         if not self.spans:
             return "No kernel was launched."
+        fewest = counted(len(self.spans) - self._saved_launches, "launch", "launches")
         return (
             f"{counted(len(self.spans), 'launch', 'launches')} of {counted(len(self.kernels), 'kernel')} "
             f"took {duration(self.seconds)} on {' and '.join(device.name for device in self.devices)}."
-        )
+        ) + f" Outside a profile, they merge into {fewest}." * bool(self._saved_launches)
 
     def advice(self) -> str | None:
         """Goes by the median pause between launches, which a compilation or a slow host read hardly moves."""
@@ -92,7 +104,7 @@ class Timeline:
             for earlier, later in itertools.pairwise(self.spans)
             if earlier.kernel.device is later.kernel.device
         ]
-        if not pauses or statistics.median(pauses) * len(pauses) <= self.seconds:
+        if self._saved_launches or not pauses or statistics.median(pauses) * len(pauses) <= self.seconds:
             return None
         return (
             f"Bound by launches: a kernel takes {duration(self.seconds / len(self.spans))} on average, "

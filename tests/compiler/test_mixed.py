@@ -19,7 +19,7 @@ def is_rounded(x):
 
 
 def scratch_sizes(jitted):
-    return jitted._entries[0].recorded.replay._plan._scratch_sizes
+    return jitted._entries[0].recorded.replay._plan.scratch_sizes
 
 
 def gradients(model, x, precision):

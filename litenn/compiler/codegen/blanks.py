@@ -31,9 +31,13 @@ class BlankWriter:
     def size(self, value: int, name: str) -> Variable | str:
         return self.constant(value, name) if self.specialize else self.argument(value, name)
 
+    def shared_argument(self, value: int, name: str) -> Variable:
+        """The same one at each call, so that a compiler sees what the passes over a row have in common."""
+        return self._once(value, name, is_argument=True)
+
     def offset(self, value: int, array: str) -> Variable:
         """Where a slice starts. All slices of an array then get the same text."""
-        return self._once(value, f"{array}_offset", is_argument=True)
+        return self.shared_argument(value, f"{array}_offset")
 
     def _constant_for(self, node: Node, reader: Node | None, role: str) -> Expression:
         """A compiler may round what it computes from a literal differently: a quotient, or a function.

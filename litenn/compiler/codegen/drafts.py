@@ -11,6 +11,7 @@ import numpy as np
 
 from litenn.backend.source import Source
 from litenn.backend.traits import Traits
+from litenn.compiler.codegen.local_memory import LocalArray
 from litenn.compiler.graph import ELEMENT_TYPES, Node, Shape, literal
 
 
@@ -28,6 +29,10 @@ class Call(NamedTuple):
     local_size: Shape | None
     by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
 
+    @property
+    def buffers(self) -> list[Node]:
+        return [x for at, x in enumerate(self.arguments) if isinstance(x, Node) and at not in self.by_value]
+
 
 class Parameter(NamedTuple):
     type: str
@@ -36,6 +41,10 @@ class Parameter(NamedTuple):
     @property
     def is_pointer(self) -> bool:
         return "*" in self.type
+
+    @property
+    def is_written(self) -> bool:
+        return "const" not in self.type
 
 
 class Blank(NamedTuple):
@@ -69,7 +78,8 @@ class Draft(NamedTuple):
     groups: int = 0
     macros: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
-    local_types: frozenset[str] = frozenset()  # of the arrays that a job expects from its kernel
+    held_floats: int = 0  # that a work-item keeps in registers, if they are many
+    local_arrays: tuple[LocalArray, ...] = ()  # as a job, it gets room for these from its kernel
     form: str = ""  # the same for drafts that differ only in names and in the values of blanks
 
     @property

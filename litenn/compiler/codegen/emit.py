@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from litenn.compiler.codegen import jobs, naming
 from litenn.compiler.codegen.drafts import Call, Draft, Kernels
@@ -12,19 +13,27 @@ from litenn.compiler.graph import Node
 from litenn.compiler.passes.fuse import Group
 
 
+class Emitted(NamedTuple):
+    call: Call
+    jobs: Sequence[Draft]  # the same work, for a launch that it shares. Empty if it cannot share one
+
+
 class Emitter:
     def __init__(self, setting: Setting, settle: Callable[[Draft], Draft]) -> None:
         """`settle` decides which blanks of a draft become arguments."""
         self._setting, self._settle, self._kernels = setting, settle, Kernels(setting.traits)
 
-    def emit(self, launch: Sequence[Group], results: Sequence[Node]) -> Call:
+    def emit(self, launch: Sequence[Group], results: Sequence[Node]) -> Emitted:
         """`results` are those of a `Kernel` op, which has a launch to itself."""
         if len(launch) == 1:
             draft = self._draft(launch[0], results, is_job=False)
-            return draft if isinstance(draft, Call) else self._kernels.call(draft)
+            if isinstance(draft, Call):
+                return Emitted(draft, ())
+            return Emitted(self._kernels.call(draft), [draft])
         drafts = [each for group in launch if isinstance(each := self._draft(group, (), True), Draft)]
         are_fixed = [group.updates_state for group in launch]
-        return self._kernels.call(jobs.joined(*self._name_and_title(launch), drafts, are_fixed))
+        joined = jobs.joined(*self._name_and_title(launch), drafts, are_fixed)
+        return Emitted(self._kernels.call(joined), drafts)
 
     def _draft(self, group: Group, results: Sequence[Node], is_job: bool) -> Draft | Call:
         write = partial(self._write, group, results, is_job)

@@ -24,11 +24,10 @@ def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bo
     attempts = (_fewest_loops(group, new_writer, number, pack) for pack in packs)
     loops = next(each for each in attempts if _suits_packs(each, group))
     writer, size = loops.body.writer, loops.body.writer.traits.group_size
-    arrays = [] if is_job else [jobs.local_array(each, size) for each in sorted(loops.local_types)]
+    arrays = [writer.local_array(each, f"local_{each}s", size) for each in sorted(loops.local_types)]
     body: list[Statement] = [Verbatim([], each) for each in arrays]
     body += [Declare([jobs.GROUP_IN_JOB if is_job else _GROUP_ID], number), *loops.body.statements]
-    draft = writer.finish(_summary(group, loops), body, loops.groups, size)
-    return draft._replace(local_types=frozenset(loops.local_types))
+    return writer.finish(_summary(group, loops), body, loops.groups, size)
 
 
 def _summary(group: Group, loops: Loops) -> str:

@@ -16,3 +16,17 @@ bool reaches(volatile __global int* counter, int wanted, int patience) {
     }
     return false;
 }
+
+// Reads `counter`. The work-item's later reads see all that was stored before the fence of whoever counted.
+int acquire(volatile __global int* counter) {
+    const int seen = *counter;
+    fence_device();
+    return seen;
+}
+
+// The same for NVIDIA's cards, in one instruction.
+int ptx_acquire(volatile __global int* counter) {
+    int seen;
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    return seen;
+}

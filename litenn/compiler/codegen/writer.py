@@ -15,6 +15,7 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.drafts import Draft, Special
 from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.codegen.local_memory import LocalArray
 from litenn.compiler.codegen.naming import Roles
 from litenn.compiler.codegen.printing import free_name
 from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
@@ -49,6 +50,7 @@ class KernelWriter(BlankWriter):
         self.traits, self.storage = setting.traits, setting.storage
         self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
         self.name, self.title, self.roles = name, title, roles
+        self.held_floats = 0
         self._buffers: dict[Node, Buffer] = {}
         self._others: dict[Variable, Node | Special] = {}  # further parameters
         self._numbers: dict[Node, Variable] = {}
@@ -57,6 +59,7 @@ class KernelWriter(BlankWriter):
         self._macros: list[str] = []
         self._store: list[Statement] = []
         self._report = Buffer("fault_report")
+        self._local_arrays: list[LocalArray] = []
 
     def input(self, node: Node, name: str = "", reader: Node | None = None) -> Buffer:
         """The parameter that holds `node.base`."""
@@ -107,6 +110,11 @@ class KernelWriter(BlankWriter):
     def declare_counters(self) -> None:
         """Give a template `counters`. They are zero when it starts, and it must leave them so."""
         self._others[Buffer("counters", "int", is_fixed=True)] = Special.COUNTERS
+
+    def local_array(self, c_type: str, name: str, *shape: int, alignment: int = 0) -> str:
+        """The line that declares it. A kernel that declares all its arrays so can share a launch."""
+        self._local_arrays.append(LocalArray(c_type, name, shape, alignment))
+        return self._local_arrays[-1].declaration
 
     def define(self, *definitions: str, **constants: object) -> None:
         self._macros += [*definitions, *(f"#define {name} {value}" for name, value in constants.items())]
@@ -207,7 +215,13 @@ class KernelWriter(BlankWriter):
         }
         blanks = [blank for variable, blank in self._blanks.items() if assembly.uses(variable)]
         draft = assembly.draft(operands, blanks, group_size)
-        return draft._replace(name=self.name, comment=f"{self.title}\n{comment}".strip(), groups=groups)
+        return draft._replace(
+            name=self.name,
+            comment=f"{self.title}\n{comment}".strip(),
+            groups=groups,
+            held_floats=self.held_floats,
+            local_arrays=tuple(self._local_arrays),
+        )
 
     def _buffer(self, node: Node, name: str, label: str) -> Buffer:
         buffer = self._buffers.setdefault(node, Buffer(label, ELEMENT_TYPES[node.dtype].stored, bool(name)))

@@ -63,21 +63,18 @@ def _ends_in(group: Group, old: Node, last_readers: Mapping[Node, list[Group]]) 
 
 
 def assign_slots(
-    calls: Sequence[Call],
+    rounds: Sequence[Sequence[Call]],
     inputs: list[Node],
     outputs: list[Node],
     numbers: list[Node],
     homes: Mapping[Node, Node],
 ) -> Slots:
-    """Give each value a buffer. Temporaries that are never alive at the same launch share one."""
+    """Give each value a buffer. Temporaries that are never alive in the same round of calls share one."""
     slot_of = {node: slot for slot, node in enumerate((*inputs, *outputs))}
     first_use: dict[Node, int] = {}
-    lifetime: dict[Node, int] = {}  # a bit for each launch
-    for position, call in enumerate(calls):
-        buffers = [
-            x for at, x in enumerate(call.arguments) if isinstance(x, Node) and at not in call.by_value
-        ]
-        for node in buffers:
+    lifetime: dict[Node, int] = {}  # a bit for each round
+    for position, calls in enumerate(rounds):
+        for node in (node for call in calls for node in call.buffers):
             if (home := homes.get(node, node)) not in slot_of:
                 lifetime[home] = (2 << position) - (1 << first_use.setdefault(home, position))
 

@@ -91,7 +91,7 @@ class Gather(Primitive, Inline):
         batch, position, feature = body.unravel(index, node.shape)
         row = body.let("id", body.value(ids, Index.combine((batch, position), (ids.shape[1], 1))))
         result = body.changing_result("0")
-        with body.branch(code("{0} >= 0 && {0} < {1}", row, body.writer.argument(rows, "table_rows"))):
+        with body.branch(code("{0} >= 0 && {0} < {1}", row, body.writer.shared_argument(rows, "table_rows"))):
             source = Index.combine((batch, body.index(row, rows), feature), (rows * features, features, 1))
             body.assign(result, body.value(table, source))
         return result

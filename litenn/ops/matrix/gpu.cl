@@ -6,7 +6,7 @@ const uint own_x = {{ "id" | modulo(across) }}, own_y = {{ "id" | over(across) |
 float4 sums[{{ tiles.item_rows }}][{{ tiles.item_columns // 4 }}] = {{ "{{(float4)(0.0f)}}" }};
 
 // Each operand has two tiles: one is multiplied while the other is filled.
-__local float4 shared[{{ tiles.local_floats // 4 }}];
+{{ local_array("float4", "shared", tiles.local_floats // 4) }}
 __local float* floats = (__local float*)shared;
 #define a_tile(k, outer) ((stage * STEP + (k)) * (TILE_ROWS + {{ padding }}) + (outer))
 #define b_tile(k, outer) (2 * STEP * (TILE_ROWS + {{ padding }}) + (stage * STEP + (k)) * (TILE_COLUMNS + {{ padding }}) + (outer))

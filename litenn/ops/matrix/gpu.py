@@ -49,12 +49,14 @@ class GpuProduct(MatrixKernel):
         body = templates.render(
             "ops/matrix/gpu.cl",
             **self.declare_operands(writer, node),
+            local_array=writer.local_array,
             tiles=tiles,
             padding=_PADDING,
             loaders=[Loader.of(operand, tiles) for operand in operands],
             is_ragged=self.is_ragged(tiles.k),
         )
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
+        writer.held_floats = 2 * tiles.item_rows * tiles.item_columns  # about as many again are in transit
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "

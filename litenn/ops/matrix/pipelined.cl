@@ -14,7 +14,7 @@ __global const ushort* a = {{ a.start }};
 __global const ushort* b = {{ b.start }};
 
 // A *stage* holds both operands for one step of K, in *lines* of eight *chunks* of eight values.
-__local uint4 stages[{{ tiles.local_bytes // 16 }}] __attribute__((aligned(1024)));
+{{ local_array("uint4", "stages", tiles.local_bytes // 16, alignment=1024) }}
 #define a_tile(stage) (stages + (stage) * (TILE_ROWS + TILE_COLUMNS) * 8)
 #define b_tile(stage) (a_tile(stage) + TILE_ROWS * 8)
 

@@ -105,6 +105,7 @@ class PipelinedProduct(MatrixKernel):
         body = templates.render(
             "ops/matrix/pipelined.cl",
             **self.declare_operands(writer, node, pack),
+            local_array=writer.local_array,
             tiles=tiles,
             copiers=copiers,
             multiply=tiles.cores.multiplier(tiles.columns, *(x.layout for x in copiers)),
@@ -114,6 +115,7 @@ class PipelinedProduct(MatrixKernel):
         )
         tiles.cores.define_macros(writer)
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k, STAGES=tiles.stages)
+        writer.held_floats = tiles.sums
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "

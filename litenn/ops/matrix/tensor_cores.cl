@@ -11,7 +11,7 @@ float sums[{{ blocks_down }}][{{ blocks_across }}][4] = {{ "{{{0.0f}}}" }};
 
 // Tensor cores read *chunks* of 16 bytes: {{ per_chunk }} {{ tiles.precision }} values along K. The chunks of neighbouring rows
 // lie side by side. Each operand has two tiles: one is multiplied while the other is filled.
-__local uint4 shared[{{ tiles.local_bytes // 16 }}];
+{{ local_array("uint4", "shared", tiles.local_bytes // 16) }}
 #define A_PITCH (TILE_ROWS + {{ tiles.padding }})
 #define B_PITCH (TILE_COLUMNS + {{ tiles.padding }})
 #define a_chunk(stage, k, outer) (shared + ((stage) * {{ chunks }} + (k) / {{ per_chunk }}) * A_PITCH + (outer))

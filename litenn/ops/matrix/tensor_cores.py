@@ -65,12 +65,14 @@ class TensorCoreProduct(MatrixKernel):
         body = templates.render(
             "ops/matrix/tensor_cores.cl",
             **self.declare_operands(writer, node),
+            local_array=writer.local_array,
             tiles=tiles,
             sm_90a=SM_90A,
             loaders=[Loader.of(operand, tiles, in_fours=True) for operand in operands],
             is_ragged=self.is_ragged(tiles.k),
         )
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
+        writer.held_floats = tiles.rows * tiles.columns // tiles.group_size
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "

@@ -43,6 +43,7 @@ def render(timeline: Timeline) -> str:
     return environment.get_template("page.html").render(
         timeline=timeline,
         numbers={kernel: number for number, kernel in enumerate(kernels, 1)},
+        merged=timeline.merged,
         spans=timeline.spans[:_MOST_SPANS],
         total=timeline.seconds or 1.0,
         charts={

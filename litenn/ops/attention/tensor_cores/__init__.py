@@ -75,10 +75,14 @@ class TensorCorePass(AttentionPass):
         writer.define(OWN_ROWS=_OWN_ROWS, PASSING_ROWS=tiles.passing, GROUP_SIZE=_GROUP_SIZE)
         writer.define(STAGES=tiles.stages, TILE_CHUNKS=8 * blocks, ROW_CHUNKS=row_chunks)
         writer.define_each(writer.constant, band=max(_CACHED_BYTES // size_class(passing_bytes), 1))
+        writer.held_floats = tiles.passing + widest
         self.declare(writer, node)
         cores.define_macros(writer)
         body = templates.render(
             f"ops/attention/tensor_cores/{self.stage}.cl",
+            local_array=writer.local_array,
+            own_rows=_OWN_ROWS,
+            tile_chunks=8 * blocks,
             cores=cores,
             shape=tiles,
             sizes=sizes,

@@ -3,7 +3,7 @@
 {% set statistics = ["peaks", "log_totals", "means"] %}
 {{ tiles.start(own, passing, "KEYS") }}
 {% for name in statistics %}
-__local float {{ name }}_tiles[STAGES][PASSING_ROWS] __attribute__((aligned(16)));
+{{ local_array("float", name ~ "_tiles", shape.stages, shape.passing, alignment=16) }}
 {% endfor %}
 const int start = first_query_to_see(first_own), end = QUERIES;
 {{ tiles.fetch_first(own, "KEYS", passing, statistics, "QUERIES", "start") }}

@@ -25,10 +25,10 @@ const int batch = first_head + turn % band_heads, first_own = turn / band_heads 
 #define ROWS_AT_ONCE (GROUP_SIZE / ROW_CHUNKS)
 const int copied_row = id / ROW_CHUNKS, copied_chunk = id % ROW_CHUNKS;
 {% for name in own %}
-__local uint4 {{ name }}_tile[OWN_ROWS * TILE_CHUNKS] __attribute__((aligned(1024)));
+{{ local_array("uint4", name ~ "_tile", own_rows * tile_chunks, alignment=1024) }}
 {% endfor %}
 {% for name in passing %}
-__local uint4 {{ name }}_tiles[STAGES][PASSING_ROWS * TILE_CHUNKS] __attribute__((aligned(1024)));
+{{ local_array("uint4", name ~ "_tiles", shape.stages, shape.passing * tile_chunks, alignment=1024) }}
 {% endfor %}
 {%- endmacro %}
 

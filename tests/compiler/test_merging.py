@@ -1,0 +1,235 @@
+"""Merged launches give the bits of plain ones, also when a wait inside a launch runs out."""
+
+import hashlib
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from checks import child_environment, integers, normal
+from emitted import dry_run
+
+import litenn as nn
+from litenn.backend.device import COUNTERS
+from litenn.backend.opencl import cl
+from litenn.backend.programs import Programs
+from litenn.compiler.codegen import stages
+from litenn.compiler.merging import RUNS_BEFORE_MERGING
+
+
+class Attending(nn.Module):
+    def __init__(self, width):
+        self.attention, self.norm = nn.MultiHeadAttention(width, 2), nn.LayerNorm(width)
+
+    def forward(self, x):
+        return x + self.attention(self.norm(x), causal=True)
+
+
+def dense(size):
+    layers = nn.Dense(20, 24 * size), nn.relu, nn.LayerNorm(24 * size), nn.Dropout(0.25)
+    return nn.Sequential(*layers, nn.Dense(24 * size, 10)), normal(20 * size, 20)
+
+
+def convolving(size):
+    layers = nn.Conv2D(2, 4 * size, 3), nn.BatchNorm2D(4 * size), nn.relu, nn.max_pool2d, nn.flatten
+    return nn.Sequential(*layers, nn.Dense(64 * size, 10)), normal(3 * size, 2, 8, 8)
+
+
+def attending(size):
+    layers = nn.Embedding(11, 8 * size), Attending(8 * size), lambda x: x.mean(1)
+    return nn.Sequential(*layers, nn.Dense(8 * size, 10)), integers(2 * size, 8 * size, high=11)
+
+
+class Training:
+    def __init__(self, net=dense):
+        nn.seed(0)
+        self.device = nn.devices.get_current()
+        self.model, x = net(1 if self.device.traits.is_cpu else 12)
+        self.batch = nn.tensor(x), nn.tensor(integers(len(x), high=10))
+        optimizer = nn.optim.Adam(self.model.trainables(), clipnorm=1.0)
+
+        @nn.jit
+        def step(x, labels):
+            optimizer.zero_grad()
+            loss = nn.cross_entropy(self.model(x), labels)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        self.jitted = step
+
+    def step(self):
+        """Returns how many launches it took."""
+        before = self.device.runtime.launch_count
+        self.jitted(*self.batch)
+        return self.device.runtime.launch_count - before
+
+    def bits_after(self, steps):
+        for _ in range(steps):
+            self.launches = self.step()
+        return [each.numpy().tobytes() for each in self.model.state().values()]
+
+
+@pytest.fixture(autouse=True)
+def on_a_device_that_merges(device):
+    if not (device.traits.is_cpu or device.traits.groups_cooperate):
+        pytest.skip("this GPU's work-groups cannot wait for each other")
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The bits after some steps, and the launches of the last."""
+
+    def train(mode, net=dense, steps=3):
+        monkeypatch.setenv("LITENN_MERGE", mode)
+        training = Training(net)
+        return training.bits_after(steps), training.launches
+
+    return train
+
+
+@pytest.fixture
+def cooperating(device, monkeypatch):
+    """Work-groups that wait for each other. On a CPU they are lone work-items, which need no barriers."""
+    if device.traits.is_cpu:
+        kernels, barrier = Programs.kernels, "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+
+        def without_barriers(programs, wanted):  # PoCL would compile for minutes
+            return kernels(programs, [x._replace(text=x.text.replace(barrier, "")) for x in wanted])
+
+        monkeypatch.setattr(Programs, "kernels", without_barriers)
+        monkeypatch.setattr(device, "traits", device.traits._replace(groups_cooperate=True))
+
+
+def counters_are_zero(device):
+    counters = np.empty(COUNTERS, np.int32)
+    cl.enqueue_copy(device.runtime.queue, counters, device.runtime.counters)
+    return not counters.any()
+
+
+@pytest.mark.parametrize(
+    ("net", "precision"),
+    [
+        (dense, "float32"),
+        *(
+            pytest.param(net, precision, marks=pytest.mark.slow)
+            for net in (dense, convolving, attending)
+            for precision in ("float32", "tf32", "mixed")
+            if (net, precision) != (dense, "float32")
+        ),
+    ],
+)
+def test_merged_launches_give_the_same_bits(net, precision, trained):
+    with nn.precision(precision):
+        (plain, many), (merged, few) = trained("never", net), trained("now", net)
+    assert merged == plain
+    assert few <= many // 3
+
+
+@pytest.mark.parametrize("patience", [stages.PATIENCE, 0, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_wait_that_runs_out_loses_nothing(patience, cooperating, trained, device, monkeypatch):
+    monkeypatch.setattr(stages, "PATIENCE", patience)
+    (plain, _), (merged, launches) = trained("never", steps=20), trained("now", steps=20)
+    assert merged == plain
+    assert launches <= 3
+    assert counters_are_zero(device)
+
+
+@pytest.mark.slow
+def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, trained, device, monkeypatch):
+    monkeypatch.setattr(stages, "most_groups", lambda traits: 20 * traits.compute_units)
+    x, results = nn.randn((16, 1 << 9 if device.traits.is_cpu else 1 << 16)), []
+    for mode in ("never", "now"):
+        monkeypatch.setenv("LITENN_MERGE", mode)
+        results.append(nn.jit(lambda x: nn.softmax(x - x.max(), 0)[::-1].T * x.sum())(x).numpy().tobytes())
+    assert results[0] == results[1]
+    assert counters_are_zero(device)
+
+
+def test_independent_products_share_a_round(monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "now")
+    a, b = integers(24, 40, high=5).astype(np.float32), integers(40, 24, high=5).astype(np.float32)
+    with nn.profile() as profile:
+        (products := nn.jit(lambda a, b: (a @ b, b @ a)))(a, b)
+    (source,) = profile._read().merged
+    assert "2 independent jobs share this launch" in source.text
+    assert [each.numpy().tolist() for each in products(a, b)] == [(a @ b).tolist(), (b @ a).tolist()]
+
+
+@pytest.mark.parametrize("builders", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_builder_merges_a_step_while_it_runs(builders, trained, device, tmp_path, monkeypatch):
+    monkeypatch.delenv("LITENN_MERGE", raising=False)
+    training = Training()
+    training.step()
+    many, steps = training.step(), 2
+    monkeypatch.setenv("LITENN_CACHE", str(tmp_path))
+    monkeypatch.setenv("LITENN_BUILDERS", str(builders))
+    programs, empty = device.runtime.programs, Programs(device.runtime.context)
+    monkeypatch.setattr(device.runtime, "programs", empty)
+    while steps < RUNS_BEFORE_MERGING or empty.is_building:
+        training.step()
+        steps += 1
+        time.sleep(0.01)
+    empty.builders.stop()
+    monkeypatch.setattr(device.runtime, "programs", programs)
+    assert training.bits_after(1) == trained("never", steps=steps + 1)[0]
+    assert training.launches < many if builders else training.launches == many
+
+
+def test_a_stage_reports_a_bad_label(monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "now")
+    training = Training()
+    x, labels = training.batch
+    with pytest.raises(IndexError, match="label 10 is out of range"):
+        training.jitted(x, np.full(labels.shape, 10)).item()
+
+
+def test_a_profile_times_each_stage_and_the_report_shows_their_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "now")
+    training = Training()
+    training.step()
+    launches = training.step()
+    with nn.profile() as profile:
+        training.step()
+    assert profile.launches > launches
+    assert f"Outside a profile, they merge into {launches} launch" in repr(profile)
+    profile.save_html(tmp_path / "report.html")
+    assert "The merged kernel that calls it" in (tmp_path / "report.html").read_text("utf-8")
+    (source, kernels), *_ = profile._read().merged.items()
+    product = next(each for each in kernels if "matmul" in each.description.ops)
+    assert f"static void {product.name}(" in source.text
+
+
+def test_an_unknown_mode_is_refused(monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "1")
+    with pytest.raises(ValueError, match="LITENN_MERGE must be one of 'later', 'now', 'never', not '1'"):
+        nn.jit(lambda x: x + 1)(np.ones(3))
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_device(trained):
+    program = (
+        "import hashlib, runpy, sys; training = runpy.run_path(sys.argv[1])['Training'](); training.step();"
+        "print(flush=True); input();"
+        "print(hashlib.sha256(b''.join(training.bits_after(4999))).hexdigest())"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command, environment = [sys.executable, "-c", program, __file__], child_environment(LITENN_MERGE="now")
+    children = [subprocess.Popen(command, env=environment, **pipes) for _ in range(2)]
+    for child in children:
+        child.stdout.readline()
+    for child in children:  # both are ready, so that their steps overlap
+        print(file=child.stdin, flush=True)
+    found = [child.communicate(timeout=120)[0].strip() for child in children]
+    assert found == [hashlib.sha256(b"".join(trained("never", steps=5000)[0])).hexdigest()] * 2
+
+
+def test_other_gpus_keep_plain_launches(monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "now")
+    names = {}
+    for cooperate in (False, True):
+        with dry_run("gpu", groups_cooperate=cooperate) as sources:
+            Training().step()
+        names[cooperate] = {each.name for each in sources}
+    assert names[True] - names[False] == {"merged"}

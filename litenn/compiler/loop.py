@@ -153,7 +153,10 @@ def _like(model: Node, op: Inline, *inputs: Node) -> Node:
 
 
 def _plan(target: Target, inputs: Sequence[Node], numbers: Sequence[Node], outputs: Sequence[Node]) -> Plan:
-    return build_for(Job(inputs, numbers, outputs, {}, _history), target)[0]
+    plan, slots = build_for(Job(inputs, numbers, outputs, {}, _history), target)
+    places = [slots[x] - len(inputs) for x in outputs if not isinstance(x.op, Check)]
+    assert places == [*range(len(plan.output_sizes))]  # which is how `_Runner` hands out blocks
+    return plan
 
 
 @dataclass(frozen=True)

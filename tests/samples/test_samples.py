@@ -1,9 +1,10 @@
-"""The autoencoder, the GAN and the transformer learn, and leave their pictures."""
+"""The autoencoder, the GAN, the transformer and the neural ODE learn, and leave their pictures."""
 
 import re
 import sys
 
 import autoencoder
+import neural_ode
 import pytest
 import transformer
 import wgan
@@ -41,6 +42,11 @@ def test_the_transformer_learns_a_text_by_heart(run, tmp_path):
     printed = run(transformer, "poem", "--steps", 120, "--length", 200)
     assert POEM in printed
     assert float(re.search(r"held-out loss (\S+)", printed)[1]) < 0.1
+
+
+@pytest.mark.slow
+def test_the_neural_ode_follows_the_pendulum(run):
+    assert float(re.search(r"at most (\S+)", run(neural_ode))[1]) < 0.3
 
 
 def test_a_text_reads_the_same_however_it_was_saved(tmp_path):

@@ -127,7 +127,9 @@ def _tensors(name: str, tree: Any, device: Device) -> Leaves:
     found = {}
     for path, leaf in trees.by_path(tree).items():
         if trees.is_array(leaf) or isinstance(leaf, int | float):
-            found[path] = as_tensor(leaf, device)
+            x = found[path] = as_tensor(leaf, device)
+            if x.device is not device:
+                raise ValueError(f"scan: {_place(name, path)} is on {x.device.name}, but xs on {device.name}")
         elif leaf is not None:
             raise TypeError(f"scan: {_place(name, path)} must be a tensor, not a {type(leaf).__name__}")
     return found

@@ -10,8 +10,9 @@ from emitted import FAMILIES, dry_run, rows_of
 
 import litenn as nn
 from litenn.backend.device import Runtime
-from litenn.compiler import eager, graph, loop
+from litenn.compiler import build, eager, graph, loop
 from litenn.core import trees
+from litenn.ops.recurrent import scan_graph
 
 
 def python_loop(f, carry, xs, reverse=False, stack=nn.stack):
@@ -77,6 +78,7 @@ def test_against_float64_to_second_order(reverse):
     check(case("scan", of(nn.scan, nn.tanh), of(numpy_loop, np.tanh), *rnn_inputs()))
 
 
+@pytest.mark.slow
 def test_third_order():
     def program(loop, c, xs, w):
         return loop(lambda c, x: (nn.sin(c * w + x), None), c, xs)
@@ -105,6 +107,7 @@ def test_empty(length, batch, mode):
         assert_close(grad, wanted)
 
 
+@pytest.mark.many_barriers
 def test_trees_and_types(each_style):
     def program(loop, h, xs, ids, scale):
         doubled = 2 * scale  # closed over, with a history
@@ -137,6 +140,7 @@ def test_arrays_and_numbers():
     assert nn.scan(lambda _, x: (None, None), None, xs) == (None, None)
 
 
+@pytest.mark.slow
 def test_equal_carries_and_views():
     def program(loop, h, xs):
         def f(carry, x):
@@ -148,7 +152,8 @@ def test_equal_carries_and_views():
     assert_like_python_loop(program, normal(3, 3), normal(3, 3, 4), modes=["jit"])
 
 
-def test_nested():
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_nested(order):
     def program(loop, h, xs, w):
         def outer(h, block):
             gain = nn.sigmoid(h)
@@ -157,9 +162,12 @@ def test_nested():
 
         return loop(outer, h, xs)
 
-    assert_like_python_loop(program, normal(2, 3), normal(3, 2, 2, 3), normal(3, 3), order=2, modes=["jit"])
+    assert_like_python_loop(
+        program, normal(2, 3), normal(3, 2, 2, 3), normal(3, 3), order=order, modes=["jit"]
+    )
 
 
+@pytest.mark.many_barriers
 def test_rows_and_lookups(each_style):
     def program(loop, h, ids, table, w):
         def f(h, id_):
@@ -169,6 +177,65 @@ def test_rows_and_lookups(each_style):
         return loop(f, h, ids)
 
     assert_like_python_loop(program, normal(3, 7), integers(4, 3), normal(5, 7), normal(7, 7), modes=["jit"])
+
+
+@pytest.mark.parametrize(
+    "order, mode", [(1, "jit"), pytest.param(2, "eager", marks=pytest.mark.slow)], ids=["first", "second"]
+)
+def test_products_that_leave_the_loop(order, mode):
+    def program(loop, h, xs, a, b, bias):
+        def f(h, x):
+            early = nn.relu(x @ a + bias) @ b
+            h = nn.tanh(h @ b.T + h @ (2 * b) + early)
+            late = nn.sigmoid(h @ b + bias) @ b
+            return h, (late, early, x[0] @ a, h.T @ h, 2 * bias)
+
+        return loop(f, h, xs, True)
+
+    arrays = normal(2, 4), normal(3, 2, 5), normal(5, 4), normal(4, 4) / 3, normal(4)
+    assert_like_python_loop(program, *arrays, order=order, tolerance=1e-3, modes=[mode])
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, nn.jit])
+def test_values_too_large_to_stack_stay_in_the_loop(mode, monkeypatch):
+    expected = training_step(*rnn_inputs())
+    monkeypatch.setattr(scan_graph, "_LARGEST_STACK", 0)
+    for result, wanted in zip(mode(training_step)(*rnn_inputs()), expected, strict=True):
+        assert_close(result, wanted)
+
+
+@pytest.mark.slow
+def test_recurrent_layers_and_attention_in_a_step():
+    sru = nn.SRU(3, 3, 1)
+
+    def program(loop, h, xs):
+        def f(h, x):
+            states, _ = sru(x + h)
+            return nn.attention(states, states, states)[-1], h
+
+        return loop(f, h, xs)
+
+    assert_like_python_loop(program, normal(2, 3), normal(3, 5, 2, 3), order=2, modes=["eager"])
+
+
+@pytest.mark.slow
+def test_training_under_jit_at_changing_lengths():
+    def losses(loop):
+        nn.seed(0)
+        layer = nn.Dense(3, 3)
+        optimizer = nn.optim.SGD(layer.trainables(), lr=0.5)
+
+        @nn.jit
+        def step(xs):
+            optimizer.zero_grad()
+            loss = nn.square(loop(lambda h, x: (nn.tanh(layer(h) + x), None), xs[0], xs)[0]).mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return [step(normal(2 + turn % 2, 2, 3)).item() for turn in range(5)]
+
+    assert_close(losses(nn.scan), losses(python_loop))
 
 
 def test_a_carry_that_no_gradient_reaches_adds_no_nan():
@@ -200,7 +267,7 @@ def test_a_gradient_inside_the_step():
     assert_like_python_loop(program, normal(3), normal(3, 3), normal(3, seed=1), modes=["eager"])
 
 
-@pytest.mark.parametrize("mode", [lambda f: f, nn.jit])
+@pytest.mark.parametrize("mode", [pytest.param(lambda f: f, marks=pytest.mark.slow), nn.jit])
 def test_assigned_state_changes_as_in_a_python_loop(mode):
     def trained(loop):
         norm, calls = nn.BatchNorm1D(3, momentum=0.5), nn.tensor(0)
@@ -348,7 +415,7 @@ def test_it_holds_no_memory_afterwards(device):
 
     gc.collect()
     before = device.runtime.pool.stats().in_use
-    with nn.compiler.build.collector_paused():
+    with build.collector_paused():
         assert in_use() == before
 
 

@@ -91,10 +91,12 @@ class _Step(NamedTuple):
             [graph.hollow(x) for x in each] for each in (body.carries, body.items, body.shared, body.rows)
         )
         given = dict(zip((time, *body.carries, *body.shared), (time, *carries, *shared)))
-        given |= {item: _like(item, _ReadRow(), time, x) for item, x in zip(body.items, sequences)}
+        given |= {item: _standing_for(item, _ReadRow(), time, x) for item, x in zip(body.items, sequences)}
         copy = graph.substituted([*body.new_carries, *body.rows, *body.checks], given)
-        outputs = [_like(x, _Carry(place), copy[x]) for place, x in enumerate(body.new_carries)]
-        outputs += [_like(x, _WriteRow(), time, stack, copy[x]) for x, stack in zip(body.rows, stacks)]
+        outputs = [_standing_for(x, _Carry(place), copy[x]) for place, x in enumerate(body.new_carries)]
+        outputs += [
+            _standing_for(x, _WriteRow(), time, stack, copy[x]) for x, stack in zip(body.rows, stacks)
+        ]
         return _Step(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
 
     @property
@@ -144,7 +146,7 @@ class _Step(NamedTuple):
         return sorted((x for x in read if x.inputs and x not in changing), key=graph.by_serial)
 
 
-def _like(model: Node, op: Inline, *inputs: Node) -> Node:
+def _standing_for(model: Node, op: Inline, *inputs: Node) -> Node:
     """A node with the shape, the type and the name of `model`."""
     node = Node(op, inputs, model.shape, model.dtype, model.device)
     node.scope = model.base.scope

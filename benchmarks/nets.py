@@ -21,7 +21,7 @@ class Net(NamedTuple):
     optimizer: str = "adam"
     loss: str = "cross_entropy"
     batch_axis: int = 0
-    compiles: bool = True  # not a Python loop over time, which torch.compile would unroll
+    compiles: bool = True  # not a loop over time, which torch.compile would unroll or leave alone
 
 
 class Size(NamedTuple):
@@ -118,6 +118,25 @@ class TheirSRU(torch.nn.Module):
 class OurSRU(nn.SRU):
     def forward(self, x: nn.Tensor) -> nn.Tensor:
         return super().forward(x, return_hidden=False)
+
+
+class OurOutput(nn.Module):
+    """Of a recurrent layer, without its last state."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self.layer = layer
+
+    def forward(self, x: nn.Tensor) -> nn.Tensor:
+        return self.layer(x)[0]
+
+
+class TheirOutput(torch.nn.Module):
+    def __init__(self, layer: torch.nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layer(x)[0]
 
 
 class OurTransformerBlock(nn.Module):
@@ -229,6 +248,27 @@ def sru(size: Size) -> Net:
     )
 
 
+def recurrent(kind: str, batch: int, width: int, bidirectional: bool = False) -> Net:
+    """`kind` is "LSTM" or "GRU"."""
+
+    def layers(side: Any, output: Any, dense: Any) -> list[Any]:
+        body = getattr(side, kind)(width, width, 2, bidirectional=bidirectional)
+        return [side.Embedding(TOKENS, width), output(body), dense(width * (1 + bidirectional), TOKENS)]
+
+    return Net(
+        nn.Sequential(*layers(nn, OurOutput, nn.Dense)),
+        torch.nn.Sequential(*layers(torch.nn, TheirOutput, torch.nn.Linear)),
+        labels(128, batch, classes=TOKENS, seed=0),
+        labels(128, batch, classes=TOKENS),
+        batch_axis=1,
+        compiles=False,
+    )
+
+
+def lstm(size: Size) -> Net:
+    return recurrent("LSTM", size(32), size(256))
+
+
 def snake(size: Size) -> Net:
     t, batch, width = torch.nn, size(16) if size.on_gpu else 2, size(64)
 
@@ -271,5 +311,5 @@ def gpt512(size: Size) -> Net:
 
 
 NETS: dict[str, Callable[[Size], Net]] = {
-    net.__name__: net for net in (mlp, cnn, resnet9, sru, snake, gpt, gpt512)
+    net.__name__: net for net in (mlp, cnn, resnet9, sru, lstm, snake, gpt, gpt512)
 }

@@ -19,6 +19,7 @@ size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint
 void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);
 void __attribute__((overloadable)) mem_fence(cl_mem_fence_flags);
 int __attribute__((overloadable)) atomic_inc(volatile __global int*);
+int __attribute__((overloadable)) atomic_add(volatile __global int*, int);
 int __attribute__((overloadable)) atomic_cmpxchg(volatile __global int*, int, int);
 #undef PURE
 #undef ORDERED

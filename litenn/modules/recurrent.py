@@ -3,34 +3,44 @@
 import itertools
 from collections.abc import Sequence
 
-from litenn.core.operation import interceptable
-from litenn.core.tensor import Tensor, TensorLike, as_tensor
-from litenn.core.widening import result_type, rounded, widened
+from litenn.core.operation import operation
+from litenn.core.tensor import Tensor, TensorLike
+from litenn.core.widening import result_type, rounded
 from litenn.modules.initializers import RandomUniform
 from litenn.modules.module import Module
-from litenn.ops.arguments import as_int
+from litenn.ops.arguments import as_int, check_rate
+from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.random import dropout
 from litenn.ops.matrix.matmul import dense
-from litenn.ops.recurrent.gated import Cell, gru_cell, lstm_cell, through_time
-from litenn.ops.shape.joining import concat, stack, unstack
-from litenn.ops.shape.views import broadcast_to
+from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, Cell, recurrence
+from litenn.ops.recurrent.lengths import as_lengths, inside
+from litenn.ops.shape.joining import concat, split
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Recurrent(Module):
-    _gates: int
+    _cell: Cell
     weight_ih_l0: Tensor
+    dropout, batch_first = 0.0, False  # for pickles that lack them
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, bidirectional: bool = False
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        batch_first: bool = False,
     ) -> None:
         name = type(self).__name__
+        check_rate(name, "dropout", dropout)
         self.input_size = as_int(name, "input_size", input_size, least=1)
         self.hidden_size = as_int(name, "hidden_size", hidden_size, least=1)
         self.num_layers = as_int(name, "num_layers", num_layers, least=1)
-        self.bidirectional = bool(bidirectional)
-        init, rows = RandomUniform(-(hidden_size**-0.5), hidden_size**-0.5), self._gates * hidden_size
+        self.bidirectional, self.dropout, self.batch_first = bool(bidirectional), dropout, bool(batch_first)
+        init, rows = RandomUniform(-(hidden_size**-0.5), hidden_size**-0.5), self._cell.gates * hidden_size
         for layer, direction in itertools.product(range(num_layers), self._directions()):
             inputs = hidden_size * len(self._directions()) if layer else input_size
             for kind, shape in zip(_WEIGHTS, ((rows, inputs), (rows, hidden_size), (rows,), (rows,))):
@@ -39,70 +49,103 @@ class _Recurrent(Module):
     def _directions(self) -> tuple[str, ...]:
         return ("", "_reverse") if self.bidirectional else ("",)
 
-    @interceptable
     def _run(
-        self, cell: Cell, x: TensorLike, starts: Sequence[TensorLike | None]
+        self, x: TensorLike, starts: Sequence[TensorLike], lengths: TensorLike | None
     ) -> tuple[Tensor, list[Tensor]]:
         """The last layer's outputs, and each kind of state after the last step, in float32."""
-        x = as_float(x, self.weight_ih_l0.device)
-        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not len(x):
+        name, x = type(self).__name__, as_float(x, self.weight_ih_l0.device)
+        has_batch, time_axis = x.ndim == 3, int(self.batch_first and x.ndim == 3)
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
             raise ValueError(
-                f"{type(self).__name__}: x must be (T, B, {self.input_size}) or (T, {self.input_size}), "
-                f"with at least one step, not {x.shape}"
+                f"{name}: x must be ({'B, T' if self.batch_first else 'T, B'}, {self.input_size}) or "
+                f"(T, {self.input_size}), with at least one step, not {x.shape}"
             )
-        firsts = zip(*(unstack(self._start(start, x)) for start in starts))
+        firsts = [self._by_layer(start, x) for start in starts]
+        x = x.swapaxes(0, time_axis) if has_batch else x[:, None]
+        if lengths is not None:
+            lengths = as_lengths(name, lengths, x)
+            x = where(inside(lengths, len(x)), x, 0.0)  # or NaN there would reach the weights' gradients
         lasts = []
         for layer in range(self.num_layers):
-            outputs = []
-            for direction in self._directions():
-                w_ih, w_hh, b_ih, b_hh = (getattr(self, f"{kind}_l{layer}{direction}") for kind in _WEIGHTS)
-                order = -1 if direction else 1
-                from_input = dense(x, w_ih, b_ih)[::order]
-                hidden, *state = through_time(cell, from_input, *widened((w_hh, b_hh)), *next(firsts))
-                outputs.append(hidden[::order])
-                lasts.append(state)
-            x = concat(outputs, -1)
-        return x, [stack(kind) for kind in zip(*lasts)]
+            x = dropout(x, self.dropout) if layer and self.dropout and self.is_training() else x
+            weights = [
+                _joined([as_float(getattr(self, f"{kind}_l{layer}{each}")) for each in self._directions()])
+                for kind in _WEIGHTS
+            ]
+            x, *states = gated_layer(self._cell, x, *weights, [each[layer] for each in firsts], lengths)
+            lasts.append(states)
+        states = [concat(kind) for kind in zip(*lasts)]
+        return (x.swapaxes(0, time_axis), states) if has_batch else (x[:, 0], [each[:, 0] for each in states])
 
-    def _start(self, given: TensorLike | None, x: Tensor) -> Tensor:
-        shape = (self.num_layers * len(self._directions()), *x.shape[1:-1], self.hidden_size)
-        start = broadcast_to(as_tensor(0.0, x.device), shape) if given is None else as_float(given, x.device)
+    def _by_layer(self, given: TensorLike, x: Tensor) -> list[Tensor]:
+        """A first state, as (D, B, H) for each layer."""
+        batch = () if x.ndim == 2 else (x.shape[not self.batch_first],)
+        shape = (self.num_layers * len(self._directions()), *batch, self.hidden_size)
+        start = as_float(given, x.device)
         if start.shape != shape:
             raise ValueError(f"{type(self).__name__}: for x {x.shape}, a state is {shape}, not {start.shape}")
-        return start
+        return split(start if batch else start[:, None], self.num_layers)
 
 
 class LSTM(_Recurrent):
-    """`output, (h, c) = lstm(x, (h0, c0))` on (T, B, input_size). The states start at zero by default.
+    """`output, (h, c) = lstm(x, (h0, c0), lengths)` on (T, B, input_size). The states start at zero by default.
 
-    It has `num_layers` layers of `hidden_size` features. With `bidirectional`, each also runs backwards, and
-    the output has twice the features.
+    It has `num_layers` layers of `hidden_size` features, with `dropout` between them while it trains. With
+    `bidirectional`, each also runs backwards, and the output has twice the features. With `batch_first`, `x`
+    and the output are (B, T, features). A row ends at its entry in `lengths` (B,): its output is zero from
+    there on, its last states are those at its end, and the backward direction starts there.
 
-    >>> output, (h, c) = nn.LSTM(3, 8, num_layers=2)(nn.ones((5, 4, 3)))
+    >>> output, (h, c) = nn.LSTM(3, 8, num_layers=2)(nn.ones((5, 4, 3)), lengths=[5, 2, 3, 5])
     >>> output.shape, h.shape
     ((5, 4, 8), (2, 4, 8))
     """
 
-    _gates = 4
+    _cell = LSTM_CELL
 
     def forward(
-        self, x: TensorLike, hx: Sequence[TensorLike] | None = None
+        self, x: TensorLike, hx: Sequence[TensorLike] | None = None, lengths: TensorLike | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError("LSTM: the state is a pair (h, c)")
-        output, (h, c) = self._run(lstm_cell, x, hx or (None, None))
+        output, (h, c) = self._run(x, hx or (), lengths)
         return rounded((output, (h, c)), result_type(x, hx, self.weight_ih_l0))
 
 
 class GRU(_Recurrent):
-    """`output, h = gru(x, h0)` on (T, B, input_size). The state starts at zero by default.
+    """`output, h = gru(x, h0, lengths)` on (T, B, input_size). The state starts at zero by default.
 
-    It has `num_layers` layers of `hidden_size` features. With `bidirectional`, each also runs backwards, and
-    the output has twice the features.
+    `hidden_size`, `num_layers`, `bidirectional`, `dropout`, `batch_first` and `lengths` are as in `LSTM`.
     """
 
-    _gates = 3
+    _cell = GRU_CELL
 
-    def forward(self, x: TensorLike, hx: TensorLike | None = None) -> tuple[Tensor, Tensor]:
-        output, (h,) = self._run(gru_cell, x, [hx])
+    def forward(
+        self, x: TensorLike, hx: TensorLike | None = None, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        output, (h,) = self._run(x, () if hx is None else [hx], lengths)
         return rounded((output, h), result_type(x, hx, self.weight_ih_l0))
+
+
+@operation
+def gated_layer(
+    cell: Cell,
+    x: Tensor,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor,
+    bias_hh: Tensor,
+    firsts: Sequence[Tensor],
+    lengths: Tensor | None,
+) -> list[Tensor]:
+    """The output (T, B, D·H) and the last states. Each weight has the rows of all D directions."""
+    steps, rows, _ = x.shape
+    width = weight_hh.shape[1]
+    gates = (len(weight_hh) // (cell.gates * width), cell.gates, width)
+    from_input = dense(x, weight_ih, bias_ih).reshape(steps, rows, *gates)
+    weight, bias = weight_hh.reshape(*gates, width), bias_hh.reshape(gates)
+    output, *lasts = recurrence(cell, from_input, weight, bias, firsts, lengths)
+    return [output.flatten(2), *lasts]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return concat(parts) if len(parts) > 1 else parts[0]

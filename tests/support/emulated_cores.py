@@ -30,6 +30,7 @@ _PORTABLE = dict.fromkeys(_UNUSED.split(), "") | {
         const uint2 bits = as_uint2((float2)(low, high)), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
         return (low != low ? 0x7fff : rounded.x) | (high != high ? 0x7fff : rounded.y) << 16;
     }""",
+    "to_tf32": "uint to_tf32(float x) { return x != x ? 0x7fffffff : as_uint(x) + 0x1000 & 0xffffe000u; }",
     "to_f16s": """uint to_f16s(float low, float high) {
         uint bits;
         vstore_half2_rte((float2)(low, high), 0, (half*)&bits);
@@ -58,6 +59,23 @@ _READERS = {
     }}"""
     for kind, value in (("bf16", "as_float((uint)bits << 16)"), ("f16", "vload_half(0, (half*)&bits)"))
 }
+
+
+def _warp_product(kind):
+    """One `mma`. A word of an operand holds two bfloat16, or one float."""
+    low, high = ("({} << 16)", "({} & 0xffff0000u)") if kind == "bf16" else ("({} & 0xffffe000u)", "0")
+    terms = " + ".join(f"as_float({half.format('x')}) * as_float({half.format('y')})" for half in (low, high))
+    return f"""__attribute__((noinline)) void emulated_{kind}(uint id, float* sums, __local const uint4* lanes) {{
+        __local const uint* words = (__local const uint*)lanes;
+        _Pragma("nounroll") for (uint step = 0; step < 32; step++) {{
+            const uint n = step / 8, quarter = step % 4, second = step / 4 % 2;
+            const uint x = words[(id / 4 * 4 + quarter) * 4 + second * 2 + n / 2];
+            const uint y = words[(256 + id / 32 * 32 + (id % 4 * 2 + n % 2) * 4 + quarter) * 4 + second];
+            sums[n] += {terms};
+        }}
+    }}
+    #define multiply_{kind}(sums, a, b) \\
+        (shown(emulated_lanes, a), emulated_{kind}(get_local_id(0), sums, shown(emulated_lanes + 256, (b).xyxy) - 256))"""
 
 
 def _multiplier(name, kind, columns, a, b):
@@ -89,13 +107,16 @@ def _multiplier(name, kind, columns, a, b):
 
 def _portable(source):
     names = [re.search(r"^\w.*? (\w+)\(", helper, re.MULTILINE)[1] for helper in source.helpers]
-    if not any(map(_MULTIPLIER.fullmatch, names)):
+    has_multiplier = any(map(_MULTIPLIER.fullmatch, names))
+    if not (has_multiplier or source.name.startswith(("lstm", "gru"))):
         return source
     texts = [_SHOWN]
     for name, helper in zip(names, source.helpers):
         if parts := _MULTIPLIER.fullmatch(name):
             texts += [_READERS[parts[1]], _multiplier(name, *parts.groups())]
-        elif name not in ("load_blocks", "multiply_bf16"):
+        elif name in ("multiply_bf16", "multiply_tf32"):
+            texts += [] if has_multiplier else [_warp_product(name.removeprefix("multiply_"))]
+        elif name != "load_blocks":
             texts.append(_PORTABLE.get(name, helper))
     text = source.text.replace("\n) {\n", "\n) {\n    __local uint4 emulated_lanes[512];\n", 1)
     text = re.sub(r'#pragma unroll.*|_Pragma\("unroll"\)', '_Pragma("nounroll")', text)  # it builds sooner

@@ -5,6 +5,12 @@ uint to_tf32(float x) {
     return bits;
 }
 
+// The same for the four floats of a chunk.
+uint4 to_tf32s(uint4 chunk) {
+    const float4 x = as_float4(chunk);
+    return (uint4)(to_tf32(x.x), to_tf32(x.y), to_tf32(x.z), to_tf32(x.w));
+}
+
 // Rounds two floats to bfloat16, and packs them.
 uint to_bf16s(float low, float high) {
     uint bits;

@@ -1,0 +1,148 @@
+"""The recurrence of an LSTM or a GRU, as one kernel for each pass.
+
+Only what depends on the last step is in that kernel: one product, then the gates. The input's part of the
+gates is one large product beforehand, and the weight's gradient another afterwards.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from litenn.compiler import graph
+from litenn.compiler.graph import FLOAT32, Composite, Node, Spec, ceil_div
+from litenn.compiler.target import Target
+from litenn.core import autograd
+from litenn.core.context import context
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
+from litenn.ops.matrix.contraction import Contract
+from litenn.ops.recurrent.gated import cpu, gpu, layouts
+from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, Cell, composed_recurrence
+from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.joining import stack
+from litenn.ops.shape.slicing import Pad
+
+__all__ = ["GRU_CELL", "LSTM_CELL", "Cell", "composed_recurrence", "recurrence"]
+
+
+@operation
+def recurrence(
+    cell: Cell,
+    from_input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    firsts: Sequence[Tensor] = (),
+    lengths: Tensor | None = None,
+) -> list[Tensor]:
+    """The outputs (T, B, D, H) of D directions, followed by each kind of last state (D, B, H).
+
+    For G gates, `from_input` is (T, B, D, G, H), `weight` (D, G, H, H) and `bias` (D, G, H). The first states
+    are zeros by default. Past its entry in `lengths`, a row gives zeros and keeps its states.
+    """
+    _, rows, directions, gates, width = from_input.shape
+    padded_width = ceil_div(width, WIDTH_STEP) * WIDTH_STEP
+    if not (
+        rows
+        and layouts.suits_kernels(weight.device, context.precision, rows, directions, gates, padded_width)
+    ):
+        return composed_recurrence(
+            cell, from_input, weight, bias, firsts or _zeros(cell, from_input), lengths
+        )
+
+    def widened(x: Tensor, axes: int = 1) -> Tensor:
+        """Units that get nothing but zeros stay zero."""
+        shape = (*x.shape[:-axes], *[padded_width] * axes)
+        return x if shape == x.shape else Pad(tuple(map(range, x.shape)), shape)(x)
+
+    arrays = {"from_input": widened(from_input), "weight": widened(weight, 2), "bias": widened(bias)}
+    arrays |= {f"first_{state}": widened(x) for state, x in zip(cell.states, firsts)}
+    arrays |= {} if lengths is None else {"lengths": lengths}
+    results = _Recurrence(cell, tuple(arrays)).all(*arrays.values())
+    return [x[..., :width] for x in results[: 1 + len(cell.states)]]
+
+
+@dataclass
+class _Recurrence(Primitive):
+    """Of the inputs called `names`. Its results end with those that only the backward pass reads."""
+
+    cell: Cell
+    names: tuple[str, ...]
+
+    def all(self, *inputs: Tensor) -> list[Tensor]:
+        self._will_go_back = context.grad_enabled and any(x.requires_grad for x in inputs)
+        return super().all(*inputs)
+
+    def record_all(self, *inputs: Node) -> list[Node]:
+        results = ["output", *self._each_state("last_{}"), "h_before", *["saved"] * self._will_go_back]
+        nodes = [*self._walk("forward", dict(zip(self.names, inputs)), results).values()]
+        compute_soon(*nodes if self._will_go_back else ())
+        return nodes
+
+    def gradient(
+        self, grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor
+    ) -> list[Tensor | None]:
+        arrays = dict(zip(self.names, inputs))
+        found = (
+            self._composed(arrays, grads)
+            if context.grad_enabled
+            else self._by_kernel(arrays, grads, *outs[-2:])
+        )
+        return [found.get(name) for name in self.names]
+
+    def _by_kernel(
+        self, arrays: dict[str, Tensor], grads: list[Tensor | None], h_before: Tensor, saved: Tensor
+    ) -> dict[str, Tensor]:
+        weight = arrays["weight"]
+        given = {"saved": saved, "weight": weight, "lengths": arrays.get("lengths")}
+        given |= dict(zip(["output_grad", *self._each_state("last_{}_grad")], grads))
+        results = ["product_grad", *self._each_state("{}_grad"), *["input_grad"] * (self.cell is GRU_CELL)]
+        nodes = self._walk(
+            "backward", {name: node_of(x) for name, x in given.items() if x is not None}, results
+        )
+        found = {name.removesuffix("_grad"): wrap(node) for name, node in nodes.items()}
+        by_product = found["product"]
+        # The walk ends before the product that leads to the first h, whose gradient is seldom wanted.
+        last_walked = stack([by_product[-d, :, d] for d in range(len(weight))])
+        return {f"first_{state}": found[state] for state in self.cell.states} | {
+            "from_input": found.get("input", by_product),
+            "weight": Contract("TBdgu", "TBdk", "dguk")(by_product, h_before[:, :, :, 0]),
+            "bias": by_product.flatten(2).sum((0, 1)).reshape(weight.shape[:3]),
+            "first_h": found["h"] + Contract("dBgu", "dguk", "dBk")(last_walked, weight),
+        }
+
+    def _composed(self, arrays: dict[str, Tensor], grads: list[Tensor | None]) -> dict[str, Tensor]:
+        """Gradients that can be differentiated again. Twins keep apart those of inputs that are related."""
+        twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
+        from_input, weight, bias, *firsts = (x for name, x in (arrays | twins).items() if name != "lengths")
+        firsts = firsts or _zeros(self.cell, from_input)
+        outs = composed_recurrence(self.cell, from_input, weight, bias, firsts, arrays.get("lengths"))
+        first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
+        return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))
+
+    def _each_state(self, pattern: str) -> list[str]:
+        return [pattern.format(state) for state in self.cell.states]
+
+    def _walk(self, stage: str, inputs: dict[str, Node], results: Sequence[str]) -> dict[str, Node]:
+        op = _Walk(Pass(self.cell, stage, tuple(inputs), tuple(results)), context.precision)
+        return dict(zip(results, graph.apply_all(op, *inputs.values())))
+
+
+@dataclass(frozen=True)
+class _Walk(Composite):
+    own: Pass
+    precision: str
+    name = "walk"
+    takes_16_bits = True
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        return [(shape, FLOAT32) for shape in self.own.result_shapes(inputs)]
+
+    def lower(self, target: Target, *inputs: Node) -> list[Node]:
+        if target.traits.is_cpu:
+            return cpu.walk(self.own, target.traits, inputs)
+        return gpu.walk(self.own, layouts.resources(target, self.precision), inputs)
+
+
+def _zeros(cell: Cell, from_input: Tensor) -> list[Tensor]:
+    return [filled(0, from_input[0, :, :, 0].swapaxes(0, 1))] * len(cell.states)

@@ -1,0 +1,59 @@
+"""What tells an LSTM from a GRU, and the definition of their recurrence in plain ops."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from litenn.core.tensor import Tensor
+from litenn.ops.elementwise.activations import sigmoid
+from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.unary import tanh
+from litenn.ops.matrix.matmul import dense
+from litenn.ops.recurrent.lengths import inside
+from litenn.ops.shape.joining import split, stack, unstack
+
+
+class Cell(NamedTuple):
+    name: str
+    gates: int
+    states: tuple[str, ...]
+    step: Callable[..., list[Tensor]]  # the next states, from both parts of the gates and the states
+
+
+def _lstm_step(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    admit, forget, candidate, reveal = split(from_input + from_hidden, 4, -1)
+    c = sigmoid(forget) * c + sigmoid(admit) * tanh(candidate)
+    return [sigmoid(reveal) * tanh(c), c]
+
+
+def _gru_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> list[Tensor]:
+    (reset, keep, new), (by_reset, by_keep, recalled) = split(from_input, 3, -1), split(from_hidden, 3, -1)
+    candidate = tanh(new + sigmoid(reset + by_reset) * recalled)
+    return [candidate + sigmoid(keep + by_keep) * (h - candidate)]
+
+
+LSTM_CELL = Cell("lstm", 4, ("h", "c"), _lstm_step)
+GRU_CELL = Cell("gru", 3, ("h",), _gru_step)
+
+
+def composed_recurrence(
+    cell: Cell,
+    from_input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    firsts: Sequence[Tensor],
+    lengths: Tensor | None,
+) -> list[Tensor]:
+    """The definition of `recurrence`, with ops for each time step."""
+    is_inside = None if lengths is None else inside(lengths, len(from_input))
+
+    def one_way(d: int) -> list[Tensor]:
+        own_weight, own_bias = weight[d].reshape(-1, weight.shape[-1]), bias[d].flatten(0)
+        states, outputs = [first[d] for first in firsts], []
+        for t, x in [*enumerate(unstack(from_input[:, :, d].flatten(2)))][:: -1 if d else 1]:
+            new = cell.step(x, dense(states[0], own_weight, own_bias), *states)
+            states = new if is_inside is None else [where(is_inside[t], *pair) for pair in zip(new, states)]
+            outputs.append(states[0] if is_inside is None else where(is_inside[t], states[0], 0.0))
+        return [stack(outputs[:: -1 if d else 1]), *states]
+
+    outputs, *lasts = zip(*map(one_way, range(len(weight))))
+    return [stack(outputs, 2), *map(stack, lasts)]

@@ -1,0 +1,87 @@
+{# Walks through time on a GPU: see step.cl for the step, and layouts.py for the words. #}
+{% import "ops/recurrent/gated/gpu_parts.cl" as parts with context %}
+{% set is_team = layout.members > 1 %}
+{% set shared = "volatile __global" if is_team else "__global" %}
+#define message(t, b) (({{ shared }} uint4*)&{{ messages }}_at(t, b, d, 0, 0))
+#define send(t, g, value) *({{ shared }} {{ load(messages).type }}*)&{{ messages }}_at(t, b, d, g, u) = encoded(value)
+#define product(g) products[g]
+__local uint4 staged[BLOCK_ROWS][STAGE_PITCH];
+__local float partial_sums[SPLITS][SPLIT_PITCH];
+const int id = get_local_id(0), owner = id / 4 % OWNERS, lane = id / (4 * OWNERS) * 4 + id % 4;
+{% macro walk() %}
+{% set first_slice, end_slice = ("first_slice", "end_slice") if is_team else ("0", "SLICES") %}
+const int first_unit = {{ "first_slice * UNITS" if is_team else "0" }}, units = {{ "min(end_slice * UNITS, WIDTH) - first_unit" if is_team else "WIDTH" }};
+for (int n = id; n < (end_row - first_row) * units; n += GROUP_SIZE) {
+    const int b = first_row + n / units, u = first_unit + n % units;
+    {{ begin | indent(4) }}
+}
+barrier(CLK_GLOBAL_MEM_FENCE);
+
+{% if layout.holds_weights %}
+uint4 held[STAGES * LANE_CHUNKS][OWNED];
+{% endif %}
+for (int step = 0; step < STEPS; step++) {
+    const int t = time_of(step);
+    for (int slice = {{ first_slice }}; slice < {{ end_slice }}; slice++) {
+{% if layout.holds_weights %}
+        if (step == 0{{ " || is_alone" if is_team }}) {
+            {{ parts.hold_weights() | indent(12) }}
+        }
+{% endif %}
+        for (int block = first_row; block < end_row; block += BLOCK_ROWS) {
+            {{ parts.prefetch() | indent(12) }}
+
+            {{ parts.multiply() | indent(12) }}
+            barrier(CLK_LOCAL_MEM_FENCE);
+
+            {{ parts.finish() | indent(12) }}
+            barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        }
+    }
+}
+{%- endmacro %}
+{% if is_team %}
+const int member = get_group_id(0) % MEMBERS;
+volatile __local int patience;  // 0 once anyone in the group has waited in vain, after which nobody waits
+__local int must_redo;
+
+for (int job = get_group_id(0) / MEMBERS; job < JOBS; job += TEAMS) {
+    const int d = job % DIRECTIONS, first_row = job / DIRECTIONS * OWN_ROWS, end_row = min(first_row + OWN_ROWS, ROWS);
+    volatile __global int* tally = counters + 2 * job;
+
+    // All messages start blank. So a reader sees by the values themselves whether they have come.
+    for (int t = member; t < STEPS; t += MEMBERS) {
+        for (int n = id; n < (end_row - first_row) * CHUNKS; n += GROUP_SIZE)
+            message(t, first_row + n / CHUNKS)[n % CHUNKS] = (uint4)UINT_MAX;
+    }
+    {{ fence }}();
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (id == 0) {
+        atomic_inc(tally);
+        patience = reaches(tally, MEMBERS, MOST_LOOKS) ? MOST_LOOKS : 0;
+        {{ fence }}();
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+
+    // Nothing promises that the members run at the same time. If one gives up waiting, the team's results
+    // are wrong. Then the last to leave walks again, alone and through all slices, which gives the right bits.
+    for (int is_alone = 0; is_alone < 2; is_alone++) {
+        const int first_slice = is_alone ? 0 : member, end_slice = is_alone ? SLICES : member + 1;
+        {{ walk() | indent(8) }}
+
+        {{ fence }}();
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        if (id == 0) {
+            must_redo = !is_alone && is_left_with_the_work(tally, MEMBERS, patience == 0);
+            patience = 0;
+            {{ fence }}();
+        }
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        if (!must_redo) break;
+    }
+}
+{% else %}
+const int d = get_group_id(0) % DIRECTIONS;
+const int first_row = get_group_id(0) / DIRECTIONS * BLOCK_ROWS, end_row = min(first_row + BLOCK_ROWS, ROWS);
+{{ walk() }}
+{% endif %}

@@ -1,0 +1,71 @@
+"""The walk on a GPU, with the weights on chip in the manner of FlashRNN (Pöppel et al. 2024)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from litenn.compiler import graph
+from litenn.compiler.codegen import Draft, KernelWriter, helpers
+from litenn.compiler.graph import BFLOAT16, FLOAT32, Node, Spec, ceil_div
+from litenn.ops.recurrent.gated import layouts
+from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Resources
+from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
+
+PATIENCE = 1 << 16  # looks at what another work-group should have written; on an H100, some 30 ms
+
+helpers.define_file(Path(__file__).with_name("teams.cl"))
+
+
+def walk(own: Pass, has: Resources, inputs: Sequence[Node]) -> list[Node]:
+    layout = layouts.best_layout(_problem(own.sizes(inputs)), has)
+    assert layout
+    matrix = graph.converted(own.matrix(inputs[1]), BFLOAT16 if layout.operand == "bf16" else FLOAT32)
+    results = graph.apply_all(_GpuWalk(own, layout), inputs[0], graph.materialized(matrix), *inputs[2:])
+    return [graph.converted(each, FLOAT32) for each in results]
+
+
+@dataclass(frozen=True)
+class _GpuWalk(WalkKernel):
+    """Its weight comes as a matrix in the type of the operands, which the messages have too."""
+
+    layout: Layout
+
+    def infer(self, *inputs: Node) -> list[Spec]:
+        shapes, operands = self.own.result_shapes(inputs), (self.own.messages, "input_grad")
+        return [
+            (shape, inputs[1].dtype if name in operands else FLOAT32)
+            for name, shape in zip(self.own.result_names, shapes)
+        ]
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        layout, traits, dtype = self.layout, writer.traits, node.inputs[1].dtype
+        problem = _problem(self.own.sizes(node.inputs))
+        teams, own_blocks = layouts.teams_for(layout, problem, traits.compute_units)
+        jobs = problem.directions * ceil_div(problem.blocks, own_blocks)
+        writer.declare_counters()
+        writer.define_each(writer.argument, teams=teams, jobs=jobs, own_rows=own_blocks * BLOCK_ROWS)
+        writer.define_each(writer.argument, most_looks=PATIENCE)
+        sizes = (
+            "members group_size slices units owners owned lanes stages lane_chunks stage_chunks splits cells"
+        )
+        writer.define(**{name.upper(): getattr(layout, name) for name in sizes.split()})
+        writer.define(**dict(zip(("STAGE_PITCH", "ROW_PITCH", "SPLIT_PITCH"), layout.pitches)))
+        writer.define(BLOCK_ROWS=BLOCK_ROWS, CHUNKS=problem.sent * problem.width * dtype.itemsize // 16)
+        writer.define(FETCHES=ceil_div(BLOCK_ROWS * layout.stage_chunks, layout.group_size))
+        encoder = helpers.best_for(traits, "to_bfloat16") if dtype == BFLOAT16 else ""
+        writer.define(f"#define encoded(value) {encoder}(value)")
+        body = self.body(
+            writer, node, "gpu.cl", layout=layout, fence=helpers.best_for(traits, "fence_device")
+        )
+        owner = f"One work-group owns {BLOCK_ROWS} rows in one direction, through all time steps."
+        if layout.members > 1:
+            owner = (
+                f"A team of {layout.members} work-groups owns some rows in one direction, through all time steps.\n"
+                f"Each group owns {layout.units} units, and keeps their weights in registers."
+            )
+        comment = f"{self.describe(writer, node)}\n{owner}"
+        return writer.finish(comment, body, teams * layout.members, layout.group_size)
+
+
+def _problem(sizes: Sizes) -> Problem:
+    return Problem(ceil_div(sizes.rows, BLOCK_ROWS), *sizes[2:])

@@ -19,7 +19,6 @@ from litenn.ops.matrix.contraction import Contract
 from litenn.ops.recurrent.gated import cpu, gpu, layouts
 from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, Cell, composed_recurrence
 from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass
-from litenn.ops.shape.creation import filled
 from litenn.ops.shape.joining import stack
 from litenn.ops.shape.slicing import Pad
 
@@ -42,13 +41,10 @@ def recurrence(
     """
     _, rows, directions, gates, width = from_input.shape
     padded_width = ceil_div(width, WIDTH_STEP) * WIDTH_STEP
-    if not (
-        rows
-        and layouts.suits_kernels(weight.device, context.precision, rows, directions, gates, padded_width)
-    ):
-        return composed_recurrence(
-            cell, from_input, weight, bias, firsts or _zeros(cell, from_input), lengths
-        )
+    target = Target(weight.device, weight.device.traits)
+    problem = layouts.Problem(ceil_div(rows, layouts.BLOCK_ROWS), directions, padded_width, 1, gates)
+    if not (rows and (target.traits.is_cpu or layouts.suits_kernels(target, context.precision, problem))):
+        return composed_recurrence(cell, from_input, weight, bias, firsts, lengths)
 
     def widened(x: Tensor, axes: int = 1) -> Tensor:
         """Units that get nothing but zeros stay zero."""
@@ -115,7 +111,6 @@ class _Recurrence(Primitive):
         """Gradients that can be differentiated again. Twins keep apart those of inputs that are related."""
         twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
         from_input, weight, bias, *firsts = (x for name, x in (arrays | twins).items() if name != "lengths")
-        firsts = firsts or _zeros(self.cell, from_input)
         outs = composed_recurrence(self.cell, from_input, weight, bias, firsts, arrays.get("lengths"))
         first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
         return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))
@@ -142,7 +137,3 @@ class _Walk(Composite):
         if target.traits.is_cpu:
             return cpu.walk(self.own, target.traits, inputs)
         return gpu.walk(self.own, layouts.resources(target, self.precision), inputs)
-
-
-def _zeros(cell: Cell, from_input: Tensor) -> list[Tensor]:
-    return [filled(0, from_input[0, :, :, 0].swapaxes(0, 1))] * len(cell.states)

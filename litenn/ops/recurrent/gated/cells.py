@@ -9,7 +9,9 @@ from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import tanh
 from litenn.ops.matrix.matmul import dense
 from litenn.ops.recurrent.lengths import inside
-from litenn.ops.shape.joining import split, stack, unstack
+from litenn.ops.recurrent.scan import scan
+from litenn.ops.shape.creation import filled
+from litenn.ops.shape.joining import split, stack
 
 
 class Cell(NamedTuple):
@@ -43,17 +45,23 @@ def composed_recurrence(
     firsts: Sequence[Tensor],
     lengths: Tensor | None,
 ) -> list[Tensor]:
-    """The definition of `recurrence`, with ops for each time step."""
+    """The definition of `recurrence`, as a loop of plain ops."""
     is_inside = None if lengths is None else inside(lengths, len(from_input))
+    firsts = firsts or [filled(0, from_input[0, :, :, 0].swapaxes(0, 1))] * len(cell.states)
 
     def one_way(d: int) -> list[Tensor]:
         own_weight, own_bias = weight[d].reshape(-1, weight.shape[-1]), bias[d].flatten(0)
-        states, outputs = [first[d] for first in firsts], []
-        for t, x in [*enumerate(unstack(from_input[:, :, d].flatten(2)))][:: -1 if d else 1]:
+
+        def step(states: list[Tensor], given: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
+            x, goes_on = given
             new = cell.step(x, dense(states[0], own_weight, own_bias), *states)
-            states = new if is_inside is None else [where(is_inside[t], *pair) for pair in zip(new, states)]
-            outputs.append(states[0] if is_inside is None else where(is_inside[t], states[0], 0.0))
-        return [stack(outputs[:: -1 if d else 1]), *states]
+            if goes_on is None:
+                return new, new[0]
+            return [where(goes_on, *pair) for pair in zip(new, states)], where(goes_on, new[0], 0.0)
+
+        sequences = from_input[:, :, d].flatten(2), is_inside
+        lasts, output = scan(step, [first[d] for first in firsts], sequences, reverse=d == 1)
+        return [output, *lasts]
 
     outputs, *lasts = zip(*map(one_way, range(len(weight))))
     return [stack(outputs, 2), *map(stack, lasts)]

@@ -4,10 +4,15 @@
 {% set shared = "volatile __global" if is_team else "__global" %}
 #define message(t, b) (({{ shared }} uint4*)&{{ messages }}_at(t, b, d, 0, 0))
 #define send(t, g, value) *({{ shared }} {{ load(messages).type }}*)&{{ messages }}_at(t, b, d, g, u) = encoded(value)
+#define CARRIERS (GROUP_SIZE / BLOCK_ROWS)
 #define product(g) products[g]
 __local uint4 staged[BLOCK_ROWS][STAGE_PITCH];
 __local float partial_sums[SPLITS][SPLIT_PITCH];
-const int id = get_local_id(0), owner = id / 4 % OWNERS, lane = id / (4 * OWNERS) * 4 + id % 4;
+const int id = get_local_id(0);
+// Each *owner* has some of a slice's products. Its *lanes* share K, in chunks of 16 bytes.
+const int owner = id / 4 % OWNERS, lane = id / (4 * OWNERS) * 4 + id % 4;
+// Each row's message is brought in by its *carriers*.
+const int carried_row = id / CARRIERS, first_chunk = id % CARRIERS;
 {% macro walk() %}
 {% set first_slice, end_slice = ("first_slice", "end_slice") if is_team else ("0", "SLICES") %}
 const int first_unit = {{ "first_slice * UNITS" if is_team else "0" }}, units = {{ "min(end_slice * UNITS, WIDTH) - first_unit" if is_team else "WIDTH" }};

@@ -12,6 +12,8 @@ from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Reso
 from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
 
 PATIENCE = 1 << 16  # looks at what another work-group should have written; on an H100, some 30 ms
+_SIZES = "members group_size slices units owners owned lanes stages lane_chunks stage_chunks"
+_SIZES += " fetches splits cells"
 
 helpers.define_file(Path(__file__).with_name("teams.cl"))
 
@@ -45,13 +47,9 @@ class _GpuWalk(WalkKernel):
         writer.declare_counters()
         writer.define_each(writer.argument, teams=teams, jobs=jobs, own_rows=own_blocks * BLOCK_ROWS)
         writer.define_each(writer.argument, most_looks=PATIENCE)
-        sizes = (
-            "members group_size slices units owners owned lanes stages lane_chunks stage_chunks splits cells"
-        )
-        writer.define(**{name.upper(): getattr(layout, name) for name in sizes.split()})
+        writer.define(**{name.upper(): getattr(layout, name) for name in _SIZES.split()})
         writer.define(**dict(zip(("STAGE_PITCH", "ROW_PITCH", "SPLIT_PITCH"), layout.pitches)))
         writer.define(BLOCK_ROWS=BLOCK_ROWS, CHUNKS=problem.sent * problem.width * dtype.itemsize // 16)
-        writer.define(FETCHES=ceil_div(BLOCK_ROWS * layout.stage_chunks, layout.group_size))
         encoder = helpers.best_for(traits, "to_bfloat16") if dtype == BFLOAT16 else ""
         writer.define(f"#define encoded(value) {encoder}(value)")
         body = self.body(
@@ -61,7 +59,7 @@ class _GpuWalk(WalkKernel):
         if layout.members > 1:
             owner = (
                 f"A team of {layout.members} work-groups owns some rows in one direction, through all time steps.\n"
-                f"Each group owns {layout.units} units, and keeps their weights in registers."
+                f"Each group owns {layout.units} units{', and keeps their weights in registers' * layout.holds_weights}."
             )
         comment = f"{self.describe(writer, node)}\n{owner}"
         return writer.finish(comment, body, teams * layout.members, layout.group_size)

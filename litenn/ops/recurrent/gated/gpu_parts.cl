@@ -41,9 +41,8 @@ for (int i = 0; i < CELLS; i++) {
 {% macro fetch() %}
 #pragma unroll
 for (int i = 0; i < FETCHES; i++) {
-    const int row = (i * GROUP_SIZE + id) / STAGE_CHUNKS, at = stage * STAGE_CHUNKS + (i * GROUP_SIZE + id) % STAGE_CHUNKS;
-    const bool is_sent = {{ "step > 0 && " if not is_forward }}row < BLOCK_ROWS && block + row < end_row && at < CHUNKS;
-    fetched[i] = is_sent ? message({{ "t" if is_forward else "time_of(step - 1)" }}, block + row)[at] : (uint4)0;
+    const int at = stage * STAGE_CHUNKS + first_chunk + i * CARRIERS;
+    fetched[i] = is_sent && at < min((stage + 1) * STAGE_CHUNKS, CHUNKS) ? incoming[at] : (uint4)0;
 }
 {%- endmacro %}
 
@@ -69,13 +68,15 @@ if (stage > 0) barrier(CLK_LOCAL_MEM_FENCE);
 {% endif %}
 #pragma unroll
 for (int i = 0; i < FETCHES; i++) {
-    const int n = i * GROUP_SIZE + id;
-    if (n < BLOCK_ROWS * STAGE_CHUNKS) staged[n / STAGE_CHUNKS][n % STAGE_CHUNKS] = {{ "to_tf32s(fetched[i])" if layout.operand == "tf32" else "fetched[i]" }};
+    const int at = first_chunk + i * CARRIERS;
+    if (at < STAGE_CHUNKS) staged[carried_row][at] = {{ "to_tf32s(fetched[i])" if layout.operand == "tf32" else "fetched[i]" }};
 }
 barrier(CLK_LOCAL_MEM_FENCE);
 {%- endmacro %}
 
 {% macro multiply() %}
+const bool is_sent = {{ "step > 0 && " if not is_forward }}block + carried_row < end_row;
+const {{ "volatile " if is_team }}__global uint4* incoming = message({{ "t" if is_forward else "time_of(step - 1)" }}, block + carried_row);
 {% if is_float %}
 float sums[BLOCK_ROWS][OWNED] = {{ "{{0.0f}}" }};
 {% else %}

@@ -1,16 +1,16 @@
 """How a GPU's work-groups share a walk, and how their work-items share a step.
 
-The units are cut into *slices*, and the rows into *blocks* of eight. If a slice's weights fit the registers of
-one work-group, a *team* with a group for each slice walks some blocks together, and never loads a weight
-again. Otherwise a lone group takes a block through all slices, and streams the weights at every step.
+The units are cut into *slices*, and the rows into *blocks* of eight. A *team* has a work-group for each slice,
+and walks some blocks together. If a slice's weights fit its group's registers, they are loaded only once.
+Where groups must not wait for each other, a lone one takes its block through all slices at every step.
 """
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from litenn.backend.device import Device
 from litenn.compiler.graph import ceil_div, size_class
 from litenn.compiler.target import Target
 from litenn.ops.tensor_cores import working_cores
@@ -19,7 +19,10 @@ BLOCK_ROWS = 8
 _MOST_HELD = 160  # registers for weights, of the 255 that an NVIDIA card gives a work-item
 _MOST_FETCHES = 8  # chunks that a work-item has on their way at once
 _MOST_CELLS = 4  # of a work-item, in one slice and block
-_ON_TENSOR_CORES = {"tf32": "tf32", "bf16": "bf16", "mixed": "bf16"}
+_OPERANDS = {"tf32": ("tf32", "float"), "bf16": ("bf16", "float"), "mixed": ("bf16", "float")}
+# What a step of the composed form costs: its launches, and its product on one compute unit.
+_LAUNCHES_CYCLES = 30_000
+_PRODUCTS_A_CYCLE = {"float": 80, "tf32": 400, "bf16": 800}
 
 
 class Resources(NamedTuple):
@@ -49,11 +52,8 @@ class Layout(NamedTuple):
     lanes: int
     stages: int  # a message passes through local memory in so many parts
     lane_chunks: int  # in each stage
-    holds_weights: bool
-
-    @property
-    def members(self) -> int:
-        return self.slices if self.holds_weights else 1
+    members: int = 1  # of a team
+    holds_weights: bool = False
 
     @property
     def group_size(self) -> int:
@@ -62,6 +62,11 @@ class Layout(NamedTuple):
     @property
     def stage_chunks(self) -> int:
         return self.lanes * self.lane_chunks
+
+    @property
+    def fetches(self) -> int:
+        """The chunks of a stage that each work-item copies."""
+        return ceil_div(BLOCK_ROWS * self.stage_chunks, self.group_size)
 
     @property
     def splits(self) -> int:
@@ -90,17 +95,20 @@ def resources(target: Target, precision: str) -> Resources:
     cores = working_cores(device, "bf16")
     if cores is None:
         return Resources(traits.compute_units, traits.group_size, traits.local_bytes, False, ("float",))
-    operands = ("float", _ON_TENSOR_CORES.get(precision, "float"))
+    operands = _OPERANDS.get(precision, ("float",))
     return Resources(traits.compute_units, traits.group_size, cores.local_bytes(traits), True, operands)
 
 
-def suits_kernels(device: Device, precision: str, rows: int, directions: int, gates: int, width: int) -> bool:
-    if device.traits.is_cpu:
-        return True
-    has, blocks = resources(Target(device, device.traits), precision), ceil_div(rows, BLOCK_ROWS)
-    return all(
-        best_layout(Problem(blocks, directions, width, *each), has) for each in ((1, gates), (gates, 1))
+def suits_kernels(target: Target, precision: str, forward: Problem) -> bool:
+    """A huge step is better off as a tiled product of its own, beside which launches cost little."""
+    has, backward = resources(target, precision), forward._replace(sent=forward.received, received=1)
+    cycles = sum(
+        step_cycles(layout, problem, has) if (layout := best_layout(problem, has)) else math.inf
+        for problem in (forward, backward)
     )
+    products = BLOCK_ROWS * forward.blocks * forward.received * forward.width**2
+    rate = has.compute_units * max(_PRODUCTS_A_CYCLE[each] for each in has.operands)
+    return cycles < 2 * forward.directions * (_LAUNCHES_CYCLES + products / rate)
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,30 +120,31 @@ def best_layout(problem: Problem, has: Resources) -> Layout | None:
 
 def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
     """All that fit."""
-    _, _, width, sent, received = problem
-    slice_sizes = {min(1 << power, width) for power in range(3, 8)}
-    for operand, units, most in itertools.product(
-        dict.fromkeys(has.operands), sorted(slice_sizes), (256, 128, 64, 32)
-    ):
-        owned = max(received, 4 // received) if operand == "float" else 2 * received
-        owners, chunks = units * received // owned, sent * width // (8 if operand == "bf16" else 4)
-        lanes = 4 * min(min(most, has.group_size) // (4 * owners), ceil_div(chunks, 4))
-        if not lanes or (operand != "float" and owners % 8):
+    slice_sizes = sorted({min(units, problem.width) for units in (8, 16, 32, 64, 128)})
+    group_sizes = [size for size in (256, 128, 64, 32) if size <= has.group_size]
+    for sizes in itertools.product(has.operands, slice_sizes, group_sizes):
+        stagings = _stagings(problem, *sizes)
+        layout = next((each for each in stagings if each.local_bytes <= has.local_bytes), None)
+        if layout is None or layout.cells > _MOST_CELLS:
             continue
+        yield layout
+        if has.has_teams and layout.slices <= has.compute_units:
+            registers = 4 * layout.owned * layout.stages * layout.lane_chunks
+            yield layout._replace(members=layout.slices, holds_weights=registers <= _MOST_HELD)
+
+
+def _stagings(problem: Problem, operand: str, units: int, largest_group: int) -> Iterator[Layout]:
+    """With ever more stages, which need ever less local memory."""
+    _, _, width, sent, received = problem
+    owned = max(received, 4 // received) if operand == "float" else 2 * received
+    owners, chunks = units * received // owned, sent * width // (8 if operand == "bf16" else 4)
+    lanes = 4 * min(largest_group // (4 * owners), ceil_div(chunks, 4))
+    if lanes and (operand == "float" or owners % 8 == 0):
         each, slices = ceil_div(chunks, lanes), ceil_div(width, units)
-        for stages in range(ceil_div(each * BLOCK_ROWS, owners * _MOST_FETCHES), each + 1):
-            layout = Layout(
-                operand, units, slices, owners, owned, lanes, stages, ceil_div(each, stages), False
-            )
-            if layout.local_bytes <= has.local_bytes and layout.cells <= _MOST_CELLS:
+        for stages in range(1, each + 1):
+            layout = Layout(operand, units, slices, owners, owned, lanes, stages, ceil_div(each, stages))
+            if layout.fetches <= _MOST_FETCHES:
                 yield layout
-                if (
-                    has.has_teams
-                    and slices <= has.compute_units
-                    and 4 * owned * stages * layout.lane_chunks <= _MOST_HELD
-                ):
-                    yield layout._replace(holds_weights=True)
-                break
 
 
 def teams_for(layout: Layout, problem: Problem, compute_units: int) -> tuple[int, int]:
@@ -149,15 +158,15 @@ def teams_for(layout: Layout, problem: Problem, compute_units: int) -> tuple[int
 
 
 def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
-    """A rough model of one time step."""
+    """A rough model of one time step, fitted to an H200."""
     teams, own_blocks = teams_for(layout, problem, has.compute_units)
     jobs = problem.directions * ceil_div(problem.blocks, own_blocks)
     turns = ceil_div(jobs, min(teams, has.compute_units))
     chunks = layout.stages * layout.stage_chunks
     weights = chunks * layout.owners * layout.owned
-    busy = min(layout.group_size / 256, 1) ** 0.5
-    multiplying = weights * (0.33 if layout.operand == "float" else 0.1) / busy
-    fetching = 500 * layout.stages + BLOCK_ROWS * chunks / 3 + (not layout.holds_weights) * weights / 2
-    finishing = layout.cells * (300 + 4 * layout.splits * problem.received)
+    idleness = (256 / layout.group_size) ** 0.5
+    multiplying = weights * (0.4 if layout.operand == "float" else 0.1) * idleness
+    fetching = 600 * layout.stages + BLOCK_ROWS * chunks / 2 + (not layout.holds_weights) * weights / 3
+    finishing = layout.cells * (500 + 4 * layout.splits * problem.received)
     rounds = own_blocks * layout.slices // layout.members
-    return turns * (rounds * (fetching + multiplying + finishing) + 500 * (layout.members > 1))
+    return turns * (rounds * (fetching + multiplying + finishing) + 1000 * (layout.members > 1))

@@ -48,6 +48,13 @@ def sru():
         yield from eager_and_jitted(partial(cell, lengths=lengths), normal(11, 3, sizes[0]))
 
 
+def lstm_and_gru():
+    for layer, lengths in ((nn.LSTM(3, 16), None), (nn.GRU(3, 19, bidirectional=True), [3, 0, 2] * 3)):
+        yield from both_passes(
+            lambda x, layer=layer, lengths=lengths: layer(x, None, lengths)[0], normal(3, 9, 3)
+        )
+
+
 def cyclic():
     for shape in ((4, 1, 35, 35), (4, 11, 5, 5)):
         yield from both_passes(lambda x: [nn.cyclic_slice(x[:1]), nn.cyclic_convroll(x)], normal(*shape))
@@ -100,7 +107,18 @@ def run_faulty(body):
 
 JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
     job.__name__: job
-    for job in (matmul, convolution, attention, sru, cyclic, long_rows, lookups, training, sixteen_bits)
+    for job in (
+        matmul,
+        convolution,
+        attention,
+        sru,
+        lstm_and_gru,
+        cyclic,
+        long_rows,
+        lookups,
+        training,
+        sixteen_bits,
+    )
 }
 FAULTS = {
     "data race": "y[0] = get_local_id(0);",

@@ -68,14 +68,17 @@ class _Recurrent(Module):
         lasts = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout) if layer and self.dropout and self.is_training() else x
-            weights = [
-                _joined([as_float(getattr(self, f"{kind}_l{layer}{each}")) for each in self._directions()])
-                for kind in _WEIGHTS
-            ]
-            x, *states = gated_layer(self._cell, x, *weights, [each[layer] for each in firsts], lengths)
+            w_ih, w_hh, b_ih, b_hh = (self._joined(f"{kind}_l{layer}") for kind in _WEIGHTS)
+            own_firsts = [each[layer] for each in firsts]
+            x, *states = gated_layer(self._cell, x, w_ih, w_hh, b_ih, b_hh, own_firsts, lengths)
             lasts.append(states)
         states = [concat(kind) for kind in zip(*lasts)]
         return (x.swapaxes(0, time_axis), states) if has_batch else (x[:, 0], [each[:, 0] for each in states])
+
+    def _joined(self, name: str) -> Tensor:
+        """A weight's rows for all directions."""
+        parts = [as_float(getattr(self, name + direction)) for direction in self._directions()]
+        return concat(parts) if self.bidirectional else parts[0]
 
     def _by_layer(self, given: TensorLike, x: Tensor) -> list[Tensor]:
         """A first state, as (D, B, H) for each layer."""
@@ -88,7 +91,7 @@ class _Recurrent(Module):
 
 
 class LSTM(_Recurrent):
-    """`output, (h, c) = lstm(x, (h0, c0), lengths)` on (T, B, input_size). The states start at zero by default.
+    """`output, (h, c) = lstm(x, (h0, c0), lengths)` on (T, B, input_size). By default, states start at 0.
 
     It has `num_layers` layers of `hidden_size` features, with `dropout` between them while it trains. With
     `bidirectional`, each also runs backwards, and the output has twice the features. With `batch_first`, `x`
@@ -145,7 +148,3 @@ def gated_layer(
     weight, bias = weight_hh.reshape(*gates, width), bias_hh.reshape(gates)
     output, *lasts = recurrence(cell, from_input, weight, bias, firsts, lengths)
     return [output.flatten(2), *lasts]
-
-
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return concat(parts) if len(parts) > 1 else parts[0]

@@ -146,7 +146,7 @@ def test_a_team_that_times_out_gives_the_same_bits(
     teams(compute_units, holds_weights=holds_weights)
     cell, sizes = CELLS[name], (4, 11, 2, 35)
     patient, text = agrees_with_the_composed_form(cell, sizes)
-    assert text.count("A team of 3 work-groups") == 2
+    assert text.count("One team of 3 work-groups") == 2
     for looks in (0, 1):
         monkeypatch.setattr(gpu, "PATIENCE", looks)
         hasty = both_passes(recurrence, cell, sizes)
@@ -188,7 +188,7 @@ def test_on_a_card_teams_finish_without_a_second_walk(name, sizes, precision, de
         _, text = agrees_with_the_composed_form(
             CELLS[name], sizes, tolerance=3e-2 if precision == "mixed" else 2e-5
         )
-    assert text.count("A team of") == 2
+    assert text.count("One team of") == 2
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "mixed"])

@@ -65,7 +65,9 @@ def _warp_product(kind):
     """One `mma`. A word of an operand holds two bfloat16, or one float."""
     low, high = ("({} << 16)", "({} & 0xffff0000u)") if kind == "bf16" else ("({} & 0xffffe000u)", "0")
     terms = " + ".join(f"as_float({half.format('x')}) * as_float({half.format('y')})" for half in (low, high))
-    return f"""__attribute__((noinline)) void emulated_{kind}(uint id, float* sums, __local const uint4* lanes) {{
+    return f"""__attribute__((noinline)) void emulated_{kind}(
+        uint id, float* sums, __local const uint4* lanes
+    ) {{
         __local const uint* words = (__local const uint*)lanes;
         _Pragma("nounroll") for (uint step = 0; step < 32; step++) {{
             const uint n = step / 8, quarter = step % 4, second = step / 4 % 2;
@@ -75,7 +77,8 @@ def _warp_product(kind):
         }}
     }}
     #define multiply_{kind}(sums, a, b) \\
-        (shown(emulated_lanes, a), emulated_{kind}(get_local_id(0), sums, shown(emulated_lanes + 256, (b).xyxy) - 256))"""
+        (shown(emulated_lanes + 256, (b).xyxy), \\
+        emulated_{kind}(get_local_id(0), sums, shown(emulated_lanes, a)))"""
 
 
 def _multiplier(name, kind, columns, a, b):

@@ -41,5 +41,7 @@ def layer(
     )
     lasts = [graph.tensor(name, (sides, rows, width), x) for name in names]
     if lengths is not None:  # ONNX does not say what becomes of an empty row's states
-        lasts = [where(lengths[:, None] > 0, *pair) for pair in zip(lasts, firsts or [0.0] * len(lasts))]
+        lasts = [
+            where(lengths[:, None] > 0, last, firsts[at] if firsts else 0.0) for at, last in enumerate(lasts)
+        ]
     return [graph.tensor(hidden, (steps, sides, rows, width), x).swapaxes(1, 2).flatten(2), *lasts]

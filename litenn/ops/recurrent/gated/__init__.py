@@ -55,6 +55,8 @@ def recurrence(
     arrays |= {f"first_{state}": widened(x) for state, x in zip(cell.states, firsts)}
     arrays |= {} if lengths is None else {"lengths": lengths}
     results = _Recurrence(cell, tuple(arrays)).all(*arrays.values())
+    if results[0].requires_grad:
+        compute_soon(*map(node_of, results))
     return [x[..., :width] for x in results[: 1 + len(cell.states)]]
 
 
@@ -65,15 +67,9 @@ class _Recurrence(Primitive):
     cell: Cell
     names: tuple[str, ...]
 
-    def all(self, *inputs: Tensor) -> list[Tensor]:
-        self._will_go_back = context.grad_enabled and any(x.requires_grad for x in inputs)
-        return super().all(*inputs)
-
     def record_all(self, *inputs: Node) -> list[Node]:
-        results = ["output", *self._each_state("last_{}"), "h_before", *["saved"] * self._will_go_back]
-        nodes = [*self._walk("forward", dict(zip(self.names, inputs)), results).values()]
-        compute_soon(*nodes if self._will_go_back else ())
-        return nodes
+        results = ["output", *self._each_state("last_{}"), "h_before", "saved"]
+        return [*self._walk("forward", dict(zip(self.names, inputs)), results).values()]
 
     def gradient(
         self, grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor

@@ -48,5 +48,5 @@ class _CpuWalk(WalkKernel):
         body = self.body(
             writer, node, "cpu.cl", block=range(self.block_rows), vectors=range(columns // width), width=width
         )
-        comment = f"{self.describe(writer, node)}\nOne work-item owns a few rows in one direction, through all time steps."
+        comment = self.comment(writer, node, "work-item", "a few")
         return writer.finish(comment, body, directions * ceil_div(rows, own_rows), 1)

@@ -11,9 +11,7 @@ from litenn.ops.recurrent.gated import layouts
 from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Resources
 from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
 
-PATIENCE = 1 << 16  # looks at what another work-group should have written; on an H100, some 30 ms
-_SIZES = "members group_size slices units owners owned lanes stages lane_chunks stage_chunks"
-_SIZES += " fetches splits cells"
+PATIENCE = 1 << 16  # looks at what another work-group should have written; a hundredth of a second or more
 
 helpers.define_file(Path(__file__).with_name("teams.cl"))
 
@@ -47,21 +45,17 @@ class _GpuWalk(WalkKernel):
         writer.declare_counters()
         writer.define_each(writer.argument, teams=teams, jobs=jobs, own_rows=own_blocks * BLOCK_ROWS)
         writer.define_each(writer.argument, most_looks=PATIENCE)
-        writer.define(**{name.upper(): getattr(layout, name) for name in _SIZES.split()})
-        writer.define(**dict(zip(("STAGE_PITCH", "ROW_PITCH", "SPLIT_PITCH"), layout.pitches)))
+        writer.define(**{name.upper(): size for name, size in layout.sizes.items()})
         writer.define(BLOCK_ROWS=BLOCK_ROWS, CHUNKS=problem.sent * problem.width * dtype.itemsize // 16)
         encoder = helpers.best_for(traits, "to_bfloat16") if dtype == BFLOAT16 else ""
         writer.define(f"#define encoded(value) {encoder}(value)")
         body = self.body(
             writer, node, "gpu.cl", layout=layout, fence=helpers.best_for(traits, "fence_device")
         )
-        owner = f"One work-group owns {BLOCK_ROWS} rows in one direction, through all time steps."
+        comment = self.comment(writer, node, "work-group", str(BLOCK_ROWS))
         if layout.members > 1:
-            owner = (
-                f"A team of {layout.members} work-groups owns some rows in one direction, through all time steps.\n"
-                f"Each group owns {layout.units} units{', and keeps their weights in registers' * layout.holds_weights}."
-            )
-        comment = f"{self.describe(writer, node)}\n{owner}"
+            comment = self.comment(writer, node, f"team of {layout.members} work-groups", "some")
+            comment += f"\nEach of its groups owns {layout.units} units."
         return writer.finish(comment, body, teams * layout.members, layout.group_size)
 
 

@@ -1,7 +1,7 @@
 """How a GPU's work-groups share a walk, and how their work-items share a step.
 
-The units are cut into *slices*, and the rows into *blocks* of eight. A *team* has a work-group for each slice,
-and walks some blocks together. If a slice's weights fit its group's registers, they are loaded only once.
+The units are cut into *slices*, and the rows into *blocks* of eight. A *team* has one work-group a slice, and
+walks some blocks together. If a slice's weights fit its group's registers, they are loaded only once.
 Where groups must not wait for each other, a lone one takes its block through all slices at every step.
 """
 
@@ -78,15 +78,24 @@ class Layout(NamedTuple):
         return ceil_div(BLOCK_ROWS * self.units, self.group_size)
 
     @property
-    def pitches(self) -> tuple[int, int, int]:
+    def pitches(self) -> dict[str, int]:
         """Of a staged row, a row of partial sums, and a split. The gaps spread a warp over all banks."""
         row = self.owners * self.owned + 4 * (self.operand != "float")
-        return self.stage_chunks | 4, row, BLOCK_ROWS * row + min(self.owners, 8)
+        split = BLOCK_ROWS * row + min(self.owners, 8)
+        return {"stage_pitch": self.stage_chunks | 4, "row_pitch": row, "split_pitch": split}
 
     @property
     def local_bytes(self) -> int:
-        staged, _, split = self.pitches
+        staged, _, split = self.pitches.values()
         return 16 * BLOCK_ROWS * staged + 4 * self.splits * split + 16
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """All that the kernel's text needs."""
+        names = "members group_size slices units cells owners owned lanes splits stages stage_chunks"
+        return {
+            name: getattr(self, name) for name in (*names.split(), "lane_chunks", "fetches")
+        } | self.pitches
 
 
 def resources(target: Target, precision: str) -> Resources:
@@ -164,7 +173,7 @@ def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
     turns = ceil_div(jobs, min(teams, has.compute_units))
     chunks = layout.stages * layout.stage_chunks
     weights = chunks * layout.owners * layout.owned
-    idleness = (256 / layout.group_size) ** 0.5
+    idleness = math.sqrt(256 / layout.group_size)
     multiplying = weights * (0.4 if layout.operand == "float" else 0.1) * idleness
     fetching = 600 * layout.stages + BLOCK_ROWS * chunks / 2 + (not layout.holds_weights) * weights / 3
     finishing = layout.cells * (500 + 4 * layout.splits * problem.received)

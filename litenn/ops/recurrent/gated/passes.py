@@ -87,12 +87,9 @@ class WalkKernel(Kernel):
     def body(self, writer: KernelWriter, node: Node, walk: str, **values: object) -> str:
         """Declare the arrays and sizes, and fill in the template `walk` with this pass's step."""
         own, sizes = self.own, self.own.sizes(node.inputs)
-        arrays = dict(
-            zip(
-                (*own.result_names, *own.input_names),
-                (*writer.results[: len(own.result_names)], *node.inputs),
-            )
-        )
+        arrays = dict(zip(own.result_names, writer.results)) | dict(zip(own.input_names, node.inputs))
+        if own.is_forward and arrays["saved"] not in writer.storage.in_memory:
+            del arrays["saved"]
         writer.input(arrays.pop("weight"), "weight")
         for name, array in arrays.items():
             (writer.output if name in own.result_names else writer.input)(array, name)
@@ -124,10 +121,13 @@ class WalkKernel(Kernel):
             **values,
         )
 
-    def describe(self, writer: KernelWriter, node: Node) -> str:
-        steps, rows, directions, width, *_ = self.own.sizes(node.inputs)
-        shape = f" on {(steps, rows, directions * width)}" if writer.specialize else ""
-        return f"The {self.own.stage} pass of the {self.own.cell.name.upper()}'s recurrence{shape}."
+    def comment(self, writer: KernelWriter, node: Node, owner: str, rows: str) -> str:
+        steps, batch, directions, width, *_ = self.own.sizes(node.inputs)
+        shape = f" on {(steps, batch, directions * width)}" if writer.specialize else ""
+        return (
+            f"The {self.own.stage} pass of the {self.own.cell.name.upper()}'s recurrence{shape}.\n"
+            f"One {owner} owns {rows} rows in one direction, through all time steps."
+        )
 
 
 class Load(NamedTuple):
@@ -147,7 +147,7 @@ def _axes(name: str) -> str:
 
 
 def _define_accessor(writer: KernelWriter, name: str, view: View) -> None:
-    """`name_at(...)` is an element as stored. Strides that may follow the batch or the length are arguments."""
+    """`name_at(...)` is an element as stored. A stride that may follow the data is an argument."""
     axes = _axes(name)
     strides = [
         writer.argument(stride, f"{name}_{axis}_stride")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from nets import Size, normal
 from steps import make_net, our_step
-from timing import announce_devices, burst_ms, print_heading, print_row
+from timing import announce_devices, burst_ms, print_heading, print_row, settle
 
 import litenn as nn
 from litenn.backend.opencl import cl
@@ -47,6 +47,7 @@ def print_policy(their_device: str) -> None:
     actions = [ours(x) for x in examples]
     assert actions == [theirs(x) for x in examples] and len(set(actions)) > 1
     x = examples[0]
+    settle(lambda: ours(x))
     print_heading("A policy on one example", "litenn, µs", "PyTorch, µs", "Ratio")
     for name, our_time, their_time in zip(
         ("best", "median"), *microseconds(lambda: ours(x), lambda: theirs(x))
@@ -58,7 +59,7 @@ def print_replays() -> None:
     print_heading("Python's time in one replay", "Best, µs", "Median, µs")
     for name in ("mlp", "cnn", "gpt"):
         step = our_step(make_net(name, Size(not nn.devices.get_current().traits.is_cpu)))
-        step().item()
+        settle(step)
         with mock.patch.object(cl, "enqueue_nd_range_kernel", "".format):  # which does nothing, in C
             (times,) = microseconds(step)
         print_row(name, *(f"{each:.1f}" for each in times))

@@ -9,7 +9,7 @@ import torch
 from known_nets import KNOWN_NETS
 from nets import NETS, Size
 from steps import GRAPH_WARM_UP, make_net, our_step, their_step
-from timing import announce_devices, our_ms, print_heading, print_row, their_ms
+from timing import announce_devices, our_ms, print_heading, print_row, settle, their_ms
 from training import STEPS_COMPARED, TOLERANCE, losses
 
 import litenn as nn
@@ -27,11 +27,10 @@ def contest(row: str) -> list[object]:
         expected, found = losses(step, STEPS_COMPARED), losses(their, STEPS_COMPARED - GRAPH_WARM_UP)
         np.testing.assert_allclose(found, expected[GRAPH_WARM_UP:], TOLERANCE, err_msg="the losses differ")
         ours, theirs = our_ms(step), their_ms(their, "cuda")
-        with nn.profile() as profile:
-            step()
+        launches = settle(step)
     peaks = nn.memory_stats().peak - original_weights, torch.cuda.max_memory_allocated()
     times = f"{ours:.3g}", f"{theirs:.3g} (**{ours / theirs:.2f}**)"
-    return [row, *times, profile.launches, " / ".join(f"{peak / 2**20:.0f}" for peak in peaks)]
+    return [row, *times, launches, " / ".join(f"{peak / 2**20:.0f}" for peak in peaks)]
 
 
 def main() -> None:

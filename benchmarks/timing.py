@@ -10,6 +10,7 @@ import torch
 
 import litenn as nn
 from litenn.backend.opencl import cl
+from litenn.compiler.merging import RUNS_BEFORE_MERGING
 
 BURSTS = 5
 SECONDS_A_BURST = 0.4
@@ -32,7 +33,22 @@ def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> floa
     return statistics.median(burst(count) for _ in range(BURSTS))
 
 
+def settle(step: Callable[[], object]) -> int:
+    """Run it as a long training would, until its merged kernels have taken over. Returns its launches."""
+    runtime = nn.devices.get_current().runtime
+    for _ in range(RUNS_BEFORE_MERGING):
+        step()
+    if runtime.programs.is_building:
+        while runtime.programs.is_building:
+            time.sleep(0.01)
+        return settle(step)
+    before = runtime.launch_count
+    step()
+    return runtime.launch_count - before
+
+
 def our_ms(step: Callable[[], object]) -> float:
+    settle(step)
     return milliseconds(step, nn.devices.wait)
 
 

@@ -11,7 +11,7 @@ from first_step import cold, first_step
 from known_nets import KNOWN_NETS
 from nets import NETS, Net, Size
 from steps import GRAPH_WARM_UP, make_net, our_step, their_step
-from timing import announce_devices, our_ms, print_heading, print_row, their_ms
+from timing import announce_devices, our_ms, print_heading, print_row, settle, their_ms
 
 import litenn as nn
 
@@ -39,14 +39,6 @@ def contest(net: Net, precision: str, modes: list[str], device: str) -> list[str
         theirs = their_ms(their, device)
         cells.append(f"{theirs:.3g} (**{ours / theirs:.2f}**)")
     return cells
-
-
-def launches(net: Net) -> int:
-    step = our_step(net)
-    step()
-    with nn.profile() as profile:
-        step()
-    return profile.launches
 
 
 def their_peak_bytes(net: Net) -> int:
@@ -87,10 +79,10 @@ def main() -> None:
 
     for name in names:
         net = make_net(name, Size(on_gpu))
-        print_row(name, *times(net, net.compiles), launches(net), *footprint(name, net, device))
+        print_row(name, *times(net, net.compiles), settle(our_step(net)), *footprint(name, net, device))
     for name in names:
         net = make_net(name, Size(on_gpu, is_round=False))
-        print_row(f"{name}, odd sizes", *times(net, compiles=False), launches(net), "")
+        print_row(f"{name}, odd sizes", *times(net, compiles=False), settle(our_step(net)), "")
 
 
 if __name__ == "__main__":

@@ -97,9 +97,18 @@ class Runtime:
 
     @cached_property
     def counters(self) -> cl.Buffer:
-        """Ints by which the work-groups of one launch wait for each other. Between launches they are zero."""
+        """Ints by which the work-groups of one launch wait for each other. Between launches they are zero.
+
+        One more follows them, in which kernels count the waits that ran out.
+        """
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.context, flags, hostbuf=np.zeros(COUNTERS, np.int32))
+        return cl.Buffer(self.context, flags, hostbuf=np.zeros(COUNTERS + 1, np.int32))
+
+    def time_outs(self) -> int:
+        """It waits for the device."""
+        count = np.empty(1, np.int32)
+        cl.enqueue_copy(self.queue, count, self.counters, src_offset=COUNTERS * count.itemsize)
+        return int(count[0])
 
     @cached_property
     def _timed(self) -> events.TimedQueue:

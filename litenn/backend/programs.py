@@ -57,8 +57,8 @@ class Programs:
 
     @property
     def is_building(self) -> bool:
-        """Whether any request is still open."""
-        return bool(self._requests)
+        """Whether the builders still owe the answer to a request."""
+        return any(answer.empty() for answer in self._requests.values())
 
     def check(self, text: str) -> None:
         """Raise `KernelError` unless `text` builds."""

@@ -1,7 +1,9 @@
 """A plan that runs often gets fewer launches. They give the same bits, so they can take over at any step."""
 
 import contextlib
+import math
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -17,6 +19,7 @@ from litenn.compiler.passes.merge import Run, Step, merge, steps_of
 from litenn.compiler.target import Target
 
 RUNS_BEFORE_MERGING = 16  # and between two looks at whether the merged kernels are built
+_RUNS_BETWEEN_CHECKS = 512  # for time-outs, as each waits for the device
 _MODES = ("later", "now", "never")
 
 
@@ -40,10 +43,11 @@ class _Merged:
 
     def __init__(self, run: Run, target: Target) -> None:
         self._run, self._steps, self._traits = run, steps_of(run), target.traits
+        self.is_merged = len(self._steps) > 1
 
     @cached_property
     def call(self) -> Call:
-        if len(self._steps) == 1:
+        if not self.is_merged:
             return self._steps[0].call
         rounds = [[job for step in together for job in step.jobs] for together in self._run]
         title = f"{len(self._steps)} small kernels as one."
@@ -53,7 +57,7 @@ class _Merged:
 
     @property
     def descriptions(self) -> list[Description]:
-        if len(self._steps) == 1:
+        if not self.is_merged:
             return [self._steps[0].description]
         return [x.description._replace(stage=Stage(at, self.source)) for at, x in enumerate(self._steps)]
 
@@ -65,27 +69,47 @@ class Merging:
     """Launches a plan's plain kernels until the builders have its merged ones ready, and for a profile."""
 
     def __init__(self, plain: Launches, runs: Sequence[_Merged], target: Target, slots: Slots) -> None:
-        self._plain, self._runs, self._device, self._slots = plain, runs, target.device, slots
-        self._best = self._merged() if _mode() == "now" else plain
-        self._is_settled, self._run_count = self._best is not plain, 0
+        self._plain, self._runs, self._target, self._slots = plain, runs, target, slots
+        self._best, self._runtime = plain, target.device.runtime
+        self._runs_left: float = RUNS_BEFORE_MERGING  # until the next look at whether `_best` still is
+        self._time_outs = 0  # the device's, when the merged launches took over
+        if _mode() == "now":
+            with target.device.lock:
+                self._take_over()
 
     def enqueue(self, blocks: Sequence[Block], numbers: Sequence[Any]) -> None:
-        if not self._is_settled:
-            self._run_count += 1
-            if self._run_count % RUNS_BEFORE_MERGING == 0:
-                self._take_over_if_built()
+        self._runs_left -= 1
+        if self._runs_left <= 0:
+            (self._merge_if_built if self._best is self._plain else self._give_up_if_timed_out)()
         (self._plain if events.observers else self._best).enqueue(blocks, numbers)
 
-    def _take_over_if_built(self) -> None:
-        sources = [run.source() for run in self._runs]
-        if self._device.runtime.programs.request([each for each in sources if each.text]):
+    def _merge_if_built(self) -> None:
+        self._runs_left = RUNS_BEFORE_MERGING
+        if self._runtime.programs.request([run.source() for run in self._runs if run.is_merged]):
+            self._runs_left = math.inf
             with contextlib.suppress(GroupTooLarge):
-                self._best = self._merged()
-            self._is_settled = True
+                self._take_over()
 
-    def _merged(self) -> Launches:
-        descriptions = [run.descriptions[0] for run in self._runs]
-        return Launches(self._device, [run.call for run in self._runs], self._slots, descriptions)
+    def _take_over(self) -> None:
+        calls, descriptions = [run.call for run in self._runs], [run.descriptions[0] for run in self._runs]
+        self._best, self._runs_left = (
+            Launches(self._target.device, calls, self._slots, descriptions),
+            math.inf,
+        )
+        if self._target.traits.groups_cooperate:
+            self._time_outs, self._runs_left = self._runtime.time_outs(), RUNS_BEFORE_MERGING
+
+    def _give_up_if_timed_out(self) -> None:
+        """A launch whose wait runs out still gives the right results, but takes far too long."""
+        self._runs_left = _RUNS_BETWEEN_CHECKS
+        if self._runtime.time_outs() > self._time_outs:
+            self._best, self._runs_left = self._plain, math.inf
+            warnings.warn(
+                f"{self._target.device.name} did not run the work-groups of a merged launch together. "
+                "No result is affected, and this step goes back to one launch for each kernel",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
 
 def _mode() -> str:

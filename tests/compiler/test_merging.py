@@ -127,23 +127,36 @@ def test_merged_launches_give_the_same_bits(net, precision, trained):
     assert few <= many // 3
 
 
-@pytest.mark.parametrize("patience", [stages.PATIENCE, 0, pytest.param(3, marks=pytest.mark.slow)])
-def test_a_wait_that_runs_out_loses_nothing(patience, cooperating, trained, device, monkeypatch):
-    monkeypatch.setattr(stages, "PATIENCE", patience)
-    (plain, _), (merged, launches) = trained("never", steps=20), trained("now", steps=20)
+def test_work_groups_wait_for_each_other(cooperating, trained, device):
+    before = device.runtime.time_outs()
+    (plain, _), (merged, launches) = trained("never", steps=10), trained("now", steps=10)
     assert merged == plain
     assert launches <= 3
+    assert counters_are_zero(device)
+    assert device.traits.is_cpu or device.runtime.time_outs() == before  # a CPU has too few threads
+
+
+@pytest.mark.parametrize("patience", [0, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_wait_that_runs_out_loses_nothing_and_ends_the_merging(
+    patience, cooperating, trained, device, monkeypatch
+):
+    monkeypatch.setattr(stages, "PATIENCE", patience)
+    with pytest.warns(RuntimeWarning, match="did not run the work-groups of a merged launch together"):
+        found = trained("now", steps=RUNS_BEFORE_MERGING + 2)
+    assert found == trained("never", steps=RUNS_BEFORE_MERGING + 2)
     assert counters_are_zero(device)
 
 
 @pytest.mark.slow
-def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, trained, device, monkeypatch):
+def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, device, monkeypatch):
     monkeypatch.setattr(stages, "most_groups", lambda traits: 20 * traits.compute_units)
     x, results = nn.randn((16, 1 << 9 if device.traits.is_cpu else 1 << 16)), []
+    before = device.runtime.time_outs()
     for mode in ("never", "now"):
         monkeypatch.setenv("LITENN_MERGE", mode)
         results.append(nn.jit(lambda x: nn.softmax(x - x.max(), 0)[::-1].T * x.sum())(x).numpy().tobytes())
     assert results[0] == results[1]
+    assert device.runtime.time_outs() > before
     assert counters_are_zero(device)
 
 
@@ -162,18 +175,19 @@ def test_a_builder_merges_a_step_while_it_runs(builders, trained, device, tmp_pa
     monkeypatch.delenv("LITENN_MERGE", raising=False)
     training = Training()
     training.step()
-    many, steps = training.step(), 2
+    many = training.step()
     monkeypatch.setenv("LITENN_CACHE", str(tmp_path))
     monkeypatch.setenv("LITENN_BUILDERS", str(builders))
     programs, empty = device.runtime.programs, Programs(device.runtime.context)
     monkeypatch.setattr(device.runtime, "programs", empty)
-    while steps < RUNS_BEFORE_MERGING or empty.is_building:
-        training.step()
-        steps += 1
+    training.bits_after(RUNS_BEFORE_MERGING)
+    assert training.launches == many
+    while empty.is_building:
         time.sleep(0.01)
+    found = training.bits_after(RUNS_BEFORE_MERGING)
     empty.builders.stop()
     monkeypatch.setattr(device.runtime, "programs", programs)
-    assert training.bits_after(1) == trained("never", steps=steps + 1)[0]
+    assert found == trained("never", steps=2 + 2 * RUNS_BEFORE_MERGING)[0]
     assert training.launches < many if builders else training.launches == many
 
 

@@ -37,7 +37,8 @@ static int leave(int groups, int stopped_at, volatile __global int* counters, vo
         const bool is_last = atomic_inc(left) >= groups - 1;
         if (is_last) {{ fence }}();
         *told = is_last && stopped_at < 0 ? (*counters >> 16) - 1 : -1;
-        if (is_last && *told < 0) *counters = *left = 0;
+        if (*told >= 0) counters[{{ time_outs }}]++;  // for the host, which then goes back to plain launches
+        else if (is_last) *counters = *left = 0;
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     return *told;

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litenn.backend.device import COUNTERS
 from litenn.backend.driver import TWO_GROUPS_A_UNIT
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers, templates
@@ -49,7 +50,9 @@ def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Tra
 
 def _with_waiting(draft: Draft, traits: Traits) -> Draft:
     fence, acquire = (helpers.best_for(traits, name) for name in ("fence_device", "acquire"))
-    text = templates.render("compiler/codegen/rounds.cl", fence=fence, acquire=acquire, patience=PATIENCE)
+    text = templates.render(
+        "compiler/codegen/rounds.cl", fence=fence, acquire=acquire, patience=PATIENCE, time_outs=COUNTERS
+    )
     return draft._replace(
         preamble=(*draft.preamble, text, ""),
         functions=(*draft.functions, *_WAITING),

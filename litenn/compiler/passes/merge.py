@@ -15,7 +15,7 @@ _TINY_BYTES, _TINY_FLOPS = 128 << 10, 256 << 10  # that take a CPU's core about 
 # A larger kernel is quicker alone, where a GPU runs more of its work-groups at a time.
 _SMALL_BYTES, _SMALL_FLOPS, _WAVES = 24 << 20, 2 << 30, 4
 _LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower stage beats a launch
-_MOST_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100  # with which two work-groups fit a unit
+_HOPPER_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,16 @@ def _is_small(step: Step, traits: Traits, most_groups: int) -> bool:
         step.description.byte_count <= most_bytes
         and step.description.flops <= most_flops
         and 0 < sum(job.groups for job in step.jobs) <= most_groups
-        and all(map(_leaves_room, step.jobs))
+        and all(_leaves_room(job, traits) for job in step.jobs)
         and all(map(jobs.can_be_job, step.jobs))
     )
 
 
-def _leaves_room(job: Draft) -> bool:
+def _leaves_room(job: Draft, traits: Traits) -> bool:
+    """For a second work-group in its compute unit, and for the launch's own word of local memory."""
+    most_bytes = _HOPPER_LOCAL_BYTES if traits.compute_capability == 90 else traits.local_bytes - 1024
     local_bytes = local_memory.first_bytes(job.local_arrays)[-1]
-    return local_bytes <= _MOST_LOCAL_BYTES and job.held_floats <= _MOST_HELD_FLOATS and job.group_size <= 256
+    return local_bytes <= most_bytes and job.held_floats <= _MOST_HELD_FLOATS and job.group_size <= 256
 
 
 def _fit_one_kernel(steps: Sequence[Step], traits: Traits) -> bool:

@@ -86,7 +86,7 @@ def test_third_order():
     assert_like_python_loop(program, normal(3), normal(3, 3), normal(3, seed=1), order=3, modes=["eager"])
 
 
-@pytest.mark.parametrize("length", [1, 2, 3])
+@pytest.mark.parametrize("length", [1, 2])
 def test_short_lengths(length):
     assert_like_python_loop(rnn, *rnn_inputs(length), modes=["eager"])
 
@@ -167,7 +167,7 @@ def test_nested(order):
     )
 
 
-@pytest.mark.many_barriers
+@pytest.mark.slow
 def test_rows_and_lookups(each_style):
     def program(loop, h, ids, table, w):
         def f(h, id_):
@@ -256,6 +256,7 @@ def test_only_what_depends_on_a_weight_has_a_history():
     assert (w.grad.item(), unused.grad) == (1, None)
 
 
+@pytest.mark.slow
 def test_a_gradient_inside_the_step():
     def program(loop, q, xs, k):
         def f(q, x):

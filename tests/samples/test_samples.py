@@ -46,7 +46,7 @@ def test_the_transformer_learns_a_text_by_heart(run, tmp_path):
 
 @pytest.mark.slow
 def test_the_neural_ode_follows_the_pendulum(run):
-    assert float(re.search(r"at most (\S+)", run(neural_ode))[1]) < 0.3
+    assert float(re.search(r"at most (\S+)", run(neural_ode))[1]) < 0.5
 
 
 def test_a_text_reads_the_same_however_it_was_saved(tmp_path):

@@ -3,19 +3,17 @@
 import math
 from functools import partial
 
-import numpy as np
-
-from litenn.compiler.graph import FLOAT_TYPES, INT32, Shape
+from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.modules.initializers import uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_rate
-from litenn.ops.checks import check_range
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
+from litenn.ops.recurrent.lengths import as_lengths, inside
 from litenn.ops.recurrent.sru import composed_recurrence, sru_recurrence
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import stack
@@ -82,9 +80,9 @@ class SRUCell(Module):
                 raise ValueError(f"SRU: for x of shape {x.shape}, c0 must be {(rows, width)}, not {c0.shape}")
 
         if lengths is not None:
-            lengths = _as_lengths(lengths, sequence)
+            lengths = as_lengths("SRU", lengths, sequence)
             # Whatever the padding holds, even NaN, must not reach the weight's gradient.
-            sequence = where(positions((steps, 1, 1), device) < lengths.reshape(rows, 1), sequence, 0.0)
+            sequence = where(inside(lengths, steps), sequence, 0.0)
         input_mask = self._mask((rows, self.n_in), self.rnn_dropout)
         u = (sequence if input_mask is None else sequence * input_mask) @ self.weight
         h, c = (sru_recurrence if self.use_kernel else composed_recurrence)(
@@ -168,16 +166,3 @@ class SRU(Module):
             h, c = cell(h, None if c0 is None else c0[layer], lengths)
             states.append(c)
         return (h, stack(states)) if return_hidden else h
-
-
-def _as_lengths(lengths: TensorLike, sequence: Tensor) -> Tensor:
-    steps, rows, _ = sequence.shape
-    counts = as_tensor(lengths, sequence.device)
-    if counts.shape != (rows,) or (counts.dtype in FLOAT_TYPES and rows):
-        raise ValueError(f"SRU: lengths must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
-    counts = counts.astype(INT32)
-    if isinstance(lengths, Tensor):
-        check_range("SRU (lengths)", counts, steps + 1)
-    elif not all(0 <= length <= steps for length in np.asarray(lengths)):
-        raise ValueError(f"SRU: lengths must lie between 0 and the {steps} steps of x, not {lengths}")
-    return counts

@@ -25,7 +25,7 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "pocl_builtins"}  # files and folders
+FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "teams", "pocl_builtins"}  # files and folders
 OCLGRIND = [
     *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
     # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.

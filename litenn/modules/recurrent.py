@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from litenn.core.operation import operation
-from litenn.core.tensor import Tensor, TensorLike
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded
 from litenn.modules.initializers import RandomUniform
 from litenn.modules.module import Module
@@ -16,6 +16,7 @@ from litenn.ops.matrix.matmul import dense
 from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, Cell, recurrence
 from litenn.ops.recurrent.lengths import as_lengths, inside
 from litenn.ops.shape.joining import concat, split
+from litenn.ops.shape.views import broadcast_to
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -50,7 +51,7 @@ class _Recurrent(Module):
         return ("", "_reverse") if self.bidirectional else ("",)
 
     def _run(
-        self, x: TensorLike, starts: Sequence[TensorLike], lengths: TensorLike | None
+        self, x: TensorLike, starts: Sequence[TensorLike | None], lengths: TensorLike | None
     ) -> tuple[Tensor, list[Tensor]]:
         """The last layer's outputs, and each kind of state after the last step, in float32."""
         name, x = type(self).__name__, as_float(x, self.weight_ih_l0.device)
@@ -60,7 +61,8 @@ class _Recurrent(Module):
                 f"{name}: x must be ({'B, T' if self.batch_first else 'T, B'}, {self.input_size}) or "
                 f"(T, {self.input_size}), with at least one step, not {x.shape}"
             )
-        firsts = [self._by_layer(start, x) for start in starts]
+        has_start = any(start is not None for start in starts)
+        firsts = [self._by_layer(start, x) for start in starts if has_start]
         x = x.swapaxes(0, time_axis) if has_batch else x[:, None]
         if lengths is not None:
             lengths = as_lengths(name, lengths, x)
@@ -80,11 +82,11 @@ class _Recurrent(Module):
         parts = [as_float(getattr(self, name + direction)) for direction in self._directions()]
         return concat(parts) if self.bidirectional else parts[0]
 
-    def _by_layer(self, given: TensorLike, x: Tensor) -> list[Tensor]:
+    def _by_layer(self, given: TensorLike | None, x: Tensor) -> list[Tensor]:
         """A first state, as (D, B, H) for each layer."""
         batch = () if x.ndim == 2 else (x.shape[not self.batch_first],)
         shape = (self.num_layers * len(self._directions()), *batch, self.hidden_size)
-        start = as_float(given, x.device)
+        start = broadcast_to(as_tensor(0.0, x.device), shape) if given is None else as_float(given, x.device)
         if start.shape != shape:
             raise ValueError(f"{type(self).__name__}: for x {x.shape}, a state is {shape}, not {start.shape}")
         return split(start if batch else start[:, None], self.num_layers)
@@ -125,7 +127,7 @@ class GRU(_Recurrent):
     def forward(
         self, x: TensorLike, hx: TensorLike | None = None, lengths: TensorLike | None = None
     ) -> tuple[Tensor, Tensor]:
-        output, (h,) = self._run(x, () if hx is None else [hx], lengths)
+        output, (h,) = self._run(x, [hx], lengths)
         return rounded((output, h), result_type(x, hx, self.weight_ih_l0))
 
 

@@ -312,6 +312,12 @@ def test_copies_work_and_so_do_pickles_without_the_newer_options():
         assert np.array_equal(pickle.loads(pickle.dumps(older))(x)[0], model(x)[0])
 
 
+@slow
+def test_half_of_a_state_may_be_left_out():
+    model, x, c = nn.LSTM(3, 16), normal(4, 2, 3), normal(1, 2, 16)
+    assert np.array_equal(model(x, (None, c))[0], model(x, (0 * c, c))[0])
+
+
 def test_an_empty_batch():
     model = nn.GRU(3, 8)
     output, h = model(np.zeros((2, 0, 3)))

@@ -21,7 +21,7 @@ _MOST_FETCHES = 8  # chunks that a work-item has on their way at once
 _MOST_CELLS = 4  # of a work-item, in one slice and block
 _OPERANDS = {"tf32": ("tf32", "float"), "bf16": ("bf16", "float"), "mixed": ("bf16", "float")}
 # What a step of the composed form costs: its launches, and its product on one compute unit.
-_LAUNCHES_CYCLES = 30_000
+_LAUNCHES_CYCLES = 45_000
 _PRODUCTS_A_CYCLE = {"float": 80, "tf32": 400, "bf16": 800}
 
 
@@ -167,7 +167,7 @@ def teams_for(layout: Layout, problem: Problem, compute_units: int) -> tuple[int
 
 
 def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
-    """A rough model of one time step, fitted to an H200."""
+    """A rough model of one time step, fitted to an H100."""
     teams, own_blocks = teams_for(layout, problem, has.compute_units)
     jobs = problem.directions * ceil_div(problem.blocks, own_blocks)
     turns = ceil_div(jobs, min(teams, has.compute_units))
@@ -175,7 +175,7 @@ def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
     weights = chunks * layout.owners * layout.owned
     idleness = math.sqrt(256 / layout.group_size)
     multiplying = weights * (0.4 if layout.operand == "float" else 0.1) * idleness
-    fetching = 600 * layout.stages + BLOCK_ROWS * chunks / 2 + (not layout.holds_weights) * weights / 3
+    fetching = 600 * layout.stages + BLOCK_ROWS * chunks / 3 + (not layout.holds_weights) * weights / 2
     finishing = layout.cells * (500 + 4 * layout.splits * problem.received)
     rounds = own_blocks * layout.slices // layout.members
     return turns * (rounds * (fetching + multiplying + finishing) + 1000 * (layout.members > 1))

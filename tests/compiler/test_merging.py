@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from checks import child_environment, integers, normal
 from emitted import dry_run
+from test_emitted_source import assert_readable
 
 import litenn as nn
 from litenn.backend.device import COUNTERS
@@ -237,6 +238,14 @@ def test_two_processes_share_the_device(trained):
         print(file=child.stdin, flush=True)
     found = [child.communicate(timeout=120)[0].strip() for child in children]
     assert found == [hashlib.sha256(b"".join(trained("never", steps=5000)[0])).hexdigest()] * 2
+
+
+@pytest.mark.parametrize("style", ["cpu", "gpu"])
+def test_a_merged_kernel_is_readable(style, monkeypatch):
+    monkeypatch.setenv("LITENN_MERGE", "now")
+    with dry_run(style, groups_cooperate=style == "gpu") as sources:
+        Training().step()
+    assert_readable([each for each in sources if each.name == "merged"])
 
 
 def test_other_gpus_keep_plain_launches(monkeypatch):

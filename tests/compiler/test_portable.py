@@ -25,7 +25,7 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "teams", "pocl_builtins"}  # files and folders
+FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "teams", "rounds", "waiting", "pocl_builtins"}  # or folders
 OCLGRIND = [
     *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
     # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.
@@ -79,6 +79,13 @@ def test_oclgrind_finds_nothing_and_agrees_with_the_device(job, style, tmp_path)
     findings, results = simulate(job, style, tmp_path)
     assert findings == ""
     for result, expected in zip(results, results_of(job), strict=True):
+        assert_close(result, expected, 2e-4)
+
+
+def test_oclgrind_finds_nothing_in_the_rounds_of_a_merged_launch(tmp_path):
+    findings, results = simulate("merged in rounds", "gpu", tmp_path)
+    assert findings == ""
+    for result, expected in zip(results, results_of("training"), strict=True):
         assert_close(result, expected, 2e-4)
 
 

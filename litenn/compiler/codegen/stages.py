@@ -43,8 +43,9 @@ def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Tra
         groups=traits.groups_cooperate and caller.argument("groups", np.int32(groups)),
         room=TWO_GROUPS_A_UNIT if traits.compute_capability else "",
     )
-    comment = f"{title}\n{len(jobs)} stages share this launch, in {len(rounds)} rounds of independent ones."
-    draft = caller.kernel(name, comment, body, groups)
+    owner = "A work-group owns a share of each round" if traits.groups_cooperate else "One work-item does all"
+    comment = f"{title}\nIts {len(jobs)} stages run in {len(rounds)} rounds of independent ones. {owner}."
+    draft = caller.kernel(name, comment, body.strip(), groups)
     return _with_waiting(draft, traits) if traits.groups_cooperate else draft
 
 

@@ -25,6 +25,17 @@ def along(name, axis, x=X, **options):
     )
 
 
+def leaky_totals(x, rate):
+    totals = [x[0]]
+    for row in x[1:]:
+        totals.append(rate * totals[-1] + row)
+    return np.stack(totals)
+
+
+def scanned(x, rate):
+    return nn.scan(lambda total, row: (rate * total + row,) * 2, x[0] * 0, x)[1]
+
+
 CASES = [
     along("sum", None),
     along("sum", (0, 2), keepdims=True),
@@ -45,4 +56,5 @@ CASES = [
     case("layer_norm", nn.layer_norm, layer_norm, X, normal(5), normal(5, seed=1)),
     case("rms_norm", nn.rms_norm, rms_norm, X, normal(5)),
     case("moments", lambda x: nn.moments(x, (0, 2)), lambda x: (x.mean((0, 2)), x.var((0, 2))), X),
+    case("scan", scanned, leaky_totals, normal(3, 4), normal(4)),
 ]

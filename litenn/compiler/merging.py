@@ -105,7 +105,7 @@ class Merging:
         if self._runtime.time_outs() > self._time_outs:
             self._best, self._runs_left = self._plain, math.inf
             warnings.warn(
-                f"{self._target.device.name} did not run the work-groups of a merged launch together. "
+                f"{self._target.device.name} did not run the work-groups of a launch together. "
                 "No result is affected, and this step goes back to one launch for each kernel",
                 RuntimeWarning,
                 stacklevel=1,

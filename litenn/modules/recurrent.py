@@ -24,7 +24,8 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 class _Recurrent(Module):
     _cell: Cell
     weight_ih_l0: Tensor
-    dropout, batch_first = 0.0, False  # for pickles that lack them
+    # For pickles that lack them. They are private, as a user's subclass may have its own `dropout`.
+    _dropout, _batch_first = 0.0, False
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class _Recurrent(Module):
         self.input_size = as_int(name, "input_size", input_size, least=1)
         self.hidden_size = as_int(name, "hidden_size", hidden_size, least=1)
         self.num_layers = as_int(name, "num_layers", num_layers, least=1)
-        self.bidirectional, self.dropout, self.batch_first = bool(bidirectional), dropout, bool(batch_first)
+        self.bidirectional, self._dropout, self._batch_first = bool(bidirectional), dropout, bool(batch_first)
         init, rows = RandomUniform(-(hidden_size**-0.5), hidden_size**-0.5), self._cell.gates * hidden_size
         for layer, direction in itertools.product(range(num_layers), self._directions()):
             inputs = hidden_size * len(self._directions()) if layer else input_size
@@ -55,10 +56,10 @@ class _Recurrent(Module):
     ) -> tuple[Tensor, list[Tensor]]:
         """The last layer's outputs, and each kind of state after the last step, in float32."""
         name, x = type(self).__name__, as_float(x, self.weight_ih_l0.device)
-        has_batch, time_axis = x.ndim == 3, int(self.batch_first and x.ndim == 3)
+        has_batch, time_axis = x.ndim == 3, int(self._batch_first and x.ndim == 3)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
             raise ValueError(
-                f"{name}: x must be ({'B, T' if self.batch_first else 'T, B'}, {self.input_size}) or "
+                f"{name}: x must be ({'B, T' if self._batch_first else 'T, B'}, {self.input_size}) or "
                 f"(T, {self.input_size}), with at least one step, not {x.shape}"
             )
         has_start = any(start is not None for start in starts)
@@ -69,7 +70,7 @@ class _Recurrent(Module):
             x = where(inside(lengths, len(x)), x, 0.0)  # or NaN there would reach the weights' gradients
         lasts = []
         for layer in range(self.num_layers):
-            x = dropout(x, self.dropout) if layer and self.dropout and self.is_training() else x
+            x = dropout(x, self._dropout) if layer and self._dropout and self.is_training() else x
             w_ih, w_hh, b_ih, b_hh = (self._joined(f"{kind}_l{layer}") for kind in _WEIGHTS)
             own_firsts = [each[layer] for each in firsts]
             x, *states = gated_layer(self._cell, x, w_ih, w_hh, b_ih, b_hh, own_firsts, lengths)
@@ -84,7 +85,7 @@ class _Recurrent(Module):
 
     def _by_layer(self, given: TensorLike | None, x: Tensor) -> list[Tensor]:
         """A first state, as (D, B, H) for each layer."""
-        batch = () if x.ndim == 2 else (x.shape[not self.batch_first],)
+        batch = () if x.ndim == 2 else (x.shape[not self._batch_first],)
         shape = (self.num_layers * len(self._directions()), *batch, self.hidden_size)
         start = broadcast_to(as_tensor(0.0, x.device), shape) if given is None else as_float(given, x.device)
         if start.shape != shape:

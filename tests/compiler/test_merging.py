@@ -142,7 +142,7 @@ def test_a_wait_that_runs_out_loses_nothing_and_ends_the_merging(
     patience, cooperating, trained, device, monkeypatch
 ):
     monkeypatch.setattr(stages, "PATIENCE", patience)
-    with pytest.warns(RuntimeWarning, match="did not run the work-groups of a merged launch together"):
+    with pytest.warns(RuntimeWarning, match="did not run the work-groups of a launch together"):
         found = trained("now", steps=RUNS_BEFORE_MERGING + 2)
     assert found == trained("never", steps=RUNS_BEFORE_MERGING + 2)
     assert counters_are_zero(device)

@@ -15,7 +15,6 @@ from litenn.backend.memory import Pool
 from litenn.backend.opencl import cl
 from litenn.backend.source import key_of
 from litenn.backend.traits import traits_of
-from litenn.compiler.codegen import helpers
 from litenn.compiler.target import Target
 from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, composed_recurrence, gpu, layouts, recurrence
 
@@ -177,18 +176,16 @@ def test_teams_on_tensor_cores(name, operand, tolerance, tensor_cores, teams):
         ("lstm", (3, 9, 2, 1300), "mixed"),
     ],
 )
-def test_on_a_card_teams_finish_without_a_second_walk(name, sizes, precision, device, monkeypatch):
+def test_on_a_card_teams_finish_without_a_second_walk(name, sizes, precision, device):
     """That walk would hide a fault in their waits, and only be slow."""
     if device.traits.compute_capability < 80 or device.traits.compute_units < 100:
         pytest.skip("it needs a large NVIDIA card")
-    leave = helpers._functions["is_left_with_the_work"]
-    assert "return all > 0xffff;" in leave
-    monkeypatch.setitem(helpers._functions, "is_left_with_the_work", leave.replace("all > 0xffff", "false"))
+    before = device.runtime.time_outs()
     with nn.precision(precision):
         _, text = agrees_with_the_composed_form(
             CELLS[name], sizes, tolerance=3e-2 if precision == "mixed" else 2e-5
         )
-    assert text.count("One team of") == 2
+    assert (text.count("One team of"), device.runtime.time_outs()) == (2, before)
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "mixed"])
@@ -307,7 +304,7 @@ def test_dropout_lies_between_layers_and_only_in_training():
 def test_copies_work_and_so_do_pickles_without_the_newer_options():
     model, x = nn.GRU(16, 16, 2), normal(4, 2, 16)
     older = copy.deepcopy(model)
-    del vars(older)["dropout"], vars(older)["batch_first"]
+    del vars(older)["_dropout"], vars(older)["_batch_first"]
     with nn.no_grad():
         assert np.array_equal(pickle.loads(pickle.dumps(older))(x)[0], model(x)[0])
 
@@ -324,3 +321,29 @@ def test_an_empty_batch():
     output.sum().backward()
     assert (output.shape, h.shape) == ((2, 0, 8), (1, 0, 8))
     assert_close(model.weight_hh_l0.grad, np.zeros((24, 8)))
+
+
+def test_a_subclass_may_have_options_of_the_same_names():
+    class Own(nn.GRU):
+        def __init__(self):
+            super().__init__(3, 4, num_layers=2)
+            self.dropout, self.batch_first = nn.Dropout(0.5), True
+
+    own, plain, x = Own(), nn.GRU(3, 4, num_layers=2), normal(5, 2, 3)
+    plain.load_state(own.state())
+    assert_close(own(x)[0], plain(x)[0].numpy())
+
+
+@pytest.mark.slow
+def test_a_layer_inside_a_scan():
+    model, chunks = nn.LSTM(3, 4), nn.tensor(normal(3, 2, 5, 3))
+
+    def step(state, chunk):
+        output, state = model(chunk, state)
+        return state, output
+
+    _, outputs = nn.scan(step, (nn.zeros((1, 5, 4)),) * 2, chunks)
+    whole, _ = model(chunks.reshape(6, 5, 3))
+    assert_close(outputs.reshape(6, 5, 4), whole.numpy())
+    for found, wanted in zip(*(nn.grad((y * y).sum(), model.trainables()) for y in (outputs, whole))):
+        assert_close(found, wanted.numpy())

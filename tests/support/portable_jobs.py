@@ -3,8 +3,10 @@
 `python portable_jobs.py JOB FILE` saves a job's results, so that it can run inside a simulator.
 """
 
+import os
 import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from checks import integers, normal
@@ -12,7 +14,8 @@ from emitted import FAMILIES, both_passes, rows_of
 
 import litenn as nn
 from litenn.backend import device, memory
-from litenn.compiler.passes import buffers
+from litenn.compiler.codegen import stages
+from litenn.compiler.passes import buffers, merge
 
 
 def eager_and_jitted(function, *arrays):
@@ -88,6 +91,19 @@ def training():
     yield from model.state().values()
 
 
+def merged():
+    with mock.patch.dict(os.environ, LITENN_MERGE="now"):
+        yield from training()
+
+
+def merged_in_rounds():
+    """With one work-group, as to a simulator a wait between several is a race."""
+    current = nn.devices.get_current()
+    current.traits = current.traits._replace(groups_cooperate=True, group_size=64)
+    with mock.patch.object(stages, "most_groups", lambda traits: 1), mock.patch.object(merge, "_WAVES", 64):
+        yield from merged()
+
+
 def sixteen_bits():
     """Small whole numbers are exact in every type."""
 
@@ -117,6 +133,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         long_rows,
         lookups,
         training,
+        merged,
         sixteen_bits,
     )
 }
@@ -129,7 +146,8 @@ FAULTS = {
 
 def results_of(job):
     nn.seed(0)
-    return [x.numpy() for x in (JOBS[job]() if job in JOBS else run_faulty(FAULTS[job]))]
+    jobs = JOBS | {"merged in rounds": merged_in_rounds}  # which PoCL would take minutes to build
+    return [x.numpy() for x in (jobs[job]() if job in jobs else run_faulty(FAULTS[job]))]
 
 
 def use_exact_and_fresh_buffers():

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
 
 from litenn.backend import macros
+from litenn.backend.device import COUNTERS
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.assembly import Accessor, Assembly
@@ -108,7 +109,8 @@ class KernelWriter(BlankWriter):
         return self._report
 
     def declare_counters(self) -> None:
-        """Give a template `counters`. They are zero when it starts, and it must leave them so."""
+        """Give a template `counters`, which it finds and must leave at zero, but for that at `TIME_OUTS`."""
+        self.define(TIME_OUTS=COUNTERS)
         self._others[Buffer("counters", "int", is_fixed=True)] = Special.COUNTERS
 
     def local_array(self, c_type: str, name: str, *shape: int, alignment: int = 0) -> str:

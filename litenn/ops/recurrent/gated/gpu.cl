@@ -78,6 +78,7 @@ for (int job = get_group_id(0) / MEMBERS; job < JOBS; job += TEAMS) {
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         if (id == 0) {
             must_redo = !is_alone && is_left_with_the_work(tally, MEMBERS, patience == 0);
+            if (must_redo) atomic_inc(counters + TIME_OUTS);
             patience = 0;
             {{ fence }}();
         }

@@ -34,6 +34,8 @@ bench: .venv/has-peers
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/mixed.py
 	$(BIN)/python benchmarks/attention.py
+	$(BIN)/python benchmarks/recurrent.py
+	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/waiting.py
 
 $(BIN)/pip:

@@ -153,9 +153,14 @@ def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, device, m
     monkeypatch.setattr(stages, "most_groups", lambda traits: 20 * traits.compute_units)
     x, results = nn.randn((16, 1 << 9 if device.traits.is_cpu else 1 << 16)), []
     before = device.runtime.time_outs()
+
+    def two_rounds(x):
+        costly = nn.tanh(nn.sin(x))
+        return costly + costly[::-1]
+
     for mode in ("never", "now"):
         monkeypatch.setenv("LITENN_MERGE", mode)
-        results.append(nn.jit(lambda x: nn.softmax(x - x.max(), 0)[::-1].T * x.sum())(x).numpy().tobytes())
+        results.append(nn.jit(two_rounds)(x).numpy().tobytes())
     assert results[0] == results[1]
     assert device.runtime.time_outs() > before
     assert counters_are_zero(device)

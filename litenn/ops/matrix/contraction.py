@@ -31,7 +31,7 @@ from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
-_BEYOND_CACHES = 1 << 21  # floats
+_BEYOND_CACHES = 1 << 20  # floats
 
 
 @dataclass(frozen=True)
@@ -198,11 +198,11 @@ def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
 
 
 def _along_k(x: Node, other: Node, rank: int) -> Node:
-    """A CPU reads one operand where it lies. If K runs across both, as for a weight's gradient, and the
-    `other` outgrows the caches, a transposed copy of a far smaller `x` saves a cache miss at each step of K.
+    """A CPU reads one operand where it lies. If K runs across both, as for a weight's gradient, and even
+    the far smaller `x` outgrows the caches, a transposed copy of it saves a cache miss at each step of K.
     """
     runs_across = 1 not in (*x.view.strides[rank:], *other.view.strides[rank:])
-    is_worth_it = other.base.size >= max(3 * x.base.size, _BEYOND_CACHES) and x.size >= _WORTH_REARRANGING
+    is_worth_it = _BEYOND_CACHES <= x.base.size <= other.base.size // 3 and x.size >= _WORTH_REARRANGING
     return _copied_in_order(x) if runs_across and is_worth_it and x.dtype == other.dtype == FLOAT32 else x
 
 

@@ -17,6 +17,7 @@ class Traits(NamedTuple):
     compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
     loses_subtractions: bool  # Intel's CPU compiler turns a loop of `sum -= x` into 0, with AVX-512
     groups_cooperate: bool  # whether the work-groups of one launch can be made to see each other's results
+    merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
 
 
 def traits_of(device: cl.Device, style: str | None = None) -> Traits:
@@ -28,6 +29,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         raise ValueError(f"LITENN_KERNELS must be 'cpu' or 'gpu', not {style!r}")
     width = pocl.safe_vector_width(device) if pocl.is_from_pip(device) else device.native_vector_width_float
     largest_group = 1 << (min(device.max_work_group_size, device.max_work_item_sizes[0]).bit_length() - 1)
+    cooperate = style == "gpu" and _compute_capability(device) >= 80
     return Traits(
         is_cpu=style == "cpu",
         group_size=1 if style == "cpu" else min(256, largest_group),
@@ -37,7 +39,9 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
         compute_capability=_compute_capability(device),
         loses_subtractions="Intel" in device.platform.name and bool(device.type & cl.device_type.CPU),
-        groups_cooperate=style == "gpu" and _compute_capability(device) >= 80,
+        groups_cooperate=cooperate,
+        # Intel's CPU compiler gives other last bits, and PoCL miscompiles two GPU products in one kernel.
+        merges=cooperate or (style == "cpu" and pocl.is_pocl(device)),
     )
 
 

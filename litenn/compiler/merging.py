@@ -24,10 +24,8 @@ _MODES = ("later", "now", "never")
 
 
 def runs_for(steps: Sequence[Step], target: Target, specialize: bool) -> list[Run]:
-    """An eager plan seldom runs often enough. Other GPUs than NVIDIA's keep even independent kernels apart:
-    PoCL miscompiles two products with barriers in one kernel, and no other compiler has been tried.
-    """
-    may_merge = specialize and (target.traits.is_cpu or target.traits.groups_cooperate) and _mode() != "never"
+    """An eager plan seldom runs often enough."""
+    may_merge = specialize and _mode() != "never" and target.traits.merges
     return merge(steps, target.traits) if may_merge else [[[step]] for step in steps]
 
 

@@ -8,10 +8,11 @@ import time
 import numpy as np
 import pytest
 from checks import child_environment, integers, normal
-from emitted import dry_run
+from emitted import FAMILIES, both_passes, dry_run, rows_of
 from test_emitted_source import assert_readable
 
 import litenn as nn
+from litenn.backend import traits
 from litenn.backend.device import COUNTERS
 from litenn.backend.opencl import cl
 from litenn.backend.programs import Programs
@@ -74,8 +75,8 @@ class Training:
 
 @pytest.fixture(autouse=True)
 def on_a_device_that_merges(device):
-    if not (device.traits.is_cpu or device.traits.groups_cooperate):
-        pytest.skip("this GPU's work-groups cannot wait for each other")
+    if not device.traits.merges:
+        pytest.skip("this device keeps plain launches")
 
 
 @pytest.fixture
@@ -150,7 +151,7 @@ def test_a_wait_that_runs_out_loses_nothing_and_ends_the_merging(
 
 @pytest.mark.slow
 def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, device, monkeypatch):
-    monkeypatch.setattr(stages, "most_groups", lambda traits: 20 * traits.compute_units)
+    monkeypatch.setattr(stages, "most_groups", lambda _: 20 * device.traits.compute_units)
     x, results = nn.randn((16, 1 << 9 if device.traits.is_cpu else 1 << 16)), []
     before = device.runtime.time_outs()
 
@@ -248,16 +249,25 @@ def test_two_processes_share_the_device(trained):
 @pytest.mark.parametrize("style", ["cpu", "gpu"])
 def test_a_merged_kernel_is_readable(style, monkeypatch):
     monkeypatch.setenv("LITENN_MERGE", "now")
-    with dry_run(style, groups_cooperate=style == "gpu") as sources:
+    with dry_run(style, merges=True, groups_cooperate=style == "gpu") as sources:
         Training().step()
     assert_readable([each for each in sources if each.name == "merged"])
 
 
 def test_other_gpus_keep_plain_launches(monkeypatch):
     monkeypatch.setenv("LITENN_MERGE", "now")
-    names = {}
-    for cooperate in (False, True):
-        with dry_run("gpu", groups_cooperate=cooperate) as sources:
-            Training().step()
-        names[cooperate] = {each.name for each in sources}
-    assert names[True] - names[False] == {"merged"}
+    monkeypatch.setattr(traits, "_compute_capability", lambda device: 0)
+    with dry_run("gpu") as sources:
+        Training().step()
+    assert sources and "merged" not in {each.name for each in sources}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", [row for family in FAMILIES for row in rows_of(family)], ids=lambda x: x.name)
+def test_each_op_gives_the_same_bits_as_a_stage(row, monkeypatch):
+    def bits(mode):
+        monkeypatch.setenv("LITENN_MERGE", mode)
+        nn.seed(0)
+        return [x.numpy().tobytes() for x in nn.jit(both_passes)(row.function, *row.inputs)]
+
+    assert bits("now") == bits("never")

@@ -91,17 +91,17 @@ def training():
     yield from model.state().values()
 
 
-def merged():
-    with mock.patch.dict(os.environ, LITENN_MERGE="now"):
+def merged(**traits):
+    current = nn.devices.get_current()
+    traits = current.traits._replace(**{"merges": current.traits.is_cpu} | traits)
+    with mock.patch.dict(os.environ, LITENN_MERGE="now"), mock.patch.object(current, "traits", traits):
         yield from training()
 
 
 def merged_in_rounds():
     """With one work-group, as to a simulator a wait between several is a race."""
-    current = nn.devices.get_current()
-    current.traits = current.traits._replace(groups_cooperate=True, group_size=64)
     with mock.patch.object(stages, "most_groups", lambda traits: 1), mock.patch.object(merge, "_WAVES", 64):
-        yield from merged()
+        yield from merged(merges=True, groups_cooperate=True, group_size=64)
 
 
 def sixteen_bits():

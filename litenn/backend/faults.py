@@ -70,8 +70,6 @@ class Faults:
         own = self._own
         if own.report is None and not buffer.suspects:
             return
-        if own.report is None and not buffer.suspects:
-            return
         reports: list[Report] = [*filter(None, [own.report]), *buffer.suspects]
         for report in reports:
             if report.fault is None and self._is_unsettled(report):

@@ -101,7 +101,7 @@ def test_values_and_two_derivatives(name):
 @pytest.mark.parametrize(
     ("name", "sizes", "has_lengths"),
     [
-        ("gru", (4, 11, 2, 35), True),
+        pytest.param("gru", (4, 11, 2, 35), True, marks=pytest.mark.many_barriers),
         pytest.param("lstm", (4, 11, 2, 35), True, marks=pytest.mark.many_barriers),
         pytest.param("lstm", (1, 1, 1, 16), False, marks=slow),
         pytest.param("lstm", (3, 2, 1, 141), True, marks=slow),
@@ -134,7 +134,7 @@ def teams(device, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "compute_units", "holds_weights"),
     [
-        ("gru", 3, True),
+        pytest.param("gru", 3, True, marks=pytest.mark.many_barriers),
         pytest.param("lstm", 12, True, marks=slow),
         pytest.param("lstm", 6, False, marks=slow),
     ],

@@ -14,6 +14,7 @@ from litenn.backend.source import Source
 from litenn.compiler.codegen import jobs, stages
 from litenn.compiler.codegen.drafts import Call, Kernels
 from litenn.compiler.description import Description, Stage
+from litenn.compiler.graph import NO_SCOPE
 from litenn.compiler.launches import GroupTooLarge, Launches, Slots
 from litenn.compiler.passes.merge import Run, Step, merge, steps_of
 from litenn.compiler.target import Target
@@ -70,6 +71,8 @@ class Merging:
         self._plain, self._runs, self._target, self._slots = plain, runs, target, slots
         self._best, self._runtime = plain, target.device.runtime
         self._runs_left: float = RUNS_BEFORE_MERGING  # until the next look at whether `_best` still is
+        for node in slots.of:  # they only stand for buffers now, and a whole graph would slow the collector
+            node.inputs, node.scope = (), NO_SCOPE
         self._time_outs = 0  # the device's, when the merged launches took over
         if _mode() == "now":
             with target.device.lock:

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 PAGE = Path(__file__).with_name("performance.md")
-NETS = ("mlp", "cnn", "resnet9", "sru", "snake", "gpt", "gpt512")
+NETS = ("mlp", "cnn", "resnet9", "sru", "lstm", "snake", "gpt", "gpt512")
 TICKS = (0.02, 0.1, 0.5, 1, 2)
 
 # Each panel, and the heading of the column that holds its ratios.
@@ -25,7 +25,7 @@ def ratios(heading: str) -> np.ndarray:
     table = next(block for block in PAGE.read_text("utf-8").split("\n\n") if f"| {heading} |" in block)
     headings, *rows = ([cell.strip() for cell in line.split("|")[1:]] for line in table.splitlines())
     bold = {row[0]: re.search(r"\*\*(.+)\*\*", row[headings.index(heading)]) for row in rows}
-    return np.array([float(found[1]) if (found := bold[net]) else np.nan for net in NETS])
+    return np.array([float(found[1]) if (found := bold.get(net)) else np.nan for net in NETS])
 
 
 def main() -> None:

@@ -52,7 +52,14 @@ def safe_vector_width(device: cl.Device) -> int:
 
 def program_text(sources: Sequence[Source]) -> str:
     """What `joined` gives, in a form that PoCL compiles several times sooner."""
-    return joined(sources) if sources[0].is_program else DECLARATIONS + joined(sources, _outlined)
+    return joined(sources) if sources[0].is_program else DECLARATIONS + joined(sources, _adapted)
+
+
+def _adapted(source: Source) -> Source:
+    """PoCL 3.0 crashes on a static function that gets an array of vectors in local memory."""
+    if "__local" in source.text:
+        return source._replace(text=source.text.replace("static void", "void"))
+    return _outlined(source)
 
 
 def _outlined(source: Source) -> Source:
@@ -61,7 +68,7 @@ def _outlined(source: Source) -> Source:
     PoCL makes several copies of a kernel, and wraps each in loops over the work-items of a group.
     """
     head = _LONE_ITEM.search(source.text)
-    if head is None or "__local" in source.text:
+    if head is None:
         return source
     arguments = ", ".join(parameter.split()[-1] for parameter in head[1].split(","))
     ids = {"get_group_id": "own_group", "get_global_id": "own_group", "get_local_id": "0"}

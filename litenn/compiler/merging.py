@@ -93,10 +93,8 @@ class Merging:
 
     def _take_over(self) -> None:
         calls, descriptions = [run.call for run in self._runs], [run.descriptions[0] for run in self._runs]
-        self._best, self._runs_left = (
-            Launches(self._target.device, calls, self._slots, descriptions),
-            math.inf,
-        )
+        self._best = Launches(self._target.device, calls, self._slots, descriptions)
+        self._runs_left = math.inf
         if self._target.traits.groups_cooperate:
             self._time_outs, self._runs_left = self._runtime.time_outs(), RUNS_BEFORE_MERGING
 

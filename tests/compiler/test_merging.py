@@ -7,14 +7,12 @@ import time
 
 import numpy as np
 import pytest
-from checks import child_environment, integers, normal
+from checks import child_environment, counters_are_zero, integers, normal
 from emitted import FAMILIES, both_passes, dry_run, rows_of
 from test_emitted_source import assert_readable
 
 import litenn as nn
 from litenn.backend import traits
-from litenn.backend.device import COUNTERS
-from litenn.backend.opencl import cl
 from litenn.backend.programs import Programs
 from litenn.compiler.codegen import stages
 from litenn.compiler.merging import RUNS_BEFORE_MERGING
@@ -102,12 +100,6 @@ def cooperating(device, monkeypatch):
 
         monkeypatch.setattr(Programs, "kernels", without_barriers)
         monkeypatch.setattr(device, "traits", device.traits._replace(groups_cooperate=True))
-
-
-def counters_are_zero(device):
-    counters = np.empty(COUNTERS, np.int32)
-    cl.enqueue_copy(device.runtime.queue, counters, device.runtime.counters)
-    return not counters.any()
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,11 @@ import pickle
 
 import numpy as np
 import pytest
-from checks import assert_close, case, check, counting, integers, normal
+from checks import assert_close, case, check, counters_are_zero, counting, integers, normal
 from emitted import dry_run
 
 import litenn as nn
-from litenn.backend.device import COUNTERS
 from litenn.backend.memory import Pool
-from litenn.backend.opencl import cl
 from litenn.backend.source import key_of
 from litenn.backend.traits import traits_of
 from litenn.compiler.target import Target
@@ -150,13 +148,7 @@ def test_a_team_that_times_out_gives_the_same_bits(
         monkeypatch.setattr(gpu, "PATIENCE", looks)
         hasty = both_passes(recurrence, cell, sizes)
         assert all(np.array_equal(*pair) for pair in zip(hasty, patient, strict=True))
-    assert not counters_of(device).any()
-
-
-def counters_of(device):
-    counters = np.empty(COUNTERS, np.int32)
-    cl.enqueue_copy(device.runtime.queue, counters, device.runtime.counters)
-    return counters
+    assert counters_are_zero(device)
 
 
 @pytest.mark.many_barriers

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 import litenn as nn
+from litenn.backend.device import COUNTERS
+from litenn.backend.opencl import cl
 
 
 def normal(*shape, seed=0):
@@ -46,6 +48,13 @@ def counting():
     yield counts
     counts.launches += runtime.launch_count
     counts.builds += runtime.programs.builds
+
+
+def counters_are_zero(device):
+    """As each kernel whose work-groups wait for each other must leave them."""
+    counters = np.empty(COUNTERS, np.int32)
+    cl.enqueue_copy(device.runtime.queue, counters, device.runtime.counters)
+    return not counters.any()
 
 
 def child_environment(**variables):

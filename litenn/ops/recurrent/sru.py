@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from litenn.compiler.graph import FLOAT32, Node
-from litenn.core import autograd
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
@@ -13,8 +12,10 @@ from litenn.ops.elementwise.activations import relu, sigmoid
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import tanh
 from litenn.ops.recurrent import sru_walk
+from litenn.ops.recurrent.higher_order import composed_gradients
+from litenn.ops.recurrent.lengths import inside
 from litenn.ops.recurrent.scan import scan
-from litenn.ops.shape.creation import filled, positions
+from litenn.ops.shape.creation import filled
 from litenn.ops.shape.joining import concat
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": relu, "identity": lambda c: c}
@@ -41,7 +42,9 @@ class _Recurrence(Primitive):
     ) -> list[Tensor | None]:
         arrays = dict(zip(self.names, inputs))
         found = (
-            self._composed(arrays, grads) if context.grad_enabled else self._by_kernel(arrays, grads, outs[2])
+            composed_gradients(self._composed, arrays, grads)
+            if context.grad_enabled
+            else self._by_kernel(arrays, grads, outs[2])
         )
         return [found.get(name) for name in self.names]
 
@@ -60,15 +63,8 @@ class _Recurrence(Primitive):
         found = {name.removeprefix("d"): wrap(node) for name, node in nodes.items()}
         return found | {"bias": found["bias"].sum(0)}
 
-    def _composed(self, arrays: dict[str, Tensor], grads: list[Tensor | None]) -> dict[str, Tensor]:
-        """Gradients that can be differentiated again."""
-        # `u` is computed from `skip`. Through these twins, each input gets its direct part alone.
-        twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
-        outs = composed_recurrence(
-            **arrays | twins, activation=self.activation, bidirectional=self.bidirectional
-        )
-        first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
-        return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))
+    def _composed(self, arrays: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        return composed_recurrence(**arrays, activation=self.activation, bidirectional=self.bidirectional)
 
 
 @operation
@@ -107,14 +103,14 @@ def composed_recurrence(
     bidirectional: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The definition of `sru_recurrence`, composed of ops."""
-    steps, rows, width, _ = u.shape
+    steps, _, width, _ = u.shape
 
     def in_walking_order(x: Tensor) -> Tensor:
         return concat([x[..., : width // 2], x[::-1, :, width // 2 :]], 2) if bidirectional else x
 
     candidate, forget, reset = u[..., 0], sigmoid(u[..., 1] + bias[0]), sigmoid(u[..., 2] + bias[1])
     if lengths is not None:
-        is_inside = positions((steps, 1, 1), u.device) < lengths.reshape(rows, 1)
+        is_inside = inside(lengths, steps)
         candidate, forget = where(is_inside, candidate, 0.0), where(is_inside, forget, 1.0)
     c = filled(0, candidate.sum(0)) if c0 is None else c0.astype(FLOAT32)
     c, states = scan(_step, c, (in_walking_order(forget), in_walking_order((1 - forget) * candidate)))

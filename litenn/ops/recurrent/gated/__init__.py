@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from litenn.compiler import graph
 from litenn.compiler.graph import FLOAT32, Composite, Node, Spec, ceil_div
 from litenn.compiler.target import Target
-from litenn.core import autograd
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
@@ -19,6 +18,7 @@ from litenn.ops.matrix.contraction import Contract
 from litenn.ops.recurrent.gated import cpu, gpu, layouts
 from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, Cell, composed_recurrence
 from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass
+from litenn.ops.recurrent.higher_order import composed_gradients
 from litenn.ops.shape.joining import stack
 from litenn.ops.shape.slicing import Pad
 
@@ -76,7 +76,7 @@ class _Recurrence(Primitive):
     ) -> list[Tensor | None]:
         arrays = dict(zip(self.names, inputs))
         found = (
-            self._composed(arrays, grads)
+            composed_gradients(self._composed, arrays, grads)
             if context.grad_enabled
             else self._by_kernel(arrays, grads, *outs[-2:])
         )
@@ -103,13 +103,9 @@ class _Recurrence(Primitive):
             "first_h": found["h"] + Contract("dBgu", "dguk", "dBk")(last_walked, weight),
         }
 
-    def _composed(self, arrays: dict[str, Tensor], grads: list[Tensor | None]) -> dict[str, Tensor]:
-        """Gradients that can be differentiated again. Twins keep apart those of inputs that are related."""
-        twins = {name: x.astype(FLOAT32) for name, x in arrays.items() if x.requires_grad}
-        from_input, weight, bias, *firsts = (x for name, x in (arrays | twins).items() if name != "lengths")
-        outs = composed_recurrence(self.cell, from_input, weight, bias, firsts, arrays.get("lengths"))
-        first, *others = [(out * grad).sum() for out, grad in zip(outs, grads) if grad is not None]
-        return dict(zip(twins, autograd.grad(sum(others, first), list(twins.values()), create_graph=True)))
+    def _composed(self, arrays: dict[str, Tensor]) -> list[Tensor]:
+        from_input, weight, bias, *firsts = (x for name, x in arrays.items() if name != "lengths")
+        return composed_recurrence(self.cell, from_input, weight, bias, firsts, arrays.get("lengths"))
 
     def _each_state(self, pattern: str) -> list[str]:
         return [pattern.format(state) for state in self.cell.states]

@@ -111,9 +111,10 @@ FAMILIES = [
         "The [course](course/README.md) has examples.",
     ),
     ("Devices and profiles", "devices memory_stats profile DeviceError", "See [devices](devices.md)."),
+    ("Debugging", "debug", "See the [guide](guide.md#debugging)."),
     (
         "Data and files",
-        "data save load save_checkpoint load_checkpoint interop onnx",
+        "data augment save load save_checkpoint load_checkpoint interop onnx",
         "See [files](files.md).",
     ),
     ("Several machines", "distributed", "See [training over MPI](distributed.md)."),

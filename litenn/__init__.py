@@ -1,6 +1,18 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
-from litenn import _former_paths, data, devices, distributed, initializer, interop, macros, onnx, optim
+from litenn import (
+    _former_paths,
+    augment,
+    data,
+    debug,
+    devices,
+    distributed,
+    initializer,
+    interop,
+    macros,
+    onnx,
+    optim,
+)
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core.autograd import grad
@@ -147,6 +159,7 @@ __all__ = [
     "argmax",
     "argmin",
     "attention",
+    "augment",
     "avg_pool2d",
     "binary_cross_entropy_with_logits",
     "broadcast_to",
@@ -166,6 +179,7 @@ __all__ = [
     "cyclic_roll",
     "cyclic_slice",
     "data",
+    "debug",
     "dense",
     "depth_to_space",
     "depthwise_conv2d",

@@ -1,0 +1,3 @@
+"""Random changes to batches of images, drawn on the device."""
+
+__all__: list[str] = []

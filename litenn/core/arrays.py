@@ -38,6 +38,8 @@ ShapeLike = int | Iterable[int]
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """The type that `dtype` names. Other floats become float32, and other integers int32."""
+    if isinstance(dtype, int):
+        raise TypeError(f"{dtype} is no dtype. Sizes go in one tuple, as in nn.zeros((2, 3))")
     given = np.dtype(dtype)
     if given in ELEMENT_TYPES:
         return given

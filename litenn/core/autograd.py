@@ -1,11 +1,11 @@
 """Reverse-mode differentiation. Gradient rules are written with ops, so they can be differentiated too."""
 
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 
 from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType, Node, Scope, constant, current_scope
 from litenn.core.cell import Cell, History, Origin, Output
-from litenn.core.context import grad_mode, no_grad, precision
+from litenn.core.context import context, grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
@@ -83,7 +83,8 @@ def propagate(
     for start, seed in seeds:
         totals[start] = _added(totals.get(start), seed)
     scopes = functools.cache(_backward_scope)
-    for history in reversed(_histories(totals, targets)):
+    histories = _histories(totals, targets)
+    for history in reversed(histories):
         origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
         grads = [totals.get(origin) for origin in origins]
         if all(each is None for each in grads):
@@ -105,6 +106,10 @@ def propagate(
                 _name_gradient(scope, node, part)
                 totals[source] = _added(totals.get(source), part)
                 _name_gradient(scope, node, totals[source])
+                if context.inspector is not None and _is_wanted(source, targets, histories):
+                    leaves = isinstance(source, Cell) or source.history.scope is not history.scope
+                    arrived = [each for each in grads if each is not None]
+                    context.inspector.check_gradient(history, arrived, totals[source], leaves)
     return totals
 
 
@@ -112,6 +117,13 @@ def ancestors(start: Origin) -> set[Origin]:
     """All that a gradient at `start` can reach, with `start` itself."""
     found = {source for history in _histories([start], None) for _, source in history.inputs if source}
     return found | {start}
+
+
+def _is_wanted(source: Origin, targets: Collection[Origin] | None, histories: Container[History]) -> bool:
+    """Other gradients are never computed."""
+    return (
+        targets is None or source in targets or (isinstance(source, Output) and source.history in histories)
+    )
 
 
 def _added(total: Tensor | None, part: Tensor) -> Tensor:
@@ -125,7 +137,7 @@ def _as_type(grad: Tensor, dtype: DType) -> Tensor:
 
 def _backward_scope(forward: Scope) -> Scope:
     name = f"{forward.name.removesuffix('_grad')}_grad"
-    return Scope(name, dict(forward.roles), shapes=forward.shapes, is_mixed=forward.is_mixed)
+    return Scope(name, dict(forward.roles), None, forward.shapes, forward.is_mixed, forward.place)
 
 
 def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
@@ -134,7 +146,7 @@ def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
         scope.roles.setdefault(node_of(grad).base.serial, f"{role.removesuffix('_grad')}_grad")
 
 
-def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> list[History]:
+def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> dict[History, None]:
     """The ops between the targets and `starts`, in the order in which they ran."""
     stack = [start.history for start in starts if isinstance(start, Output)]
     found = set(stack)
@@ -145,7 +157,7 @@ def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> 
                 stack.append(source.history)
     ordered = sorted(found, key=lambda history: history.serial)
     if targets is None:
-        return ordered
+        return dict.fromkeys(ordered)
 
     oldest = min(
         ((each.history if isinstance(each, Output) else each).serial for each in targets), default=None
@@ -159,4 +171,4 @@ def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> 
             for _, source in history.inputs
         ):
             needed[history] = None
-    return list(needed)
+    return needed

@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from litenn.compiler.graph import Node
 
 if TYPE_CHECKING:
+    from litenn.core.cell import Cell, History
     from litenn.core.jit.recording import Recording
+    from litenn.core.tensor import Tensor
 
 
 class JitError(RuntimeError):
     """A jitted function, or that of a scan, did something that a replay could not repeat."""
 
 
+class Inspector(Protocol):
+    """Is shown all that the ops compute."""
+
+    assigned: list[Cell]  # by the op under way
+
+    def run_op(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs each op that the user calls."""
+
+    def check_gradient(
+        self, history: History, arrived: Sequence[Tensor], total: Tensor, leaves: bool
+    ) -> None:
+        """The rule of `history` has added to `total`, which `leaves` the user's op or lies within it."""
+
+
 class _Context(threading.local):
-    grad_enabled = True
+    grad_enabled = jit_enabled = True
     precision = "float32"
     recording: Recording | None = None
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
     # While `pending` is set, an exporter gets `(key, function, args, kwargs)` of each op, and calls it.
     interceptor: Callable[..., Any] | None = None
+    inspector: Inspector | None = None
 
     def __init__(self) -> None:
         self.changes: list[tuple[object, str, Any]] = []  # the old values of what the op under way has set
@@ -33,12 +50,17 @@ context = _Context()
 
 
 @contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    before, context.grad_enabled = context.grad_enabled, enabled
+def setting(mode: str, value: object) -> Iterator[None]:
+    before = getattr(context, mode)
+    setattr(context, mode, value)
     try:
         yield
     finally:
-        context.grad_enabled = before
+        setattr(context, mode, before)
+
+
+def grad_mode(enabled: bool) -> AbstractContextManager[None]:
+    return setting("grad_enabled", enabled)
 
 
 def no_grad() -> AbstractContextManager[None]:

@@ -3,8 +3,9 @@
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in conversions that cost two launches
 from collections.abc import Callable
 from threading import get_ident, main_thread
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from litenn.core.cell import Cell
 from litenn.core.context import context
 
 R = TypeVar("R")
@@ -12,6 +13,8 @@ R = TypeVar("R")
 
 def will_change(owner: object, *attributes: str) -> None:
     """If the op or replay that is under way fails, the attributes get their present values back."""
+    if context.inspector is not None and "node" in attributes:
+        context.inspector.assigned.append(cast(Cell, owner))
     if context.recording is None:
         for attribute in attributes:
             context.changes.append((owner, attribute, getattr(owner, attribute)))

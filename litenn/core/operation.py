@@ -21,6 +21,7 @@ from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
 from litenn.core.interrupts import roll_back
 from litenn.core.tensor import Tensor, cell_of, node_of, wrap
+from litenn.core.torch_names import refuse_keywords
 from litenn.core.widening import has_16_bits, in_float32
 
 P = ParamSpec("P")
@@ -50,6 +51,8 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
                 scope.roles[cell_of(argument).node.base.serial] = name
         token = current_scope.set(scope)
         try:
+            if context.inspector is not None and context.interceptor is None:
+                body = functools.partial(context.inspector.run_op, body)
             if context.pending is None:
                 return _eagerly(body, args, kwargs, scope)
             if context.interceptor is not None:
@@ -60,6 +63,10 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
             if isinstance(result, Tensor):
                 scope.roles.setdefault(result._cell.node.base.serial, "out")
             return result
+        except TypeError as error:
+            if "unexpected keyword" in str(error):
+                refuse_keywords(scope.name, function, kwargs)
+            raise
         finally:
             current_scope.reset(token)
 

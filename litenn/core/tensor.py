@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,6 +16,7 @@ from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_siz
 from litenn.core.cell import Cell, Origin
 from litenn.core.context import JitError, context, forbid_in_jit
 from litenn.core.methods import Methods
+from litenn.core.torch_names import advise_for_tensor
 
 
 class Tensor(Methods):
@@ -136,6 +137,20 @@ class Tensor(Methods):
                 f"only a tensor of one element is a number or a truth value, not shape {self.shape}"
             )
         return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers, or as one number if it has no axes."""
+        array = self.numpy()
+        return (array.astype(FLOAT32) if array.dtype == BFLOAT16 else array).tolist()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return object.__getattribute__(self, name)
+            except AttributeError as error:
+                advise_for_tensor(error)
+                raise
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

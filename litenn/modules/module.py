@@ -16,7 +16,17 @@ from litenn.core.jit.watch import Watched
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
-from litenn.modules.members import hidden_weights, is_weight, members, members_in, modules_in, named_tensors
+from litenn.core.torch_names import refuse_keywords
+from litenn.modules.members import (
+    hidden_weights,
+    is_weight,
+    members,
+    members_in,
+    modules_in,
+    named_tensors,
+    walk,
+)
+from litenn.modules.paths import add_layer_path
 from litenn.ops.state import Skipped, assign_all, convert_all
 
 AnyModule = TypeVar("AnyModule", bound="Module")
@@ -33,6 +43,8 @@ class Module(Watched):
     _float32_buffers: tuple[str, ...] = ()  # running means, whose small updates 16 bits would lose
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if kwargs and getattr(cls.__init__, "__module__", "").startswith("litenn."):
+            refuse_keywords(cls.__name__, cls.__init__, kwargs)
         module = super().__new__(cls)
         namespace(module)["_training"] = True
         return module
@@ -41,7 +53,19 @@ class Module(Watched):
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except Exception as error:
+            add_layer_path(error)
+            raise
+
+    def modules(self) -> dict[str, Module]:
+        """This module under "", and every one inside it by its dotted path. A shared one has several.
+
+        >>> list(nn.Sequential(nn.Dense(4, 2), nn.relu, nn.Sequential(nn.Dropout(0.1))).modules())
+        ['', '0', '2', '2.0']
+        """
+        return {"": self} | {path: each for path, each, _ in walk(self) if not isinstance(each, Tensor)}
 
     def state(self) -> dict[str, Tensor]:
         """Every weight and buffer by its dotted name. They are live; a tied one has several names."""
@@ -103,7 +127,10 @@ class Module(Watched):
                 tensor.requires_grad = flag
 
     def __repr__(self) -> str:
-        title = f"{type(self).__name__}: {_count(self):,} trainable parameters"
+        trainable, frozen = _counts(self)
+        title = f"{type(self).__name__}: {trainable:,} trainable parameters" + f", {frozen:,} frozen" * (
+            frozen > 0
+        )
         return "\n".join((title, *_outline(self, (self,))))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -152,8 +179,10 @@ def _weights(module: Module) -> list[Tensor]:
     return [x for x in dict.fromkeys(module.state().values()) if is_weight(x)]
 
 
-def _count(module: Module) -> int:
-    return sum(x.size for x in _weights(module))
+def _counts(module: Module) -> tuple[int, int]:
+    """The elements of its trainable weights, and of its frozen ones."""
+    frozen = {x for each in modules_in(module) for x in each._frozen if not x.requires_grad}
+    return sum(x.size for x in _weights(module)), sum(x.size for x in frozen & {*module.state().values()})
 
 
 def _outline(module: Module, parents: tuple[Module, ...]) -> Iterator[str]:
@@ -162,6 +191,8 @@ def _outline(module: Module, parents: tuple[Module, ...]) -> Iterator[str]:
         if isinstance(member, Tensor):
             yield f"{indent}{name}: {member.shape}{'' if is_weight(member) else ', not trained'}"
         elif not any(member is parent for parent in parents):
-            count = _count(member)
-            yield f"{indent}{name}: {type(member).__name__}{f', {count:,} parameters' if count else ''}"
+            trainable, frozen = _counts(member)
+            count = f", {trainable + frozen:,} parameters" * (trainable + frozen > 0)
+            note = (f", of which {frozen:,} frozen" if trainable else ", frozen") * (frozen > 0)
+            yield f"{indent}{name}: {type(member).__name__}{count}{note}"
             yield from _outline(member, (*parents, member))

@@ -1,6 +1,7 @@
 """Checks on values that live on the device. The kernel goes on, and the next host read raises."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from litenn.backend import faults
@@ -50,6 +51,16 @@ def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
 def check_none(op: str, overflows: Tensor) -> None:
     problem = "a result does not fit int32, litenn's widest integer type. Compute it in float32"
     _record(_check(OverflowError, op, current_site(), problem, 0, 1), overflows.astype(INT32))
+
+
+def check_never(happens: Tensor, kind: Callable[[str], Exception], message: str) -> None:
+    """Have the next host read raise if any element of `happens` is true."""
+    _record(_check_with_message(kind, message), happens.astype(INT32))
+
+
+@functools.cache
+def _check_with_message(kind: Callable[[str], Exception], message: str) -> _CheckRange:
+    return _CheckRange(0, 1, faults.number_of(lambda _: kind(message)))
 
 
 @functools.cache

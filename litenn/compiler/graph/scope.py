@@ -1,5 +1,6 @@
 """Which of the user's calls a node belongs to, and what its values are called there."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ class Scope:
     op: object = None  # the function or class, whose docstring says what it computes
     shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
     is_mixed: bool = False  # whether its activations may be kept in bfloat16
+    place: Callable[[], str] | None = None  # says where the user called it, under `check_nans`
 
 
 NO_SCOPE = Scope("", {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import threading
 import types
 import warnings
@@ -27,6 +28,7 @@ from litenn.core.jit.places import is_plain, signature
 from litenn.core.jit.recording import Recording
 from litenn.core.jit.replay import Replay
 from litenn.core.pitfalls import warn_of_pitfall
+from litenn.core.readouts import joined
 from litenn.core.tensor import Tensor, cell_of, upload, wrap
 
 P = ParamSpec("P")
@@ -77,6 +79,7 @@ class _Recorded:
     guard: Guard
     replay: Replay
     results: Any  # a tree with a mark for each tensor and each outside object
+    read_out: Callable[[list[Tensor]], None] | None  # given the results of the replay
 
 
 _Match = tuple[_Recorded, list[Any], list[Cell], list[Buffer]]  # with its guard's values, and its inputs
@@ -100,6 +103,7 @@ class Jitted(Generic[P, R]):
         self._repeats = 0  # recordings that a new shape did not cause
         self._last_shapes: object = None
         self._lock = threading.RLock()
+        self._is_plain = _is_jit_turned_off()
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
         return self if instance is None else types.MethodType(self, instance)
@@ -108,8 +112,8 @@ class Jitted(Generic[P, R]):
         return Jitted(copy.deepcopy(self._function, memo))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if context.recording is not None:
-            args, kwargs = trees.map_leaves(_as_input, (args, kwargs), trees.is_builtin)
+        if context.recording is not None or self._is_plain or not context.jit_enabled:
+            args, kwargs = trees.map_leaves(_as_input, (args, kwargs), _holds_host_arrays)
             return self._function(*args, **kwargs)
         call = _Call(self._function, (args, kwargs), self._opens)
         with self._lock:
@@ -120,6 +124,8 @@ class Jitted(Generic[P, R]):
             guard = recorded.guard
             repeat_changes = functools.partial(guard.repeat_changes, values) if guard.writes else None
             tensors = recorded.replay.run(cells, buffers, call.inputs, repeat_changes)
+        if recorded.read_out:
+            recorded.read_out(tensors)
         filled: R = Mark.fill(recorded.results, values, tensors)
         return filled
 
@@ -162,13 +168,13 @@ class Jitted(Generic[P, R]):
         recording, entry = Recording(), _Entry()
         try:
             recording.watch.start(*call.objects)
-            replay, results = self._trace(recording, call)
+            replay, results, read_out = self._trace(recording, call)
             recording.check_nothing_escaped()
             # No Python runs in this callback, where a Ctrl-C would be lost.
             guard = Guard(
                 recording.watch, call.objects, functools.partial(setattr, weakref.proxy(entry), "recorded")
             )
-            recorded = _Recorded(call.key, guard, replay, guard.marked(results))
+            recorded = _Recorded(call.key, guard, replay, guard.marked(results), read_out)
         except BaseException:
             recording.watch.undo(only_models=True)
             raise
@@ -180,7 +186,7 @@ class Jitted(Generic[P, R]):
         self._entries = [entry, *live[: _RECORDINGS_KEPT - 1]]
         return recorded, [stand_in.outer for stand_in in recording.stand_ins.values()]
 
-    def _trace(self, recording: Recording, call: _Call) -> tuple[Replay, Any]:
+    def _trace(self, recording: Recording, call: _Call) -> tuple[Replay, Any, Any]:
         stand_ins = iter([recording.argument(tensor._cell) for tensor in call.inputs])
         args, kwargs = trees.map_leaves(
             lambda leaf: next(stand_ins) if trees.is_array(leaf) else leaf, call.arguments, call.opens
@@ -203,7 +209,13 @@ class Jitted(Generic[P, R]):
             context.pending, context.recording = outer_pending, None
         if trees.describe(id, (args, kwargs), call.opens) != before:
             raise JitError("a jitted function changed a list or dict among its arguments; return the new one")
-        return Replay(recording, list(cells), self._sizes), results
+        action, shown = joined(recording.readouts)
+        replay = Replay(recording, [*cells, *(Cell(node, None, recording) for node in shown)], self._sizes)
+        return (
+            replay,
+            results,
+            functools.partial(_read_out, action, len(cells)) if recording.readouts else None,
+        )
 
     def _warn(self, recording: Recording, guard: Guard, shapes: object) -> None:
         name = getattr(self, "__qualname__", type(self._function).__name__)
@@ -243,8 +255,28 @@ def jit(function: Callable[P, R]) -> Jitted[P, R]:
     return Jitted(function)
 
 
+def _is_jit_turned_off() -> bool:
+    value = os.environ.get("LITENN_JIT") or "1"
+    if value not in ("0", "1"):
+        raise ValueError(f"LITENN_JIT must be 0 or 1, not {value!r}")
+    return value == "0"
+
+
+def _read_out(action: Callable[..., None], first: int, results: list[Tensor]) -> None:
+    action(*(x.numpy() for x in results[first:]))
+
+
+def _is_on_host(leaf: object) -> bool:
+    return trees.is_array(leaf) and not isinstance(leaf, Tensor)
+
+
+def _holds_host_arrays(tree: object) -> bool:
+    """Other containers stay the caller's own."""
+    return trees.is_builtin(tree) and any(map(_is_on_host, trees.leaves(tree)))
+
+
 def _as_input(leaf: Any) -> Any:
-    return _uploaded(leaf) if trees.is_array(leaf) and not isinstance(leaf, Tensor) else leaf
+    return _uploaded(leaf) if _is_on_host(leaf) else leaf
 
 
 def _uploaded(array: Any) -> Tensor:

@@ -13,6 +13,7 @@ from litenn.compiler.graph import STORED, DType, Node, Scope
 from litenn.core.cell import Cell, clock, cut_history
 from litenn.core.context import JitError
 from litenn.core.jit.watch import Watch
+from litenn.core.readouts import Readout
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, from_cell
 
@@ -72,6 +73,7 @@ class Recording:
         self.actions: list[HostAction] = []
         self.numbers: dict[Node, int] = {}  # the place of each among all that the actions return
         self.effects: list[Node] = []
+        self.readouts: list[Readout] = []
         self.sites: dict[Node, Site] = {}
         self.optimizers_made: list[weakref.ref[Any]] = []
         self._tensors: list[weakref.ref[Tensor]] = []

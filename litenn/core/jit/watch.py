@@ -21,6 +21,7 @@ from litenn.core.jit import places
 from litenn.core.jit.names import Use, names_in
 from litenn.core.jit.places import ABSENT, Place, is_data, is_plain
 from litenn.core.tensor import Tensor
+from litenn.core.torch_names import MODULE, advise
 
 _INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
 _CALLED_BY_SYNTAX = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
@@ -50,7 +51,12 @@ class Watched:
     def __getattribute__(self, name: str) -> Any:
         if context.recording is not None:
             context.recording.watch.attribute(self, name)
-        return object.__getattribute__(self, name)
+        try:
+            return object.__getattribute__(self, name)
+        except AttributeError as error:
+            if error.obj is self and error.name == name:  # and not one inside a property
+                advise(error, MODULE)
+            raise
 
     def __setattr__(self, name: str, value: Any) -> None:
         if context.recording is not None:

@@ -251,6 +251,12 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 def _as_item(item: Any) -> Any:
     """None, `...`, a slice, an int, a tensor or an array."""
+    if isinstance(item, slice) and Tensor in (type(item.start), type(item.stop), type(item.step)):
+        raise TypeError(
+            "x[...]: a slice's bounds decide the shape, so they cannot be tensors. Write int(n). Under jit, "
+            "take x[start + nn.arange(length)], or mask by nn.arange(len(x)) < n. "
+            "A NumPy integer that is passed to a jitted function becomes a tensor; a Python int does not"
+        )
     if item is None or item is Ellipsis or isinstance(item, slice | Tensor):
         return item
     if isinstance(item, bool | np.bool_) or np.ndim(item):

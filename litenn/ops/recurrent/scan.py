@@ -10,6 +10,7 @@ from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Scope
 from litenn.core import trees
 from litenn.core.jit.recording import StandIn
 from litenn.core.operation import operation
+from litenn.core.readouts import Readout
 from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, as_tensor, compute_soon, device_of, from_cell, node_of
 from litenn.core.trees import Path
@@ -64,6 +65,7 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[
         ys=list(call.ys.values()),
         time=call.time,
         checks=call.checks,
+        readouts=call.readouts,
     )
     state = [from_cell(x.outer) for x in assigned]
     inputs = [*(firsts[path] for path in moving), *state, *sequences.values()]
@@ -87,6 +89,7 @@ class _Call(NamedTuple):
     ys: dict[Path, Value]
     y_form: Any
     checks: list[Node]
+    readouts: list[Readout]
 
 
 def _record(
@@ -114,7 +117,9 @@ def _record(
             )
         ys = _tensors("y", y, time.device)
         y_form = trees.map_leaves(lambda leaf: None if leaf is None else np.empty(0), y)
-        return _Call(time, *given, _values(new_carries), _values(ys), y_form, recording.effects)
+        return _Call(
+            time, *given, _values(new_carries), _values(ys), y_form, recording.effects, recording.readouts
+        )
 
     with recording.inside():
         called = call()

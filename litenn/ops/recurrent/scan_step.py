@@ -1,15 +1,18 @@
 """A recorded step, run over sequences. Its gradient is another such step, run the other way."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from litenn.compiler.graph import FLOAT32, Node
 from litenn.core import autograd
 from litenn.core.cell import Origin
 from litenn.core.context import context
 from litenn.core.operation import derive_all
+from litenn.core.readouts import Readout, joined, read_out
 from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of
 from litenn.ops.elementwise.formula import as_float
@@ -41,6 +44,7 @@ class Step:
     ys: list[Value]
     time: Node
     checks: Sequence[Node] = ()
+    readouts: Sequence[Readout] = ()
     saved: Mapping[Node, Node] = field(default_factory=dict)  # stacks of values that it need not compute
 
     @property
@@ -84,6 +88,7 @@ def run_steps(step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor
         with_history |= tracked.intersection(range(count))
     if with_history:  # the backward pass starts each step from its carries
         step = replace(step, ys=[*step.ys, *step.carries])
+    action, shown = joined(step.readouts)
     outside = iter(map(node_of, inputs))
     loop = LoopBuilder(
         step.time,
@@ -91,18 +96,26 @@ def run_steps(step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor
         {x.node: Carried(next(outside), new.node) for x, new in zip(step.carries, step.new_carries)},
         {x.node: next(outside) for x in step.items} | dict(step.saved),
         {x.node: next(outside) for x in step.shared},
-        [y.node for y in step.outputs],
+        [*(y.node for y in step.outputs), *shown],
     )
     results = [loop.last(x.node) for x in step.carries]
     results += [*(loop.total(x.node) for x in step.terms), *(loop.stacked(y.node) for y in step.ys)]
     saved = loop.worth_saving() if with_history else {}
+    stacks_shown = [*map(loop.stacked, shown)]
     loop.build(step.checks)
 
     step = replace(step, saved={**step.saved, **{node: stack() for node, stack in saved.items()}})
     compute_soon(*step.saved.values())
+    if step.readouts:
+        read_out(partial(_in_each_step, action, times), [stack() for stack in stacks_shown])
     rule = partial(_gradient, step, tracked, times)
     outs = derive_all([each() for each in results], inputs, rule)[:wanted]
     return [out if at in with_history else out.detach() for at, out in enumerate(outs)]
+
+
+def _in_each_step(action: Callable[..., None], times: range, *stacks: NDArray[Any]) -> None:
+    for time in times:
+        action(*(stack[time, ...] for stack in stacks))
 
 
 def _gradient(
@@ -143,7 +156,9 @@ def _gradient(
         [found[at] for at in of_shared],
         [found[at] for at in of_items],
         step.time,
-        saved=step.saved,
+        recording.effects,
+        recording.readouts,
+        step.saved,
     )
     given = [as_float(arriving[at]) if at in arriving else filled(0, outs[at], FLOAT32) for at in carried]
     given += stacks.values()

@@ -1,0 +1,42 @@
+"""Hands values to the host as soon as they exist, which in a recording is only after each run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from litenn.compiler import eager
+from litenn.compiler.graph import Node
+from litenn.core.context import context
+from litenn.core.tensor import download
+
+
+class Readout(NamedTuple):
+    action: Callable[..., None]  # gets an array for each node
+    nodes: Sequence[Node]
+
+
+def read_out(action: Callable[..., None], nodes: Sequence[Node]) -> None:
+    if context.recording is None:
+        eager.compute(
+            [*(context.pending or ()), *nodes], keep_all=True
+        )  # together, or a loop would run twice
+        action(*map(download, nodes))
+    else:
+        context.recording.readouts.append(Readout(action, nodes))
+
+
+def joined(readouts: Iterable[Readout]) -> Readout:
+    """One that does them all in order. Its action holds no node."""
+    actions, nodes = [], list[Node]()
+    for action, own in readouts:
+        actions.append((action, len(own)))
+        nodes += own
+
+    def do_all(*arrays: NDArray[Any]) -> None:
+        waiting = iter(arrays)
+        for action, count in actions:
+            action(*islice(waiting, count))
+
+    return Readout(do_all, nodes)

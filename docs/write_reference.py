@@ -22,7 +22,7 @@ that is also a method of `Tensor`. `python docs/write_reference.py` writes this 
 FAMILIES = [
     (
         "Tensors",
-        "tensor Tensor zeros ones full zeros_like ones_like arange eye seed rand randn randint",
+        "tensor Tensor zeros ones full zeros_like ones_like arange eye seed rand randn randint categorical",
         "A tensor has `shape`, `ndim`, `size`, `dtype`, `device`, `T` and `requires_grad`. The operators "
         "`+ - * / ** // % @ & | ^ ~` and the comparisons broadcast.",
     ),

@@ -56,7 +56,7 @@ from litenn.ops.elementwise.activations import (
     swish,
 )
 from litenn.ops.elementwise.binary import clip, maximum, minimum, where
-from litenn.ops.elementwise.random import dropout, rand, randint, randn, seed
+from litenn.ops.elementwise.random import categorical, dropout, rand, randint, randn, seed
 from litenn.ops.elementwise.unary import (
     abs,
     ceil,
@@ -163,6 +163,7 @@ __all__ = [
     "avg_pool2d",
     "binary_cross_entropy_with_logits",
     "broadcast_to",
+    "categorical",
     "ceil",
     "clip",
     "concat",

@@ -50,7 +50,12 @@ def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
 
 def check_none(op: str, overflows: Tensor) -> None:
     problem = "a result does not fit int32, litenn's widest integer type. Compute it in float32"
-    _record(_check(OverflowError, op, current_site(), problem, 0, 1), overflows.astype(INT32))
+    report_any(op, overflows, problem, OverflowError)
+
+
+def report_any(op: str, is_bad: Tensor, problem: str, kind: type = ValueError) -> None:
+    """Have the next host read raise if any element of `is_bad` is true."""
+    _record(_check(kind, op, current_site(), problem, 0, 1), is_bad.astype(INT32))
 
 
 def check_never(happens: Tensor, kind: Callable[[str], Exception], message: str) -> None:

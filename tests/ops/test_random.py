@@ -47,3 +47,18 @@ def test_dropout_scales_what_it_keeps_and_masks_the_gradient_alike():
 def test_a_seed_fixes_the_mask():
     masks = [nn.dropout(nn.ones(64), 0.5, seed=seed).numpy().tolist() for seed in (1, 1, 2)]
     assert masks[0] == masks[1] != masks[2]
+
+
+def test_categorical_follows_the_softmax_and_draws_anew_in_each_replay():
+    shares, draw = np.float32([0.5, 0, 0.125, 0.375]), nn.jit(nn.categorical)
+    logits = nn.broadcast_to(nn.log(shares) + 1000, (COUNT, 4))
+    first, second = draw(logits).numpy(), draw(logits).numpy()
+    assert first.dtype == np.int32 and 1 not in first
+    assert np.bincount(first) / COUNT == pytest.approx(shares, abs=0.01)
+    assert (first == second).mean() == pytest.approx((shares**2).sum(), abs=0.01)
+
+
+@pytest.mark.parametrize("row", [[0, np.nan], [0, np.inf], [-np.inf, -np.inf]])
+def test_categorical_reports_a_row_that_is_no_distribution(row):
+    with pytest.raises(ValueError, match=r"categorical at .*test_random.py:\d+: a row of logits"):
+        nn.categorical([[0.0, 0.0], row]).numpy()

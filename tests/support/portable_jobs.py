@@ -77,6 +77,10 @@ def lookups():
     yield from eager_and_jitted(lambda x: nn.topk(x, 5), normal(1, 601))
 
 
+def draws():
+    yield nn.categorical(normal(5, 37))
+
+
 def training():
     model = nn.Sequential(nn.Dense(9, 17), nn.BatchNorm1D(17), nn.relu, nn.Dropout(0.25), nn.Dense(17, 3))
     optimizer = nn.optim.Adam(model.trainables(), clipnorm=1.0, eps=1e-3)
@@ -132,6 +136,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         cyclic,
         long_rows,
         lookups,
+        draws,
         training,
         merged,
         sixteen_bits,

@@ -16,3 +16,8 @@ uint random_bits(uint key, uint draw, uint position) {
 float random_uniform(uint key, uint draw, uint position) {
     return (int)(random_bits(key, draw, position) >> 8) * 0x1p-24f;
 }
+
+// The same, in steps as fine as 2^-32 near 0, for events too rare for 24 bits.
+float random_fine_uniform(uint key, uint draw, uint position) {
+    return min(random_bits(key, draw, position) * 0x1p-32f, 1.0f - 0x1p-24f);
+}

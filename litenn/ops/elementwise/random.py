@@ -18,14 +18,16 @@ from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
+from litenn.ops.checks import report_any
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import Elementwise, as_float
-from litenn.ops.elementwise.unary import cos, log, sqrt
+from litenn.ops.elementwise.unary import cos, exp, isfinite, log, log1p, sqrt
 from litenn.ops.shape.creation import filled, positions
 
 helpers.define_file(Path(__file__).with_name("random.cl"))
 
 _UNIFORM = Elementwise("uniform", "random_uniform({0}, {1}, {2})", cost=24, dtype=FLOAT32)
+_FINE_UNIFORM = Elementwise("uniform", "random_fine_uniform({0}, {1}, {2})", cost=24, dtype=FLOAT32)
 _BITS = Elementwise("random", "random_bits({0}, {1}, {2})", cost=24)
 # The high and low bits make a 64-bit number, whose remainder favours no value measurably.
 _BELOW = Elementwise("below", "upsample((uint){0}, (uint){1}) % (uint){2}", cost=30)
@@ -89,6 +91,25 @@ def randint(low: int, high: int, shape: ShapeLike) -> Tensor:
     sizes, device = as_shape(shape), discovery.get_current()
     span = as_tensor((high - low + 2**31) % 2**32 - 2**31, device)  # the bits of a uint
     return low + _BELOW(_draw(_BITS, sizes, device), _draw(_BITS, sizes, device), span)
+
+
+@operation
+def categorical(logits: TensorLike) -> Tensor:
+    """One index for each row of the last axis, drawn with the probabilities softmax(`logits`).
+
+    A logit of -inf is never drawn. A row with NaN, +inf or only -inf raises at the next host read.
+
+    >>> nn.categorical([[-np.inf, 3.0], [0.0, -np.inf]])
+    tensor([1, 0], dtype=int32)
+    """
+    logits = as_float(logits).detach()
+    if not logits.ndim or not logits.shape[-1]:
+        raise ValueError(f"categorical: logits of shape {logits.shape} have no last axis to draw from")
+    peak = named(logits.max(-1, keepdims=True), "peak")
+    report_any("categorical", ~isfinite(peak), "a row of logits holds NaN or +inf, or nothing but -inf")
+    # A race: each class waits for an exponential time, at a rate of its probability. The first one wins.
+    wait = named(2.0**-33 - log1p(-_draw(_FINE_UNIFORM, logits.shape, logits.device)), "wait")
+    return named(exp(logits - peak) / wait, "speed").argmax(-1)
 
 
 @operation

@@ -21,16 +21,18 @@ def cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    weight: TensorLike | None = None,
 ) -> Tensor:
     """-log softmax(logits)[label], with classes on the last axis. `labels` are integers or probabilities.
 
     Labels that equal `ignore_index` do not count. `label_smoothing` is the part of each label's weight that
     is spread over all classes. `reduction` is "mean" or "sum" over all elements, or "none".
+    `weight` has a factor for each class. The mean over integer labels then divides by the sum of theirs.
 
     >>> round(nn.cross_entropy(nn.zeros((3, 2)), [0, 1, -1], ignore_index=-1).item(), 3)
     0.693
     """
-    device = device_of(logits, labels)
+    device = device_of(logits, labels, weight)
     logits, labels = as_float(logits, device), as_tensor(labels, device)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must lie in [0, 1], not {label_smoothing}")
@@ -40,24 +42,35 @@ def cross_entropy(
             f"cross_entropy: logits of shape {logits.shape} need integer labels of shape "
             f"{logits.shape[:-1]} or probabilities of their own shape, not {labels.dtype} {labels.shape}"
         )
+    if weight is not None:
+        weight = as_float(weight, device)
+        if weight.shape != logits.shape[-1:]:
+            raise ValueError(
+                f"cross_entropy: weight needs one number for each of the {logits.shape[-1]} classes, "
+                f"not the shape {weight.shape}"
+            )
     if are_probabilities:
         if ignore_index is not None:
             raise ValueError("cross_entropy: ignore_index needs integer labels")
-        weights = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        targets = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
         log_odds = named(log_softmax(logits), "log_odds")
-        losses = -(weights * where((weights == 0) & ~isfinite(log_odds), 0.0, log_odds)).sum(-1)
+        losses = -_weighted(targets if weight is None else targets * weight, log_odds).sum(-1)
         return reduce_loss("cross_entropy", losses, reduction)
 
     labels = labels.astype(INT32)
-    if ignore_index is None:
-        return reduce_loss("cross_entropy", _label_losses(logits, labels, label_smoothing), reduction)
-    counts = labels != ignore_index
-    losses = where(counts, _label_losses(logits, where(counts, labels, 0), label_smoothing), 0.0)
-    return (
-        losses.sum() / counts.sum()
-        if reduction == "mean"
-        else reduce_loss("cross_entropy", losses, reduction)
-    )
+    counts = None if ignore_index is None else labels != ignore_index
+    labels = labels if counts is None else where(counts, labels, 0)
+    check_range("cross_entropy", labels, logits.shape[-1])
+    if weight is None:
+        losses, shares = _label_losses(logits, labels, label_smoothing), counts
+    else:
+        losses, shares = _weighted_label_losses(logits, labels, label_smoothing, weight)
+        shares = shares if counts is None else where(counts, shares, 0.0)
+    if counts is not None:
+        losses = where(counts, losses, 0.0)
+    if shares is not None and reduction == "mean":
+        return losses.sum() / shares.sum()
+    return reduce_loss("cross_entropy", losses, reduction)
 
 
 @operation
@@ -104,14 +117,20 @@ def huber_loss(
 
 @operation
 def binary_cross_entropy_with_logits(
-    prediction: TensorLike, target: TensorLike, reduction: str = "mean"
+    prediction: TensorLike, target: TensorLike, reduction: str = "mean", pos_weight: TensorLike | None = None
 ) -> Tensor:
     """The cross-entropy of sigmoid(prediction) against the probabilities `target`, without overflow.
 
-    `reduction` is "mean" or "sum" over all elements, or "none".
+    `reduction` is "mean" or "sum" over all elements, or "none". `pos_weight` multiplies the loss of positive
+    targets. It broadcasts to the prediction, so it may be a number, or one for each class.
     """
     op = "binary_cross_entropy_with_logits"
     x, target = matched(op, prediction, target)
+    if pos_weight is not None:
+        pos_weight = as_float(pos_weight, x.device)
+        check_broadcasts_to(f"{op} (pos_weight and prediction)", pos_weight.shape, x.shape)
+        losses = _weighted(pos_weight * target, softplus(-x)) + _weighted(1 - target, softplus(x))
+        return reduce_loss(op, losses, reduction)
     target = Broadcast(x.shape)(target)
     with no_grad():
         slope = where(x > 0, 1 - target, -target)
@@ -137,13 +156,30 @@ def reduce_loss(op: str, losses: Tensor, reduction: str) -> Tensor:
 
 
 def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-    classes = logits.shape[-1]
-    check_range("cross_entropy", labels, classes)
     shifted = below_peak(logits, -1)
-    is_label = named(
-        positions((classes,), logits.device) == with_shape(labels, (*labels.shape, 1)), "is_label"
-    )
-    chosen = named(where(is_label, shifted, 0.0).sum(-1), "label_logit")
+    chosen = named(_at_labels(shifted, labels), "label_logit")
     if smoothing:
         chosen = (1 - smoothing) * chosen + smoothing * shifted.mean(-1)
     return named(log(named(named(exp(shifted), "power").sum(-1), "total_power")) - chosen, "losses")
+
+
+def _weighted_label_losses(
+    logits: Tensor, labels: Tensor, smoothing: float, weight: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The losses, and the weight of each label."""
+    label_weight = named(_at_labels(weight, labels), "label_weight")
+    losses = _weighted(label_weight, _label_losses(logits, labels, 0.0))
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * _weighted(weight, log_softmax(logits)).mean(-1)
+    return losses, label_weight
+
+
+def _at_labels(x: Tensor, labels: Tensor) -> Tensor:
+    """As a sum over the classes, which fuses with the others, and needs no scatter for its gradient."""
+    is_label = positions(x.shape[-1:], x.device) == with_shape(labels, (*labels.shape, 1))
+    return where(named(is_label, "is_label"), x, 0.0).sum(-1)
+
+
+def _weighted(weight: Tensor, term: Tensor) -> Tensor:
+    """Their product, in which a weight of 0 cancels an infinite term."""
+    return weight * where((weight == 0) & ~isfinite(term), 0.0, term)

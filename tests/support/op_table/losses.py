@@ -1,5 +1,5 @@
 import numpy as np
-from checks import case, integers, normal, together
+from checks import case, integers, normal, positive, together
 
 import litenn as nn
 from op_table.elementwise import softmax
@@ -17,6 +17,12 @@ def cross_entropies(logits, labels, smoothing=0.0):
     return -(weights * np.log(softmax(logits))).sum(-1)
 
 
+def weighted(logits, labels, weight):
+    counts = labels != -100
+    targets = np.eye(5)[labels % 5] * 0.8 + 0.2 / 5
+    return -(targets * weight * np.log(softmax(logits)))[counts].sum() / weight[labels[counts]].sum()
+
+
 CASES = [
     case("cross_entropy", nn.cross_entropy, lambda x, y: cross_entropies(x, y).mean(), LOGITS, LABELS),
     case(
@@ -32,6 +38,21 @@ CASES = [
         lambda x, p: -(p * np.log(softmax(x))).sum(-1),
         LOGITS,
         softmax(normal(2, 3, 5, seed=1)),
+    ),
+    case(
+        "cross_entropy with class weights",
+        lambda x, y, weight: nn.cross_entropy(x, y, -100, 0.2, weight=weight),
+        weighted,
+        LOGITS,
+        np.int32([[1, -100, 4], [0, 2, -100]]),
+        positive(5),
+    ),
+    case(
+        "binary_cross_entropy_with_logits with pos_weight",
+        lambda x, t, weight: nn.binary_cross_entropy_with_logits(x, t, "none", weight),
+        lambda x, t, weight: weight * t * np.logaddexp(0, -x) + (1 - t) * np.logaddexp(0, x),
+        *PAIR,
+        positive(5),
     ),
     together(
         case("mse_loss", nn.mse_loss, lambda a, b: ((a - b) ** 2).mean(), *PAIR),

@@ -3,46 +3,72 @@
 import os
 from typing import NamedTuple
 
-from litenn.backend import pocl
+from litenn.backend import intel, pocl
+from litenn.backend.families import FAMILIES, NVIDIA, Family, family_of
 from litenn.backend.opencl import cl
+
+_STYLES = ("cpu", "gpu", *FAMILIES)
 
 
 class Traits(NamedTuple):
     is_cpu: bool  # long loops in lone work-items, rather than many work-items that share local memory
     group_size: int  # work-items in a work-group; a power of two
     vector_width: int  # floats in a CPU register
-    compute_units: int
+    compute_units: int  # a CPU's threads, or a GPU's cores
     local_bytes: int
     max_arguments: int
     compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
     loses_subtractions: bool  # Intel's CPU compiler turns a loop of `sum -= x` into 0, with AVX-512
     groups_cooperate: bool  # whether the work-groups of one launch can be made to see each other's results
     merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
+    family: Family  # that GPU kernels are written for
+
+    @property
+    def resident_items(self) -> int:
+        """The work-items that fill a GPU."""
+        return self.compute_units * self.family.core_items
 
 
 def traits_of(device: cl.Device, style: str | None = None) -> Traits:
-    """`style`, by default $LITENN_KERNELS, forces the "cpu" or the "gpu" kernels onto any device."""
-    style = style or os.environ.get("LITENN_KERNELS")
-    if not style:
-        style = "gpu" if device.type & cl.device_type.GPU else "cpu"
-    if style not in ("cpu", "gpu"):
-        raise ValueError(f"LITENN_KERNELS must be 'cpu' or 'gpu', not {style!r}")
+    """`style`, by default $LITENN_KERNELS, forces "cpu" or "gpu" kernels, or a family's, onto any device.
+
+    The "gpu" kernels are those of the device's own family, and on a CPU those of NVIDIA's that need no PTX.
+    """
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    style = style or os.environ.get("LITENN_KERNELS") or ("gpu" if is_gpu else "cpu")
+    if style not in _STYLES:
+        raise ValueError(f"LITENN_KERNELS must be one of {', '.join(map(repr, _STYLES))}, not {style!r}")
+    family = family_of(device) if is_gpu else NVIDIA
+    cores = _cores(device, family) if is_gpu else device.max_compute_units
+    capability = _compute_capability(device)
+    if style in FAMILIES and not (is_gpu and style == family.name):
+        family, cores, capability = FAMILIES[style], FAMILIES[style].typical_cores, 0
     width = pocl.safe_vector_width(device) if pocl.is_from_pip(device) else device.native_vector_width_float
     largest_group = 1 << (min(device.max_work_group_size, device.max_work_item_sizes[0]).bit_length() - 1)
-    cooperate = style == "gpu" and _compute_capability(device) >= 80
+    cooperate = style != "cpu" and capability >= 80
     return Traits(
         is_cpu=style == "cpu",
         group_size=1 if style == "cpu" else min(256, largest_group),
         vector_width=min(max(width, 4), 16),
-        compute_units=device.max_compute_units,
-        local_bytes=min(device.local_mem_size, 48 * 1024),
+        compute_units=cores,
+        local_bytes=min(device.local_mem_size, family.local_bytes),
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
-        compute_capability=_compute_capability(device),
+        compute_capability=capability,
         loses_subtractions="Intel" in device.platform.name and bool(device.type & cl.device_type.CPU),
         groups_cooperate=cooperate,
         # Intel's CPU compiler gives other last bits, and PoCL miscompiles two GPU products in one kernel.
         merges=cooperate or (style == "cpu" and pocl.is_pocl(device)),
+        family=family,
     )
+
+
+def _cores(gpu: cl.Device, family: Family) -> int:
+    units_a_core = family.units_a_core
+    if "Mesa" in gpu.platform.vendor:
+        units_a_core = family.mesa_units_a_core
+    elif lanes := intel.narrowest_simd(gpu):
+        units_a_core = max(units_a_core * family.simd_width // lanes, 1)
+    return max(gpu.max_compute_units // units_a_core, 1)
 
 
 def _compute_capability(device: cl.Device) -> int:

@@ -11,7 +11,7 @@ from litenn.compiler.codegen.gpu_loops import lanes_for
 from litenn.compiler.graph import Layout, Shape, ceil_div, layout_of, row_count, size_class
 
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
-_TERMS_PER_GPU_LANE = 64  # fewer take less time than a second launch
+_TERM_CYCLES = 156  # that a GPU's lane waits for each term of a sum
 
 
 class Split(NamedTuple):
@@ -26,7 +26,7 @@ class Split(NamedTuple):
 
 class Target(NamedTuple):
     device: Device
-    traits: Traits  # the device's own, unless its driver has refused a work-group that large
+    traits: Traits  # the device's own, or less if its driver has refused or spilled a kernel
 
     def split(self, shape: Shape, axes: Collection[int]) -> Split | None:
         """None if one step leaves no great part of the device idle."""
@@ -62,6 +62,6 @@ def _parts_wanted(layout: Layout, traits: Traits) -> int:
         )
     lanes = lanes_for(layout, traits.group_size)
     terms = columns // lanes
-    if terms <= _TERMS_PER_GPU_LANE:
+    if terms * _TERM_CYCLES <= traits.family.launch_cycles:  # less than a second step would take
         return 1
-    return max(min(2048 * traits.compute_units // (rows * lanes), terms // 16), terms >> 12)
+    return max(min(traits.resident_items // (rows * lanes), terms // 16), terms >> 12)

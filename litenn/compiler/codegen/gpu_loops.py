@@ -28,7 +28,7 @@ class GpuElements(Loops):
     def __init__(self, body: Body, layout: Layout, group: Expression, pack: int) -> None:
         super().__init__(body, layout, group, pack)
         traits = body.writer.traits
-        fills_device = self.rows >= 2048 * traits.compute_units * _ELEMENTS_IN_FLIGHT
+        fills_device = self.rows >= traits.resident_items * _ELEMENTS_IN_FLIGHT
         self._repeats = ceil_div(_ELEMENTS_IN_FLIGHT, pack) if fills_device else 1
         self.groups = ceil_div(self.rows, traits.group_size * self._repeats)
         owned = self._repeats * pack
@@ -78,10 +78,10 @@ class GpuRows(RowLoops):
         self._lanes, self._repeats = lanes, ceil_div(self.columns, lanes)
         if self.may_vary(self.column_axes) or self.columns % lanes:
             self._repeats = size_class(self._repeats)  # rows of about the same length get the same text
-        most_held = 128 if body.writer.traits.compute_capability else 32  # NVIDIA has the most registers
+        most_held = max(powers_of_two(body.writer.traits.family.spare_registers), default=1)
         self._is_ragged = self.columns != self._repeats * lanes
         if self._is_ragged and self.may_vary(self.column_axes):
-            most_held = _RAGGED_REPEATS
+            most_held = min(most_held, _RAGGED_REPEATS)
         self._holds_row = body.writer.specialize and passes > 1 and self._repeats * pack <= most_held
         self._rows_per_group = body.writer.traits.group_size // lanes
         self._spacing = 1 if layout[-1][1] else self._rows_per_group  # between the local ids of a row's lanes

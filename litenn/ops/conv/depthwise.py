@@ -123,7 +123,8 @@ def correlated(target: Target, image: Node, dy: Node, slides: Sequence[Slide]) -
     (down, across), (images, channels), traits = (_ONE_ROW, *slides)[-2:], image.shape[:2], target.traits
     width, lanes = _width(traits, across), 1 if traits.is_cpu else min(across.windows, 64)
     # Enough parts to fill the device, and none so long that its sum loses digits or leaves the cache.
-    rows, wanted = images * down.windows, traits.compute_units * (4 if traits.is_cpu else 2048)
+    rows = images * down.windows
+    wanted = 4 * traits.compute_units if traits.is_cpu else traits.resident_items
     terms = rows * ceil_div(across.windows, width * lanes)
     parts = max(min(wanted // (channels * down.taps * lanes), terms // 16), ceil_div(terms, 512))
     shape = (min(parts, rows), channels, down.taps, across.taps, lanes * width)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+from litenn.backend.families import NVIDIA
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
@@ -164,7 +165,7 @@ def _costs(tiles: Tiles) -> Costs:
     return Costs(
         step=results / 38 + lines_read / 2,
         latency=(340 if tiles.stages > 2 else 1200) + 100 * lines / tiles.group_size,
-        ends=(0.16 if 2 * tiles.local_bytes > tiled.UNIT_LOCAL_BYTES else 0.11) * results,  # or they overlap
+        ends=(0.16 if 2 * tiles.local_bytes > NVIDIA.core_local_bytes else 0.11) * results,  # or they overlap
         registers=tiles.sums + 56,
         local_bytes=tiles.local_bytes,
     )

@@ -10,10 +10,7 @@ from litenn.compiler.graph import ceil_div
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
-_UNIT_REGISTERS = 65536
-UNIT_LOCAL_BYTES = 220 * 1024
 _WAVE_CYCLES = 2400
-_LAUNCH_CYCLES = 10_000
 
 
 class GroupTiles(Protocol):
@@ -107,9 +104,9 @@ def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -
     """The numbers of parts worth trying for K, each with about how many cycles the product takes."""
     batches, rows, columns, k = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
-    steps, units = ceil_div(k, tiles.k), traits.compute_units
-    room = min(_UNIT_REGISTERS / (costs.registers * tiles.group_size), UNIT_LOCAL_BYTES / costs.local_bytes)
-    resident = max(int(room), 1)
+    steps, units, family = ceil_div(k, tiles.k), traits.compute_units, traits.family
+    by_registers = family.core_registers / (costs.registers * tiles.group_size)
+    resident = max(int(min(by_registers, family.core_local_bytes / costs.local_bytes)), 1)
 
     def wave(together: int, length: int) -> float:
         """Groups that share a unit fill each other's waits."""
@@ -120,7 +117,7 @@ def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -
     for length in {steps, *(ceil_div(steps, splits) for splits in useful)}:
         splits = ceil_div(steps, length)  # so that no part is empty
         waves, rest = divmod(ceil_div(splits * groups, units), resident)
-        summing = 0 if splits == 1 else _LAUNCH_CYCLES + splits * batches * rows * columns / (3 * units)
+        summing = 0 if splits == 1 else family.launch_cycles + splits * batches * rows * columns / (3 * units)
         yield splits, waves * wave(resident, length) + wave(rest, length) + summing
 
 

@@ -11,17 +11,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from litenn.backend.families import Family
 from litenn.compiler.graph import ceil_div, size_class
 from litenn.compiler.target import Target
 from litenn.ops.tensor_cores import working_cores
 
 BLOCK_ROWS = 8
-_MOST_HELD = 160  # registers for weights, of the 255 that an NVIDIA card gives a work-item
 _MOST_FETCHES = 8  # chunks that a work-item has on their way at once
 _MOST_CELLS = 4  # of a work-item, in one slice and block
 _OPERANDS = {"tf32": ("tf32", "float"), "bf16": ("bf16", "float"), "mixed": ("bf16", "float")}
 # What a step of the composed form costs: its launches, and its product on one compute unit.
-_LAUNCHES_CYCLES = 45_000
+_LAUNCHES = 4.5
 _PRODUCTS_A_CYCLE = {"float": 80, "tf32": 400, "bf16": 800}
 
 
@@ -31,6 +31,7 @@ class Resources(NamedTuple):
     local_bytes: int
     has_teams: bool
     operands: tuple[str, ...]  # the types in which products may be computed
+    family: Family
 
 
 class Problem(NamedTuple):
@@ -101,11 +102,13 @@ class Layout(NamedTuple):
 def resources(target: Target, precision: str) -> Resources:
     """Only NVIDIA's cards are known to run a work-group on each compute unit at once, and have a fence."""
     device, traits = target
-    cores = working_cores(device, "bf16")
-    if cores is None:
-        return Resources(traits.compute_units, traits.group_size, traits.local_bytes, False, ("float",))
-    operands = _OPERANDS.get(precision, ("float",))
-    return Resources(traits.compute_units, traits.group_size, cores.local_bytes(traits), True, operands)
+    has = Resources(
+        traits.compute_units, traits.group_size, traits.local_bytes, False, ("float",), traits.family
+    )
+    if (cores := working_cores(device, "bf16")) is None:
+        return has
+    operands = _OPERANDS.get(precision, has.operands)
+    return has._replace(local_bytes=cores.local_bytes(traits), has_teams=True, operands=operands)
 
 
 def suits_kernels(target: Target, precision: str, forward: Problem) -> bool:
@@ -117,7 +120,7 @@ def suits_kernels(target: Target, precision: str, forward: Problem) -> bool:
     )
     products = BLOCK_ROWS * forward.blocks * forward.received * forward.width**2
     rate = has.compute_units * max(_PRODUCTS_A_CYCLE[each] for each in has.operands)
-    return cycles < 2 * forward.directions * (_LAUNCHES_CYCLES + products / rate)
+    return cycles < 2 * forward.directions * (_LAUNCHES * has.family.launch_cycles + products / rate)
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,7 +142,9 @@ def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
         yield layout
         if has.has_teams and layout.slices <= has.compute_units:
             registers = 4 * layout.owned * layout.stages * layout.lane_chunks
-            yield layout._replace(members=layout.slices, holds_weights=registers <= _MOST_HELD)
+            yield layout._replace(
+                members=layout.slices, holds_weights=registers <= has.family.spare_registers
+            )
 
 
 def _stagings(problem: Problem, operand: str, units: int, largest_group: int) -> Iterator[Layout]:

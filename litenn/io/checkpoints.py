@@ -14,6 +14,7 @@ from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import uninterrupted
 from litenn.core.tensor import Tensor
 from litenn.distributed.team import team
+from litenn.io import optimizer_groups
 from litenn.io.atomic import PathLike
 from litenn.io.tensors import Arrays, read, write
 from litenn.modules.module import Module, unsaved_names
@@ -33,6 +34,7 @@ class _Record(NamedTuple):
     random: list[tuple[int, int]]  # the seed and the draws of each rank
     optimizers: dict[str, tuple[str, float | None]]  # the class, and `lr` unless it is a schedule
     extra: dict[str, Any]
+    groups: dict[str, list[optimizer_groups.Saved]]  # of the optimizers that have several
 
 
 def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None, **extra: Any) -> None:
@@ -46,9 +48,15 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
         prefix: (type(each).__name__, None if callable(each.lr) else float(each.lr))
         for prefix, each in optimizers.items()
     }
-    record = json.dumps(_Record(team.random_states(), kinds, extra)._asdict(), default=_as_json)
+    weights = _state(models)
+    groups = {
+        prefix: saved
+        for prefix, each in optimizers.items()
+        if (saved := optimizer_groups.saved(each, weights))
+    }
+    record = json.dumps(_Record(team.random_states(), kinds, extra, groups)._asdict(), default=_as_json)
     if team.rank == 0:
-        write(path, _state({**models, **optimizers}), {_RECORD_KEY: record})
+        write(path, weights | _state(optimizers), {_RECORD_KEY: record}, version=2 if groups else 1)
     else:
         team.files_under_way.add(os.path.abspath(path))
 
@@ -85,13 +93,17 @@ def _restore(
         name for prefix, each in models.items() for name in unsaved_names(path, each, arrays, f"{prefix}.")
     ]
     for prefix, each in optimizers.items():
+        optimizer_groups.check(
+            f"{path} does not fit: its {prefix}", record.groups.get(prefix, []), each, _state(models)
+        )
         tensors |= _optimizer_state(prefix, each, arrays, {tensors[name] for name in unsaved})
     assign_all(f"{path} does not fit", tensors, arrays, optional=unsaved)
     for prefix, each in optimizers.items():
         each.iteration = arrays[f"{prefix}.iteration"].item()
         _, lr = record.optimizers[prefix]
         if lr is not None and not callable(each.lr):
-            each.lr = lr
+            each._lr = lr
+        optimizer_groups.restore(each, record.groups.get(prefix, []))
     stream.restart(*record.random[team.rank if len(record.random) == team.size else 0], resumption=object())
     team.restore_random_states(record.random)
 
@@ -151,6 +163,7 @@ def _record(path: str, metadata: Mapping[str, str]) -> _Record:
                 for prefix, (kind, lr) in fields["optimizers"].items()
             },
             dict(fields["extra"]),
+            {prefix: optimizer_groups.parsed(each) for prefix, each in fields.get("groups", {}).items()},
         )
         if not record.random:
             raise ValueError("no random state")

@@ -18,7 +18,7 @@ from litenn.io.atomic import PathLike, write_atomically
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A file gets the oldest that can hold it, so that older releases read it too
 _VERSION_KEY = "litenn_format"
 _METADATA = "__metadata__"
 _TYPES = {
@@ -40,14 +40,16 @@ def load(path: PathLike, widen: bool = True) -> Arrays:
     return {name: x.astype(FLOAT32) if widen and x.dtype in NARROW_TYPES else x for name, x in arrays.items()}
 
 
-def write(path: PathLike, mapping: Mapping[str, TensorLike], metadata: Mapping[str, str]) -> None:
+def write(
+    path: PathLike, mapping: Mapping[str, TensorLike], metadata: Mapping[str, str], version: int = 1
+) -> None:
     forbid_in_jit("save a file", "Save it outside")
     if not isinstance(mapping, Mapping):
         raise TypeError(
             f"save takes a path and then a mapping such as model.state(), not a {type(mapping).__name__}"
         )
     arrays = {name: _storable(name, value) for name, value in mapping.items()}
-    write_atomically(path, safetensors.numpy.save(arrays, {_VERSION_KEY: str(FORMAT_VERSION), **metadata}))
+    write_atomically(path, safetensors.numpy.save(arrays, {_VERSION_KEY: str(version), **metadata}))
 
 
 def read(path: PathLike) -> tuple[Arrays, dict[str, str]]:

@@ -6,29 +6,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES
+from litenn.compiler.graph import FLOAT32, NARROW_TYPES
 from litenn.core.context import context, forbid_in_jit, no_grad
 from litenn.core.interrupts import will_change
 from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
-from litenn.core.tensor import Tensor, TensorLike, cell_of, mark_as_state, tensor, wrap
+from litenn.core.tensor import Tensor, TensorLike, mark_as_state, tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.elementwise.unary import sqrt, square
 from litenn.ops.state import assign_all
-from litenn.optim.options import Option, check_not_negative
+from litenn.optim.groups import Groups, Trainables, parse
+from litenn.optim.options import LearningRate, Option, options_of
 from litenn.optim.schedules import Schedule
 
 Slots = dict[str, Tensor]
 Factors = Mapping[str, Tensor]
+Options = Mapping[str, Any]  # the values that hold in one group
 
 _RULES = "litenn.optim.rules"  # a user's subclass may have attributes of any name
 _OPTIONS_ELSEWHERE = (
@@ -43,6 +45,7 @@ _OPTIONS_ELSEWHERE = (
     "momentum",
     "rho",
 )
+_SKIPPED_IF_ZERO = ("lr_dropout", "clipnorm", "weight_decay")
 _MASTER = "master"  # the slot of a 16-bit weight's float32 copy, in which small updates add up
 _SHRINK = 2.0**-80  # no sum of squares overflows after this
 _NEGLIGIBLE = 2.0**20  # beside a norm that overflows; shrunken, its square would be subnormal, which is slow
@@ -70,13 +73,18 @@ class Gradients:
 class Optimizer(ABC):
     """A step is written with ops, and its state is tensors, so `jit` fuses and replays it like any other."""
 
+    lr, lr_dropout = LearningRate(), Option(check_rate)
     lr_decay, clipnorm, weight_decay = Option(), Option(), Option()
-    lr_dropout = Option(check_rate)
+    groups = Groups()
+    _own_options: Sequence[dict[str, Any]] = ({},)  # of each group
+    _lr: float | Schedule
     _lr_decay: float
 
     def __init__(
         self,
-        tensors: Iterable[Tensor],
+        tensors: Trainables,
+        of_rule: Options,
+        /,
         *,
         lr: float | Schedule = 0.001,
         lr_decay: float = 0.0,
@@ -88,24 +96,32 @@ class Optimizer(ABC):
             context.recording.watch.made_inside.add(id(self))
             context.recording.optimizers_made.append(weakref.ref(self))
         self._name = type(self).__name__
-        self._tensors = self._checked_tensors(tensors)
+        group_of, own_options = parse(type(self), tensors)
+        common = {"lr": lr, "lr_decay": lr_decay, "lr_dropout": lr_dropout, "weight_decay": weight_decay}
+        values = {**common, "clipnorm": clipnorm, **of_rule}
+        if len(own_options) > 1:
+            self._own_options, self._group_of = own_options, list(group_of.values())
+        else:
+            values |= own_options[0]
+        for name, option in options_of(type(self)).items():
+            option.check(self._name, name, values[name])
+            setattr(self, option.store, values[name])
+        self._tensors = list(group_of)
         self._gradients = Gradients(self._tensors)
-        self._lr = self._checked_lr(lr)
         self._iteration = 0
         self._dtypes = [each.dtype for each in self._tensors]
         self._slots: list[Slots] = [
             {_MASTER: as_float(each.detach())} if each.dtype in NARROW_TYPES else {} for each in self._tensors
         ]
-        self.lr_decay, self.lr_dropout = lr_decay, lr_dropout
-        self.clipnorm, self.weight_decay = clipnorm, weight_decay
+        self._apply_options()
 
     @abstractmethod
-    def _new_slots(self, weight: Tensor) -> Slots:
+    def _new_slots(self, weight: Tensor, options: Options) -> Slots:
         """The state that is kept for one tensor. `weight` is float32."""
 
     @abstractmethod
-    def _factors(self) -> dict[str, float]:
-        """The numbers that `_change` needs. They are worked out on the host, in double precision."""
+    def _factors(self, options: Options) -> dict[str, float]:
+        """The numbers that `_change` needs, worked out in double precision. Their names decide its ops."""
 
     @abstractmethod
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
@@ -113,20 +129,9 @@ class Optimizer(ABC):
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in _OPTIONS_ELSEWHERE and not hasattr(type(self), name) and type(self).__module__ == _RULES:
-            options = ", ".join(["lr", *self._option_names()])
+            options = ", ".join(options_of(type(self)))
             warn_of_pitfall(f"{self._name} has no option {name}, so this changes nothing. It has {options}")
         super().__setattr__(name, value)
-
-    @property
-    def lr(self) -> float | Schedule:
-        """The learning rate: a number, or a function of the number of steps taken."""
-        forbid_in_jit("read opt.lr", "Read it outside")
-        return self._lr
-
-    @lr.setter
-    def lr(self, value: float | Schedule) -> None:
-        forbid_in_jit("set opt.lr", "Set it outside, or give the optimizer a schedule")
-        self._lr = self._checked_lr(value)
 
     @property
     def iteration(self) -> int:
@@ -149,16 +154,17 @@ class Optimizer(ABC):
         """Update each tensor that has a gradient."""
         self._check_types()
         if context.recording is not None:
-            for name in ("_gradients", "_in_use"):
+            for name in ("_gradients", "_factor_names"):
                 context.recording.watch.note(Place(self, SLOT, name), f"an option of {self._name}")
         with no_grad():
             grads = self._gradients.collect()
             factors_on = self._factors_for_step()
-            if "clipnorm" in self._in_use:
-                grads = _clipped(grads, lambda device: factors_on(device)["clipnorm"])
-            with self._gradients.drawing() if "lr_dropout" in self._in_use else nullcontext():
-                for weight, slots, grad in zip(self._tensors, self._slots, grads):
-                    factors = factors_on(weight.device)
+            if "clipnorm" in self._numbers_by_group[0]:
+                grads = _clipped(grads, lambda device: factors_on(device)[0]["clipnorm"])
+            draws = any("lr_dropout" in numbers for numbers in self._numbers_by_group)
+            with self._gradients.drawing() if draws else nullcontext():
+                for weight, group, slots, grad in zip(self._tensors, self._group_of, self._slots, grads):
+                    factors = factors_on(weight.device)[group]
                     rate = self._rate_for(weight, factors)
                     if grad is not None:
                         self._update(weight, slots, grad, rate, factors)
@@ -184,62 +190,90 @@ class Optimizer(ABC):
         return {"iteration": tensor(self.iteration), **slots}
 
     def _settings(self) -> list[str]:
-        """Its kind and the options that are numbers, in words."""
-        options = {name: getattr(self, name) for name in ("lr", "iteration", *self._option_names())}
-        return [self._name, *(f"{name}={value}" for name, value in options.items() if not callable(value))]
+        """Its kind, its groups and the options that are numbers, in words."""
+        words = [self._name, f"iteration={self.iteration}"]
+        for index, options in enumerate(self._options()):
+            place = f" in group {index}" if len(self._own_options) > 1 else ""
+            words += [f"{name}={value}{place}" for name, value in options.items() if not callable(value)]
+            words += [f"{self._group_of.count(index)} tensors{place}"] if place else []
+        return words
 
-    def _option_names(self) -> list[str]:
-        return [name for name in dir(type(self)) if isinstance(getattr(type(self), name), Option)]
+    def _options(self) -> list[Options]:
+        shared = {name: getattr(self, option.store) for name, option in options_of(type(self)).items()}
+        return [shared | own for own in self._own_options]
 
     def _is_made_inside_jit(self) -> bool:
         return context.recording is not None and id(self) in context.recording.watch.made_inside
 
     def _apply_options(self) -> None:
         """Forget what followed from the old options, and add the state that the new ones need."""
-        for name in ("_in_use", "_numbers"):
+        for name in ("_factor_names", "_numbers_by_group"):
             vars(self).pop(name, None)
-        for weight, slots in zip(self._tensors, self._slots):
+        options = self._options()
+        for weight, group, slots in zip(self._tensors, self._group_of, self._slots):
             if slots.keys() <= {_MASTER}:
-                slots |= self._new_slots(slots.get(_MASTER, weight))
+                slots |= self._new_slots(slots.get(_MASTER, weight), options[group])
                 for slot in slots.values():
                     mark_as_state(slot)
 
     @cached_property
-    def _in_use(self) -> frozenset[str]:
-        """The options that are not 0. These decide a step's ops."""
-        return frozenset(name for name in self._option_names() if getattr(self, f"_{name}"))
+    def _group_of(self) -> list[int]:
+        """The index of each tensor's group."""
+        return [0] * len(self._tensors)
 
     @cached_property
-    def _numbers(self) -> dict[str, np.float32]:
-        common = {name: getattr(self, f"_{name}") for name in ("lr_dropout", "clipnorm", "weight_decay")}
-        in_use = {name: value for name, value in common.items() if value}
-        with np.errstate(over="ignore"):
-            return {name: np.float32(value) for name, value in (in_use | self._factors()).items()}
+    def _numbers_by_group(self) -> list[dict[str, np.float32]]:
+        """Each group's factors, but for its rate."""
+        numbers = []
+        for options in self._options():
+            in_use = {name: options[name] for name in _SKIPPED_IF_ZERO if options[name]}
+            with np.errstate(over="ignore"):
+                numbers.append({name: np.float32(x) for name, x in (in_use | self._factors(options)).items()})
+        return numbers
 
-    def _factors_for_step(self) -> Callable[[Device], Factors]:
-        names, proxy = ["rate", *self._numbers], weakref.proxy(self)  # a recording must not keep it alive
-        dtypes = [FLOAT32] * len(names)
+    @cached_property
+    def _factor_names(self) -> tuple[tuple[str, ...], ...]:
+        """Those of each group. These decide a step's ops."""
+        return tuple(("rate", *numbers) for numbers in self._numbers_by_group)
+
+    def _factors_for_step(self) -> Callable[[Device], list[Factors]]:
+        groups, proxy = self._factor_names, weakref.proxy(self)  # a recording must not keep it alive
+        dtypes = [FLOAT32] * sum(map(len, groups))
         if self._is_made_inside_jit():  # each call makes a new one, so this step is the same in all
             nodes_on = as_constants(self._advance(), dtypes)
         else:
             nodes_on = on_host(lambda: proxy._advance(), dtypes)
-        return cache(lambda device: {name: named(wrap(x), name) for name, x in zip(names, nodes_on(device))})
 
-    def _advance(self) -> tuple[float | np.float32, ...]:
-        """Count a step, and return its rate, followed by the other factors."""
-        step, lr = self._iteration, self._lr
+        @cache
+        def factors_on(device: Device) -> list[Factors]:
+            nodes = iter(nodes_on(device))
+            return [{name: named(wrap(next(nodes)), name) for name in names} for names in groups]
+
+        return factors_on
+
+    def _advance(self) -> list[float | np.float32]:
+        """Count a step, and return each group's rate, followed by its other factors."""
+        step = self._iteration
+        shared = self._scheduled(self._lr, step)
+        factors: list[float | np.float32] = []
+        for own, numbers in zip(self._own_options, self._numbers_by_group):
+            rate = self._scheduled(own["lr"], step) if "lr" in own else shared
+            # With no decay the rate stays the same object, which a replay need not pass again.
+            decay = own.get("lr_decay", self._lr_decay)
+            factors += rate / (1 + decay * step) if decay else rate, *numbers.values()
+        will_change(self, "_iteration")
+        self.__dict__["_iteration"] = step + 1
+        return factors
+
+    def _scheduled(self, lr: float | Schedule, step: int) -> float:
         rate = float(lr(step) if callable(lr) else lr)
         if not math.isfinite(rate):
             raise ValueError(f"{self._name}: the schedule gave the learning rate {rate} for step {step}")
-        will_change(self, "_iteration")
-        self.__dict__["_iteration"] = step + 1
-        if self._lr_decay:  # otherwise the rate stays the same object, which a replay need not pass again
-            rate /= 1 + self._lr_decay * step
-        return rate, *self._numbers.values()
+        return rate
 
     def _rate_for(self, weight: Tensor, factors: Factors) -> Tensor:
         """Drawn for skipped tensors too, so that later draws are the same on any number of ranks."""
-        if "lr_dropout" not in self._in_use:
+        if "lr_dropout" not in factors:
             return factors["rate"]
         return where(uniform(weight.shape, weight.device) < factors["lr_dropout"], 0.0, factors["rate"])
 
@@ -251,7 +285,7 @@ class Optimizer(ABC):
         master, exact = slots.get(_MASTER), weight
         if master is not None:  # a weight that is no longer its rounding has been assigned, and counts
             exact = where(master.astype(weight.dtype) == weight, master, weight)
-        decayed = exact * (1 - rate * factors["weight_decay"]) if "weight_decay" in self._in_use else exact
+        decayed = exact * (1 - rate * factors["weight_decay"]) if "weight_decay" in factors else exact
         updated = decayed + self._change(grad.value, rate, slots, factors)
         weight.assign(updated if master is None else master.assign(updated))
         if grad.exists is not None:
@@ -265,24 +299,6 @@ class Optimizer(ABC):
                     f"{self._name}: tensor {position} was {dtype} when this optimizer was made, and is "
                     f"{each.dtype} now. Make the optimizer after astype"
                 )
-
-    def _checked_tensors(self, tensors: Iterable[Tensor]) -> list[Tensor]:
-        found = list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, Tensor) else None
-        if found is None or not all(isinstance(each, Tensor) for each in found):
-            raise TypeError(f"{self._name} takes a list of tensors, such as model.trainables()")
-        if not found:
-            raise ValueError(f"{self._name} got no tensors to train")
-        for position, each in enumerate(found):
-            if cell_of(each).origin is not None or each.dtype not in FLOAT_TYPES:
-                raise ValueError(
-                    f"{self._name}: tensor {position} is not a float leaf, so it cannot be trained"
-                )
-        return list(dict.fromkeys(found))
-
-    def _checked_lr(self, lr: float | Schedule) -> float | Schedule:
-        if not callable(lr):
-            check_not_negative(self._name, "lr", lr)
-        return lr
 
 
 def _clipped(grads: list[Gradient | None], limit_on: Callable[[Device], Tensor]) -> list[Gradient | None]:

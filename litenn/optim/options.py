@@ -1,4 +1,4 @@
-"""An optimizer's options, as attributes that are checked when they are set."""
+"""An optimizer's options and those of its groups, as attributes that are checked when they are set."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from litenn.core.context import context, forbid_in_jit
+from litenn.core.jit.places import ENTRY, Place
+from litenn.core.pitfalls import warn_of_pitfall
 
 if TYPE_CHECKING:
     from litenn.optim.optimizer import Optimizer
@@ -20,24 +22,66 @@ def check_not_negative(owner: str, name: str, value: object) -> None:
 
 
 class Option:
-    """A jitted step gets its value at each call, so a new one compiles nothing, unless it is or was 0."""
+    """A jitted step gets its value at each call, so a new one compiles nothing, unless it is or was 0.
+
+    A group has the optimizer's value until it is given its own. A lone group is the optimizer itself.
+    """
 
     def __init__(self, check: Callable[[str, str, Any], object] = check_not_negative) -> None:
-        self._check = check
+        self.check = check
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name, self._store = name, f"_{name}"
+        self._name, self.store = name, f"_{name}"
 
     def __get__(self, optimizer: Optimizer | None, owner: type | None = None) -> Any:
-        if optimizer is None:
-            return self
-        if context.recording is not None:
-            context.recording.watch.attribute(optimizer, self._store)
-        return getattr(optimizer, self._store)
+        return self if optimizer is None else self.get(optimizer, {})
 
     def __set__(self, optimizer: Optimizer, value: Any) -> None:
+        self.set(optimizer, None, value)
+
+    def get(self, optimizer: Optimizer, own: dict[str, Any]) -> Any:
+        """The value in a group that has the options `own`."""
+        if context.recording is not None:
+            context.recording.watch.attribute(optimizer, self.store)
+            if not optimizer._is_made_inside_jit():
+                context.recording.watch.note(Place(own, ENTRY, self._name))
+        return own.get(self._name, getattr(optimizer, self.store))
+
+    def set(self, optimizer: Optimizer, own: dict[str, Any] | None, value: Any) -> None:
         if not optimizer._is_made_inside_jit():
             forbid_in_jit(f"set opt.{self._name}", "Set it outside")
-        self._check(type(optimizer).__name__, self._name, value)
-        setattr(optimizer, self._store, value)
+        self._put(optimizer, own, value)
         optimizer._apply_options()
+
+    def _put(self, optimizer: Optimizer, own: dict[str, Any] | None, value: Any) -> None:
+        name = self._name
+        self.check(optimizer._name, name, value)
+        if own is not None and len(optimizer._own_options) > 1:
+            own[name] = value
+            return
+        if all(name in each for each in optimizer._own_options):
+            warn_of_pitfall(
+                f"each group of this {optimizer._name} has its own {name}, so this changes no step. "
+                f"Write: for group in optimizer.groups: group.{name} = ..."
+            )
+        setattr(optimizer, self.store, value)
+
+
+class LearningRate(Option):
+    """A number, or a function of the number of steps taken. Each step looks it up anew."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda owner, name, lr: check_not_negative(owner, name, 0 if callable(lr) else lr))
+
+    def get(self, optimizer: Optimizer, own: dict[str, Any]) -> Any:
+        forbid_in_jit("read opt.lr", "Read it outside")
+        return super().get(optimizer, own)
+
+    def set(self, optimizer: Optimizer, own: dict[str, Any] | None, value: Any) -> None:
+        forbid_in_jit("set opt.lr", "Set it outside, or give the optimizer a schedule")
+        self._put(optimizer, own, value)
+
+
+def options_of(kind: type) -> dict[str, Option]:
+    members = (member for owner in reversed(kind.__mro__) for member in vars(owner).items())
+    return {name: each for name, each in members if isinstance(each, Option)}

@@ -4,7 +4,6 @@ All take the keywords `lr` (a number or a schedule), `lr_decay`, `lr_dropout`, `
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 from litenn.core.operation import named
@@ -12,7 +11,8 @@ from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
 from litenn.ops.elementwise.unary import expm1, sqrt, square
 from litenn.ops.shape.creation import zeros_like
-from litenn.optim.optimizer import Factors, Optimizer, Slots
+from litenn.optim.groups import Trainables
+from litenn.optim.optimizer import Factors, Optimizer, Options, Slots
 from litenn.optim.options import Option
 
 
@@ -21,7 +21,9 @@ class SGD(Optimizer):
 
     `momentum` is the part of the last change that is kept; with `nesterov`, it looks one step ahead.
     `tensors` are the leaves to train. `common` are the keywords of every optimizer: `lr`, `lr_decay`,
-    `clipnorm`, `lr_dropout` and `weight_decay`.
+    `clipnorm`, `lr_dropout` and `weight_decay`. All are attributes too, and `lr` may be a function of the
+    number of steps taken. Every optimizer also takes groups for `tensors`: dicts of `"tensors"` and any
+    option but `clipnorm`. In `groups`, each has its options as attributes.
 
     >>> w = nn.tensor(1.0, requires_grad=True)
     >>> (w * w).backward()
@@ -31,26 +33,24 @@ class SGD(Optimizer):
     """
 
     momentum, nesterov = Option(check_rate), Option(lambda *_: None)
-    _momentum = 0.0
 
     def __init__(
-        self, tensors: Iterable[Tensor], *, momentum: float = 0.0, nesterov: bool = False, **common: Any
+        self, tensors: Trainables, *, momentum: float = 0.0, nesterov: bool = False, **common: Any
     ) -> None:
-        super().__init__(tensors, **common)
-        self.momentum, self.nesterov = momentum, nesterov
+        super().__init__(tensors, {"momentum": momentum, "nesterov": nesterov}, **common)
 
-    def _new_slots(self, weight: Tensor) -> Slots:
-        return {"a": zeros_like(weight)} if self._momentum else {}
+    def _new_slots(self, weight: Tensor, options: Options) -> Slots:
+        return {"a": zeros_like(weight)} if options["momentum"] else {}
 
-    def _factors(self) -> dict[str, float]:
-        return {"momentum": self._momentum} if self._momentum else {}
+    def _factors(self, options: Options) -> dict[str, float]:
+        return {name: options[name] for name in ("momentum", "nesterov") if options[name]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         descent = named(-rate * grad, "descent")
-        if "momentum" not in self._in_use:
+        if "momentum" not in factors:
             return descent
         velocity = slots["a"].assign(factors["momentum"] * slots["a"] + descent)
-        return factors["momentum"] * velocity + descent if "nesterov" in self._in_use else velocity
+        return factors["momentum"] * velocity + descent if "nesterov" in factors else velocity
 
 
 class Adam(Optimizer):
@@ -62,33 +62,29 @@ class Adam(Optimizer):
     """
 
     beta_1, beta_2, eps = Option(check_rate), Option(check_rate), Option()
-    _beta_1: float
-    _beta_2: float
-    _eps: float
 
     def __init__(
         self,
-        tensors: Iterable[Tensor],
+        tensors: Trainables,
         *,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         eps: float = 1e-7,
         **common: Any,
     ) -> None:
-        super().__init__(tensors, **common)
-        self.beta_1, self.beta_2, self.eps = beta_1, beta_2, eps
+        super().__init__(tensors, {"beta_1": beta_1, "beta_2": beta_2, "eps": eps}, **common)
 
-    def _new_slots(self, weight: Tensor) -> Slots:
+    def _new_slots(self, weight: Tensor, options: Options) -> Slots:
         return {
             "m": zeros_like(weight),
             "v": zeros_like(weight),
             "steps": zeros_like(as_tensor(0, weight.device)),
         }
 
-    def _factors(self) -> dict[str, float]:
-        betas = {"beta_1": self._beta_1, "beta_2": self._beta_2}
+    def _factors(self, options: Options) -> dict[str, float]:
+        betas = {name: options[name] for name in ("beta_1", "beta_2")}
         logarithms = {f"log_{name}": math.log(beta) if beta else -math.inf for name, beta in betas.items()}
-        return _with_complements(betas) | logarithms | {"eps": self._eps}
+        return _with_complements(betas) | logarithms | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         steps = named(slots["steps"].assign(slots["steps"] + 1).astype("float32"), "step")
@@ -109,20 +105,15 @@ class RMSprop(Optimizer):
     """
 
     rho, eps = Option(check_rate), Option()
-    _rho: float
-    _eps: float
 
-    def __init__(
-        self, tensors: Iterable[Tensor], *, rho: float = 0.9, eps: float = 1e-7, **common: Any
-    ) -> None:
-        super().__init__(tensors, **common)
-        self.rho, self.eps = rho, eps
+    def __init__(self, tensors: Trainables, *, rho: float = 0.9, eps: float = 1e-7, **common: Any) -> None:
+        super().__init__(tensors, {"rho": rho, "eps": eps}, **common)
 
-    def _new_slots(self, weight: Tensor) -> Slots:
+    def _new_slots(self, weight: Tensor, options: Options) -> Slots:
         return {"a": zeros_like(weight)}
 
-    def _factors(self) -> dict[str, float]:
-        return _with_complements({"rho": self._rho}) | {"eps": self._eps}
+    def _factors(self, options: Options) -> dict[str, float]:
+        return _with_complements({"rho": options["rho"]}) | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         rms = named(sqrt(_average(slots["a"], square(grad), factors, "rho")) + factors["eps"], "rms")

@@ -16,6 +16,7 @@ import litenn as nn
 from litenn.backend.device import Device
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "checkpoint-v1.safetensors"
+VERSION_2 = VERSION_1.with_name("checkpoint-v2.safetensors")
 
 
 @pytest.fixture
@@ -181,7 +182,7 @@ def rewrite(path, metadata=(), **changes):
         (lambda path: path.write_bytes(pickle.dumps({"a": 1})), "never unpickles"),
         (lambda path: write_raw(path, "F8_E5M2", [1], b"1"), "'x' has the element type F8_E5M2"),
         (lambda path: nn.save(path, {"x": 1}), "not a checkpoint"),
-        (lambda path: rewrite(path, {"litenn_format": "2"}), "version 2, which is newer"),
+        (lambda path: rewrite(path, {"litenn_format": "3"}), "version 3, which is newer"),
         (lambda path: rewrite(path, {"litenn_checkpoint": "[]"}), "damaged"),
         (lambda path: rewrite(path, **{"optimizer.1.a": normal(9)}), r"'optimizer.1.a' has the shape \(9,\)"),
         (lambda path: rewrite(path, **{"optimizer.iteration": np.array(-1)}), "iteration must be at least 0"),
@@ -227,3 +228,56 @@ def test_a_file_of_format_version_1_still_opens():
     nn.seed(7)
     assert drawn.tolist() == nn.rand((4, 3)).numpy().tolist()
     assert nn.load_checkpoint(VERSION_1, nn.Dense(2, 1))["epoch"] == 3
+
+
+def grouped(*groups):
+    return nn.optim.Adam([{"tensors": tensors} for tensors in groups])
+
+
+def test_a_file_of_format_version_2_still_opens():
+    model = nn.Dense(2, 1)
+    optimizer = grouped([model.bias], [model.weight])
+    optimizer.groups[1].lr = 7
+    assert nn.load_checkpoint(VERSION_2, model, optimizer) == {"epoch": 3}
+    assert (model.weight.numpy().tolist(), model.bias.numpy().tolist()) == ([[1.5, -2.0]], [0.25])
+    assert (optimizer.iteration, optimizer.state()["1.m"].numpy().tolist()) == (9, [[3, 4]])
+    assert [group.lr for group in optimizer.groups] == [0.125, 0.5]
+    optimizer.lr = 2
+    assert [group.lr for group in optimizer.groups] == [0.125, 2]
+    assert nn.load_checkpoint(VERSION_2, nn.Dense(2, 1))["epoch"] == 3
+
+
+def test_only_groups_need_the_newer_format_and_their_schedules_stay(path):
+    model, versions = nn.Dense(2, 1), []
+    for optimizer in (grouped(model.trainables()), grouped([model.bias], [model.weight])):
+        optimizer.groups[0].lr = abs
+        nn.save_checkpoint(path, model, optimizer)
+        nn.load_checkpoint(path, model, optimizer)
+        assert optimizer.groups[0].lr is abs
+        with safetensors.safe_open(path, "np") as file:
+            versions.append(file.metadata()["litenn_format"])
+    assert versions == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "loaded", "message"),
+    [
+        ("a b", "ab", "has 2 groups, but this one has none"),
+        ("ab", "a b", "has no groups, but this one has 2"),
+        ("a b", "b a", "has model.a in group 0, where this one has model.b"),
+        ("ab c", "a bc", "has model.b in group 0, where this one has nothing more"),
+    ],
+)
+def test_other_groups_are_refused_and_change_nothing(path, saved, loaded, message):
+    def parts(layout, value):
+        model = nn.Module()
+        model.a, model.b, model.c = (nn.tensor([value], requires_grad=True) for _ in range(3))
+        optimizer = grouped(*([getattr(model, name) for name in names] for names in layout.split()))
+        optimizer.groups[0].lr = value
+        return model, optimizer
+
+    nn.save_checkpoint(path, *parts(saved, 1.0))
+    model, optimizer = parts(loaded, 2.0)
+    with pytest.raises(ValueError, match=f"modèle.*its optimizer {message}"):
+        nn.load_checkpoint(path, model, optimizer)
+    assert (model.a.item(), optimizer.groups[0].lr) == (2, 2)

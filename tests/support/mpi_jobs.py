@@ -15,7 +15,9 @@ X, Y = normal(24, 3), integers(24)
 OPTIMIZERS = {
     "sgd": lambda tensors: nn.optim.SGD(tensors, lr=0.1, momentum=0.9, clipnorm=0.3, weight_decay=0.1),
     "adam": lambda tensors: nn.optim.Adam(tensors, lr=0.01, weight_decay=0.1, lr_dropout=0.3),
-    "rmsprop": lambda tensors: nn.optim.RMSprop(tensors, lr=0.01),
+    "rmsprop": lambda tensors: nn.optim.RMSprop(
+        [{"tensors": tensors[:1], "lr": 0.02}, {"tensors": tensors[1:], "lr_dropout": 0.3}], lr=0.01
+    ),
 }
 
 

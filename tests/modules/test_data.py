@@ -50,3 +50,44 @@ def test_errors():
         nn.data.Batches(ROWS, ROWS[1:])
     with pytest.raises(ValueError, match="batch_size=4"):
         nn.data.Batches(ROWS).load_state(nn.data.Batches(ROWS, batch_size=4).state())
+
+
+def test_a_data_set_is_pointed_to_loader():
+    class Squares:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return [0, 1, 4][index]
+
+    with pytest.warns(nn.PitfallWarning, match="Squares.*Loader"):
+        assert one_pass(nn.data.Batches(Squares(), shuffle=False)) == [[0, 1, 4]]
+    with pytest.raises(ValueError, match="Loader"):
+        nn.data.Batches([(np.ones(3), 0)] * 2)
+
+
+def test_sequences_are_padded_in_their_own_type():
+    padded, lengths = nn.data.pad_sequences(iter([[7], [], (8, 9, 10)]), value=-1, multiple=2)
+    np.testing.assert_array_equal(padded, [[7, -1, -1, -1], [-1] * 4, [8, 9, 10, -1]], strict=True)
+    np.testing.assert_array_equal(lengths, np.int32([1, 0, 3]), strict=True)
+    padded, _ = nn.data.pad_sequences([[], nn.ones((1, 2))], value=-np.inf)
+    np.testing.assert_array_equal(padded, np.float32([[[-np.inf] * 2], [[1, 1]]]), strict=True)
+    assert nn.data.pad_sequences([[1], [0.5]])[0].tolist() == [[1], [0.5]]
+    assert nn.data.pad_sequences([[], []])[0].shape == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("sequences", "value", "error", "message"),
+    [
+        ([], 0, ValueError, "no sequences"),
+        ([[1], 2], 0, TypeError, "sequence 1 must be"),
+        ([["a", "b"]], 0, TypeError, "sequence 0 must be"),
+        ([np.ones((2, 3)), np.ones((2, 1))], 0, ValueError, r"sequence 1 has the shape \(2, 1\)"),
+        ([[[1], [1, 2]]], 0, ValueError, "items of sequence 0"),
+        ([np.uint8([1])], -1, ValueError, "-1 does not fit.*uint8"),
+        ([[1]], np.nan, ValueError, "nan does not fit"),
+    ],
+)
+def test_what_cannot_be_padded(sequences, value, error, message):
+    with pytest.raises(error, match=message):
+        nn.data.pad_sequences(sequences, value)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from litenn.backend import faults
 from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Expression, Index, code
-from litenn.compiler.description import Site
 from litenn.compiler.graph import FLOAT32, INT32, Check, Node
 from litenn.core.context import context, no_grad
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, compute_soon, node_of
+
+MakeError = Callable[[str], Exception]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,7 @@ class _CheckRange(Check):
 
 def check_range(op: str, indices: Tensor, size: int, lowest: int = 0) -> None:
     """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
-    problem = "the index or label {} is out of range for size {end}"
-    _record(_check(IndexError, op, current_site(), problem, lowest, size), indices)
+    _record(_index_check(_at_site(op), lowest, size), indices)
 
 
 def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
@@ -53,27 +53,32 @@ def check_none(op: str, overflows: Tensor) -> None:
     report_any(op, overflows, problem, OverflowError)
 
 
-def report_any(op: str, is_bad: Tensor, problem: str, kind: type = ValueError) -> None:
-    """Have the next host read raise if any element of `is_bad` is true."""
-    _record(_check(kind, op, current_site(), problem, 0, 1), is_bad.astype(INT32))
+def report_any(op: str, is_bad: Tensor, problem: str, kind: MakeError = ValueError) -> None:
+    """`check_never`, with a message that names the op and the user's line."""
+    check_never(is_bad, kind, f"{_at_site(op)}: {problem}")
 
 
-def check_never(happens: Tensor, kind: Callable[[str], Exception], message: str) -> None:
+def check_never(happens: Tensor, kind: MakeError, message: str) -> None:
     """Have the next host read raise if any element of `happens` is true."""
-    _record(_check_with_message(kind, message), happens.astype(INT32))
+    _record(_zero_check(kind, message), happens.astype(INT32))
+
+
+def _at_site(op: str) -> str:
+    site = current_site()
+    return f"{op} at {site.file}:{site.line}"
 
 
 @functools.cache
-def _check_with_message(kind: Callable[[str], Exception], message: str) -> _CheckRange:
-    return _CheckRange(0, 1, faults.number_of(lambda _: kind(message)))
-
-
-@functools.cache
-def _check(kind: type[Exception], op: str, site: Site, problem: str, lowest: int, end: int) -> _CheckRange:
+def _index_check(title: str, lowest: int, end: int) -> _CheckRange:
     def explain(value: int) -> Exception:
-        return kind(f"{op} at {site.file}:{site.line}: {problem.format(value, end=end)}")
+        return IndexError(f"{title}: the index or label {value} is out of range for size {end}")
 
     return _CheckRange(lowest, end, faults.number_of(explain))
+
+
+@functools.cache
+def _zero_check(kind: MakeError, message: str) -> _CheckRange:
+    return _CheckRange(0, 1, faults.number_of(lambda _: kind(message)))
 
 
 def _record(op: _CheckRange, values: Tensor) -> None:

@@ -1,6 +1,7 @@
 """The one way in which everything here is timed."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ import torch
 import litenn as nn
 from litenn.backend.opencl import cl
 from litenn.compiler.merging import RUNS_BEFORE_MERGING
+from litenn.tools.console import SPELLED
 
 BURSTS = 5
 SECONDS_A_BURST = 0.4
@@ -67,6 +69,7 @@ def copied_bytes_per_ms(megabytes: int) -> float:
 
 def announce_devices() -> str:
     """Print what is compared with what. Returns PyTorch's device: a GPU only if both sides have one."""
+    sys.stdout.reconfigure(errors=SPELLED)
     ours = nn.devices.get_current()
     theirs = "cuda" if not ours.traits.is_cpu and torch.cuda.is_available() else "cpu"
     print(f"litenn on {ours.name} ({ours.handle.driver_version}); PyTorch {torch.__version__} on {theirs}")

@@ -5,7 +5,7 @@ import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -131,7 +131,7 @@ class Device:
     """A GPU or CPU that tensors can live on. It is opened when first used."""
 
     def __init__(self, device: cl.Device) -> None:
-        self.name: str = device.name.strip()
+        self.name = _name_of(device)
         self.handle = device
         self.traits = traits_of(device)
         self.lock: AbstractContextManager[object] = threading.RLock()
@@ -156,6 +156,16 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"
+
+
+def _name_of(device: cl.Device) -> str:
+    """AMD's driver calls a card by its chip, such as gfx1100, and keeps the name on its box elsewhere."""
+    chip = device.name.strip()
+    if "cl_amd_device_attribute_query" in device.extensions:
+        with suppress(cl.Error):  # as on a CPU
+            if board := str(device.board_name_amd).strip():
+                return chip if board == chip else f"{board} ({chip})"
+    return chip
 
 
 class _Forked(AbstractContextManager[object]):

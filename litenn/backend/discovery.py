@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Sequence
 
 from litenn.backend import pocl
 from litenn.backend.device import Device
@@ -20,6 +21,9 @@ _INSTALL_ADVICE = {
     "pocl-opencl-icd, or without root: pip install 'pyopencl[pocl]' (litenn's extra `cpu`).",
 }
 
+_SECOND_DRIVERS = ("OpenCLOn12", "rusticl", "Clover")  # Windows' layer over Direct3D, and Mesa's two
+_MICROSOFT = 0x1414  # the maker of the "Basic Render Driver"
+
 _devices: list[Device] = []
 _current: Device | None = None
 _searching = threading.Lock()
@@ -29,8 +33,15 @@ def get_all() -> list[Device]:
     """Every OpenCL device, the best first: discrete GPUs, integrated GPUs, then CPUs."""
     with _searching:
         if not _devices:
-            _devices.extend(Device(handle) for handle in sorted(_search(), key=_rank))
+            found = _search()
+            _devices.extend(map(Device, sorted(found, key=lambda x: (_is_surplus(x, found), _rank(x)))))
     return list(_devices)
+
+
+def get_distinct() -> list[Device]:
+    """Those over which to spread work: no GPU twice."""
+    handles = [device.handle for device in get_all()]
+    return [device for device in get_all() if not _is_surplus(device.handle, handles)] or get_all()
 
 
 def get_current() -> Device:
@@ -93,6 +104,14 @@ def _search() -> list[cl.Device]:
                     each for each in platform.get_devices() if each.available and each.compiler_available
                 ]
     return list(dict.fromkeys(handles))  # a driver that is registered twice lists its devices twice
+
+
+def _is_surplus(handle: cl.Device, others: Sequence[cl.Device]) -> bool:
+    """Whether it is a GPU that its maker's own driver lists too, or one that Windows emulates."""
+    if handle.platform.name not in _SECOND_DRIVERS:
+        return False
+    native = (x for x in others if x.platform.name not in _SECOND_DRIVERS and x.type & cl.device_type.GPU)
+    return handle.vendor_id in (_MICROSOFT, *(each.vendor_id for each in native))
 
 
 def _rank(handle: cl.Device) -> tuple[bool, bool, bool]:

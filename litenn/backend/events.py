@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 from litenn.backend.opencl import cl
 
 Event = cl.Event
 Observer = Callable[[cl.Device, Sequence[Event], Sequence[Any]], None]
+
+_MACH_TICK = Fraction(125, 3)  # in nanoseconds. Apple's driver gives the raw count of a 24 MHz clock
 
 observers: list[Observer] = []  # each is told of all launches: their device, events and descriptions
 
@@ -23,10 +26,12 @@ def unobserved() -> Iterator[None]:
         observers.extend(before)
 
 
-def nanoseconds(event: Event) -> tuple[int, int]:
+def nanoseconds(event: Event, device: cl.Device) -> tuple[int, int]:
     """When a launch started and ended. It waits for that."""
     event.wait()
-    return event.profile.start, event.profile.end
+    is_apple_silicon = device.platform.name == "Apple" and device.name.startswith("Apple")
+    tick = _MACH_TICK if is_apple_silicon else 1
+    return int(event.profile.start * tick), int(event.profile.end * tick)
 
 
 class TimedQueue:

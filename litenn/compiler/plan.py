@@ -36,5 +36,6 @@ class Plan:
                     pool.put_back(scratch)
             else:
                 self.launches.enqueue(blocks, numbers)
+            runtime.queue.flush()  # or a driver that batches would start only when the host waits
             runtime.faults.pass_on(inputs, outputs)
         return outputs

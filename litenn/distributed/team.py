@@ -20,6 +20,7 @@ RandomState = tuple[int, int]
 
 _LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _LAUNCHER_SIGNS = (*_LAUNCHER_SIZES, "PMI_ID", "PMI_RANK", "PMIX_RANK")
+_LONGEST_MESSAGE = 1 << 30  # bytes, which MPI-3 counts in an int
 _ENDING = "ending its program"
 _SECONDS_FOR_LAST_WORDS = 0.2  # an abort can overtake the output that explains it
 
@@ -70,11 +71,13 @@ class Team:
 
     def add_up(self, array: NDArray[Any]) -> None:
         """Replace `array` by its sum over all ranks."""
-        self._ranks.Allreduce(self._mpi.IN_PLACE, array)
+        for part in _messages(array):
+            self._ranks.Allreduce(self._mpi.IN_PLACE, part)
 
     def copy_from_first(self, array: NDArray[Any]) -> None:
         """Replace `array` by rank 0's."""
-        self._ranks.Bcast([array.reshape(-1).view("u1"), self._mpi.BYTE])  # no buffer can hold bfloat16
+        for part in _messages(array):
+            self._ranks.Bcast([part.view("u1"), self._mpi.BYTE])  # no buffer can hold bfloat16
 
     def random_states(self) -> list[RandomState]:
         """Each rank's state, without asking: since they last met, all are taken to have drawn alike."""
@@ -104,6 +107,12 @@ class Team:
             time.sleep(_SECONDS_FOR_LAST_WORDS)
         finally:
             self._mpi.COMM_WORLD.Abort(1)
+
+
+def _messages(array: NDArray[Any]) -> list[NDArray[Any]]:
+    """Views that cover a contiguous array."""
+    flat, length = array.reshape(-1), _LONGEST_MESSAGE // array.itemsize
+    return [flat[start : start + length] for start in range(0, flat.size, length)]
 
 
 def _import_mpi() -> Any:

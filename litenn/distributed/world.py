@@ -83,7 +83,7 @@ def init() -> World:
 
     Each rank gets its own random stream and, unless one was chosen or is in use, its own device.
     """
-    devices = discovery.get_all()  # first, as starting Open MPI can cut $OCL_ICD_FILENAMES short
+    devices = discovery.get_distinct()  # first, as starting Open MPI can cut $OCL_ICD_FILENAMES short
     team.join()
     if team.rank_on_host == 0:
         _warn_of_hidden_drivers()

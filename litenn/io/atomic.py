@@ -1,18 +1,22 @@
 """Writes a file so that it is either the old one or the whole new one, whatever happens meanwhile."""
 
+import contextlib
 import os
 import secrets
 import shutil
+import time
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # seconds. On Windows, a virus scanner can hold a file
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
     target = Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot save to {os.fspath(path)}: it is a folder or a device, not a file")
-    draft = target.with_name(f".litenn-{secrets.token_hex(6)}.tmp")
+    draft, note = target.with_name(f".litenn-{secrets.token_hex(6)}.tmp"), ""
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -20,8 +24,21 @@ def write_atomically(path: PathLike, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
-        draft.replace(target)
+        if not _replace(draft, target):
+            note = f". The new content is whole, and is kept in {draft}"
+            draft.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise OSError(error.errno, f"{error.strerror or error}{note}", os.fspath(path)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        if not note:
+            draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, target: Path) -> bool:
+    """False if one of them stays locked."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            draft.replace(target)
+            return True
+        time.sleep(pause)
+    return False

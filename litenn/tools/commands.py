@@ -1,12 +1,14 @@
 """The command line."""
 
 import argparse
+import io
 import math
 import sys
 from collections.abc import Sequence
 
 from litenn.backend.errors import DeviceError
 from litenn.tools import checks, doctor, inventory, tuner
+from litenn.tools.console import SPELLED
 from litenn.tools.isolation import ChildFailed
 
 _INTERRUPTED = 130  # what shells report for Ctrl-C
@@ -15,6 +17,8 @@ _INTERRUPTED = 130  # what shells report for Ctrl-C
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=SPELLED)
     try:
         if options.command == "doctor":
             return 0 if doctor.doctor([*map(doctor.checking, checks.ALL), *doctor.measurements()]) else 1

@@ -14,6 +14,7 @@ from litenn.backend.device import Device
 from litenn.compiler.description import Description, Site
 from litenn.core.context import forbid_in_jit
 from litenn.core.sites import current_site
+from litenn.tools.console import printable
 from litenn.tools.timeline import KernelProfile, Timeline
 from litenn.tools.units import duration, giga
 
@@ -82,7 +83,7 @@ class Profile:
         ]
         if rest := kernels[_ROWS:]:
             lines.append(f"and {len(rest)} more, which took {duration(sum(each.seconds for each in rest))}")
-        return "\n".join(filter(None, (timeline.summary(), *lines, timeline.advice())))
+        return printable("\n".join(filter(None, (timeline.summary(), *lines, timeline.advice()))))
 
     def _observe(
         self, handle: object, launched: Sequence[events.Event], descriptions: Sequence[Description]
@@ -98,7 +99,7 @@ class Profile:
         with self._lock:
             while len(self._unread) > leave:
                 device, description, sites, event = self._unread.popleft()
-                self._timeline.add(device, description, sites, *events.nanoseconds(event))
+                self._timeline.add(device, description, sites, *events.nanoseconds(event, device.handle))
         return self._timeline
 
 

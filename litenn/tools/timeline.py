@@ -9,6 +9,7 @@ from typing import NamedTuple
 from litenn.backend.device import Device
 from litenn.backend.source import Source
 from litenn.compiler.description import Description, Site
+from litenn.tools.console import printable
 from litenn.tools.units import counted, duration
 
 
@@ -59,7 +60,9 @@ class Timeline:
         key = (device, description._replace(sites=(), stage=None))
         if key not in self._kernels:
             source = description.source
-            self._kernels[key] = KernelProfile(source.name, str(source), 0, 0.0, device, description)
+            self._kernels[key] = KernelProfile(
+                source.name, printable(str(source)), 0, 0.0, device, description
+            )
         kernel = self._kernels[key]
         span = Span(kernel, 1e-9 * (start - self._origins.setdefault(device, start)), 1e-9 * (end - start))
         kernel.launches += 1

@@ -22,7 +22,8 @@ that is also a method of `Tensor`. `python docs/write_reference.py` writes this 
 FAMILIES = [
     (
         "Tensors",
-        "tensor Tensor zeros ones full zeros_like ones_like arange eye seed rand randn randint categorical",
+        "tensor Tensor zeros ones full zeros_like ones_like arange eye seed rand randn randint "
+        "categorical permutation",
         "A tensor has `shape`, `ndim`, `size`, `dtype`, `device`, `T` and `requires_grad`. The operators "
         "`+ - * / ** // % @ & | ^ ~` and the comparisons broadcast.",
     ),
@@ -51,7 +52,7 @@ FAMILIES = [
     ),
     (
         "Indexing",
-        "take_along_axis one_hot embedding topk",
+        "take_along_axis one_hot embedding sort argsort topk",
         "`x[...]` and `x[...] = value` take ints, slices of any step, `None`, `...`, integer arrays and "
         "masks, as in NumPy. The last of repeated indices wins. Reading by a tensor's mask is a host "
         "read, which `jit` refuses. An index out of range touches no other memory, and raises "

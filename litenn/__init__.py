@@ -86,6 +86,7 @@ from litenn.ops.images.resizing import resize2d_bilinear, resize2d_nearest
 from litenn.ops.images.similarity import ssim
 from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
 from litenn.ops.index.lookups import embedding, one_hot, take_along_axis, topk
+from litenn.ops.index.ordering import argsort, permutation, sort
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.matrix.matmul import dense, matmul
 from litenn.ops.recurrent.scan import scan
@@ -158,6 +159,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "attention",
     "augment",
     "avg_pool2d",
@@ -240,6 +242,7 @@ __all__ = [
     "onnx",
     "optim",
     "pad",
+    "permutation",
     "precision",
     "prod",
     "profile",
@@ -271,6 +274,7 @@ __all__ = [
     "snake_variance",
     "softmax",
     "softplus",
+    "sort",
     "space_to_depth",
     "spatial_transform2d",
     "split",

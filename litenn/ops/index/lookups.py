@@ -2,18 +2,16 @@
 
 import math
 
-from litenn.compiler.graph import FLOAT32, INT32
+from litenn.compiler.graph import FLOAT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.checks import check_range
-from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import common_shape
 from litenn.ops.index.gathering import gather
 from litenn.ops.index.indexing import as_indices, from_front
-from litenn.ops.index.sorting import Sort
-from litenn.ops.reduce.primitives import SORT_KEY
+from litenn.ops.index.ordering import first_in_order
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import Broadcast, expand_dims, reshape, swapaxes, with_shape
 
@@ -68,14 +66,6 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
 @operation
 def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest along `axis` in falling order, and their indices. NaN is largest; ties keep order."""
-    x, k = as_tensor(x), as_int("topk", "k", k, least=0)
-    axis = as_axis("topk", axis, x.shape)
-    if k > x.shape[axis]:
-        raise ValueError(f"topk: axis {axis} of the shape {x.shape} has fewer than {k} elements")
-    rows = swapaxes(x.detach(), axis, -1)
-    if x.dtype == FLOAT32:
-        rows = SORT_KEY(where(rows == 0, 0.0, rows))  # -0 ties with 0
-    keys = with_shape(~rows.astype(INT32), (math.prod(rows.shape[:-1]), rows.shape[-1]))
-    _, origins = Sort(k).all(keys)
-    indices = swapaxes(with_shape(origins, (*rows.shape[:-1], k)), axis, -1)
-    return take_along_axis(x, indices, axis), indices
+    return first_in_order("topk", as_tensor(x), as_int("topk", "k", k, least=0), axis, True)
+
+

@@ -1,22 +1,47 @@
-"""A stable merge sort of int32 keys, in which every key finds its own place."""
+"""Stable sorts of rows of int32 keys, which may stop at the first few keys of each row.
+
+A CPU's work-item sorts a whole row, in the way that suits its length. A GPU sorts blocks of it in local
+memory, and then merges them.
+"""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from litenn.backend.traits import Traits
 from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
-from litenn.compiler.graph import INT32, Composite, Kernel, Node, Spec
+from litenn.compiler.graph import INT32, Composite, Kernel, Node, Spec, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 
+_LONGEST_RANKED = 96  # keys; comparing all pairs takes vectors, and no branch
+_KEYS_FOR_A_HEAP = 40  # for each one that is kept
 _WAYS = 8  # runs that one pass merges
-_SHORTEST_FIRST_RUN = 64
-_LONGEST_FIRST_RUN = 512  # a work-item makes this many comparisons one after another
-_GPU_COMPARISONS = 1 << 24  # that take about as long as a launch
+_CPU_METHODS = {
+    "rank": "Sorts short rows by comparing all pairs of keys.",
+    "heap": "Finds the smallest keys of long rows with a heap.",
+    "radix": "A radix sort, by one byte of the keys after another.",
+}
 
 helpers.define("""
-// Whether the key a, at position i, sorts before the key b at position j.
+// Whether the key a, from position i, sorts before the key b from position j.
 bool precedes(int a, int i, int b, int j) {
     return (a < b) | ((a == b) & (i < j));
+}""")
+
+helpers.define("""
+// Puts a key into the hole of a heap, in which each key sorts after its two children.
+void sift_down(__global int* keys, __global int* origins, int size, int hole, int key, int origin) {
+    while (hole < size / 2) {
+        const int left = 2 * hole + 1, right = min(left + 1, size - 1);
+        const int child = left + precedes(keys[left], origins[left], keys[right], origins[right]);
+        if (precedes(keys[child], origins[child], key, origin)) break;
+        keys[hole] = keys[child];
+        origins[hole] = origins[child];
+        hole = child;
+    }
+    keys[hole] = key;
+    origins[hole] = origin;
 }""")
 
 
@@ -30,45 +55,112 @@ class Sort(Primitive, Composite):
         return [((keys.shape[0], self.count), INT32)] * 2
 
     def lower(self, target: Target, keys: Node) -> list[Node]:
-        (rows, length), count = keys.shape, self.count
-        affordable = 0 if target.traits.is_cpu else min(_GPU_COMPARISONS // keys.size, _LONGEST_FIRST_RUN)
-        run, span, nodes = None, max(_SHORTEST_FIRST_RUN, affordable), [graph.packed(keys)]
-        while run is None or length > count or run < length:
-            merge = _Merge(rows, length, run, min(span, length), min(span, length, count))
-            nodes = graph.apply_all(merge, *nodes)
-            run, span, length = merge.kept, merge.kept * _WAYS, merge.merged_length
+        sort = self._on_cpu if target.traits.is_cpu else self._on_gpu
+        first = [range(keys.shape[0]), range(self.count)]
+        return [graph.sliced(each, first) for each in sort(target.traits, graph.packed(keys))[:2]]
+
+    def _on_cpu(self, traits: Traits, keys: Node) -> list[Node]:
+        length = keys.shape[1]
+        if length >= _KEYS_FOR_A_HEAP * self.count:
+            return graph.apply_all(_SortRows("heap", self.count), keys)
+        return graph.apply_all(_SortRows("rank" if length <= _LONGEST_RANKED else "radix", length), keys)
+
+    def _on_gpu(self, traits: Traits, keys: Node) -> list[Node]:
+        nodes, block = [keys], _largest_tile(traits)
+        # The smallest few of a row are among the smallest few of its blocks.
+        while nodes[0].shape[1] > block >= 2 * self.count:
+            nodes = graph.apply_all(_SortBlocks(block, self.count), *nodes)
+        length = nodes[0].shape[1]
+        if length <= block:
+            return graph.apply_all(_SortBlocks(1 << (length - 1).bit_length(), self.count), *nodes)
+        # Smaller blocks are sorted sooner, and by more work-groups. They may not cost another launch.
+        while block > 2 * traits.group_size and len(_runs(block // 2, length)) == len(_runs(block, length)):
+            block //= 2
+        nodes = graph.apply_all(_SortBlocks(block, block), *nodes)
+        for run in _runs(block, length):
+            nodes = graph.apply_all(_Merge(run), *nodes)
         return nodes
 
 
 @dataclass(frozen=True)
-class _Merge(Kernel):
-    """Sorts each block of `span` keys, which is made of sorted runs, and keeps the first `kept` of it."""
-
-    rows: int
-    length: int
-    run: int | None  # None in the first pass, which finds the keys in no order
-    span: int
+class _SortRows(Kernel):
+    method: Literal["rank", "heap", "radix"]
     kept: int
     name = "sort"
 
-    @property
-    def merged_length(self) -> int:
-        blocks, rest = divmod(self.length, self.span)
-        return blocks * self.kept + min(rest, self.kept)
-
-    def infer(self, *inputs: Node) -> list[Spec]:
-        return [((self.rows, self.merged_length), INT32)] * 2
+    def infer(self, keys: Node) -> list[Spec]:
+        return [((keys.shape[0], self.kept), INT32)] * (4 if self.method == "radix" else 2)
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        writer.declare(node, "keys origins", "merged_keys merged_origins")
+        rows, length = node.inputs[0].shape
+        writer.declare(node, "keys", "sorted_keys sorted_origins spare_keys spare_origins")
+        writer.define_each(writer.argument, length=length, kept=self.kept)
+        text = templates.render(f"ops/index/sort_{self.method}.cl")
+        return for_each_item(writer, f"{_CPU_METHODS[self.method]} An item is one row.", rows, text)
+
+
+@dataclass(frozen=True)
+class _SortBlocks(Kernel):
+    """Sorts each `block` of keys in a row, and keeps the first of them. It takes their origins, if any."""
+
+    block: int  # a power of two
+    kept: int
+    name = "sort"
+
+    def infer(self, keys: Node, *origins: Node) -> list[Spec]:
+        blocks, rest = divmod(keys.shape[1], self.block)
+        return [((keys.shape[0], blocks * self.kept + min(rest, self.kept)), INT32)] * 2
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        (rows, length), group_size = node.inputs[0].shape, writer.traits.group_size
+        tile, blocks = max(self.block, 2 * group_size), ceil_div(length, self.block)
+        writer.declare(node, "keys origins", "sorted_keys sorted_origins")
+        writer.define(GROUP_SIZE=group_size)
+        writer.define_each(writer.size, tile=tile, block=self.block)
         writer.define_each(
             writer.argument,
-            length=self.length,
-            span=self.span,
+            rows=rows,
+            length=length,
+            blocks=blocks,
             kept=self.kept,
-            sorted_run=self.run or 0,
-            merged_length=self.merged_length,
+            sorted_length=writer.results[0].shape[1],
         )
-        code = templates.render("ops/index/merge.cl", run=self.run)
-        comment = "One pass of a merge sort. An item is one key, which moves to its place in its block."
-        return for_each_item(writer, comment, self.rows * self.length, code)
+        text = templates.render(
+            "ops/index/sort_blocks.cl",
+            has_origins=len(node.inputs) == 2,
+            declare_tile=writer.local_array("int2", "tile", _largest_tile(writer.traits)),
+        )
+        comment = "A bitonic sort of each block of a row. One work-group owns a tile of one or more blocks."
+        return writer.finish(comment, text, ceil_div(rows * blocks * self.block, tile), group_size)
+
+
+@dataclass(frozen=True)
+class _Merge(Kernel):
+    """Makes sorted runs of a row `_WAYS` times as long."""
+
+    run: int  # a multiple of the work-group's size
+    name = "merge"
+
+    def infer(self, keys: Node, origins: Node) -> list[Spec]:
+        return [(keys.shape, INT32)] * 2
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        (rows, length), group_size = node.inputs[0].shape, writer.traits.group_size
+        tiles = ceil_div(length, group_size)
+        writer.declare(node, "keys origins", "merged_keys merged_origins")
+        writer.define(GROUP_SIZE=group_size, WAYS=_WAYS)
+        writer.define_each(writer.argument, length=length, run=self.run, tiles=tiles)
+        bounds = writer.local_array("int", "bounds", 2, _WAYS)
+        text = templates.render("ops/index/sort_merge.cl", declare_bounds=bounds)
+        comment = "One pass of a merge sort. One work-item owns a key, and moves it to its place."
+        return writer.finish(comment, text, rows * tiles, group_size)
+
+
+def _largest_tile(traits: Traits) -> int:
+    """Of keys with their positions, in at most half of the local memory."""
+    return min(8 * traits.group_size, 1 << (traits.local_bytes // 16).bit_length() - 1)
+
+
+def _runs(first: int, length: int) -> list[int]:
+    """How long the sorted runs of a row are before each pass of the merge."""
+    return [first, *_runs(first * _WAYS, length)] if first < length else []

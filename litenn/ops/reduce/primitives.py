@@ -37,8 +37,10 @@ INTEGER_MIN = Reducer("min", "{0} < {1} ? {0} : {1}", 2**31 - 1)
 _NOT_NEGATIVE = Elementwise("max", "{0} < 0.0f ? 0.0f : {0}")
 
 # Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
-SORT_KEY = Elementwise("key", "sort_key({0})", 2, dtype=INT32)
-_TO_KEY = {True: SORT_KEY, False: Elementwise("key", "sort_key(-{0})", 2, dtype=INT32)}
+_TO_KEY = {
+    True: Elementwise("key", "sort_key({0})", 2, dtype=INT32),
+    False: Elementwise("key", "sort_key(-{0})", 2, dtype=INT32),
+}
 _FROM_KEY = {
     True: Elementwise("max", "from_sort_key({0})", dtype=FLOAT32),
     False: Elementwise("min", "-from_sort_key({0})", dtype=FLOAT32),

@@ -12,8 +12,9 @@ from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops import state
 from litenn.ops.elementwise.binary import where
+from litenn.ops.elementwise.random import rand
 from litenn.ops.fused import cyclic
-from litenn.ops.index import lookups
+from litenn.ops.index import lookups, ordering
 from litenn.ops.index.gathering import Gather, Scatter
 from litenn.ops.reduce.primitives import SUM
 from litenn.ops.shape import joining, slicing, views
@@ -138,13 +139,19 @@ def scatter(graph: Graph, out: Tensor, op: Scatter, values: Tensor, ids: Tensor)
     return graph("Slice", table, [0], [rows], [1])
 
 
-@translates(lookups.topk)
-def topk(graph: Graph, out: Sequence[Tensor], x: TensorLike, k: int, axis: int) -> tuple[str, str]:
-    x = as_tensor(x)
-    values, indices = graph.several(
-        "TopK", 2, x if x.dtype == FLOAT32 else x.astype(INT32), [k], axis=int(axis)
-    )
+@translates(ordering.first_in_order)
+def topk(
+    graph: Graph, out: Sequence[Tensor], op: str, x: Tensor, count: int, axis: int, descending: bool
+) -> tuple[str, str]:
+    keys = x if x.dtype == FLOAT32 else x.astype(INT32)
+    values, indices = graph.several("TopK", 2, keys, [count], axis=int(axis), largest=int(descending))
     return graph.cast(values, x.dtype), graph.cast(indices, INT32)
+
+
+@rewrites(ordering.permutation)
+def permutation(graph: Graph, n: int) -> Tensor:
+    """ONNX draws only floats, which have 24 random bits."""
+    return ordering.shuffled(lambda: rand(n), rounds=3)
 
 
 @rewrites(cyclic.cyclic_slice)

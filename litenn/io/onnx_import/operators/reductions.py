@@ -13,6 +13,7 @@ from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise import activations
 from litenn.ops.elementwise.unary import abs, log, square
 from litenn.ops.index import lookups
+from litenn.ops.index.ordering import first_in_order
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.reduce import cumsum, reductions
 from litenn.ops.shape.arranging import flip, pad
@@ -110,8 +111,7 @@ def running_sum(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0)
 @operator("TopK", outputs=2)
 def topk(x: Tensor, k: int, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1) -> tuple[Tensor, Tensor]:
     """With `sorted` 0, any order will do."""
-    _, indices = lookups.topk(x if largest else -x if x.dtype == FLOAT32 else ~x, k, axis)
-    return lookups.take_along_axis(x, indices, axis), indices
+    return first_in_order("TopK", x, k, axis, bool(largest))
 
 
 @operator("MatMul")

@@ -22,7 +22,7 @@ that is also a method of `Tensor`. `python docs/write_reference.py` writes this 
 FAMILIES = [
     (
         "Tensors",
-        "tensor Tensor zeros ones full zeros_like ones_like arange eye seed rand randn randint "
+        "tensor Tensor zeros ones full zeros_like ones_like arange linspace eye seed rand randn randint "
         "categorical permutation",
         "A tensor has `shape`, `ndim`, `size`, `dtype`, `device`, `T` and `requires_grad`. The operators "
         "`+ - * / ** // % @ & | ^ ~` and the comparisons broadcast.",
@@ -35,13 +35,17 @@ FAMILIES = [
     (
         "Element-wise",
         "abs sign sqrt rsqrt square exp expm1 log log1p sin cos tan tanh erf floor ceil round isnan "
-        "isfinite minimum maximum clip where",
+        "isfinite nan_to_num atan2 minimum maximum clip where",
         "NaN propagates as in NumPy.",
     ),
-    ("Activations", "relu leaky_relu elu selu gelu sigmoid swish softplus softmax log_softmax", ""),
+    (
+        "Activations",
+        "relu leaky_relu elu selu gelu sigmoid log_sigmoid swish softplus softmax log_softmax",
+        "",
+    ),
     (
         "Reductions",
-        "sum mean min max prod var std moments argmin argmax any all logsumexp cumsum",
+        "sum mean min max prod var std norm moments argmin argmax any all logsumexp cumsum",
         "`axis` is None for all axes, an int or, except for `cumsum`, a tuple.",
     ),
     (
@@ -52,7 +56,7 @@ FAMILIES = [
     ),
     (
         "Indexing",
-        "take_along_axis one_hot embedding sort argsort topk",
+        "take_along_axis scatter_add one_hot embedding sort argsort topk",
         "`x[...]` and `x[...] = value` take ints, slices of any step, `None`, `...`, integer arrays and "
         "masks, as in NumPy. The last of repeated indices wins. Reading by a tensor's mask is a host "
         "read, which `jit` refuses. An index out of range touches no other memory, and raises "
@@ -67,7 +71,8 @@ FAMILIES = [
     ),
     (
         "Convolutions and pools",
-        "conv1d conv2d depthwise_conv2d conv_transpose1d conv_transpose2d max_pool2d min_pool2d avg_pool2d",
+        "conv1d conv2d depthwise_conv2d conv_transpose1d conv_transpose2d max_pool1d avg_pool1d "
+        "max_pool2d min_pool2d avg_pool2d adaptive_avg_pool2d",
         "Images are (N, C, H, W), and signals (N, C, L). Sizes, strides and dilations are an int or one "
         'for each axis. A pool\'s stride defaults to its size. `padding` is `"valid"`, `"same"`, an int, '
         'or one int or (before, after) pair for each axis. With e = dilation · (size - 1), `"same"` pads '
@@ -79,6 +84,12 @@ FAMILIES = [
         "unfold2d fold2d resize2d_nearest resize2d_bilinear depth_to_space space_to_depth "
         "spatial_transform2d affine_transform2d ssim",
         "",
+    ),
+    (
+        "Signals",
+        "rfft irfft stft istft",
+        "A spectrum has a last axis of (real, imaginary). Any length takes n log n steps, and those with no "
+        "prime factor above 7 take the fewest.",
     ),
     (
         "Modules",

@@ -39,7 +39,14 @@ from litenn.modules.snake import Snake
 from litenn.modules.sru import SRU, SRUCell
 from litenn.ops.attention import attention
 from litenn.ops.conv.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
-from litenn.ops.conv.pooling import avg_pool2d, max_pool2d, min_pool2d
+from litenn.ops.conv.pooling import (
+    adaptive_avg_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+    min_pool2d,
+)
 from litenn.ops.custom.cl_kernel import CLKernel
 from litenn.ops.custom.gradients import custom_gradient
 from litenn.ops.custom.statements import dualwise, elementwise
@@ -47,6 +54,7 @@ from litenn.ops.elementwise.activations import (
     elu,
     gelu,
     leaky_relu,
+    log_sigmoid,
     log_softmax,
     relu,
     selu,
@@ -55,7 +63,7 @@ from litenn.ops.elementwise.activations import (
     softplus,
     swish,
 )
-from litenn.ops.elementwise.binary import clip, maximum, minimum, where
+from litenn.ops.elementwise.binary import atan2, clip, maximum, minimum, nan_to_num, where
 from litenn.ops.elementwise.random import categorical, dropout, rand, randint, randn, seed
 from litenn.ops.elementwise.unary import (
     abs,
@@ -85,7 +93,7 @@ from litenn.ops.images.patches import depth_to_space, fold2d, space_to_depth, un
 from litenn.ops.images.resizing import resize2d_bilinear, resize2d_nearest
 from litenn.ops.images.similarity import ssim
 from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
-from litenn.ops.index.lookups import embedding, one_hot, take_along_axis, topk
+from litenn.ops.index.lookups import embedding, one_hot, scatter_add, take_along_axis, topk
 from litenn.ops.index.ordering import argsort, permutation, sort
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.matrix.matmul import dense, matmul
@@ -109,15 +117,17 @@ from litenn.ops.reduce.reductions import (
     mean,
     min,
     moments,
+    norm,
     prod,
     std,
     sum,
     var,
 )
 from litenn.ops.shape.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
-from litenn.ops.shape.creation import arange, eye, full, ones, ones_like, zeros, zeros_like
+from litenn.ops.shape.creation import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
 from litenn.ops.shape.joining import concat, split, stack
 from litenn.ops.shape.views import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
+from litenn.ops.signal.transforms import irfft, istft, rfft, stft
 from litenn.tools.gradcheck import gradcheck
 from litenn.tools.profiler import profile
 
@@ -153,6 +163,7 @@ __all__ = [
     "Snake",
     "Tensor",
     "abs",
+    "adaptive_avg_pool2d",
     "affine_transform2d",
     "all",
     "any",
@@ -160,8 +171,10 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "atan2",
     "attention",
     "augment",
+    "avg_pool1d",
     "avg_pool2d",
     "binary_cross_entropy_with_logits",
     "broadcast_to",
@@ -211,21 +224,26 @@ __all__ = [
     "huber_loss",
     "initializer",
     "interop",
+    "irfft",
     "isfinite",
     "isnan",
+    "istft",
     "jit",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "linspace",
     "load",
     "load_checkpoint",
     "log",
     "log1p",
+    "log_sigmoid",
     "log_softmax",
     "logsumexp",
     "macros",
     "matmul",
     "max",
+    "max_pool1d",
     "max_pool2d",
     "maximum",
     "mean",
@@ -235,7 +253,9 @@ __all__ = [
     "minimum",
     "moments",
     "mse_loss",
+    "nan_to_num",
     "no_grad",
+    "norm",
     "one_hot",
     "ones",
     "ones_like",
@@ -254,6 +274,7 @@ __all__ = [
     "reshape",
     "resize2d_bilinear",
     "resize2d_nearest",
+    "rfft",
     "rms_norm",
     "roll",
     "rot90",
@@ -262,6 +283,7 @@ __all__ = [
     "save",
     "save_checkpoint",
     "scan",
+    "scatter_add",
     "seed",
     "selu",
     "sigmoid",
@@ -284,6 +306,7 @@ __all__ = [
     "ssim",
     "stack",
     "std",
+    "stft",
     "sum",
     "swapaxes",
     "swish",

@@ -181,6 +181,22 @@ def test_gradients_and_random_numbers_inside_a_model(path):
     assert abs(noise.mean()) < 0.1 and abs(noise.std() - 1) < 0.1 and set(draws) == {2, 3, 4}
 
 
+def test_draws_of_classes_and_orders(path):
+    nn.onnx.export(lambda x: (nn.categorical(x), nn.permutation(len(x))), (normal(2, 3),), path)
+    classes, order = run_file(path, np.tile(np.float32([0, -np.inf, np.log(3)]), (2000, 1)))
+    assert set(classes) == {0, 2} and abs(classes.mean() - 1.5) < 0.1
+    assert sorted(order) == list(range(2000)) and abs((np.diff(order) > 0).mean() - 0.5) < 0.1
+
+
+def test_signals_and_sorts_follow_the_batch(path):
+    def model(x):
+        return nn.istft(nn.stft(x, 6, 2), 6, 2), nn.sort(x, 0), nn.scatter_add(x, nn.argsort(x), x)
+
+    nn.onnx.export(model, (normal(2, 12),), path)
+    for x in (normal(1, 12), normal(5, 12)):
+        assert_file_gives(path, x, (x, np.sort(x, 0), x + np.take_along_axis(x, x.argsort().argsort(), 1)))
+
+
 class Counter(nn.Module):
     def __init__(self):
         self.calls = nn.Tensor(())

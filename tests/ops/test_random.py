@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 from checks import assert_close
 
 import litenn as nn
+from litenn.ops.index import ordering
 
 COUNT = 100_000
 SEED_7_TIMES_2_TO_THE_24 = [[4293417, 9602074, 15054259], [2910079, 1109028, 8144767]]
@@ -62,3 +65,20 @@ def test_categorical_follows_the_softmax_and_draws_anew_in_each_replay():
 def test_categorical_reports_a_row_that_is_no_distribution(row):
     with pytest.raises(ValueError, match=r"categorical at .*test_random.py:\d+: a row of logits"):
         nn.categorical([[0.0, 0.0], row]).numpy()
+
+
+def test_all_orders_are_equally_likely_in_a_scan():
+    _, orders = nn.scan(lambda carry, _: (carry, nn.permutation(3)), nn.zeros(()), nn.zeros(3000))
+    found, counts = np.unique(orders.numpy(), axis=0, return_counts=True)
+    assert found.tolist() == [*map(list, itertools.permutations(range(3)))]
+    assert counts / 3000 == pytest.approx([1 / 6] * 6, abs=0.03)
+
+
+@pytest.mark.slow
+def test_a_permutation_is_new_in_each_replay_and_owes_nothing_to_equal_keys(monkeypatch):
+    bits = ordering.random_bits
+    monkeypatch.setattr(ordering, "random_bits", lambda *where: bits(*where) % COUNT)
+    draw = nn.jit(lambda: nn.permutation(COUNT))
+    first, second = draw().numpy(), draw().numpy()
+    assert (np.sort(first) == np.arange(COUNT)).all() and (first == second).sum() < 10
+    assert (np.diff(first) > 0).mean() == pytest.approx(0.5, abs=0.01)  # ties would leave rising pairs

@@ -79,6 +79,19 @@ def lookups():
 
 def draws():
     yield nn.categorical(normal(5, 37))
+    yield nn.permutation(37)
+
+
+def sorts():
+    yield nn.argsort(integers(37, 11))
+    yield nn.argsort(integers(1, 2100, high=99))
+    yield from nn.topk(normal(1, 2100), 5)
+
+
+def transforms():
+    for rows, n in ((9, 210), (2, 11), (1, 2100)):
+        yield from both_passes(nn.rfft, normal(rows, n))
+    yield nn.irfft(normal(3, 33, 2))
 
 
 def training():
@@ -137,6 +150,8 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         long_rows,
         lookups,
         draws,
+        sorts,
+        transforms,
         training,
         merged,
         sixteen_bits,

@@ -3,20 +3,25 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from litenn.compiler import graph
 from litenn.compiler.graph import INT32
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
+from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
 from litenn.ops.conv.windows import Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
 from litenn.ops.elementwise.formula import Elementwise, as_float
+from litenn.ops.index.gathering import gather
 from litenn.ops.reduce.primitives import unrolled
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import Broadcast, with_shape
+from litenn.ops.shape.views import Broadcast, swapaxes, with_shape
 
 _LARGER = Elementwise("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
+_ONE_ROW = Slide(size=1, taps=1, stride=1, dilation=1, before=0, windows=1)
 
 
 @operation
@@ -58,7 +63,64 @@ def avg_pool2d(
     as in `conv2d`.
     """
     x = as_float(x)
-    slides = _pool_slides("avg_pool2d", x, pool_size, stride, padding)
+    return _average(x, _pool_slides("avg_pool2d", x, pool_size, stride, padding))
+
+
+@operation
+def max_pool1d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest element of each window of (N, C, L). In a tie, the first gets the gradient.
+
+    Windows of `pool_size` start `stride` apart, by default side by side. `padding` is as in `conv1d`.
+    """
+    x = as_float(x)
+    (slide,) = _pool_slides("max_pool1d", x, pool_size, stride, padding, "L")
+    return _largest(x[:, :, None], [_ONE_ROW, slide])[:, :, 0]
+
+
+@operation
+def avg_pool1d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of (N, C, L). Padding does not count.
+
+    Windows of `pool_size` start `stride` apart, by default side by side. `padding` is as in `conv1d`.
+    """
+    x = as_float(x)
+    (slide,) = _pool_slides("avg_pool1d", x, pool_size, stride, padding, "L")
+    return _average(x[:, :, None], [_ONE_ROW, slide])[:, :, 0]
+
+
+@operation
+def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
+    """The means of a grid of bins that covers each map of (N, C, H, W). `size` is one int or (down, across).
+
+    Of n bins over m pixels, bin i reaches from ⌊i · m / n⌋ up to ⌈(i + 1) · m / n⌉.
+    """
+    x = as_float(x)
+    check_images("adaptive_avg_pool2d", x.shape)
+    rows, columns = per_axis("adaptive_avg_pool2d", "size", size, 2)
+    *maps, height, width = x.shape
+    if not height * width:
+        raise ValueError(f"adaptive_avg_pool2d: the maps of {x.shape} have no pixels")
+    if height % rows == width % columns == 0:
+        return with_shape(x, (*maps, rows, height // rows, columns, width // columns)).mean((3, 5))
+    return _means_of_bins(_means_of_bins(x, 2, rows), 3, columns)
+
+
+def _means_of_bins(x: Tensor, axis: int, bins: int) -> Tensor:
+    size, *others = (x := swapaxes(x, axis, 0)).shape
+    starts, ends = np.arange(bins) * size // bins, -(np.arange(1, bins + 1) * -size // bins)
+    places = starts[:, None] + np.arange((ends - starts).max())
+    ids = as_tensor(np.where(places < ends[:, None], places, -1).reshape(1, -1), x.device)  # -1 reads zeros
+    taps = gather(with_shape(x, (1, size, math.prod(others))), ids)
+    totals = with_shape(taps, (*places.shape, *others)).sum(1)
+    return swapaxes(totals / (ends - starts).reshape(-1, 1, 1, 1), axis, 0)
+
+
+@operation
+def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
     if tap_count <= MOST_TAPS_UNROLLED:
         node = unrolled(node_of(taps), ADD, TAP_AXES)
@@ -77,9 +139,11 @@ def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
     return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
 
 
-def _pool_slides(op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding) -> list[Slide]:
-    if x.ndim != 4:
-        raise ValueError(f"{op}: x must be (N, C, H, W), not {x.shape}")
+def _pool_slides(
+    op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding, axes: str = "HW"
+) -> list[Slide]:
+    if x.ndim != 2 + len(axes):
+        raise ValueError(f"{op}: x must be (N, C, {', '.join(axes)}), not {x.shape}")
     return slides_for(op, x.shape[2:], pool_size, pool_size if stride is None else stride, 1, padding)
 
 

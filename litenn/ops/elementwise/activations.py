@@ -46,6 +46,12 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 @operation
+def log_sigmoid(x: TensorLike) -> Tensor:
+    """The logarithm of `sigmoid`, without its underflow."""
+    return -softplus(-as_float(x))
+
+
+@operation
 def leaky_relu(x: TensorLike, alpha: TensorLike = 0.2) -> Tensor:
     """x above 0, and alpha · x elsewhere."""
     x = as_float(x)

@@ -1,14 +1,18 @@
 """Arithmetic, comparisons and logic on operands that broadcast."""
 
 import functools
+import math
 from collections.abc import Callable
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, NARROW_TYPES, UINT8, DType, Flow
+import ml_dtypes
+
+from litenn.compiler.graph import BOOL, FLOAT32, FLOAT_TYPES, INT32, NARROW_TYPES, UINT8, DType, Flow
 from litenn.core.arrays import as_array
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
+from litenn.ops.arguments import as_number
 from litenn.ops.elementwise import unary
 from litenn.ops.elementwise.formula import Elementwise, astype, promoted
 
@@ -91,6 +95,15 @@ def _extreme_rule(grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> list[Tenso
     return [where((x == out) | (out != out), part, 0.0) for x in (a, b)]
 
 
+def _atan2_rule(grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+    size = maximum(unary.abs(y), unary.abs(x)).detach()  # in these units, the squares are near 1
+    is_origin = size == 0
+    unit = where(is_origin, 1.0, size)
+    y, x = y / unit, x / unit
+    factor = where(is_origin, 0.0, grad) / where(is_origin, 1.0, y * y + x * x)
+    return [factor * x / unit, -factor * y / unit]
+
+
 ADD = Elementwise(
     "add", "{0} + {1}", integer_code=_wrapping("+"), bool_code="{0} | {1}", rule=lambda grad, *_: [grad, grad]
 )
@@ -127,6 +140,7 @@ greater_equal = _comparison("greater_equal", ">=")
 _WHERE = Elementwise("where", "{0} ? {1} : {2}", rule=_where_rule, gradient_reads=(0,))
 _NEGATE = Elementwise("negate", "-{0}", integer_code="-(uint){0}", rule=lambda grad, out, x: [-grad])
 _INVERT = Elementwise("invert", "~{0}", bool_code="!{0}")
+_ATAN2 = Elementwise("atan2", "angle_of({0}, {1})", 24, rule=_atan2_rule)
 
 
 @operation
@@ -176,3 +190,25 @@ def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = 
     if max is not None:
         result = where((result <= max) | (result != result), result, max)
     return result
+
+
+@operation
+def atan2(y: TensorLike, x: TensorLike) -> Tensor:
+    """The angle of the point (`x`, `y`), from -π to π. At the origin, its gradient is 0."""
+    return _ATAN2(*promoted(y, x, least=FLOAT32))
+
+
+@operation
+@takes_16_bits
+def nan_to_num(
+    x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`x` with `nan` for NaN, and `posinf` and `neginf` for infinities: by default, its type's extremes."""
+    x = as_tensor(x)
+    if x.dtype not in FLOAT_TYPES:
+        return astype(x, x.dtype)
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+    nan = as_number("nan_to_num", "nan", nan)
+    posinf = largest if posinf is None else as_number("nan_to_num", "posinf", posinf)
+    neginf = -largest if neginf is None else as_number("nan_to_num", "neginf", neginf)
+    return where(x != x, nan, where(x == math.inf, posinf, where(x == -math.inf, neginf, x)))

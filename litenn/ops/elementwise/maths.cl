@@ -132,18 +132,24 @@ __attribute__((always_inline)) ulong fraction_of_turn(float x) {
     return ((ulong)(whole * high) << 32) + (ulong)whole * middle + ((ulong)whole * low >> 32);
 }
 
-// sin(|x| + quarters * pi / 2), in the manner of vector_exp: a Taylor series around the nearest quarter turn.
+// sin(r + quarter * pi / 2) for |r| <= 1, by the Taylor series of the sine or of the cosine.
+__attribute__((always_inline)) float sine_near_quarter(float r, uint quarter) {
+    const float s = r * r;
+    const float sine = r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
+    const float tail = -1.0f / 720 + s * (1.0f / 40320 - s * (1.0f / 3628800));
+    const float cosine = 1.0f + s * (-0.5f + s * (1.0f / 24 + s * tail));
+    const float value = quarter & 1 ? cosine : sine;
+    return quarter & 2 ? -value : value;
+}
+
+// sin(|x| + quarters * pi / 2), in the manner of vector_exp: from the nearest quarter turn.
 __attribute__((always_inline)) float shifted_sine(float x, uint quarters) {
     const float size = fabs(x);
     const ulong turn = fraction_of_turn(size);
     const uint quarter = (size < 1.0f ? 0 : ((uint)(turn >> 32) + (1 << 29)) >> 30) + quarters;
     const float rest = as_int((uint)(turn >> 30)) * 0x1p-32f + (int)((uint)turn & 0x3fffffff) * 0x1p-62f;
-    const float r = size < 1.0f ? size : rest * M_PI_2_F, s = r * r;
-    const float sine = r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
-    const float tail = -1.0f / 720 + s * (1.0f / 40320 - s * (1.0f / 3628800));
-    const float cosine = 1.0f + s * (-0.5f + s * (1.0f / 24 + s * tail));
-    const float value = quarter & 1 ? cosine : sine;
-    return size < INFINITY ? (quarter & 2 ? -value : value) : NAN;
+    const float value = sine_near_quarter(size < 1.0f ? size : rest * M_PI_2_F, quarter);
+    return size < INFINITY ? value : NAN;
 }
 
 // sin x, in the manner of vector_exp.
@@ -159,4 +165,19 @@ __attribute__((always_inline)) float vector_cos(float x) {
 // The tangent, from the two above.
 __attribute__((always_inline)) float vector_tan(float x) {
     return vector_sin(x) / vector_cos(x);
+}
+
+// atan2(y, x), in the manner of vector_exp. Mirrored into the first eighth of a turn, the point lies within
+// pi / 8 of the axis or of the diagonal. A Taylor series gives its angle from there.
+__attribute__((always_inline)) float angle_of(float y, float x) {
+    const bool is_steep = fabs(y) > fabs(x);
+    const float low = fabs(is_steep ? x : y), high = fabs(is_steep ? y : x);
+    const float slope = low != high ? low / high : low == 0.0f ? 0.0f : 1.0f;  // 0 / 0 and inf / inf are NaN
+    const bool is_diagonal = slope > M_SQRT2_F - 1.0f;
+    const float r = is_diagonal ? (slope - 1.0f) / (slope + 1.0f) : slope, s = r * r;
+    const float tail = 1.0f / 9 + s * (-1.0f / 11 + s * (1.0f / 13 + s * (-1.0f / 15 + s * (1.0f / 17))));
+    const float series = r + r * s * (-1.0f / 3 + s * (1.0f / 5 + s * (-1.0f / 7 + s * tail)));
+    const float in_eighth = is_diagonal ? M_PI_4_F + series : series;
+    const float in_quarter = is_steep ? M_PI_2_F - in_eighth : in_eighth;
+    return copysign(as_int(x) < 0 ? M_PI_F - in_quarter : in_quarter, y);
 }

@@ -2,18 +2,27 @@
 
 import math
 
-from litenn.compiler.graph import FLOAT32
+from litenn.compiler.graph import FLOAT32, INT32, DType, inverse_order
+from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axis, as_int
-from litenn.ops.checks import check_range
-from litenn.ops.elementwise.formula import common_shape
-from litenn.ops.index.gathering import gather
+from litenn.ops.checks import check_fits, check_range
+from litenn.ops.elementwise.formula import common_shape, promoted
+from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.index.indexing import as_indices, from_front
 from litenn.ops.index.ordering import first_in_order
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import Broadcast, expand_dims, reshape, swapaxes, with_shape
+from litenn.ops.shape.views import (
+    Broadcast,
+    check_broadcasts_to,
+    expand_dims,
+    reshape,
+    swapaxes,
+    transpose,
+    with_shape,
+)
 
 
 @operation
@@ -64,8 +73,49 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
 
 
 @operation
+def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: int | None = -1) -> Tensor:
+    """`x` with each of `values` added where `take_along_axis` with these `indices` and `axis` would read it.
+
+    Repeated indices add up, always in the same order.
+
+    >>> nn.scatter_add([0, 0, 10], [2, 0, 2], 1)
+    tensor([ 1,  0, 12], dtype=int32)
+    """
+    x, values = promoted(x, values, device=device_of(x, indices, values))
+    indices = as_indices("scatter_add", indices, x.device)
+    if axis is None:
+        return with_shape(scatter_add(with_shape(x, (x.size,)), indices, values), x.shape)
+    op = f"scatter_add into {x.shape} by {indices.shape}"
+    if indices.ndim != x.ndim:
+        raise ValueError(f"{op}: the two need the same number of axes")
+    along = as_axis("scatter_add", axis, x.shape)
+    shape = common_shape(op, (*x.shape[:along], 1, *x.shape[along + 1 :]), indices.shape)
+    check_broadcasts_to(f"{op} (values)", values.shape, shape)
+    ids = from_front("scatter_add", indices, x.shape[along])
+
+    def total(dtype: DType) -> Tensor:
+        sums = _sums_along(along, x.shape[along], ids, Broadcast(shape)(values.astype(dtype)))
+        return x + sums.sum([i for i in range(x.ndim) if sums.shape[i] != x.shape[i]], keepdims=True)
+
+    result = total(FLOAT32 if x.dtype == FLOAT32 else INT32)
+    if x.dtype == INT32 and context.interceptor is None:
+        check_fits("scatter_add", result, total(FLOAT32))
+    return result.astype(x.dtype)
+
+
+@operation
 def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest along `axis` in falling order, and their indices. NaN is largest; ties keep order."""
     return first_in_order("topk", as_tensor(x), as_int("topk", "k", k, least=0), axis, True)
 
 
+def _sums_along(axis: int, size: int, ids: Tensor, values: Tensor) -> Tensor:
+    """The axes along which the ids do not change become features, so that whole rows are added at once."""
+    others = [each for each in range(ids.ndim) if each != axis]
+    batch = [each for each in others if ids.shape[each] != 1]
+    order = [*batch, axis, *(each for each in others if each not in batch)]
+    ids, values = transpose(ids, order), transpose(values, order)
+    before, (count, *after) = values.shape[: len(batch)], values.shape[len(batch) :]
+    rows = (math.prod(before), count)
+    sums = Scatter(size)(with_shape(values, (*rows, math.prod(after))), with_shape(ids, rows))
+    return transpose(with_shape(sums, (*before, size, *after)), inverse_order(order))

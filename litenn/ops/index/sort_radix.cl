@@ -1,5 +1,3 @@
-// With the sign bit flipped, the bytes of negative keys sort before those of the others.
-#define byte_of(key, byte) ((((uint)(key) ^ 0x80000000u) >> (8 * (byte))) & 255)
 const int first = item * LENGTH;
 
 // Count the keys that have each value of each byte. The counts of all lower values tell where those keys go.

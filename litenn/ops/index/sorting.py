@@ -5,6 +5,7 @@ memory, and then merges them.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from litenn.backend.traits import Traits
@@ -23,26 +24,7 @@ _CPU_METHODS = {
     "radix": "A radix sort, by one byte of the keys after another.",
 }
 
-helpers.define("""
-// Whether the key a, from position i, sorts before the key b from position j.
-bool precedes(int a, int i, int b, int j) {
-    return (a < b) | ((a == b) & (i < j));
-}""")
-
-helpers.define("""
-// Puts a key into the hole of a heap, in which each key sorts after its two children.
-void sift_down(__global int* keys, __global int* origins, int size, int hole, int key, int origin) {
-    while (hole < size / 2) {
-        const int left = 2 * hole + 1, right = min(left + 1, size - 1);
-        const int child = left + precedes(keys[left], origins[left], keys[right], origins[right]);
-        if (precedes(keys[child], origins[child], key, origin)) break;
-        keys[hole] = keys[child];
-        origins[hole] = origins[child];
-        hole = child;
-    }
-    keys[hole] = key;
-    origins[hole] = origin;
-}""")
+helpers.define_file(Path(__file__).with_name("sort_helpers.cl"))
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from litenn.compiler.graph import BOOL, FLOAT32, INT32, DType, kept_shape
-from litenn.core.context import context
+from litenn.core.context import context, no_grad
 from litenn.core.methods import Axes
-from litenn.core.operation import named, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.core.operation import derive, named, operation
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
 from litenn.ops.arguments import as_axes
 from litenn.ops.checks import check_fits
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float, promoted
-from litenn.ops.elementwise.unary import exp, isfinite, log, sqrt
+from litenn.ops.elementwise.unary import exp, isfinite, log, sqrt, square
 from litenn.ops.reduce.primitives import (
     Max,
     Min,
@@ -91,12 +91,31 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 0) -> Tensor:
     """The square root of `var`, with its `axis`, `keepdims` and `ddof`. Where it is 0, so is its gradient."""
     x = as_float(x)
-    return root(var(x, as_axes("std", axis, x.shape), keepdims, ddof))
+    variance = var(x, as_axes("std", axis, x.shape), keepdims, ddof)
+    return where(variance == 0, 0.0, sqrt(where(variance == 0, 1.0, variance)))
 
 
-def root(x: Tensor) -> Tensor:
-    """√x, with a gradient of 0 rather than infinity at 0."""
-    return where(x == 0, 0.0, sqrt(where(x == 0, 1.0, x)))
+@operation
+def norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The Euclidean length along `axis`, even if the squares do not fit a float. At 0, its gradient is 0.
+
+    With `keepdims`, the reduced axes stay, with size 1.
+
+    >>> nn.norm([[3, 4], [5, 12]], axis=1)
+    tensor([ 5., 13.], dtype=float32)
+    """
+    x = as_float(x)
+    axes = as_axes("norm", axis, x.shape)
+    with no_grad():
+        peak = named(max(abs(x), axes, keepdims=True), "peak") if x.size else sum(x, axes, keepdims=True)
+        # A power of two changes no digit.
+        scale = named(where(peak > 2.0**45, 2.0**-90, where(peak < 2.0**-45, 2.0**90, 1.0)), "scale")
+        length = sqrt(named(sum(square(x * scale), axes, keepdims=True), "squares")) / scale
+
+    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [where(out == 0, 0.0, grad) * (x / where(out == 0, 1.0, out))]
+
+    return finished(derive(node_of(length), [x], rule), axes, keepdims)
 
 
 @operation

@@ -15,6 +15,8 @@ from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.core.widening import takes_16_bits
+from litenn.ops.arguments import as_int, as_number
+from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.views import broadcast_to
 
 
@@ -90,6 +92,21 @@ def arange(
     own_type = as_array([start, stop, step]).dtype
     steps = positions((max(math.ceil((stop - start) / step), 0),), discovery.get_current()).astype(own_type)
     return (start + steps * step).astype(own_type if dtype is None else dtype)
+
+
+@operation
+def linspace(start: float, stop: float, num: int) -> Tensor:
+    """`num` evenly spaced floats from `start` to `stop`, with both of those.
+
+    >>> nn.linspace(0, 1, 5)
+    tensor([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
+    start, stop = as_number("linspace", "start", start), as_number("linspace", "stop", stop)
+    num = as_int("linspace", "num", num, least=0)
+    steps, last = positions((num,), discovery.get_current()), max(num - 1, 1)
+    step = (stop - start) / last
+    # Each half counts from its own end, so that both ends are exact.
+    return where(steps <= last - steps, start + steps * step, stop - (last - steps) * step)
 
 
 @operation

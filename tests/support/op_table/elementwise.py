@@ -8,6 +8,7 @@ import litenn as nn
 
 X, Y, ROW = normal(3, 5), normal(3, 5, seed=1), normal(5)
 WHOLE, DIVISOR = integers(3, 5, low=-9, high=9), np.int32([-4, -1, 1, 2, 7])
+SPOILERS = np.float32([0, np.nan, np.inf, 0, -np.inf])
 SAME_AS_NUMPY = "abs sign square exp expm1 sin cos tanh floor ceil round"
 erf = np.vectorize(math.erf, otypes=[float])
 
@@ -49,6 +50,13 @@ CASES = [
     case("minimum", nn.minimum, np.minimum, X, ROW),
     case("maximum", nn.maximum, np.maximum, X, ROW),
     case("clip", lambda x: nn.clip(x, -0.5, 0.7), lambda x: np.clip(x, -0.5, 0.7), X),
+    case("atan2", nn.atan2, np.arctan2, X, ROW),
+    case(
+        "nan_to_num",
+        lambda x: nn.nan_to_num(x + nn.tensor(SPOILERS, x.dtype), 0.5, 2, -3),
+        lambda x: np.nan_to_num(x + SPOILERS, nan=0.5, posinf=2, neginf=-3),
+        X,
+    ),
     case("where", nn.where, np.where, X > 0, Y, ROW),
     together(
         case("leaky_relu", nn.leaky_relu, lambda x: np.maximum(x, 0.2 * x), X),
@@ -56,6 +64,7 @@ CASES = [
         case("selu", nn.selu, lambda x: 1.050700987 * elu(x, 1.673263242), X),
         case("swish", nn.swish, lambda x: x / (1 + np.exp(-x)), X),
         case("softplus", nn.softplus, lambda x: np.logaddexp(x, 0), X),
+        case("log_sigmoid", nn.log_sigmoid, lambda x: -np.logaddexp(-x, 0), X),
         case("gelu", nn.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, X),
         case("gelu", lambda x: nn.gelu(x, approximate=True), tanh_gelu, X),
     ),

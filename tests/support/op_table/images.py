@@ -49,6 +49,10 @@ def average_pool(size, stride, padding, pads):
     )
 
 
+def bins(starts, ends):
+    return np.stack([np.eye(ends[-1])[start:end].mean(0) for start, end in zip(starts, ends)])
+
+
 def max_pool(size, stride, padding, pads):
     return case(
         f"max_pool2d {size} {stride} {padding}",
@@ -103,6 +107,24 @@ CASES = [
     max_pool((2, 2), (2, 2), "valid", [(0, 0), (0, 0)]),
     max_pool((3, 3), (2, 1), "same", [(1, 1), (1, 1)]),
     max_pool((5, 4), (1, 2), 1, [(1, 1), (1, 1)]),
+    case(
+        "max_pool1d,avg_pool1d",
+        lambda x: (nn.max_pool1d(x), nn.avg_pool1d(x, 3, 2)),
+        lambda x: (
+            np.maximum(x[..., :-1:2], x[..., 1::2]),
+            (x[..., :-2:2] + x[..., 1::2] + x[..., 2::2]) / 3,
+        ),
+        normal(1, 2, 7),
+    ),
+    case(
+        "adaptive_avg_pool2d",
+        lambda x: (nn.adaptive_avg_pool2d(x, (3, 4)), nn.adaptive_avg_pool2d(x, 1)),
+        lambda x: (
+            bins([0, 1, 3], [2, 4, 5]) @ x @ bins([0, 0, 1, 2], [1, 2, 3, 3]).T,
+            x.mean((2, 3), keepdims=True),
+        ),
+        normal(1, 2, 5, 3),
+    ),
 ]
 
 

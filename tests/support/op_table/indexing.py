@@ -21,6 +21,12 @@ def topk(x):
     return np.take_along_axis(x, order, 1), order
 
 
+def scatter_add(x, ids, values):
+    result = x.copy()
+    np.add.at(result, (np.arange(len(x))[:, None], ids[..., 0]), values)
+    return result
+
+
 CASES = [
     same("x[arrays]", lambda x, rows: (x[rows], x[rows[:, None], 1:, rows], x[:, MASK]), X, ROWS),
     same("x[...] = value", changed, X, normal(4, 5), ROWS),
@@ -34,4 +40,18 @@ CASES = [
         integers(3, 6, 1, low=-4, high=4),
     ),
     case("topk", lambda x: nn.topk(x, 3, 1), topk, X),
+    case(
+        "sort,argsort",
+        lambda x: (nn.sort(x), nn.argsort(x, 1, descending=True)),
+        lambda x: (np.sort(x), np.argsort(-x, 1)),
+        X,
+    ),
+    case(
+        "scatter_add",
+        lambda x, ids, values: nn.scatter_add(x, ids, values, 1),
+        scatter_add,
+        X,
+        integers(3, 6, 1, low=-4, high=4),
+        normal(3, 6, 5),
+    ),
 ]

@@ -51,6 +51,7 @@ CASES = [
     along("prod", (0, 2), np.where(X > 1.5, 0, X)),
     together(along("any", 1, SOME), along("all", (0, 1), SOME)),
     case("logsumexp", lambda x: nn.logsumexp(x, 1), lambda x: np.log(np.exp(x).sum(1)), X),
+    case("norm", lambda x: nn.norm(x, (0, 2)), lambda x: np.sqrt((x * x).sum((0, 2))), X),
     along("cumsum", 1),
     along("cumsum", None, integers(3, 101)),
     case("layer_norm", nn.layer_norm, layer_norm, X, normal(5), normal(5, seed=1)),

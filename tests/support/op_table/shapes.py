@@ -14,6 +14,7 @@ def like_numpy(name, *arguments, **options):
 
 def made(library, x):
     flat = library.zeros(x.shape) + library.ones(x.shape) + library.full(x.shape, 2.5) + library.zeros_like(x)
+    flat = flat * library.linspace(2, -1, 5)
     return x * library.arange(1, 3.5, 0.5) + library.eye(3, 5) * flat + library.ones_like(x)
 
 
@@ -59,7 +60,12 @@ CASES = [
         X,
         normal(2, 3, 5, seed=1),
     ),
-    case("zeros,ones,full,zeros_like,ones_like,arange,eye", lambda x: made(nn, x), lambda x: made(np, x), X),
+    case(
+        "zeros,ones,full,zeros_like,ones_like,arange,linspace,eye",
+        lambda x: made(nn, x),
+        lambda x: made(np, x),
+        X,
+    ),
     same("slices", lambda x: (x[1], x[:, -1, 1:4], x[..., None, ::2]), X),
     same("slices backwards", lambda x: (x[::-1, :, 3:0:-2], x[:, 5:]), X),
 ]

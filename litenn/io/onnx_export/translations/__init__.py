@@ -6,7 +6,8 @@ from litenn.io.onnx_export.translations import (
     recurrent,
     reductions,
     shapes,
+    signals,
     sliding,
 )
 
-__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "sliding"]
+__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "signals", "sliding"]

@@ -78,6 +78,8 @@ def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -
         if node_of(operands[0]).op is CONSTANT:
             raise Refusal("ONNX cannot repeat the mask of a dropout with a seed")
         return graph("RandomUniformLike", graph.cast(operands[-1], FLOAT32))
+    if name == "atan2":
+        return _atan2(graph, *operands)
     if name in ("remainder", "floor_divide"):
         return _division(graph, name, *operands)
     if name not in _OPERATORS:
@@ -91,6 +93,15 @@ def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -
     # Runtimes have few operators for bools and bytes.
     wide = [x if name == "where" and place == 0 else graph.cast(x, INT32) for place, x in enumerate(operands)]
     return graph.cast(graph(_OPERATORS[name], *wide), out.dtype)
+
+
+def _atan2(graph: Graph, y: Tensor, x: Tensor) -> str:
+    def sign_of(value: Tensor) -> Tensor:
+        return where(value + 1 / value < 0, -1.0, 1.0)  # that of -0 too
+
+    slope = where(abs(y) == abs(x), where(y == 0, 0.0, 1.0), abs(y / x))  # 0 / 0 and inf / inf are NaN
+    angle = graph.tensor(graph("Atan", slope), slope.shape, slope)
+    return graph.name(where(sign_of(x) < 0, math.pi - angle, angle) * sign_of(y))
 
 
 def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:

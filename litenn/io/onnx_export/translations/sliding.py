@@ -19,6 +19,7 @@ from litenn.ops.elementwise.formula import as_float
 from litenn.ops.images.resizing import resize2d_bilinear
 from litenn.ops.shape.creation import filled
 from litenn.ops.shape.views import with_shape
+from litenn.ops.signal.framing import Frames, OverlapAdd
 
 
 @translates(Convolve)
@@ -40,16 +41,14 @@ def max_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     return where(_real_taps(x, slides) > 0, windows.windows(x, slides, -math.inf).max((2, 3)), 0.0)
 
 
-@rewrites(pooling.avg_pool2d)
-def average_pool(graph: Graph, x: TensorLike, *options: Any) -> Tensor:
-    x = as_float(x)
-    slides = pooling._pool_slides("avg_pool2d", x, *options)
+@rewrites(pooling._average)
+def average_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     if _each_window_reaches_x(slides):
         return _pool(graph, "AveragePool", x, slides)
     return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
 
 
-@translates(Windows)
+@translates(Windows, Frames)
 def take_windows(graph: Graph, out: Tensor, op: Windows, x: Tensor) -> str:
     slides, fill, first = op.slides, op.fill, x.ndim - len(op.slides)
     name = graph.name(
@@ -63,7 +62,7 @@ def take_windows(graph: Graph, out: Tensor, op: Windows, x: Tensor) -> str:
     return graph("Transpose", name, perm=order)
 
 
-@translates(Fold)
+@translates(Fold, OverlapAdd)
 def fold(graph: Graph, out: Tensor, op: Fold, x: Tensor) -> str:
     window, planes = _window(op.slides), math.prod(out.shape[: -len(op.slides)])
     taps = window.pop("kernel_shape")

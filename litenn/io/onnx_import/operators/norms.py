@@ -10,7 +10,7 @@ from litenn.ops.conv.windows import slides_for, windows
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import abs, rsqrt, square
 from litenn.ops.reduce import norms
-from litenn.ops.reduce.reductions import moments, root
+from litenn.ops.reduce.reductions import moments, norm
 from litenn.ops.shape.arranging import repeat
 
 
@@ -77,7 +77,7 @@ def rms_norm(
 
 @operator("LpNormalization")
 def lp_norm(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
-    length = abs(x).sum(axis, keepdims=True) if p == 1 else root(square(x).sum(axis, keepdims=True))
+    length = abs(x).sum(axis, keepdims=True) if p == 1 else norm(x, axis, keepdims=True)
     return x / where(length == 0, 1.0, length)
 
 

@@ -46,7 +46,7 @@ _FOLDING: dict[str, Reduction] = {
 }
 _OTHERS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes, keepdims: abs(x).sum(axes, keepdims),
-    "ReduceL2": lambda x, axes, keepdims: reductions.root(square(x.astype(FLOAT32)).sum(axes, keepdims)),
+    "ReduceL2": reductions.norm,
     "ReduceLogSum": lambda x, axes, keepdims: log(x.sum(axes, keepdims)),
     "ReduceLogSumExp": reductions.logsumexp,
     "ReduceMean": reductions.mean,

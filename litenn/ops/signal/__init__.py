@@ -1,0 +1,1 @@
+"""Fourier transforms of signals, whole or frame by frame."""

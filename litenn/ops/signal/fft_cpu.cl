@@ -1,0 +1,79 @@
+{% from "ops/signal/butterflies.cl" import butterfly, each_pass %}
+{% set vector = "float" ~ lanes %}
+// Each lane of a vector belongs to another line. Past the last line, the last one is transformed again.
+{{ vector }} tile[{{ room }}][2];
+int x_starts[LANES], y_starts[LANES];
+for (int lane = 0; lane < LANES; lane++) {
+    const int line = min(item * LANES + lane, LINES - 1);
+    x_starts[lane] = x_start(line);
+    y_starts[lane] = y_start(line);
+}
+
+// Where the floats of a line lie side by side, a square of them is loaded along the lines, and transposed.
+int term = 0;
+if (X_STEP == {{ x_parts }}{{ " && X_IMAGINARY == 1" if x_parts == 2 }}) {
+    for (; term + {{ lanes // x_parts }} <= TERMS; term += {{ lanes // x_parts }}) {
+        {{ vector }} square[LANES];
+        #pragma unroll
+        for (int lane = 0; lane < LANES; lane++) square[lane] = vload{{ lanes }}(0, x + x_starts[lane] + term * X_STEP);
+        transpose{{ lanes }}(square);
+        #pragma unroll
+        for (int i = 0; i < {{ lanes // x_parts }}; i++) {
+            re(term + i) = square[{{ "2 * i" if x_parts == 2 else "i" }}];
+            im(term + i) = {{ "SIGN * square[2 * i + 1]" if x_parts == 2 else "0.0f" }};
+        }
+    }
+}
+for (; term < TERMS; term++) {
+    {{ vector }} real = 0.0f, imaginary = 0.0f;
+    #pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        ((float*)&real)[lane] = x[x_starts[lane] + term * X_STEP];
+{% if x_parts == 2 %}
+        ((float*)&imaginary)[lane] = x[x_starts[lane] + term * X_STEP + X_IMAGINARY];
+{% endif %}
+    }
+    re(term) = real;
+    im(term) = SIGN * imaginary;
+}
+for (; term < LENGTH; term++) re(term) = im(term) = 0.0f;
+
+{% call(radix) each_pass(radices) %}
+for (int start = 0; start < LENGTH; start += span) {
+    for (int offset = 0; offset < stride; offset++) {
+        const int first = start + offset;
+        {{ butterfly(radix, vector) | indent(8) }}
+    }
+}
+{% endcall +%}
+// The bins are stored in the same two ways.
+int bin = 0;
+if (Y_STEP == {{ y_parts }}) {
+    for (; bin + {{ lanes // y_parts }} <= BINS; bin += {{ lanes // y_parts }}) {
+        {{ vector }} square[LANES];
+        #pragma unroll
+        for (int i = 0; i < {{ lanes // y_parts }}; i++) {
+            square[{{ "2 * i" if y_parts == 2 else "i" }}] = re(places[bin + i]);
+{% if y_parts == 2 %}
+            square[2 * i + 1] = SIGN * im(places[bin + i]);
+{% endif %}
+        }
+        transpose{{ lanes }}(square);
+        #pragma unroll
+        for (int lane = 0; lane < LANES; lane++) {
+            __global float* target = y + y_starts[lane] + bin * Y_STEP;
+            #pragma unroll
+            for (int i = 0; i < LANES; i++) target[i] = ((float*)&square[lane])[i];
+        }
+    }
+}
+for (; bin < BINS; bin++) {
+    const {{ vector }} real = re(places[bin]){{ ", imaginary = SIGN * im(places[bin])" if y_parts == 2 }};
+    #pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        y[y_starts[lane] + bin * Y_STEP] = ((const float*)&real)[lane];
+{% if y_parts == 2 %}
+        y[y_starts[lane] + bin * Y_STEP + 1] = ((const float*)&imaginary)[lane];
+{% endif %}
+    }
+}

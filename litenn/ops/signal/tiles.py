@@ -1,0 +1,121 @@
+"""The FFT's kernels. They transform lines that fit into a tile, and whose length has only small factors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from litenn.backend.traits import Traits
+from litenn.compiler import graph
+from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
+from litenn.compiler.graph import FLOAT32, INT32, Kernel, Node, Spec, ceil_div
+
+RADICES = (4, 2, 3, 5, 7)
+_LONGEST_LINE, _SMALLEST_TILE = 2048, 512  # complex numbers
+
+helpers.define_file(Path(__file__).with_name("roots.cl"))
+
+
+def longest_line(traits: Traits) -> int:
+    return _LONGEST_LINE if traits.is_cpu else min(_LONGEST_LINE, traits.local_bytes // 16)
+
+
+@dataclass(frozen=True)
+class TileTransform(Kernel):
+    """Any view (outer, inner, terms, parts) gives (outer, inner, bins, parts), as `Fourier` has it.
+
+    If it writes `across`, the axes `inner` and `bins` trade places. Each (outer, inner) is one *line*.
+    """
+
+    length: int
+    bins: int
+    parts: int
+    sign: int
+    across: bool
+    name = "fft"
+
+    def record(self, x: Node) -> Node:
+        return graph.apply(self, x, *graph.apply_all(_Tables(self.length), device=x.device))
+
+    def infer(self, x: Node, *tables: Node) -> Spec:
+        outer, inner = x.shape[:2]
+        return (outer, *((self.bins, inner) if self.across else (inner, self.bins)), self.parts), FLOAT32
+
+    def flops(self, node: Node) -> int:
+        outer, inner = node.inputs[0].shape[:2]
+        return 5 * outer * inner * self.length * (self.length - 1).bit_length()
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        x, traits = node.inputs[0], writer.traits
+        lines, room = x.shape[0] * x.shape[1], max(1 << (self.length - 1).bit_length(), _SMALLEST_TILE)
+        self._declare(writer, node)
+        values = {"radices": _radices(self.length), "x_parts": x.shape[3], "y_parts": self.parts}
+        job = "A fast Fourier transform of each line. A SIGN of -1 conjugates its terms and its bins.\n"
+        if traits.is_cpu:
+            lanes = traits.vector_width
+            writer.define("#define re(i) tile[i][0]", "#define im(i) tile[i][1]", LANES=lanes)
+            helpers.define(templates.render("ops/matrix/transpose.cl", width=lanes))
+            text = templates.render("ops/signal/fft_cpu.cl", lanes=lanes, room=room, **values)
+            return for_each_item(writer, f"{job}An item is {lanes} lines.", ceil_div(lines, lanes), text)
+        room = longest_line(traits)
+        # As many lines as fit, unless that leaves compute units idle.
+        in_tile = min(room // self.length, ceil_div(lines, 2 * traits.compute_units))
+        writer.define(GROUP_SIZE=traits.group_size)
+        writer.define_each(writer.argument, lines_in_tile=in_tile)
+        text = templates.render(
+            "ops/signal/fft_gpu.cl",
+            declare_tile=writer.local_array("float", "tile", 2, room + room // 32),
+            reads_across=x.shape[1] > 1 and abs(x.view.strides[1]) < abs(x.view.strides[2]),
+            writes_across=self.across,
+            **values,
+        )
+        comment = f"{job}One work-group owns a tile of lines."
+        return writer.finish(comment, text, ceil_div(lines, in_tile), traits.group_size)
+
+    def _declare(self, writer: KernelWriter, node: Node) -> None:
+        """All sizes are arguments, so that one build serves many lengths."""
+        (outer, inner, terms, _), (x_outer, x_inner, x_step, x_imaginary), x_offset = node.inputs[0].view
+        y_outer, y_inner, y_step, _ = node.view.strides
+        writer.declare(node, "x roots places", "y")
+        writer.define(SIGN=writer.argument(np.float32(self.sign), "direction"))
+        writer.define_each(
+            writer.argument,
+            length=self.length,
+            terms=terms,
+            bins=self.bins,
+            lines=outer * inner,
+            inner=inner,
+            x_offset=x_offset,
+            x_outer=x_outer,
+            x_inner=x_inner,
+            x_step=x_step,
+            x_imaginary=x_imaginary,
+            y_outer=y_outer,
+            y_inner=y_step if self.across else y_inner,
+            y_step=y_inner if self.across else y_step,
+        )
+        writer.define(
+            "#define x_start(line) (X_OFFSET + (line) / INNER * X_OUTER + (line) % INNER * X_INNER)",
+            "#define y_start(line) ((line) / INNER * Y_OUTER + (line) % INNER * Y_INNER)",
+        )
+
+
+@dataclass(frozen=True)
+class _Tables(Kernel):
+    length: int
+    name = "fft_tables"
+
+    def infer(self) -> list[Spec]:
+        return [((self.length, 2), FLOAT32), ((self.length,), INT32)]
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        writer.declare(node, "", "roots places")
+        writer.define_each(writer.argument, length=self.length)
+        text = templates.render("ops/signal/tables.cl", radices=_radices(self.length))
+        comment = "The roots of unity, and where in its tile an FFT leaves each bin. An item is one of each."
+        return for_each_item(writer, comment, self.length, text)
+
+
+def _radices(length: int) -> tuple[int, ...]:
+    """Powers of two get a shorter kernel. All other lengths share one."""
+    return RADICES[:2] if length.bit_count() == 1 else RADICES

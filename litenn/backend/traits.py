@@ -22,6 +22,7 @@ class Traits(NamedTuple):
     groups_cooperate: bool  # whether the work-groups of one launch can be made to see each other's results
     merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
     family: Family  # that GPU kernels are written for
+    shuffle: str  # how a sub-group swaps values: "ptx", "khr", "amdgcn", or "" if it cannot
 
     @property
     def resident_items(self) -> int:
@@ -59,6 +60,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         # Intel's CPU compiler gives other last bits, and PoCL miscompiles two GPU products in one kernel.
         merges=cooperate or (style == "cpu" and pocl.is_pocl(device)),
         family=family,
+        shuffle="" if style == "cpu" else _shuffle(device, capability),
     )
 
 
@@ -69,6 +71,14 @@ def _cores(gpu: cl.Device, family: Family) -> int:
     elif lanes := intel.narrowest_simd(gpu):
         units_a_core = max(units_a_core * family.simd_width // lanes, 1)
     return max(gpu.max_compute_units // units_a_core, 1)
+
+
+def _shuffle(device: cl.Device, compute_capability: int) -> str:
+    if compute_capability >= 70:
+        return "ptx"
+    if "cl_khr_subgroup_shuffle" in device.extensions.split():
+        return "khr"
+    return "amdgcn" if device.name.startswith("gfx") else ""  # AMD's driver has it only as a Clang built-in
 
 
 def _compute_capability(device: cl.Device) -> int:

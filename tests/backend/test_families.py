@@ -12,9 +12,10 @@ from litenn.ops.matrix import tuning
 MESA = "Mesa/X.org"
 
 
-def gpu(vendor, vendor_id, units, driver=None, local_bytes=65536, extensions=""):
+def gpu(vendor, vendor_id, units, driver=None, local_bytes=65536, extensions="", name=""):
     """As a driver describes it. NVIDIA's is an H100."""
     return SimpleNamespace(
+        name=name,
         type=cl.device_type.GPU,
         vendor=vendor,
         vendor_id=vendor_id,

@@ -48,8 +48,8 @@ def entries(device: Device) -> Iterator[Entry]:
 
 
 def stored_form(key: object) -> str:
-    """Files in the cache call the K dimension "depth", and are filed by traits without their family."""
-    return re.sub(r", family=Family\(.*?\)", "", repr(key)).replace(" k=", " depth=")
+    """Files in the cache call the K dimension "depth", and are filed by the traits before `family`."""
+    return re.sub(r", family=Family\(.*?\)[^)]*", "", repr(key)).replace(" k=", " depth=")
 
 
 def _read(path: Path) -> Entry:

@@ -2,13 +2,26 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 
-def labelled_images(folder: Path, size: int) -> Iterator[tuple[np.ndarray, str]]:
+@dataclass
+class Picture:
+    """An array that stays in its file until a `Loader` asks for it, so that any folder fits in memory."""
+
+    path: Path
+    size: int
+
+    def __array__(self, dtype: None = None, copy: None = None) -> np.ndarray:
+        with Image.open(self.path) as image:
+            return as_pixels(image, self.size)
+
+
+def labelled_images(folder: Path, size: int) -> Iterator[tuple[Picture, str]]:
     """Each image with the name of its class. Other files are named on stderr and passed over."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
@@ -19,12 +32,11 @@ def labelled_images(folder: Path, size: int) -> Iterator[tuple[np.ndarray, str]]
         try:
             if len(parts) == 1:
                 raise ValueError("it lies in no class's folder")
-            with Image.open(path) as image:
-                pixels = as_pixels(image, size)
+            np.asarray(picture := Picture(path, size))  # a damaged file should show now, not in training
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             print(f"passing over {path}: {error}", file=sys.stderr)
         else:
-            yield pixels, parts[0]
+            yield picture, parts[0]
 
 
 def as_pixels(image: Image.Image, size: int) -> np.ndarray:

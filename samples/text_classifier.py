@@ -4,7 +4,6 @@ import argparse
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import flags
@@ -17,7 +16,6 @@ SHIPPED = Path(__file__).parent / "data" / "sms-spam" / "messages.csv"
 WIDTH, HEADS, LAYERS, BATCH = 32, 2, 2, 32
 MOST_WORDS, VOCABULARY = 127, 20_000
 PADDING, START, UNKNOWN, FIRST_WORD = range(4)
-HELD_OUT_EVERY = 5
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, so there each sign is one.
 UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -72,15 +70,14 @@ def encode(text: str, vocabulary: dict[str, int]) -> list[int]:
     return [START] + [vocabulary.get(word, UNKNOWN) for word in words_of(text)[:MOST_WORDS]]
 
 
-def batches(examples: list[Example], order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for start in range(0, len(order), BATCH):
-        rows, classes = zip(*(examples[index] for index in order[start : start + BATCH]))
-        longest = max(map(len, rows))
-        yield np.array([row + [PADDING] * (longest - len(row)) for row in rows]), np.array(classes)
+def collate(examples: list[Example]) -> tuple[np.ndarray, np.ndarray]:
+    rows, classes = zip(*examples)
+    return nn.data.pad_sequences(rows, PADDING)[0], np.array(classes)
 
 
 def train(model: nn.Module, training: list[Example], held_out: list[Example], epochs: int) -> None:
-    steps = epochs * -(-len(training) // BATCH)
+    batches, tests = (nn.data.Loader(each, BATCH, seed=0, collate=collate) for each in (training, held_out))
+    steps = epochs * len(batches)
     rate = nn.optim.cosine(0.003, steps, warmup=steps // 10)
     optimizer = nn.optim.Adam(model.trainables(), lr=rate, weight_decay=0.1, clipnorm=1.0)
 
@@ -96,27 +93,12 @@ def train(model: nn.Module, training: list[Example], held_out: list[Example], ep
     def count_right(ids: nn.Tensor, classes: nn.Tensor) -> nn.Tensor:
         return (model(ids).argmax(1) == classes).sum()
 
-    rng = np.random.default_rng(0)
     for epoch in range(1, epochs + 1):
-        losses = [step(*batch) for batch in batches(training, rng.permutation(len(training)))]
-        rights = [count_right(*batch) for batch in batches(held_out, np.arange(len(held_out)))]
+        losses = [step(*batch) for batch in batches]
+        rights = [count_right(*batch) for batch in tests]
         loss = np.mean([each.item() for each in losses])
         accuracy = sum(each.item() for each in rights) / len(held_out)
         print(f"epoch {epoch}: loss {loss:.3f}, held-out accuracy {accuracy:.3f}", flush=True)
-
-
-def split(labels: list[str]) -> tuple[list[int], list[int]]:
-    """The rows to train on and to hold out, with each label's share the same in both."""
-    seen: Counter[str] = Counter()
-    training, held_out = [], []
-    for row in np.random.default_rng(0).permutation(len(labels)):
-        seen[labels[row]] += 1
-        (training if seen[labels[row]] % HELD_OUT_EVERY else held_out).append(row)
-    if not held_out:
-        raise text_table.TableError(
-            f"no label has {HELD_OUT_EVERY} texts, so none can be held out. Add rows, or check --label-column"
-        )
-    return training, held_out
 
 
 def main() -> None:
@@ -130,7 +112,7 @@ def main() -> None:
     options = parser.parse_args()
 
     texts, labels = text_table.read(options.data, options.text_column, options.label_column)
-    training, held_out = split(labels)
+    training, held_out = text_table.split(labels)
     vocabulary = vocabulary_of([texts[row] for row in training])
     classes = {label: index for index, label in enumerate(sorted(set(labels)))}
     examples = [(encode(text, vocabulary), classes[label]) for text, label in zip(texts, labels)]

@@ -1,46 +1,59 @@
-"""Read texts and their labels from a CSV or TSV file whose first row names the columns."""
+"""Read labelled rows from a CSV or TSV file whose first row names the columns, and hold some of them out."""
 
 import csv
 import io
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 DELIMITERS = ",;\t|"
+HELD_OUT_EVERY = 5
 QUOTING = 'Put such a text in quotes, and write each " in it as ""'
 csv.field_size_limit(2**31 - 1)  # the default refuses a text of over 128 KB
 
 
 class TableError(Exception):
-    """The file does not give each text one label."""
+    """The file does not give each row one label."""
 
 
 def read(path: Path, text_column: str = "text", label_column: str = "label") -> tuple[list[str], list[str]]:
     """The texts and their labels. Neither the case of a column's name nor the space round a cell matters."""
     content = decoded(path)
-    wanted = [folded(text_column), folded(label_column)]
-    if wanted[0] == wanted[1]:
+    text, label = folded(text_column), folded(label_column)
+    if text == label:
         raise TableError(f"the column {text_column!r} cannot hold both the texts and the labels")
-    table = rows(path, content, delimiter_of(content, wanted))
+    table = rows(path, content, delimiter_of(content, [text, label]))
+    names, body = checked(path, table, label, {text: "--text-column"})
+    texts, labels = ([cells[at] for cells in body.values()] for at in map(names.index, (text, label)))
+    if not any(texts):
+        raise TableError(f"{path} has no texts below the name {text_column!r}")
+    check_labels(path, labels)
+    return texts, labels
+
+
+def checked(
+    path: Path, table: Iterator[tuple[int, list[str]]], label: str, others: dict[str, str]
+) -> tuple[list[str], dict[int, list[str]]]:
+    """The columns' names, and the rows by their lines. `others` has each further column that a flag names."""
     line, header = next(table, (0, []))
     if not header:
         raise TableError(f"{path} is empty")
     names = [folded(cell) for cell in header]
-    for name in wanted:
+    for name, flag in (others | {label: "--label-column"}).items():
         if names.count(name) != 1:
             raise TableError(
                 f"{path}, line {line}: the first row must name one column {name!r}, but has "
                 f"{', '.join(map(repr, header)):.200}. "
-                "Start the file with the columns' names, or give --text-column and --label-column"
+                f"Start the file with the columns' names, or give one of them to {flag}"
             )
-    text_at, label_at = map(names.index, wanted)
-    last_named = max(index for index, name in enumerate(names) if name)
+    label_at, last_named = names.index(label), max(index for index, name in enumerate(names) if name)
 
-    texts, labels = [], []
-    for line, cells in table:
-        if cells == header:  # as where two files were joined
-            continue
+    body = {line: cells for line, cells in table if cells != header}  # as where two files were joined
+    for line, cells in body.items():
         if len(cells) != len(header) or any(cells[last_named + 1 :]):
             raise TableError(
                 f"{path}, line {line}: the row has {len(cells)} cells, and the first row names "
@@ -48,12 +61,7 @@ def read(path: Path, text_column: str = "text", label_column: str = "label") -> 
             )
         if not cells[label_at]:
             raise TableError(f"{path}, line {line}: the label is empty. Fill it in, or remove the row")
-        texts.append(cells[text_at])
-        labels.append(cells[label_at])
-    if not any(texts):
-        raise TableError(f"{path} has no texts below the name {text_column!r}")
-    check_labels(path, labels)
-    return texts, labels
+    return names, body
 
 
 def tidied(cell: str) -> str:
@@ -120,3 +128,17 @@ def check_labels(path: Path, labels: list[str]) -> None:
             raise TableError(f"{path} has the labels {first!r} and {label!r}. Spell them alike")
     if len(spellings) < 2:
         raise TableError(f"{path} has only the label {labels[0]!r}, and needs two or more")
+
+
+def split(labels: list[str]) -> tuple[list[int], list[int]]:
+    """The rows to train on and to hold out, with each label's share the same in both."""
+    seen: Counter[str] = Counter()
+    training, held_out = [], []
+    for row in np.random.default_rng(0).permutation(len(labels)):
+        seen[labels[row]] += 1
+        (training if seen[labels[row]] % HELD_OUT_EVERY else held_out).append(row)
+    if not held_out:
+        raise TableError(
+            f"no label has {HELD_OUT_EVERY} rows, so none can be held out. Add rows, or check --label-column"
+        )
+    return training, held_out

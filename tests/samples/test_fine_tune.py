@@ -56,7 +56,7 @@ def test_the_exported_file_tells_a_users_classes_apart(tmp_path, monkeypatch):
             run(monkeypatch, tmp_path, "--size", 64)
         for shift in range(3):
             Image.fromarray(np.roll(pixels, shift, (0, 1))).save(tmp_path / name / f"{shift}.JPG")
-    run(monkeypatch, tmp_path, "--size", 64, "--output", tmp_path / "stripes.onnx")
+    run(monkeypatch, tmp_path, "--size", 64, "--steps", 30, "--output", tmp_path / "stripes.onnx")
     images = np.stack([image_folder.as_pixels(Image.fromarray(each), 64) for each in stripes.values()])
     (scores,) = run_file(tmp_path / "stripes.onnx", images / np.float32(255))
     classes = json.loads((tmp_path / "stripes.classes.json").read_text())

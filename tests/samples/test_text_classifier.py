@@ -1,12 +1,11 @@
 import sys
 from collections import Counter
 
-import numpy as np
 import pytest
 import text_classifier
 import text_table
 from checks import assert_close
-from text_classifier import BATCH, FIRST_WORD, MOST_WORDS, PADDING, START, UNKNOWN
+from text_classifier import FIRST_WORD, MOST_WORDS, PADDING, START, UNKNOWN
 
 import litenn as nn
 
@@ -85,14 +84,14 @@ def test_a_table_that_cannot_serve_is_named_with_the_cause(read, content, messag
 def test_the_shipped_data_is_whole_and_splits_evenly():
     texts, labels = text_table.read(text_classifier.SHIPPED)
     assert Counter(labels) == {"ham": 4518, "spam": 642}
-    training, held_out = text_classifier.split(labels)
+    training, held_out = text_table.split(labels)
     assert sorted(training + held_out) == list(range(len(texts)))
     assert Counter(labels[row] for row in held_out) == {"ham": 4518 // 5, "spam": 642 // 5}
 
 
 def test_labels_that_never_repeat_are_refused():
     with pytest.raises(text_table.TableError, match="--label-column"):
-        text_classifier.split(list("abcdefgh"))
+        text_table.split(list("abcdefgh"))
 
 
 def test_any_text_gives_a_row_that_fits():
@@ -104,10 +103,8 @@ def test_any_text_gives_a_row_that_fits():
 
 
 def test_each_batch_is_as_long_as_its_longest_row():
-    examples = [([START] * (1 + row), row) for row in range(BATCH + 2)]
-    (full, _), (short, classes) = text_classifier.batches(examples, np.arange(BATCH + 2)[::-1])
-    assert full.shape == (BATCH, BATCH + 2)
-    assert (short.tolist(), classes.tolist()) == ([[START, START], [START, PADDING]], [1, 0])
+    ids, classes = text_classifier.collate([([START, START], 1), ([START], 0)])
+    assert (ids.tolist(), classes.tolist()) == ([[START, START], [START, PADDING]], [1, 0])
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """litenn: train small neural nets on any OpenCL device. `import litenn as nn`."""
 
+from typing import TYPE_CHECKING
+
 from litenn import (
     _former_paths,
     augment,
@@ -15,6 +17,7 @@ from litenn import (
 )
 from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
+from litenn.core import torch_names
 from litenn.core.autograd import grad
 from litenn.core.context import JitError, no_grad, precision
 from litenn.core.jit.jitted import jit
@@ -327,3 +330,6 @@ __all__ = [
 ]
 
 _former_paths.restore()
+
+if not TYPE_CHECKING:  # or type checkers would accept any name
+    __getattr__ = torch_names.missing_in(__name__, torch_names.PACKAGE)

@@ -24,7 +24,7 @@ PACKAGE = _table(
         "Dropout1d Dropout2d": "nn.Dropout, which drops single elements",
         "Upsample interpolate": "nn.resize2d_nearest or nn.resize2d_bilinear",
         "BCEWithLogitsLoss BCELoss binary_cross_entropy": "nn.binary_cross_entropy_with_logits, on logits",
-        "CrossEntropyLoss NLLLoss nll_loss": "nn.cross_entropy(logits, labels)",
+        "CrossEntropyLoss NLLLoss nll_loss": "nn.cross_entropy(logits, labels), classes last",
         "SmoothL1Loss smooth_l1_loss": "nn.huber_loss",
         "TransformerEncoderLayer TransformerEncoder": "your own block around nn.MultiHeadAttention",
         "RNN": "nn.GRU, or a loop with nn.scan",
@@ -40,8 +40,8 @@ PACKAGE = _table(
         "from_numpy as_tensor FloatTensor LongTensor": "nn.tensor(data)",
         "float32 float16 bfloat16 int32 uint8 bool": 'the name of the type as a string, such as "float32"',
         "long int64": '"int32", which is the widest integer type',
-        "cat": "nn.concat",
-        "chunk": "nn.split",
+        "cat concatenate": "nn.concat",
+        "chunk": "nn.split(x, parts, axis)",
         "clamp": "nn.clip",
         "gather": "nn.take_along_axis",
         "unsqueeze": "nn.expand_dims",
@@ -64,7 +64,8 @@ OPTIM = _table(
 )
 DATA = _table(
     {
-        "DataLoader WeightedRandomSampler": "nn.data.Loader",
+        "DataLoader": "nn.data.Loader",
+        "WeightedRandomSampler": "nn.data.Loader(dataset, weights=weights)",
         "TensorDataset": "nn.data.Batches(*arrays)",
         "Dataset": "any class with __len__ and __getitem__, for nn.data.Loader",
         "pad_sequence": "nn.data.pad_sequences",
@@ -106,6 +107,7 @@ TENSOR = _table(
         "requires_grad_": ".requires_grad = True",
         "masked_fill masked_fill_": "nn.where(mask, value, x)",
         "repeat": "nn.tile(x, counts)",
+        "split": "nn.split(x, parts, axis), which takes the number of parts and not their size",
         "pow": "x ** y",
         "eq": "x == y",
     }
@@ -143,10 +145,13 @@ _KEYWORDS = {
     "params": "tensors",
     "betas": "beta_1",
     "alpha": "rho",
+    "num_workers": "workers",
+    "collate_fn": "collate",
 }
 _NEEDLESS = {
     "device": "tensors are made on the current device",
     "inplace": "tensors are values",
+    "pin_memory": "batches arrive on the current device",
     "retain_graph": "a graph lasts while you hold its result",
 }
 
@@ -187,6 +192,15 @@ def refuse_keywords(title: str, function: Callable[..., Any], keywords: Iterable
         if advice := _NEEDLESS.get(name) or "".join(renamed):
             advice += " and beta_2=" * (name == "betas")
             raise TypeError(f"{title} has no argument {name!r}. In litenn, {advice}") from None
+
+
+class ExplainsKeywords:
+    """A base for classes whose arguments have other names in PyTorch. A user's own `__init__` is let be."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if kwargs and getattr(cls.__init__, "__module__", "").startswith("litenn."):
+            refuse_keywords(cls.__name__, cls.__init__, kwargs)
+        return super().__new__(cls)
 
 
 def _letters(name: str) -> str:

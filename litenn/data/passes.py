@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenn.core.context import forbid_in_jit
+from litenn.core.torch_names import ExplainsKeywords
 from litenn.ops.arguments import as_int
 from litenn.ops.elementwise.random import stream
 
@@ -26,7 +27,7 @@ class Pass(NamedTuple):
         return self.order[position * self.batch_size :][: self.batch_size]
 
 
-class Passes(ABC, Generic[Batch]):
+class Passes(ExplainsKeywords, ABC, Generic[Batch]):
     _drawn_after: object = None  # the checkpoint after which the seed was drawn
 
     def __init__(

@@ -16,7 +16,7 @@ from litenn.core.jit.watch import Watched
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
-from litenn.core.torch_names import refuse_keywords
+from litenn.core.torch_names import ExplainsKeywords
 from litenn.modules.members import (
     hidden_weights,
     is_weight,
@@ -32,7 +32,7 @@ from litenn.ops.state import Skipped, assign_all, convert_all
 AnyModule = TypeVar("AnyModule", bound="Module")
 
 
-class Module(Watched):
+class Module(ExplainsKeywords, Watched):
     """Subclass it, keep tensors and modules in attributes, and write `forward`.
 
     They may also lie in lists, tuples and dicts there. Names that start with `_` are left out.
@@ -43,9 +43,7 @@ class Module(Watched):
     _float32_buffers: tuple[str, ...] = ()  # running means, whose small updates 16 bits would lose
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        if kwargs and getattr(cls.__init__, "__module__", "").startswith("litenn."):
-            refuse_keywords(cls.__name__, cls.__init__, kwargs)
-        module = super().__new__(cls)
+        module = super().__new__(cls, **kwargs)
         namespace(module)["_training"] = True
         return module
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state, tensor, wrap
+from litenn.core.torch_names import OPTIMIZER, ExplainsKeywords, advise
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import as_float
@@ -70,7 +71,7 @@ class Gradients:
         return nullcontext()
 
 
-class Optimizer(ABC):
+class Optimizer(ExplainsKeywords, ABC):
     """A step is written with ops, and its state is tensors, so `jit` fuses and replays it like any other."""
 
     lr, lr_dropout = LearningRate(), Option(check_rate)
@@ -126,6 +127,15 @@ class Optimizer(ABC):
     @abstractmethod
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         """Update `slots`, and return what to add to their tensor."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return object.__getattribute__(self, name)
+            except AttributeError as error:
+                advise(error, OPTIMIZER)
+                raise
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in _OPTIONS_ELSEWHERE and not hasattr(type(self), name) and type(self).__module__ == _RULES:

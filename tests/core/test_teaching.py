@@ -1,11 +1,13 @@
 """Errors that say what to write instead, and where in a model they happened."""
 
+import operator
 import re
 
 import numpy as np
 import pytest
 
 import litenn as nn
+from litenn.core import torch_names
 
 
 @pytest.mark.parametrize(
@@ -16,6 +18,12 @@ import litenn as nn
         ("x.view(6)", ".reshape("),
         ("x.exp()", "nn.exp(x"),
         ("x.clamp(0, 1)", "nn.clip"),
+        ("nn.Linear", "nn.Dense("),
+        ("nn.Conv2d", "nn.Conv2D"),
+        ("nn.MSELoss", "nn.mse_loss"),
+        ("nn.optim.AdamW", "nn.optim.Adam(..., weight_decay"),
+        ("nn.data.DataLoader", "nn.data.Loader"),
+        ("nn.optim.SGD(model.trainables()).param_groups", ".groups"),
     ],
 )
 def test_pytorchs_names_are_explained_and_are_no_aliases(code, advice):
@@ -32,6 +40,10 @@ def test_pytorchs_names_are_explained_and_are_no_aliases(code, advice):
         ("nn.jit(lambda x: nn.concat([x, x], dim=1))(x)", "write axis="),
         ("nn.Dense(3, 2, bias=False)", "Dense has no argument 'bias'. In litenn, write use_bias="),
         ("nn.Dropout(p=0.5)", "write rate="),
+        ("nn.optim.Adam([x], betas=(0.9, 0.99))", "write beta_1= and beta_2="),
+        ("nn.optim.RMSprop([x], alpha=0.99)", "write rho="),
+        ("nn.optim.SGD(params=[x])", "SGD has no argument 'params'. In litenn, write tensors="),
+        ("nn.data.Loader([x], num_workers=2)", "write workers="),
         ("nn.relu(x, inplace=True)", "tensors are values"),
         ("nn.zeros(2, 3)", "Sizes go in one tuple"),
         ("nn.exp(x, dim=1)", "unexpected keyword argument 'dim'"),
@@ -43,6 +55,26 @@ def test_pytorchs_names_are_explained_and_are_no_aliases(code, advice):
 def test_pytorchs_arguments_are_explained(code, advice):
     with pytest.raises(TypeError, match=re.escape(advice)):
         eval(code, {"nn": nn, "np": np, "x": nn.ones((2, 3))})
+
+
+@pytest.mark.parametrize("table", ["PACKAGE", "OPTIM", "DATA", "MODULE", "OPTIMIZER", "TENSOR"])
+def test_all_advice_is_reached_and_names_what_exists(table):
+    model = nn.Dense(1, 1)
+    owners = {"PACKAGE": nn, "OPTIM": nn.optim, "DATA": nn.data, "MODULE": model, "TENSOR": model.weight}
+    optimizer = nn.optim.SGD(model.trainables())
+    owner = owners.get(table, optimizer)
+    for name, advice in getattr(torch_names, table).items():
+        with pytest.raises(AttributeError, match=re.escape(advice)):
+            getattr(owner, name)
+        for path in re.findall(r"\bnn\.([\w.]*\w)", advice):
+            operator.attrgetter(path)(nn)
+        for member in re.findall(r"(?<![\w.])\.(\w+)", advice):
+            getattr(optimizer if "optimizer's" in advice else owner, member)
+
+
+def test_other_names_get_pythons_own_error():
+    with pytest.raises(AttributeError, match=r"^module 'litenn' has no attribute 'nothing'$"):
+        _ = nn.nothing
 
 
 def test_users_may_have_those_names_themselves():

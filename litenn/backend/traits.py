@@ -23,6 +23,12 @@ class Traits(NamedTuple):
     merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
     family: Family  # that GPU kernels are written for
     shuffle: str  # how a sub-group swaps values: "ptx", "khr", "amdgcn", or "" if it cannot
+    # Only `litenn doctor` turns these off (fast_paths.py). Their ops then take a plainer form.
+    tiles_products: bool = True
+    tiles_attention: bool = True
+    has_depthwise: bool = True
+    walks_sequences: bool = True  # whether an LSTM's or a GRU's steps are one kernel
+    forms_teams: bool = True  # of work-groups in that kernel, on the cards that allow it
 
     @property
     def resident_items(self) -> int:

@@ -24,7 +24,8 @@ def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Sha
     """A mask that is trained has a gradient as large as the scores, so tiles would save nothing."""
     head_sizes, traits = (q.shape[-1], v.shape[-1]), q.device.traits
     return (
-        min(q.shape[-2], k.shape[-2]) >= _FEWEST_ROWS
+        traits.tiles_attention
+        and min(q.shape[-2], k.shape[-2]) >= _FEWEST_ROWS
         and all((*batch, *head_sizes))
         and max(head_sizes) <= _MOST_FEATURES
         and not (mask is not None and mask.requires_grad)

@@ -91,10 +91,10 @@ class _Pass(Primitive, Composite):
             x, (*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
         )
 
-    def _is_depthwise(self, layout: ChannelsFirst, *channels: int) -> bool:
+    def _is_depthwise(self, target: Target, layout: ChannelsFirst, *channels: int) -> bool:
         """Whether the kernels of `depthwise` can serve."""
-        is_planar = not isinstance(layout, ChannelsLast)
-        return is_planar and set(channels) == {self.groups} and depthwise.suits(self.slides)
+        may_serve = target.traits.has_depthwise and not isinstance(layout, ChannelsLast)
+        return may_serve and set(channels) == {self.groups} and depthwise.suits(self.slides)
 
     def _is_short(self, target: Target) -> bool:
         """On a GPU, a depthwise sum of few taps becomes element-wise ops, which fuse with those around it."""
@@ -113,7 +113,7 @@ class Convolve(_Pass):
 
     def lower(self, target: Target, x: Node, weight: Node) -> Node:
         layout, (shape, _) = self._layout(target, x, weight, weight.shape), self.infer(x, weight)
-        if self._is_depthwise(layout, x.shape[1], shape[1]) and not self._is_short(target):
+        if self._is_depthwise(target, layout, x.shape[1], shape[1]) and not self._is_short(target):
             return graph.reshaped(depthwise.filtered(target, x, weight, self.slides), shape)
         kernel = _first(layout.weight(self._grouped(weight, 0), weight.shape[2:]), 1, shape[1] // self.groups)
         operands = self._input_patches(layout, x), (kernel, f"goc{self.taps}")
@@ -135,7 +135,7 @@ class WeightGradient(_Pass):
     def lower(self, target: Target, x: Node, dy: Node) -> Node:
         shape, _ = self.infer(x, dy)
         layout = self._layout(target, x, dy, shape)
-        if self._is_depthwise(layout, x.shape[1], dy.shape[1]):
+        if self._is_depthwise(target, layout, x.shape[1], dy.shape[1]):
             return graph.reshaped(depthwise.correlated(target, x, dy, self.slides), shape)
         operands = (self._gradient(layout, dy), f"Ngo{self.pixels}"), self._input_patches(layout, x)
         result = self._contracted(layout, *operands, f"goc{self.taps}", layout.weight_order(self.taps))
@@ -188,7 +188,9 @@ class InputGradient(_Pass):
         kernel = graph.sliced(kernel, [*map(range, channels), *flipped])
 
         is_strided = any(axis.period > 1 for axis in axes)
-        if self._is_depthwise(layout, dy.shape[1], shape[1]) and (is_strided or not self._is_short(target)):
+        if self._is_depthwise(target, layout, dy.shape[1], shape[1]) and (
+            is_strided or not self._is_short(target)
+        ):
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
         patches = self._patches(layout, image, [axis.slide for axis in axes], "o")
         operands = patches, (kernel, f"goc{_interleaved(taps, phases)}")

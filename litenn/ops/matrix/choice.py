@@ -44,6 +44,7 @@ def choose(
     if (
         min(rows, columns) < _SKINNY
         or k == 1
+        or not traits.tiles_products
         or (not traits.is_cpu and traits.group_size < gpu.SMALLEST_GROUP)
     ):
         return None

@@ -43,7 +43,8 @@ def recurrence(
     padded_width = ceil_div(width, WIDTH_STEP) * WIDTH_STEP
     target = Target(weight.device, weight.device.traits)
     problem = layouts.Problem(ceil_div(rows, layouts.BLOCK_ROWS), directions, padded_width, 1, gates)
-    if not (rows and (target.traits.is_cpu or layouts.suits_kernels(target, context.precision, problem))):
+    may_walk = rows and target.traits.walks_sequences
+    if not (may_walk and (target.traits.is_cpu or layouts.suits_kernels(target, context.precision, problem))):
         return composed_recurrence(cell, from_input, weight, bias, firsts, lengths)
 
     def widened(x: Tensor, axes: int = 1) -> Tensor:

@@ -108,7 +108,9 @@ def resources(target: Target, precision: str) -> Resources:
     if (cores := working_cores(device, "bf16")) is None:
         return has
     operands = _OPERANDS.get(precision, has.operands)
-    return has._replace(local_bytes=cores.local_bytes(traits), has_teams=True, operands=operands)
+    return has._replace(
+        local_bytes=cores.local_bytes(traits), has_teams=traits.forms_teams, operands=operands
+    )
 
 
 def suits_kernels(target: Target, precision: str, forward: Problem) -> bool:

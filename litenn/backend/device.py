@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.backend import events, pocl
+from litenn.backend import events, fast_paths, pocl
 from litenn.backend.copies import Copies
 from litenn.backend.errors import DeviceError
 from litenn.backend.faults import Faults
@@ -133,7 +133,9 @@ class Device:
     def __init__(self, device: cl.Device) -> None:
         self.name = _name_of(device)
         self.handle = device
-        self.traits = traits_of(device)
+        traits = traits_of(device)
+        self.turned_off = fast_paths.turned_off(fast_paths.record_of(device, traits))
+        self.traits = fast_paths.without(traits, self.turned_off)
         self.lock: AbstractContextManager[object] = threading.RLock()
 
     @cached_property

@@ -1,46 +1,102 @@
 """What `litenn doctor` checks. Each function runs one family of kernels, and gives pairs of results:
-the device's, and NumPy's in float64. Sizes are prime, so that tiles hang over the edges.
+the device's, and NumPy's in float64. Sizes are mostly prime, so that tiles hang over the edges.
 """
 
+import math
+import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
-from numpy.typing import NDArray
 
 import litenn as nn
+from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, Cell, recurrence
+from litenn.ops.recurrent.sru import sru_recurrence
+from litenn.tools import references
+from litenn.tools.references import Array, softmax, windows
 
-Array = NDArray[Any]
-Pairs = Iterator[tuple[nn.Tensor, Array]]
+Pairs = Iterator[tuple[nn.Tensor | Array, Array]]
 Check = Callable[[], Pairs]
+
+_DIRECTIONS = 8  # along which each gradient is checked
+_STEP = 1e-7
 
 
 def copies() -> Pairs:
     x = _numbers(1009, 67)
     yield nn.tensor(x), x
     yield nn.tensor(x).T[::-1] + 0, x.T[::-1]
+    yield nn.stack([nn.tensor(row) for row in x[:11]]), x[:11]
 
 
 def elementwise_maths() -> Pairs:
+    def formulas(maths: Any, x: Any) -> list[Any]:
+        waves = [maths.sin(x), maths.cos(x), maths.atan2(x, 1 - x)]
+        return [*waves, maths.exp(x), maths.tanh(40 * x), maths.log(1 + x * x), maths.sqrt(x * x + 1)]
+
     x = 3 * _numbers(10007)
-    found = nn.jit(lambda x: [nn.exp(x), nn.tanh(40 * x), nn.log(1 + x * x), nn.snake(x, 2.0)])(x)
-    yield from zip(found, (np.exp(x), np.tanh(40 * x), np.log(1 + x * x), x + np.sin(2 * x) ** 2 / 2))
+    yield from zip(nn.jit(partial(formulas, nn))(x), formulas(np, x))
+    yield nn.erf(x), np.vectorize(math.erf)(x)
+    yield nn.snake(x, 2.0), x + np.sin(2 * x) ** 2 / 2
     yield nn.isnan(nn.relu([np.nan, 1.0])), np.array([True, False])
+
+
+def random_numbers() -> Pairs:
+    def shares(drawn: nn.Tensor, edges: list[float]) -> Array:
+        return np.asarray(np.histogram(drawn.numpy(), edges)[0] / drawn.size).round(2)
+
+    shape, quarters, quartile = (1 << 18,), np.full(4, 0.25), 0.6745
+    nn.seed(0)
+    yield shares(nn.rand(shape), [0, 0.25, 0.5, 0.75, 1]), quarters
+    yield shares(nn.randn(shape), [-9, -quartile, 0, quartile, 9]), quarters
+    yield shares(nn.randint(-6, 6, shape), [-6, -3, 0, 3, 5]), quarters
+    yield shares(nn.dropout(nn.ones(shape), 0.75), [0, 1e-9, 3.999, 4.001]), np.array([0.75, 0, 0.25])
 
 
 def reductions() -> Pairs:
     x = _numbers(67, 1009)
-    found = nn.jit(lambda x: [x.sum(0), x.max(1), x.var(), x.argmax(1), nn.softmax(x)])(x)
-    yield from zip(found, (x.sum(0), x.max(1), x.var(), x.argmax(1), _softmax(x)))
+    found = nn.jit(lambda x: [x.sum(0), x.max(1), x.var(), x.argmax(1)])(x)
+    yield from zip(found, (x.sum(0), x.max(1), x.var(), x.argmax(1)))
+
+
+def softmax_and_norms() -> Pairs:
+    for x in (_numbers(5, 4099), _numbers(67, 131), _numbers(263, 7)):
+        yield from _both_passes(
+            lambda x: nn.softmax(x) * x.shape[1] + nn.layer_norm(x),
+            lambda x: softmax(x) * x.shape[1] + references.normalized(x),
+            x,
+        )
+
+
+def running_sums() -> Pairs:
+    x = _numbers(5, 4099)
+    yield from zip(nn.jit(lambda x: [nn.cumsum(x, 0), nn.cumsum(x, 1)])(x), (x.cumsum(0), x.cumsum(1)))
+
+
+def sorting() -> Pairs:
+    for x in (_numbers(37, 11), _numbers(3, 4099)):
+        yield nn.argsort(x), x.argsort(kind="stable")
+    yield nn.topk(x, 5)[0], np.sort(x)[:, :-6:-1]
+
+
+def gather_and_scatter() -> Pairs:
+    for count in (61, 1009):
+        ids = np.arange(count) ** 2 % 37
+        yield from _both_passes(
+            partial(nn.embedding, ids), partial(np.take, indices=ids, axis=0), _numbers(37, 19)
+        )
 
 
 def matmul() -> Pairs:
     a, b = _numbers(131, 1009), _numbers(1009, 67)
-    yield from zip(nn.jit(lambda a, b: [a @ b, a.T @ a])(a, b), (a @ b, a.T @ a))
+    yield from zip(nn.jit(lambda a, b: [a @ b, a.T @ a, a @ a.T])(a, b), (a @ b, a.T @ a, a @ a.T))
 
 
 def matmul_in_tf32_and_bf16() -> Pairs:
-    a, b = np.rint(4 * _numbers(256, 128)), np.rint(4 * _numbers(128, 256))  # exact in every precision
+    """Large enough to get tensor cores, and exact in every precision."""
+    a, b = np.rint(4 * _numbers(521, 263)), np.rint(4 * _numbers(263, 509))
     for precision in ("tf32", "bf16"):
         with nn.precision(precision):
             product = nn.matmul(a, b)
@@ -53,46 +109,83 @@ def matmul_in_16_bits() -> Pairs:
         yield nn.matmul(nn.tensor(a, dtype), nn.tensor(b, dtype)).astype("float32"), a @ b
 
 
+def elementwise_in_16_bits() -> Pairs:
+    for dtype in ("bfloat16", "float16"):
+        x = nn.tensor(_numbers(67, 64), dtype)
+        exact = x.numpy().astype(np.float64)
+        yield (3 * x).numpy().astype(np.float32), (3 * exact).astype(x.dtype)  # it rounds as NumPy does
+
+
 def convolution() -> Pairs:
-    x, weight, grad = _numbers(3, 17, 13, 11), _numbers(19, 17, 3, 3), _numbers(3, 19, 13, 11)
+    def reference(x: Array, weight: Array) -> Array:
+        return np.asarray(np.einsum("ncyxji,ocji->noyx", windows(x, 3, 1), weight, optimize=True))
 
-    @nn.jit
-    def three_passes(x: nn.Tensor, weight: nn.Tensor, grad: nn.Tensor) -> list[nn.Tensor]:
-        leaves = [nn.tensor(each, requires_grad=True) for each in (x, weight)]
-        y = nn.conv2d(leaves[0], leaves[1])
-        return [y.detach(), *nn.grad(y, leaves, grad)]
+    yield from _both_passes(nn.conv2d, reference, _numbers(3, 17, 13, 11), _numbers(19, 17, 3, 3))
 
-    def windows(images: Array) -> Array:
-        padded = np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)))
-        return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
 
-    expected = (
-        np.einsum("ncyxji,ocji->noyx", windows(x), weight),
-        np.einsum("noyxji,ocji->ncyx", windows(grad), weight[..., ::-1, ::-1]),
-        np.einsum("ncyxji,noyx->ocji", windows(x), grad),
-    )
-    yield from zip(three_passes(*map(nn.tensor, (x, weight, grad))), expected)
+def depthwise_convolution() -> Pairs:
+    def reference(x: Array, weight: Array) -> Array:
+        return np.asarray(np.einsum("ncyxji,cji->ncyx", windows(x, 5, 2), weight[:, 0]))
+
+    yield from _both_passes(nn.depthwise_conv2d, reference, _numbers(3, 7, 13, 19), _numbers(7, 1, 5, 5))
+
+
+def pools() -> Pairs:
+    def pooled(reduce: Callable[..., Array], size: int, x: Array) -> Array:
+        return reduce(windows(x, size, stride=2), (4, 5))
+
+    for pool, reduce, size in (
+        (nn.max_pool2d, np.max, 3),
+        (nn.min_pool2d, np.min, 2),
+        (nn.avg_pool2d, np.mean, 5),
+    ):
+        ours = partial(pool, pool_size=size, stride=2)
+        yield from _both_passes(ours, partial(pooled, reduce, size), _numbers(3, 5, 13, 11))
+
+
+def cyclic_layers() -> Pairs:
+    for x in (_numbers(4, 2, 37, 37), _numbers(8, 11, 5, 5)):
+        yield from _both_passes(nn.cyclic_convroll, references.cyclic_convroll, x)
+
+
+def fourier_transforms() -> Pairs:
+    for x in (_numbers(19, 210), _numbers(3, 11)):
+        yield nn.rfft(x), references.rfft(x)
+    signal = _numbers(3, 256)
+    yield nn.istft(nn.stft(signal, 64, 16), 64, 16), signal
 
 
 def attention() -> Pairs:
-    q, k, v = _numbers(3, 2, 67, 32)
-    scores = np.where(np.tri(67), q @ k.swapaxes(1, 2) / np.sqrt(32), -np.inf)
-    yield nn.attention(q, k, v, causal=True), _softmax(scores) @ v
+    causal = partial(nn.attention, causal=True)
+    yield from _both_passes(causal, references.causal_attention, *_numbers(3, 2, 67, 32))
 
 
-def gather_and_scatter() -> Pairs:
-    table, ids, grad = _numbers(37, 19), np.arange(1009) ** 2 % 37, _numbers(1009, 19)
-    leaf = nn.tensor(table, requires_grad=True)
-    rows = nn.embedding(ids, leaf)
-    yield rows, table[ids]
-    yield nn.grad(rows, [leaf], grad)[0], np.eye(37)[ids].T @ grad
+def attention_in_16_bits() -> Pairs:
+    causal, eighths = partial(nn.attention, causal=True), np.rint(8 * _numbers(3, 2, 67, 64)) / 8
+    yield from _both_passes(causal, references.causal_attention, *eighths, dtype="bfloat16")
 
 
-def random_numbers() -> Pairs:
-    nn.seed(0)
-    drawn = nn.rand((1 << 16,)).numpy()
-    shares = np.histogram(drawn, 4, (0, 1))[0] / drawn.size
-    yield nn.tensor(shares.round(2)), np.full(4, 0.25)
+def lstm_and_gru() -> Pairs:
+    def outputs(cell: Cell, from_input: nn.Tensor, weight: nn.Tensor) -> nn.Tensor:
+        bias = nn.zeros((1, *weight.shape[:2]))
+        return recurrence(cell, from_input[:, :, None], weight[None], bias)[0][:, :, 0]
+
+    # The wide one gets a team of work-groups, where there are teams.
+    for cell, reference, width in ((LSTM_CELL, references.lstm, 131), (GRU_CELL, references.gru, 19)):
+        arrays = _numbers(5, 11, cell.gates, width), _numbers(cell.gates, width, width) / 8
+        yield from _both_passes(partial(outputs, cell), reference, *arrays)
+
+
+def sru() -> Pairs:
+    arrays = _numbers(11, 3, 37, 4), _numbers(2, 37)
+    yield from _both_passes(lambda u, bias: sru_recurrence(u, bias)[0], references.sru, *arrays)
+
+
+def scan() -> Pairs:
+    def outputs(xs: nn.Tensor, weight: nn.Tensor) -> Any:
+        return nn.scan(lambda h, x: (nn.tanh(h @ weight + x),) * 2, xs[0], xs)[1]
+
+    yield from _both_passes(outputs, references.tanh_recurrence, _numbers(7, 5, 19), _numbers(19, 19) / 4)
 
 
 def training_steps() -> Pairs:
@@ -108,29 +201,72 @@ def training_steps() -> Pairs:
 
     for _ in range(3):
         step(x, labels)
-        expected = expected - 0.5 * (_softmax(x @ expected.T) - np.eye(5)[labels]).T @ x / len(x)
+        expected = expected - 0.5 * (softmax(x @ expected.T) - np.eye(5)[labels]).T @ x / len(x)
     yield weight, expected
+
+
+def merged_launches() -> Pairs:
+    with mock.patch.dict(os.environ, LITENN_MERGE="now"):
+        pairs = list(training_steps())
+    yield from pairs
 
 
 ALL: tuple[Check, ...] = (
     copies,
     elementwise_maths,
+    elementwise_in_16_bits,
+    random_numbers,
     reductions,
+    softmax_and_norms,
+    running_sums,
+    sorting,
+    gather_and_scatter,
     matmul,
     matmul_in_tf32_and_bf16,
     matmul_in_16_bits,
     convolution,
+    depthwise_convolution,
+    pools,
+    cyclic_layers,
+    fourier_transforms,
     attention,
-    gather_and_scatter,
-    random_numbers,
+    attention_in_16_bits,
+    lstm_and_gru,
+    sru,
+    scan,
     training_steps,
+    merged_launches,
 )
 
 
-def _numbers(*shape: int) -> Array:
+def _both_passes(
+    function: Callable[..., nn.Tensor],
+    reference: Callable[..., Array],
+    *arrays: Array,
+    dtype: str = "float32",
+) -> Pairs:
+    """The result, then each input's gradient: its slopes in a few directions, against finite differences."""
+    expected = reference(*arrays)
+    grad = np.rint(8 * _numbers(*expected.shape, seed=1)) / 8  # exact in 16 bits
+
+    @nn.jit
+    def passes(grad: nn.Tensor, *inputs: nn.Tensor) -> list[nn.Tensor]:
+        leaves = [nn.tensor(each, requires_grad=True) for each in inputs]
+        result = function(*leaves)
+        return [result.detach(), *nn.grad(result, leaves, grad)]
+
+    def slope(position: int, direction: Array) -> float:
+        moved = [x + _STEP * direction if at == position else x for at, x in enumerate(arrays)]
+        return float(((reference(*moved) - expected) * grad).sum() / _STEP)
+
+    result, *gradients = (x.numpy() for x in passes(*(nn.tensor(x, dtype) for x in (grad, *arrays))))
+    yield result, expected
+    for position, found in enumerate(gradients):
+        directions = _numbers(_DIRECTIONS, *found.shape, seed=2)
+        slopes = directions.reshape(_DIRECTIONS, -1) @ found.astype(np.float64).ravel()
+        yield slopes.astype(found.dtype), np.array([slope(position, each) for each in directions])
+
+
+def _numbers(*shape: int, seed: int = 0) -> Array:
     """Float64 values that float32 holds exactly."""
-    return np.random.default_rng(shape).standard_normal(shape, np.float32).astype(np.float64)
-
-
-def _softmax(x: Array) -> Array:
-    return np.asarray(np.exp(x) / np.exp(x).sum(-1, keepdims=True))
+    return np.random.default_rng((*shape, seed)).standard_normal(shape, np.float32).astype(np.float64)

@@ -5,12 +5,15 @@ import io
 import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from litenn.backend.errors import DeviceError
 from litenn.tools import checks, doctor, inventory, tuner
 from litenn.tools.console import SPELLED
 from litenn.tools.isolation import ChildFailed
+from litenn.tools.transcript import Transcript
 
+_REPORT = Path("litenn-doctor.txt")
 _INTERRUPTED = 130  # what shells report for Ctrl-C
 
 
@@ -21,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors=SPELLED)
     try:
         if options.command == "doctor":
-            return 0 if doctor.doctor([*map(doctor.checking, checks.ALL), *doctor.measurements()]) else 1
+            return 0 if _run_doctor(options.output) else 1
         if options.command == "devices":
             inventory.list_devices()
         else:
@@ -34,6 +37,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _run_doctor(output: Path | None) -> bool:
+    """A report is worth having even in a folder that cannot be written, unless a file was asked for."""
+    path = output or _REPORT
+    try:
+        transcript, ending = Transcript(path), f"This report is in {path}, to attach to a bug."
+    except OSError as error:
+        ending = f"cannot write the report to {path}: {error.strerror}. Give --output another file"
+        if output:
+            raise ValueError(ending) from None
+        transcript = Transcript()
+    is_well = doctor.doctor([*map(doctor.checking, checks.ALL), *doctor.measurements()], transcript)
+    print(ending)
+    return is_well
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="litenn", description="Look after this machine's OpenCL devices.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -42,7 +60,8 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose)
 
     command("devices", "list the devices, and mark the default")
-    command("doctor", "check and measure each device, and print a report to paste into a bug")
+    check = command("doctor", "check and measure each device, and turn off the fast paths that fail")
+    check.add_argument("--output", type=Path, metavar="FILE", help=f"for the report (default: {_REPORT})")
     tune = command("tune", "find the best tiles for the matmuls and convolutions that this device has run")
     tune.add_argument("--seconds", type=_seconds, default=60.0, help="how long to search (default: 60)")
     return parser

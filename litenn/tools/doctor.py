@@ -7,27 +7,32 @@ import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from litenn.backend import discovery
+from litenn.backend import discovery, fast_paths
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 from litenn.tools import inventory, limits
 from litenn.tools.checks import Check
 from litenn.tools.isolation import ChildFailed, ChildTimedOut, isolated
+from litenn.tools.transcript import Transcript
 from litenn.tools.units import counted, duration, giga
 
 _TOLERANCE = 1e-4  # of the largest expected value
+_TOLERANCE_IN_16_BITS = 0.03
 _PATIENCE = 180.0  # seconds for one probe, with its compilation
 _TENSOR_CORES = {"wgmma": True, "mma": False}  # whether each is asynchronous; the faster first
-_VARIABLES = ("LITENN_", "OCL_ICD_", "POCL_")
+_FAST_PATHS = "fast paths"  # the name of the last line
+_VARIABLES = ("LITENN_", "OCL_ICD_", "POCL_", "RUSTICL_")
 
 
 class Finding(NamedTuple):
     text: str
     is_fault: bool = False
+    has_hung: bool = False
 
 
 class Probe(NamedTuple):
@@ -35,10 +40,11 @@ class Probe(NamedTuple):
 
     name: str
     run: Callable[[], Finding]
+    is_check: bool = False  # whether a fault is reason to turn a fast path off
 
 
 def checking(check: Check) -> Probe:
-    return Probe(check.__name__.replace("_", " "), partial(_compare, check))
+    return Probe(check.__name__.replace("_", " "), partial(_compare, check), is_check=True)
 
 
 def measurements() -> list[Probe]:
@@ -50,25 +56,91 @@ def measurements() -> list[Probe]:
     ]
 
 
-def doctor(probes: Sequence[Probe], patience: float = _PATIENCE) -> bool:
-    """Print the report, and return whether all is well."""
-    print(*_system(), sep="\n", flush=True)
-    faults, headings = 0, []
+def doctor(probes: Sequence[Probe], transcript: Transcript, patience: float = _PATIENCE) -> bool:
+    """Give the report, and return whether all is well."""
+    transcript.say("\n".join(_system()))
+    faults, devices = 0, []
     try:
-        for heading in isolated(_headings, lambda: patience):
-            headings.append(heading)
+        for device in isolated(_devices, lambda: patience):
+            devices.append(device)
     except ChildFailed as error:
-        print(f"\nFAULT in finding the default device: {error}")
+        transcript.say(f"\nFAULT in finding the default device: {error}")
         faults += 1
-    width = max(len(probe.name) for probe in probes)
-    for index, heading in enumerate(headings):
-        print(f"\n{heading}", flush=True)
-        for probe, (text, is_fault) in zip(probes, _findings(index, probes, patience)):
-            lines = textwrap.indent(f"{'FAULT: ' * is_fault}{text}", " " * (width + 4)).lstrip()
-            print(f"  {probe.name:{width}}  {lines}", flush=True)
-            faults += is_fault
-    print(f"\nFound {counted(faults, 'fault')}." if faults else "\nAll is well.")
+    width = max(map(len, [_FAST_PATHS, *(probe.name for probe in probes)]))
+    for index, (heading, record) in enumerate(devices):
+        transcript.say(f"\n{heading}")
+        with tempfile.TemporaryDirectory() as cache:
+            for name, (text, is_fault, _) in _Examination(index, cache, patience).lines(probes, record):
+                lines = textwrap.indent(f"{'FAULT: ' * is_fault}{text}", " " * (width + 4)).lstrip()
+                transcript.say(f"  {name:{width}}  {lines}")
+                faults += is_fault
+    transcript.say(f"\nFound {counted(faults, 'fault')}." if faults else "\nAll is well.")
     return not faults
+
+
+class _Examination:
+    """Of one device. It starts with all fast paths on, and turns off those that make a check fail."""
+
+    def __init__(self, index: int, cache: str, patience: float) -> None:
+        self._index, self._cache, self._patience = index, cache, patience
+        self._off: list[str] = []
+
+    def lines(self, probes: Sequence[Probe], record: Path) -> Iterator[tuple[str, Finding]]:
+        earlier, waiting, is_sound = fast_paths.turned_off(record), list(probes), True
+        while waiting:
+            for finding in self._findings(waiting[:], self._off):
+                probe = waiting.pop(0)
+                if not finding.is_fault:
+                    yield probe.name, finding
+            if not finding.is_fault:
+                break
+            if probe.is_check and (cure := self._cure(probe)) is not None:
+                self._off += cure
+                fast_paths.turn_off(record, {*earlier, *self._off})  # now, in case this run is cut short
+                outcome = f"without {' and '.join(cure)}" if cure else "when tried again"
+                finding = finding._replace(text=f"{finding.text}\nIt passes {outcome}.")
+                is_sound &= bool(cure)
+            elif finding.has_hung:  # the rest would only hang as well
+                finding = finding._replace(text=f"{finding.text}, so the rest is left out")
+                is_sound, waiting = False, []
+            else:
+                is_sound &= not probe.is_check
+            yield probe.name, finding
+        # While a fault is unexplained, nothing shows that the paths which were off are sound now.
+        yield _FAST_PATHS, _recorded(record, set(self._off) if is_sound else {*earlier, *self._off})
+
+    def _cure(self, probe: Probe) -> list[str] | None:
+        """Turn all paths off, then each on again that does no harm. None if the first does not help."""
+        suspects = [name for name in fast_paths.FAST_PATHS if name not in self._off]
+        if not self._passes(probe, suspects):
+            return None
+        for name in tuple(suspects):
+            if self._passes(probe, others := [each for each in suspects if each != name]):
+                suspects = others
+        return suspects
+
+    def _passes(self, probe: Probe, suspects: Sequence[str]) -> bool:
+        (finding,) = self._findings([probe], [*self._off, *suspects])
+        return not finding.is_fault
+
+    def _findings(self, probes: Sequence[Probe], off: Sequence[str]) -> Iterator[Finding]:
+        """From one child, up to its first fault: a wrong kernel may have written anywhere."""
+        work = partial(_examine, self._index, probes, self._cache, off)
+        try:
+            for _, finding in zip(probes, isolated(work, lambda: self._patience)):
+                yield finding
+                if finding.is_fault:
+                    return
+        except ChildFailed as error:
+            yield Finding(str(error), is_fault=True, has_hung=isinstance(error, ChildTimedOut))
+
+
+def _recorded(record: Path, off: set[str]) -> Finding:
+    names = ", ".join(sorted(off))
+    if not fast_paths.turn_off(record, off):
+        text = f"could not record that {names or 'none'} should be off; set LITENN_CACHE to a writable folder"
+        return Finding(text, is_fault=True)
+    return Finding(f"turned off for this device and driver: {names}" if off else "none is turned off")
 
 
 def _system() -> list[str]:
@@ -84,41 +156,32 @@ def _version(package: str) -> str:
         return "(not installed)"  # as when litenn runs from a clone
 
 
-def _headings() -> Iterator[str]:
+def _devices() -> Iterator[tuple[str, Path]]:
+    """The heading of each, and its record of the paths that are off."""
     for index, device in enumerate(discovery.get_all()):
-        yield f"{inventory.heading(index, device)}\n  {device.handle.version}"
+        traits = device.traits
+        kernels = "CPUs" if traits.is_cpu else f"GPUs of the family {traits.family.name!r}"
+        heading = f"{inventory.heading(index, device)}\n  {device.handle.version}\n  Kernels for {kernels}"
+        yield heading, fast_paths.record_of(device.handle, traits)
     discovery.get_current()  # raises if there is none, and says what to install
 
 
-def _findings(index: int, probes: Sequence[Probe], patience: float) -> Iterator[Finding]:
-    """After a failure, a new child takes up the rest. After a hang, the rest would only hang as well."""
-    done = 0
-    while done < len(probes):
-        try:
-            with tempfile.TemporaryDirectory() as cache:
-                for finding in isolated(partial(_examine, index, probes[done:], cache), lambda: patience):
-                    done += 1
-                    yield finding
-        except ChildFailed as error:
-            done = len(probes) if isinstance(error, ChildTimedOut) else done + 1
-            yield Finding(str(error), is_fault=True)
-
-
-def _examine(index: int, probes: Sequence[Probe], cache: str) -> Iterator[Finding]:
-    os.environ["LITENN_CACHE"] = cache  # or `litenn tune` would spend its time on the checks' matrices
+def _examine(index: int, probes: Sequence[Probe], cache: str, off: Sequence[str]) -> Iterator[Finding]:
+    # An empty cache has no path turned off, and keeps the checks' matrices from `litenn tune`.
+    os.environ["LITENN_CACHE"] = cache
     discovery.set_current(index)
+    device = discovery.get_current()
+    device.traits = fast_paths.without(device.traits, off)
     return (probe.run() for probe in probes)
 
 
 def _compare(check: Check) -> Finding:
-    errors = [
-        np.abs(found.numpy() - expected.astype(np.float64)).max() / np.abs(expected).max()
-        for found, expected in check()
-    ]
-    worst = np.max(errors)
-    if worst <= _TOLERANCE:
-        return Finding("ok")
-    return Finding(f"wrong results, with a relative error of {worst:.2g}", is_fault=True)
+    for result, expected in check():
+        found, expected = np.asarray(result), np.asarray(expected, np.float64)
+        error = np.abs(found.astype(np.float64) - expected).max() / np.abs(expected).max()
+        if not error <= (_TOLERANCE_IN_16_BITS if found.itemsize == 2 else _TOLERANCE):
+            return Finding(f"wrong results, with a relative error of {error:.2g}", is_fault=True)
+    return Finding("ok")
 
 
 def _tensor_cores() -> Finding:

@@ -12,6 +12,8 @@ def list_devices() -> None:
     default = discovery.get_current()
     for index, device in enumerate(discovery.get_all()):
         print(heading(index, device, is_default=device is default))
+        if device.turned_off:
+            print(f"  Turned off by `litenn doctor`: {', '.join(device.turned_off)}")
 
 
 def heading(index: int, device: Device, is_default: bool = False) -> str:

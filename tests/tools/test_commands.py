@@ -1,32 +1,28 @@
-"""`litenn devices`, `litenn doctor` and `litenn tune`."""
+"""`litenn devices` and `litenn tune`."""
 
 import dataclasses
 import math
-import os
-import signal
 import subprocess
 import sys
-import threading
 import time
-from unittest import mock
 
-import numpy as np
 import pytest
-from checks import assert_close, normal
+from checks import assert_close, child_environment, normal
 
 import litenn as nn
 from litenn.backend import discovery
 from litenn.compiler.target import Target
-from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.matrix import choice, gpu, tuning
 from litenn.ops.matrix.problem import Axis, Problem
-from litenn.tools import checks, doctor, tuner
+from litenn.tools import tuner
 from litenn.tools.commands import main
 
 
-def litenn(*arguments, **variables):
+def litenn(*arguments, cwd=None, **variables):
     command = [sys.executable, "-m", "litenn", *arguments]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, encoding="utf-8")
+    return subprocess.run(
+        command, cwd=cwd, env=child_environment(**variables), capture_output=True, encoding="utf-8"
+    )
 
 
 def test_devices_marks_the_default(capsys, monkeypatch):
@@ -40,75 +36,12 @@ def test_devices_marks_the_default(capsys, monkeypatch):
 
 @pytest.mark.parametrize("command", ["devices", "doctor", "tune"])
 def test_with_no_driver_it_says_what_to_install(command, tmp_path):
-    done = litenn(command, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="", POCL_DEVICES="none")
+    done = litenn(
+        command, cwd=tmp_path, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="", POCL_DEVICES="none"
+    )
     assert done.returncode == 1
     assert "found no OpenCL device. Install" in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
-
-
-def right_kernel():
-    yield nn.tensor([1.0, 2.0]) + 1, np.array([2, 3])
-
-
-def wrong_kernel():
-    """A real check, on a Snake that is off by a thousandth."""
-    with mock.patch("litenn.ops.fused.snake._VALUE", Elementwise("snake", "1.001f * snake_value({0}, {1})")):
-        yield from checks.elementwise_maths()
-
-
-def not_a_number():
-    yield from right_kernel()
-    yield nn.tensor([np.nan]), np.array([1])
-
-
-def crash():
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def hang():
-    threading.Event().wait()
-
-
-def test_doctor_reports_wrong_results_and_crashes_and_goes_on(capsys):
-    assert not doctor.doctor([*map(doctor.checking, (wrong_kernel, not_a_number, crash, right_kernel))])
-    report, count = capsys.readouterr().out, len(nn.devices.get_all())
-    assert report.count("wrong kernel  FAULT: wrong results, with a relative error of 0.001\n") == count
-    assert report.count("not a number  FAULT: wrong results") == count
-    assert report.count("crash         FAULT: the process crashed") == count
-    assert report.count("right kernel  ok") == count
-    assert f"Found {3 * count} faults." in report
-
-
-@pytest.mark.parametrize(
-    ("working", "finding"),
-    [
-        ((True, False), "tf32 uses wgmma, bf16 uses wgmma, bfloat16 uses wgmma, float16 uses wgmma"),
-        (
-            (False,),
-            "wgmma fails for tf32, wgmma fails for bf16, wgmma fails for bfloat16, wgmma fails for float16, "
-            "tf32 uses mma, bf16 uses mma, bfloat16 uses mma, float16 uses mma",
-        ),
-    ],
-)
-def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working, finding):
-    monkeypatch.setattr(device, "traits", device.traits._replace(compute_capability=90, group_size=256))
-    monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
-    monkeypatch.setattr(choice.probe, "works", lambda device, cores: cores.is_async in working)
-    assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
-
-
-def test_doctor_gives_up_on_a_device_that_hangs():
-    (finding,) = doctor._findings(0, [doctor.checking(hang), doctor.checking(right_kernel)], patience=0.5)
-    assert finding == doctor.Finding("no answer within 0.5 s", is_fault=True)
-
-
-@pytest.mark.slow
-def test_doctor_passes_the_real_devices(tmp_path):
-    done = litenn("doctor", LITENN_CACHE=str(tmp_path))
-    assert done.returncode == 0, done.stdout
-    assert done.stdout.count("  ok\n") == len(checks.ALL) * len(nn.devices.get_all())
-    assert all(word in done.stdout for word in ("GB/s", "GFLOP/s", "launch cost", "All is well."))
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture

@@ -1,0 +1,301 @@
+"""`litenn doctor`: its checks, its report, and the fast paths that it turns off."""
+
+import getpass
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from checks import child_environment
+from emitted import dry_run
+
+import litenn as nn
+from litenn.backend import discovery, driver, fast_paths
+from litenn.backend.device import Device
+from litenn.backend.fast_paths import FAST_PATHS
+from litenn.compiler.codegen import memo, templates
+from litenn.ops.elementwise.formula import Elementwise
+from litenn.ops.matrix import choice
+from litenn.tools import checks, doctor
+from litenn.tools.commands import main
+from litenn.tools.transcript import Transcript
+
+PACKAGE = Path(nn.__file__).parent
+HOPPER = {"compute_capability": 90, "compute_units": 132, "groups_cooperate": True, "merges": True}
+
+
+@pytest.fixture
+def record(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("LITENN_CACHE", str(tmp_path))
+    return fast_paths.record_of(device.handle, device.traits)
+
+
+@pytest.fixture
+def examine(record, device, monkeypatch):
+    """Gives the lines for some checks. Functions stand in for the child processes, which start slowly."""
+
+    def in_this_process(work, patience):
+        with mock.patch.dict(os.environ), mock.patch.object(device, "traits", device.traits):
+            yield from work()
+
+    def lines(*own):
+        examination = doctor._Examination(device, str(record.parents[1]), 60)
+        return dict(examination.lines([*map(doctor.checking, own)], record))
+
+    monkeypatch.setattr(doctor, "isolated", in_this_process)
+    return lines
+
+
+def right_kernel():
+    yield nn.tensor([1.0, 2.0]) + 1, np.array([2, 3])
+
+
+def wrong_kernel():
+    """A real check, on a Snake that is off by a thousandth."""
+    with mock.patch("litenn.ops.fused.snake._VALUE", Elementwise("snake", "1.001f * snake_value({0}, {1})")):
+        yield from checks.elementwise_maths()
+
+
+def not_a_number():
+    yield from right_kernel()
+    yield nn.tensor([np.nan]), np.array([1])
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def hang():
+    threading.Event().wait()
+
+
+def wrong_while(is_on):
+    def check():
+        yield np.array([1 + is_on(nn.devices.get_current().traits)]), np.array([1])
+
+    return check
+
+
+def crash_in_tiles():
+    if nn.devices.get_current().traits.tiles_attention:
+        crash()
+    yield from right_kernel()
+
+
+def hang_in_tiles():
+    if nn.devices.get_current().traits.tiles_attention:
+        raise doctor.ChildTimedOut("no answer")
+    yield from right_kernel()
+
+
+def test_doctor_reports_wrong_results_and_goes_on(examine):
+    assert examine(wrong_kernel, not_a_number, right_kernel) == {
+        "wrong kernel": doctor.Finding("wrong results, with a relative error of 0.001", is_fault=True),
+        "not a number": doctor.Finding("wrong results, with a relative error of nan", is_fault=True),
+        "right kernel": doctor.Finding("ok"),
+        "fast paths": doctor.Finding("none is turned off"),
+    }
+
+
+def test_a_check_finds_one_wrong_element_of_a_gradient():
+    off = np.ones((5, 37), np.float32)
+    off[3, 11] = 1.5
+    for scale, is_fault in ((1.0, False), (off, True)):
+        same = nn.custom_gradient(lambda x: x + 0, lambda grad, *_, scale=scale: grad * scale)
+        finding = doctor._compare(lambda same=same: checks._both_passes(same, np.copy, np.ones((5, 37))))
+        assert finding.is_fault == is_fault
+
+
+@pytest.mark.parametrize(
+    ("is_on", "blamed"),
+    [
+        (lambda x: x.tiles_products, ["tiled matrix products"]),
+        (lambda x: x.tiles_products or x.tiles_attention, ["tiled matrix products", "tiled attention"]),
+        (lambda x: x.tiles_products and x.compute_capability, ["tensor cores"]),
+        (lambda x: x.walks_sequences and x.compute_capability and x.forms_teams, ["LSTM teams"]),
+        (lambda x: x.merges, ["merged launches"]),
+        (lambda x: x.tiles_attention and bool(x.shuffle), ["sub-groups"]),
+    ],
+)
+def test_only_the_path_at_fault_is_turned_off(is_on, blamed, examine, device, monkeypatch):
+    monkeypatch.setattr(device, "traits", device.traits._replace(**HOPPER, shuffle="ptx"))
+    lines = examine(wrong_while(is_on))
+    assert lines["check"].text.endswith(f"It passes without {' and '.join(blamed)}.")
+    assert lines["fast paths"].text == f"turned off for this device and driver: {', '.join(sorted(blamed))}"
+    assert Device(device.handle).turned_off == blamed
+
+
+def test_a_fault_that_does_not_come_again_turns_nothing_off(examine):
+    results = iter([True])
+    lines = examine(wrong_while(lambda _: next(results, False)))
+    assert lines["check"].is_fault and lines["check"].text.endswith("It passes when tried again.")
+    assert lines["fast paths"].text == "none is turned off"
+
+
+def test_later_checks_go_on_without_a_path_that_hangs(examine):
+    lines = examine(hang_in_tiles, wrong_while(lambda traits: traits.tiles_attention))
+    assert lines["hang in tiles"].text == "no answer\nIt passes without tiled attention."
+    assert lines["check"].text == "ok"
+
+
+def test_paths_come_back_on_only_after_a_sound_run(examine, record):
+    fast_paths.turn_off(record, ["sub-groups"])
+    assert examine(not_a_number)["fast paths"].text.endswith("sub-groups")
+    assert examine(right_kernel)["fast paths"].text == "none is turned off"
+    assert fast_paths.turned_off(record) == []
+
+
+def test_doctor_says_when_it_cannot_record(examine, record):
+    record.parent.write_text("a file in the folder's place")
+    last = examine(hang_in_tiles)["fast paths"]
+    assert last.is_fault and "could not record that tiled attention should be off" in last.text
+
+
+def test_a_record_serves_one_driver_and_one_kind_of_kernels(record, device, monkeypatch):
+    fast_paths.turn_off(record, ["depthwise kernels", "a path of a later release"])
+    assert not Device(device.handle).traits.has_depthwise
+    with monkeypatch.context() as patch:
+        patch.setenv("LITENN_KERNELS", "gpu" if device.traits.is_cpu else "cpu")
+        assert Device(device.handle).traits.has_depthwise
+    monkeypatch.setattr(driver, "identity", lambda device: "a later driver")
+    assert Device(device.handle).traits.has_depthwise
+
+
+@pytest.mark.parametrize("content", [b"", b"[", b"7", b"\xff\xfe\xfd", b"[[]]"])
+def test_a_damaged_record_is_no_error(content, record, device):
+    record.parent.mkdir()
+    record.write_bytes(content)
+    assert Device(device.handle).turned_off == []
+
+
+@pytest.mark.slow
+def test_a_path_that_crashes_stays_off_until_it_passes(record, device, capsys, monkeypatch):
+    count = len(nn.devices.get_all())
+    probes = [*map(doctor.checking, (crash, crash_in_tiles, right_kernel))]
+    for _ in range(2):  # the second run tries it afresh
+        assert not doctor.doctor(probes, Transcript())
+        report = capsys.readouterr().out
+        assert report.count("FAULT: the process crashed") == 2 * count
+        assert (
+            report.count("It passes without tiled attention.") == report.count("right kernel    ok") == count
+        )
+        assert f"Found {2 * count} faults." in report
+    monkeypatch.setattr(discovery, "_devices", [Device(device.handle)])
+    assert main(["devices"]) == 0
+    assert "Turned off by `litenn doctor`: tiled attention" in capsys.readouterr().out
+    assert doctor.doctor(probes[2:], Transcript())
+    assert Device(device.handle).traits.tiles_attention
+
+
+def test_doctor_gives_up_on_a_device_that_hangs(record, tmp_path):
+    probes = [doctor.checking(hang), doctor.checking(right_kernel)]
+    lines = dict(doctor._Examination(0, str(tmp_path), patience=0.5).lines(probes, record))
+    assert list(lines) == ["hang", "fast paths"]
+    assert lines["hang"].text == "no answer within 0.5 s, so the rest is left out"
+
+
+def texts_of(own, style, **traits):
+    with dry_run(style, **traits) as sources:
+        for check in own:
+            list(check())
+    return {source.text for source in sources}
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        ("tiled matrix products", checks.convolution),
+        ("tiled attention", checks.attention),
+        ("depthwise kernels", checks.depthwise_convolution),
+        ("LSTM and GRU kernels", checks.lstm_and_gru),
+        ("tensor cores", checks.matmul_in_16_bits),
+        ("LSTM teams", checks.lstm_and_gru),
+        ("merged launches", checks.merged_launches),
+    ],
+)
+def test_a_path_has_kernels_that_a_check_runs_only_while_it_is_on(name, check):
+    assert texts_of([check], "gpu", **HOPPER) - texts_of([check], "gpu", **HOPPER | FAST_PATHS[name])
+
+
+def test_the_checks_use_every_template(monkeypatch):
+    used, load = set(), templates._environment.get_template
+
+    def noting(name, *others):
+        used.add(PACKAGE / name)
+        return load(name, *others)
+
+    monkeypatch.setattr(templates._environment, "get_template", noting)
+    monkeypatch.setattr(memo, "_drafts", type(memo._drafts)())  # or earlier tests' kernels are not rendered
+    for style, traits in (("cpu", {"merges": True}), ("gpu", {}), ("gpu", HOPPER)):
+        texts_of(checks.ALL, style, **traits)
+    every = {path for path in PACKAGE.rglob("*.cl") if re.search("{{ |{% ", path.read_text("utf-8"))}
+    # That folder's are helpers, which are rendered only once, and a probe with its own line in the report.
+    assert {path for path in every - used if path.parent != PACKAGE / "ops/tensor_cores"} == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", checks.ALL)
+def test_the_checks_pass_with_all_paths_off(check, each_style, device, monkeypatch):
+    monkeypatch.setattr(device, "traits", fast_paths.without(device.traits, FAST_PATHS))
+    assert doctor._compare(check) == doctor.Finding("ok")
+
+
+@pytest.mark.parametrize(
+    ("working", "finding"),
+    [
+        ((True, False), "tf32 uses wgmma, bf16 uses wgmma, bfloat16 uses wgmma, float16 uses wgmma"),
+        (
+            (False,),
+            "wgmma fails for tf32, wgmma fails for bf16, wgmma fails for bfloat16, wgmma fails for float16, "
+            "tf32 uses mma, bf16 uses mma, bfloat16 uses mma, float16 uses mma",
+        ),
+    ],
+)
+def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working, finding):
+    monkeypatch.setattr(device, "traits", device.traits._replace(compute_capability=90, group_size=256))
+    monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
+    monkeypatch.setattr(choice.probe, "works", lambda device, cores: cores.is_async in working)
+    assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
+
+
+def test_the_report_goes_to_a_file_without_the_users_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Path, "home", lambda: Path("/home/ada"))
+    monkeypatch.setattr(getpass, "getuser", lambda: "ada")
+    monkeypatch.setenv("POCL_FOLDERS", "/home/ada/a:/scratch/ada:/home/adam/ada.cl")
+    monkeypatch.setattr(doctor, "isolated", lambda *_: [])
+    monkeypatch.chdir(tmp_path)
+    for name, arguments in (("litenn-doctor.txt", []), ("other.txt", ["--output", "other.txt"])):
+        Path(name).write_text("an earlier report")
+        assert main(["doctor", *arguments]) == 0
+        report = Path(name).read_text("utf-8")
+        assert "POCL_FOLDERS=~/a:/scratch/USER:/home/adam/ada.cl\n" in report
+        assert capsys.readouterr().out == f"{report}This report is in {name}, to attach to a bug.\n"
+
+
+def test_only_a_file_that_was_asked_for_must_be_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "isolated", lambda *_: [])
+    monkeypatch.chdir(tmp_path)
+    Path("litenn-doctor.txt").mkdir()
+    assert main(["doctor"]) == 0
+    assert "All is well.\ncannot write the report" in capsys.readouterr().out
+    assert main(["doctor", "--output", "missing/report.txt"]) == 1
+    assert capsys.readouterr().err.startswith("error: cannot write the report to missing")
+
+
+@pytest.mark.slow
+def test_doctor_passes_the_real_devices(tmp_path):
+    command, variables = (
+        [sys.executable, "-m", "litenn", "doctor"],
+        child_environment(LITENN_CACHE=str(tmp_path)),
+    )
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count("  ok\n") == len(checks.ALL) * len(nn.devices.get_all())
+    assert all(word in done.stdout for word in ("GB/s", "GFLOP/s", "launch cost", "All is well."))
+    assert [path.name for path in tmp_path.iterdir()] == ["litenn-doctor.txt"]

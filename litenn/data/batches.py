@@ -61,6 +61,6 @@ def _as_rows(given: Any) -> NDArray[Any]:
     except ValueError as error:
         raise ValueError(
             f"Batches takes arrays, and this {kind.__name__} makes none. For a data set or a list of "
-            "examples, write nn.data.Loader(dataset)"
+            f"examples, write nn.data.Loader(dataset). NumPy says: {error}"
         ) from error
     return rows

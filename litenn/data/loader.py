@@ -73,9 +73,9 @@ class Loader(Passes[Any]):
 def _check_dataset(dataset: Any) -> None:
     kind = type(dataset)
     if not hasattr(kind, "__len__") or not hasattr(kind, "__getitem__") or isinstance(dataset, str):
+        fix = "Pass its .dataset" if hasattr(dataset, "dataset") else "Put its examples in a list"
         raise TypeError(
-            f"Loader takes a data set with len() and integer indexing, unlike this {kind.__name__}. "
-            "Put its examples in a list"
+            f"Loader takes a data set with len() and integer indexing, unlike this {kind.__name__}. {fix}"
         )
     if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
         raise TypeError(

@@ -304,6 +304,9 @@ def test_a_pytorch_data_set_is_taken_as_it_is():
     (batch,) = Loader(torch.utils.data.Subset(rows, [4, 1]), shuffle=False, workers=1)
     assert one_pass(batch) == [[[8, 9], [2, 3]], [4, 1]]
 
+    with pytest.raises(TypeError, match=r"DataLoader. Pass its \.dataset"):
+        Loader(torch.utils.data.DataLoader(rows))
+
     torch.ones(500, 500).exp().sum()  # starts its threads
     noise, state = Examples(4, lambda index: torch.rand(500, 500).exp()[0, 0]), torch.get_rng_state()
     alone, ahead = (one_pass(Loader(noise, 1, seed=0, workers=workers)) for workers in (0, 2))

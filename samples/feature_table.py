@@ -106,4 +106,4 @@ def numbers_or_categories(path: Path, cells: pd.Series, decimal: str) -> pd.Seri
             f"{decimal!r}, in the column {cells.name!r}. Correct or empty the cell, or name the column "
             "after --categories or --ignore"
         )
-    return cells
+    return cells.str.rstrip(".")

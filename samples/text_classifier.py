@@ -16,6 +16,7 @@ SHIPPED = Path(__file__).parent / "data" / "sms-spam" / "messages.csv"
 WIDTH, HEADS, LAYERS, BATCH = 32, 2, 2, 32
 MOST_WORDS, VOCABULARY = 127, 20_000
 PADDING, START, UNKNOWN, FIRST_WORD = range(4)
+STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, so there each sign is one.
 UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -55,7 +56,7 @@ class Classifier(nn.Module):
 
 
 def words_of(text: str) -> list[str]:
-    return WORD.findall(text.casefold())
+    return WORD.findall(text.casefold().translate(STRAIGHT_QUOTES))
 
 
 def vocabulary_of(texts: list[str]) -> dict[str, int]:

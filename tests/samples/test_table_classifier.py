@@ -29,7 +29,7 @@ SAVED_FORMS = {
     "row numbers": "".join(f"{at or ''},{row}\n" for at, row in enumerate(CLEAN.splitlines())),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons": CLEAN.replace(",", ";"),
-    "case and space": CLEAN.replace("mass", " Mass ").replace("new york", "New\xa0York "),
+    "spellings": CLEAN.replace("mass", " Mass ").replace("new york", "New\xa0York. "),
     "missing values": CLEAN.replace("2,,", "2,#N/A,").replace("1,,", "1,?,"),
     "formats": CLEAN.replace("1234.5,0.25", '"$1,234.50",25%').replace("-2", "-$2").replace("3000", "3E+03"),
     "German": GERMAN.replace("1234,5", "1.234,50 €").replace("3000", "3.000"),

@@ -96,6 +96,7 @@ def test_labels_that_never_repeat_are_refused():
 
 def test_any_text_gives_a_row_that_fits():
     assert text_classifier.words_of("Привет, 世界!") == ["привет", ",", "世", "界", "!"]
+    assert text_classifier.words_of("“It’s”") == text_classifier.words_of('"it\'s"')
     vocabulary = text_classifier.vocabulary_of(["often once", "Often"])
     assert text_classifier.encode("often once", vocabulary) == [START, FIRST_WORD, UNKNOWN]
     assert text_classifier.encode("", vocabulary) == [START]

@@ -118,6 +118,13 @@ def test_a_save_that_is_killed_halfway_leaves_the_old_file(path):
     assert nn.load(path)["x"] == 1
 
 
+def test_no_file_is_written_that_cannot_be_read(path):
+    nn.save(path, {})
+    with pytest.raises(safetensors.SafetensorError, match="too large"):
+        nn.save_checkpoint(path, nn.Sequential(), notes="x" * 10**8)
+    assert nn.load(path) == {}
+
+
 def test_a_link_and_permissions_survive_a_save(path):
     nn.save(path, {"x": 1})
     path.chmod(0o600)

@@ -105,7 +105,7 @@ def test_external_data_is_found_beside_the_file_or_missed_by_name(write, tmp_pat
     assert_close(nn.onnx.load(path).kernel, WEIGHTS["kernel"])
     data = tmp_path / "poids é.bin"
     data.write_bytes(data.read_bytes()[:-8])
-    with pytest.raises(ValueError, match=r"modèle.*another file"):
+    with pytest.raises(ValueError, match=r"modèle.*(another file|truncated)"):  # by onnx's version
         nn.onnx.load(path)
     data.unlink()
     with pytest.raises(ValueError, match=r"modèle.*another file.*poids é.bin"):

@@ -145,6 +145,7 @@ _KEYWORDS = {
     "params": "tensors",
     "betas": "beta_1",
     "alpha": "rho",
+    "hop_length": "hop",
     "num_workers": "workers",
     "collate_fn": "collate",
 }

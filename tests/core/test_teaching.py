@@ -44,6 +44,7 @@ def test_pytorchs_names_are_explained_and_are_no_aliases(code, advice):
         ("nn.optim.RMSprop([x], alpha=0.99)", "write rho="),
         ("nn.optim.SGD(params=[x])", "SGD has no argument 'params'. In litenn, write tensors="),
         ("nn.data.Loader([x], num_workers=2)", "write workers="),
+        ("nn.stft(x, 2, hop_length=1)", "write hop="),
         ("nn.relu(x, inplace=True)", "tensors are values"),
         ("nn.zeros(2, 3)", "Sizes go in one tuple"),
         ("nn.exp(x, dim=1)", "unexpected keyword argument 'dim'"),

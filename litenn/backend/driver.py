@@ -3,6 +3,7 @@
 import contextlib
 import re
 import warnings
+from collections.abc import Sequence
 from typing import cast
 
 from litenn.backend import pocl
@@ -25,11 +26,12 @@ def identity(device: cl.Device) -> str:
 
 
 def compiled(context: cl.Context, text: str) -> cl.Program:
-    if text.startswith(pocl.DECLARATIONS):
+    options = _sub_group_options(*context.devices) if "sub_group_shuffle" in text else _OPTIONS
+    if text.startswith(pocl.DECLARATIONS) and options == _OPTIONS:
         with contextlib.suppress(cl.Error):  # some other release of PoCL may need its header
-            return _built(cl.Program(context, text), pocl.WITHOUT_HEADER)
+            return _built(cl.Program(context, text), [*options, pocl.WITHOUT_HEADER])
     try:
-        program = _built(cl.Program(context, text))
+        program = _built(cl.Program(context, text), options)
         if SM_90A in text or TWO_GROUPS_A_UNIT in text:
             program = loaded(context, _edited(binary_of(program), text))
         return program
@@ -45,16 +47,22 @@ def binary_of(program: cl.Program) -> bytes:
     return bytes(cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
 
 
+def _sub_group_options(device: cl.Device) -> list[str]:
+    """Drivers hide these built-ins from OpenCL C 1.2."""
+    standard = "CL3.0" if device.version.startswith("OpenCL 3") else "CL2.0"
+    return [f"-cl-std={standard}", "-cl-uniform-work-group-size", "-w"]
+
+
 def _edited(ptx: bytes, text: str) -> bytes:
     if SM_90A in text:
         ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx).replace(SM_90A.encode(), b"")
     return re.sub(rb"\.reqntid .*", rb"\g<0>\n.minnctapersm 2", ptx) if TWO_GROUPS_A_UNIT in text else ptx
 
 
-def _built(program: cl.Program, *options: str) -> cl.Program:
+def _built(program: cl.Program, options: Sequence[str] = _OPTIONS) -> cl.Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program.build([*_OPTIONS, *options])
+        program.build(list(options))
     return program
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.emit import Emitter
+from litenn.compiler.codegen.lanes import with_working_shuffle
 from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
 from litenn.compiler.launches import GroupTooLarge
@@ -38,7 +39,7 @@ class Job(NamedTuple):
 def build(job: Job) -> tuple[Plan, dict[Node, int]]:
     """The plan, and where each output is in the list of its inputs followed by what running it returns."""
     device = job.outputs[0].device
-    traits = device.traits
+    traits = with_working_shuffle(device)
     while True:
         try:
             with collector_paused():

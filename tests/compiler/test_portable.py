@@ -132,7 +132,7 @@ def test_pocl_builds_kernels_without_its_header(job, style):
     device = next(each for each in nn.devices.get_all() if pocl.is_pocl(each.handle))
     sources = {key_of(each): each for each in sources_of(job, style)}
     program = cl.Program(device.runtime.context, pocl.program_text(list(sources.values())))
-    assert driver._built(program, pocl.WITHOUT_HEADER).num_kernels == len(sources)
+    assert driver._built(program, [*driver._OPTIONS, pocl.WITHOUT_HEADER]).num_kernels == len(sources)
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -77,5 +77,5 @@ def kernels_of_net(name, style, **traits):
     import steps
 
     with dry_run(style, **traits) as sources:
-        steps.our_step(steps.make_net(name, nets.Size(on_gpu=style == "gpu")))()
+        steps.our_step(steps.make_net(name, nets.Size(on_gpu=style != "cpu")))()
     return sources

@@ -38,8 +38,7 @@ _PORTABLE = dict.fromkeys(_UNUSED.split(), "") | {
     }""",
     "from_f16s": "float2 from_f16s(uint bits) { return vload_half2(0, (half*)&bits); }",
     "quick_exp2": "float quick_exp2(float x) { return exp2(x); }",
-    "from_lane": "#define from_lane(own, flip) "
-    "as_float(shown(emulated_lanes, as_uint(own))[get_local_id(0) ^ (flip)].x)",
+    "ptx_shuffle": "#define ptx_shuffle(own, flip) shown(emulated_lanes, own)[get_local_id(0) ^ (flip)].x",
 }
 _PORTABLE |= {name: f"#define {name}(...)" for name in _NOTHING.split()}
 _SHOWN = """__local uint4* shown(__local uint4* lanes, uint4 value) {

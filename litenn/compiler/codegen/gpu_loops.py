@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from litenn.compiler.codegen import helpers, templates
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.codegen.lanes import combining_function
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops
 from litenn.compiler.graph import (
     Layout,
@@ -68,7 +68,7 @@ def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
 
 
 class GpuRows(RowLoops):
-    """The lanes of a row take its elements in turn, then combine their results in local memory."""
+    """The lanes of a row take its elements in turn, then combine their results."""
 
     def __init__(
         self, body: Body, layout: Layout, group: Expression, pack: int, lanes: int, passes: int
@@ -155,10 +155,12 @@ class GpuRows(RowLoops):
 
     def combine_lanes(self, total: Expression, c_type: str, reducer: Reducer) -> None:
         if self._lanes > 1:
+            width = 1
             if isinstance(total, Code):  # the totals of a whole pack are combined together
-                total, c_type = total.operands[0], f"{c_type}{self.pack.size}"
-            text = templates.render("compiler/codegen/combine_lanes.cl", reducer=reducer, type=c_type)
-            call = f"{helpers.define(text)}({{0}}, local_{c_type}s, {{1}}, {{2}}, {{3}})"
+                total, width = total.operands[0], self.pack.size
+            function = combining_function(self.body.writer.traits, reducer, c_type, width)
+            c_type += str(width) * (width > 1)
+            call = f"{function}({{0}}, local_{c_type}s, {{1}}, {{2}}, {{3}})"
             self.local_types.add(c_type)
             self.body.assign(total, code(call, total, self._lane, self._lanes, self._spacing, type=c_type))
 

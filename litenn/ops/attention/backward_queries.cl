@@ -10,7 +10,7 @@ EACH(i, OWN) {
     peak[i] = peaks_at(query), inverse_total[i] = inverse_totals_at(query), mean[i] = 0.0f;
     EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
 }
-{{- tiles.across_lanes("mean", "four.x + four.y + four.z + four.w") }}
+{{- tiles.across_lanes("mean", "sum") }}
 
 float dq_sums[FEATURES(HEAD_SIZE)][OWN] ALIGNED = {{ "{{0.0f}}" }};
 for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 1); first_passing += PASSING_ROWS) {

@@ -64,4 +64,4 @@ float {{ out }}[PASSING][OWN] ALIGNED;
 {{ product(out, "f", "FEATURES(%s)" % head_size, "j", "PASSING", weights, passing ~ "_tile[j][f]", "rows[n]") }}
 {%- endmacro %}
 
-{% macro across_lanes(values, combined) %}{% endmacro %}
+{% macro across_lanes(values, reducer) %}{% endmacro %}

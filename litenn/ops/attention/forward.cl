@@ -17,7 +17,7 @@ for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 
         weights[j][i] = score(weights[j][i], own_row(i), passing_row(j));
         new_peak[i] = weights[j][i] > new_peak[i] ? weights[j][i] : new_peak[i];  // a NaN lives on in its weight
     }
-    {{- tiles.across_lanes("new_peak", "max(max(four.x, four.y), max(four.z, four.w))") | indent }}
+    {{- tiles.across_lanes("new_peak", "peak") | indent }}
 
     // A higher peak shrinks all that was summed under the old one.
     float shrink[OWN];
@@ -36,7 +36,7 @@ for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 
     }
     {{ tiles.add_weighted("mixed", "weights", "v", "VALUE_SIZE") | indent }}
 }
-{{- tiles.across_lanes("total", "four.x + four.y + four.z + four.w") }}
+{{- tiles.across_lanes("total", "sum") }}
 
 EACH(i, OWN) if (own_row(i) < QUERIES) {
     const float inverse_total = total[i] == 0.0f ? 0.0f : 1.0f / total[i];  // a query that sees nothing gives zeros

@@ -2,36 +2,37 @@
 {% set one_lane = "if (lane == 0) " %}
 
 {% macro start(own, passing) %}
-// Four lanes share a pair of the group's own rows. Each takes a quarter of the passing rows, and of the features.
+// LANES work-items share a pair of the group's own rows. Each takes its part of the passing rows, and of the features.
 #define OWN 2
-#define PASSING (PASSING_ROWS / 4)
-#define FEATURES(head_size) (((head_size) + 15) / 16 * 4)
+#define PASSING (PASSING_ROWS / LANES)
+#define FEATURES(head_size) (((head_size) + 4 * LANES - 1) / (4 * LANES) * 4)
+#define TILE_WIDTH(head_size) (LANES * FEATURES(head_size))
 #define ALIGNED
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-#define own_place(i) (id / 32 * 16 + id % 32 / 4 + 8 * (i))
-#define passing_place(j) ((j) / 2 * 8 + lane * 2 + (j) % 2)
+#define own_place(i) (id / LANES / 8 * 16 + id / LANES % 8 + 8 * (i))
+#define passing_place(j) (((j) / 2 * LANES + lane) * 2 + (j) % 2)
 #define own_row(i) (first_own + own_place(i))
 #define passing_row(j) (first_passing + passing_place(j))
-#define feature(f) ((f) / 4 * 16 + lane * 4 + (f) % 4)
-const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
+#define feature(f) (((f) / 4 * LANES + lane) * 4 + (f) % 4)
+const int id = get_local_id(0) % GROUP_SIZE, lane = id % LANES;
 const int batch = get_group_id(0) % HEADS, first_own = get_group_id(0) / HEADS * OWN_ROWS;
 
 // One more vector in each row of a tile puts the rows on different banks.
 {% for name, head_size in own.items() %}
-__local float4 {{ name }}_tile[OWN_ROWS][FEATURES({{ head_size }}) + 1];
+__local float4 {{ name }}_tile[OWN_ROWS][TILE_WIDTH({{ head_size }}) / 4 + 1];
 {% endfor %}
 {% for name, head_size in passing.items() %}
-__local float4 {{ name }}_tile[PASSING_ROWS][FEATURES({{ head_size }}) + 1];
+__local float4 {{ name }}_tile[PASSING_ROWS][TILE_WIDTH({{ head_size }}) / 4 + 1];
 {% endfor %}
-__local float4 exchange[OWN_ROWS][{{ 1 if on_tensor_cores else "PASSING + 1" }}];
+__local float4 exchange[OWN_ROWS][{{ 1 if on_tensor_cores else "PASSING_ROWS / 4 + 1" }}];
 #define element(tile, row, f) ((__local float*)tile[row])[f]
 {%- endmacro %}
 
 {% macro load(arrays, count, first, rows) %}
 {% for name, head_size in arrays.items() %}
 {% set value = "is_inside ? %s_at(%s + row, f) : 0.0f" % (name, first) %}
-EACH(repeat, {{ rows }} * 4 * FEATURES({{ head_size }}) / GROUP_SIZE) {
-    const int n = repeat * GROUP_SIZE + id, row = n / (4 * FEATURES({{ head_size }})), f = n % (4 * FEATURES({{ head_size }}));
+EACH(repeat, {{ rows }} * TILE_WIDTH({{ head_size }}) / GROUP_SIZE) {
+    const int n = repeat * GROUP_SIZE + id, row = n / TILE_WIDTH({{ head_size }}), f = n % TILE_WIDTH({{ head_size }});
     const bool is_inside = {{ first }} + row < {{ count }} && f < {{ head_size }};
     element({{ name }}_tile, row, f) = {{ "as_float(to_tf32(%s))" % value if on_tensor_cores else value }};
 }
@@ -94,26 +95,21 @@ EACH(step, PASSING / 2) {
     }
 }
 {%- else %}
-barrier(CLK_LOCAL_MEM_FENCE);
 EACH(j, PASSING) EACH(i, OWN) element(exchange, own_place(i), passing_place(j)) = {{ weights }}[j][i];
 barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 4
 for (int row = 0; row < PASSING_ROWS; row++) EACH(four, FEATURES({{ head_size }}) / 4) EACH(i, OWN) {
     const float weight = element(exchange, own_place(i), row);
-    const float4 b = {{ passing }}_tile[row][4 * four + lane];
+    const float4 b = {{ passing }}_tile[row][LANES * four + lane];
     {{ out }}[4 * four][i] += weight * b.x, {{ out }}[4 * four + 1][i] += weight * b.y;
     {{ out }}[4 * four + 2][i] += weight * b.z, {{ out }}[4 * four + 3][i] += weight * b.w;
 }
+barrier(CLK_LOCAL_MEM_FENCE);  // before anyone uses `exchange` again
 {%- endif %}
 {%- endmacro %}
 
-{% macro across_lanes(values, combined) %}
+{% macro across_lanes(values, reducer) %}
 
-barrier(CLK_LOCAL_MEM_FENCE);
-EACH(i, OWN) element(exchange, own_place(i), lane) = {{ values }}[i];
-barrier(CLK_LOCAL_MEM_FENCE);
-EACH(i, OWN) {
-    const float4 four = exchange[own_place(i)][0];
-    {{ values }}[i] = {{ combined }};
-}
+const float2 both_{{ values }}s = {{ of_lanes(reducer) }}((float2)({{ values }}[0], {{ values }}[1]), (__local float2*)exchange, lane, LANES, 1);
+{{ values }}[0] = both_{{ values }}s.x, {{ values }}[1] = both_{{ values }}s.y;
 {%- endmacro %}

@@ -4,28 +4,38 @@ The algorithms are in `forward.cl`, `backward_queries.cl` and `backward_keys.cl`
 where the tiles lie and how they are multiplied.
 """
 
+import math
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import BOOL, Node, ceil_div
+from litenn.compiler.codegen.lanes import combining_function
+from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.choice import has_tensor_cores
+from litenn.ops.reduce.primitives import SUM
+
+_REDUCERS = {"sum": SUM, "peak": Reducer("peak", "max({0}, {1})", -math.inf)}  # a peak is never NaN
 
 
 class Tiles(NamedTuple):
     own: int  # rows
     passing: int
-    group_size: int
+    lanes: int  # work-items that share a pair of own rows
+
+    @property
+    def group_size(self) -> int:
+        return self.own // 2 * self.lanes
 
 
 def gpu_tiles(head_size: int, value_size: int, traits: Traits) -> Tiles | None:
-    """The largest that fit into local memory. 32 work-items share each 16 of the own rows."""
-    floats_a_row = sum(16 * ceil_div(each, 16) + 4 for each in (head_size, value_size))
+    """The largest that fit into local memory, with as few lanes as their registers allow."""
+    lanes = 4
+    floats_a_row = sum(4 * lanes * ceil_div(each, 4 * lanes) + 4 for each in (head_size, value_size))
     for own, passing in ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8)):
-        floats = (own + passing) * floats_a_row + own * (passing + 4)
-        if 4 * floats <= traits.local_bytes and 2 * own <= traits.group_size:
-            return Tiles(own, passing, 2 * own)
+        tiles, floats = Tiles(own, passing, lanes), (own + passing) * floats_a_row + own * (passing + 4)
+        if 4 * floats <= traits.local_bytes and tiles.group_size <= traits.group_size:
+            return tiles
     return None
 
 
@@ -33,8 +43,11 @@ class Float32Pass(AttentionPass):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
         shared = None if traits.is_cpu else gpu_tiles(arrays["q"].shape[-1], arrays["v"].shape[-1], traits)
-        tiles = shared or Tiles(2 * traits.vector_width, 32, 1)
-        writer.define(OWN_ROWS=tiles.own, PASSING_ROWS=tiles.passing, GROUP_SIZE=tiles.group_size)
+        own, passing, group_size = 2 * traits.vector_width, 32, 1
+        if shared:
+            own, passing, group_size = shared.own, shared.passing, shared.group_size
+            writer.define(LANES=shared.lanes)
+        writer.define(OWN_ROWS=own, PASSING_ROWS=passing, GROUP_SIZE=group_size)
         self.declare(writer, node)
         self._define_scores(writer, arrays.get("mask"))
         body = templates.render(
@@ -42,11 +55,12 @@ class Float32Pass(AttentionPass):
             style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
             exp="exp" if shared else "vector_exp",
             width=traits.vector_width,
+            of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
             drops=bool(self.options.dropout),
             # tf32 serves bf16 too: these kernels wait for memory and for exp, not for their products.
             on_tensor_cores=self.options.precision != "float32" and has_tensor_cores(node.device, "tf32"),
         )
-        return self.finish(writer, node, body, tiles.own, tiles.group_size)
+        return self.finish(writer, node, body, own, group_size)
 
     def _define_scores(self, writer: KernelWriter, mask: Node | None) -> None:
         conditions, score = ["(query) < QUERIES", "(key) < KEYS"], "(product) * SCALE"

@@ -89,10 +89,3 @@ float quick_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
     return power;
 }
-
-// The `x` of the lane whose number differs from this one's in the bits of `flip`. The whole warp must ask.
-float from_lane(float x, uint flip) {
-    float other;
-    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(x), "r"(flip));
-    return other;
-}

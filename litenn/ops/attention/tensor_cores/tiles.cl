@@ -148,7 +148,7 @@ pin_sums({{ out }}, {{ size }} / 2);
 
 {% macro across_lanes(values, combined) %}
 EACH(i, OWN) EACH(bit, 2) {
-    const float other = from_lane({{ values }}[i], 1 << bit);
+    const float other = as_float(ptx_shuffle(as_uint({{ values }}[i]), 1 << bit));
     {{ values }}[i] = {{ combined }};
 }
 {%- endmacro %}

@@ -7,3 +7,7 @@ class DeviceError(RuntimeError):
 
 class KernelError(RuntimeError):
     """The driver refused to build a kernel."""
+
+
+class KernelTooLarge(KernelError):
+    """A kernel needs more registers than it can have. One with smaller tiles may do."""

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from litenn.backend.opencl import cl
 
 _KIB = 1024
-_WORKING_REGISTERS = 95  # for addresses, counters, and values on their way
+_FEWEST_REGISTERS = 64  # for which kernels can still be made smaller
 
 
 class Family(NamedTuple):
     name: str
     registers: int  # of 32 bits, that a work-item can have
+    spare_registers: int  # those in which it should hold a row, or attention's sums, for long
     simd_width: int  # work-items that run in step, if they have that many registers
     local_bytes: int  # that a work-group can have
     core_registers: int
@@ -25,19 +26,20 @@ class Family(NamedTuple):
     typical_cores: int  # of an H100, an Arc A770, a Radeon RX 6800 XT and an M1 Pro
     launch_cycles: int  # that one more launch costs. Beyond NVIDIA's, these are guesses
 
-    @property
-    def spare_registers(self) -> int:
-        """Those in which a kernel can hold data for long."""
-        return max(self.registers - _WORKING_REGISTERS, 0)
+    def with_fewer_registers(self) -> "Family":
+        """For a second try, after a kernel proved too large. It is the same if no kernel would shrink."""
+        registers = max(self.registers * 3 // 4, _FEWEST_REGISTERS)
+        spare = self.spare_registers if registers == self.registers else self.spare_registers // 2
+        return self._replace(registers=registers, spare_registers=spare)
 
 
 # fmt: off
-#                         a work-item  a work-group  a core                     units  cores  launch
-NVIDIA = Family("nvidia", 255, 32,     48 * _KIB,    65536,  220 * _KIB, 2048,  1, 1,  132,   10_000)
-INTEL  = Family("intel",  128, 8,      64 * _KIB,    131072, 128 * _KIB, 2048,  16, 1, 32,    20_000)
-AMD    = Family("amd",    256, 32,     64 * _KIB,    131072, 128 * _KIB, 2048,  1, 2,  36,    20_000)
-APPLE  = Family("apple",  128, 32,     32 * _KIB,    53248,  64 * _KIB,  1024,  1, 1,  16,    20_000)
-OTHER  = Family("other",  64,  32,     32 * _KIB,    32768,  32 * _KIB,  1024,  1, 1,  8,     20_000)
+#                         a work-item   a work-group  a core                     units  cores  launch
+NVIDIA = Family("nvidia", 255, 160, 32, 48 * _KIB,    65536,  220 * _KIB, 2048,  1, 1,  132,   10_000)
+INTEL  = Family("intel",  128, 32,  8,  64 * _KIB,    131072, 128 * _KIB, 2048,  16, 1, 32,    20_000)
+AMD    = Family("amd",    256, 48,  32, 64 * _KIB,    131072, 128 * _KIB, 2048,  1, 2,  36,    20_000)
+APPLE  = Family("apple",  128, 32,  32, 32 * _KIB,    53248,  64 * _KIB,  1024,  1, 1,  16,    20_000)
+OTHER  = Family("other",  64,  8,   32, 32 * _KIB,    32768,  32 * _KIB,  1024,  1, 1,  8,     20_000)
 # fmt: on
 
 FAMILIES = {family.name: family for family in (NVIDIA, INTEL, AMD, APPLE, OTHER)}

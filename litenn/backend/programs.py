@@ -6,8 +6,10 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from queue import SimpleQueue
 
-from litenn.backend import cache, driver, pocl
+from litenn.backend import cache, driver, intel, pocl
 from litenn.backend.builders import Builders, Built
+from litenn.backend.errors import KernelTooLarge
+from litenn.backend.families import AMD, family_of
 from litenn.backend.opencl import cl
 from litenn.backend.progress import Progress
 from litenn.backend.source import Source, built_name, digest, joined, key_of
@@ -35,7 +37,7 @@ class Programs:
         self._load(source for key, source in wanted.items() if key not in self._built)
         if new := [source for key, source in wanted.items() if key not in self._built]:
             self._build(new)
-        kernels = [cl.Kernel(self._built[key_of(source)], built_name(source)) for source in sources]
+        kernels = [_kernel(self._built[key_of(source)], source) for source in sources]
         for key in wanted:
             self._built.move_to_end(key)
         while len(self._built) > _KERNELS_KEPT:
@@ -59,6 +61,13 @@ class Programs:
     def is_building(self) -> bool:
         """Whether the builders still owe the answer to a request."""
         return any(answer.empty() for answer in self._requests.values())
+
+    def spills(self, kernel: cl.Kernel) -> bool:
+        """Whether the driver says that it keeps values in memory for want of registers."""
+        (device,) = self._context.devices
+        if device.type & cl.device_type.GPU and family_of(device) is AMD:
+            return bool(kernel.get_work_group_info(cl.kernel_work_group_info.PRIVATE_MEM_SIZE, device))
+        return bool(intel.spilled_bytes(kernel, device))
 
     def check(self, text: str) -> None:
         """Raise `KernelError` unless `text` builds."""
@@ -118,6 +127,13 @@ class Programs:
 
     def _disk_key(self, key: str) -> str:
         return digest(self._identity, key)
+
+
+def _kernel(program: cl.Program, source: Source) -> cl.Kernel:
+    try:
+        return cl.Kernel(program, built_name(source))
+    except cl.Error as error:  # Apple's driver only now finds that a kernel is over its budget
+        raise KernelTooLarge(f"the driver built {source.name}, but cannot run it: {error}") from None
 
 
 def _names_in(program: cl.Program) -> list[str]:

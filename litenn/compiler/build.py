@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
+from litenn.backend.errors import KernelTooLarge
 from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.emit import Emitter
 from litenn.compiler.codegen.lanes import with_working_shuffle
@@ -46,6 +47,10 @@ def build(job: Job) -> tuple[Plan, dict[Node, int]]:
                 return build_for(job, Target(device, traits))
         except GroupTooLarge:
             traits = traits._replace(group_size=traits.group_size // 2)
+        except KernelTooLarge:
+            if (leaner := traits.family.with_fewer_registers()) == traits.family:
+                raise
+            traits = traits._replace(family=leaner)
 
 
 @contextmanager

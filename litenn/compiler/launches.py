@@ -5,12 +5,14 @@ from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple
 
-from litenn.backend.device import Device, Launch, number_setter
+from litenn.backend.device import Launch, number_setter
+from litenn.backend.errors import KernelTooLarge
 from litenn.backend.memory import Block
 from litenn.backend.source import Source
 from litenn.compiler.codegen.drafts import Call, Special
 from litenn.compiler.description import Description
 from litenn.compiler.graph import Node, widened_type
+from litenn.compiler.target import Target
 
 Uses = list[tuple[Any, int]]  # the `set_arg` of a kernel, and a position among its arguments
 
@@ -53,8 +55,10 @@ class Slots(NamedTuple):
 
 class Launches:
     def __init__(
-        self, device: Device, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
+        self, target: Target, calls: Sequence[Call], slots: Slots, descriptions: Sequence[Description]
     ) -> None:
+        device, family = target.device, target.traits.family
+        refuses_spills = family.with_fewer_registers() != family
         slot_count = slots.input_count + len(slots.output_sizes) + len(slots.scratch_sizes)
         self._buffer_uses: list[Uses] = [[] for _ in range(slot_count)]
         self._bound: list[Block | None] = [None] * slot_count  # what each slot's kernels point to
@@ -82,6 +86,8 @@ class Launches:
             kernel = next(kernels)
             if call.local_size and call.local_size[0] > runtime.largest_group(kernel):
                 raise GroupTooLarge
+            if call.can_shrink and refuses_spills and runtime.programs.spills(kernel):
+                raise KernelTooLarge(f"{call.source.name} spills registers")
             for position, argument in enumerate(call.arguments):
                 if argument is Special.FAULT_REPORT:
                     self._report_uses.append((kernel.set_arg, position))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from litenn.backend import events
+from litenn.backend.errors import KernelTooLarge
 from litenn.backend.memory import Block
 from litenn.backend.source import Source
 from litenn.compiler.codegen import jobs, stages
@@ -33,7 +34,7 @@ def runs_for(steps: Sequence[Step], target: Target, specialize: bool) -> list[Ru
 def launches_for(runs: Sequence[Run], target: Target, slots: Slots) -> "Launches | Merging":
     merged = [_Merged(run, target) for run in runs]
     calls = [step.call for run in runs for step in steps_of(run)]
-    plain = Launches(target.device, calls, slots, [each for run in merged for each in run.descriptions])
+    plain = Launches(target, calls, slots, [each for run in merged for each in run.descriptions])
     return Merging(plain, merged, target, slots) if len(runs) < len(calls) else plain
 
 
@@ -88,12 +89,12 @@ class Merging:
         self._runs_left = RUNS_BEFORE_MERGING
         if self._runtime.programs.request([run.source() for run in self._runs if run.is_merged]):
             self._runs_left = math.inf
-            with contextlib.suppress(GroupTooLarge):
+            with contextlib.suppress(GroupTooLarge, KernelTooLarge):
                 self._take_over()
 
     def _take_over(self) -> None:
         calls, descriptions = [run.call for run in self._runs], [run.descriptions[0] for run in self._runs]
-        self._best = Launches(self._target.device, calls, self._slots, descriptions)
+        self._best = Launches(self._target, calls, self._slots, descriptions)
         self._runs_left = math.inf
         if self._target.traits.groups_cooperate:
             self._time_outs, self._runs_left = self._runtime.time_outs(), RUNS_BEFORE_MERGING

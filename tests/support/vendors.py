@@ -64,12 +64,12 @@ def _with_ocloc(text, chip):
     assert shutil.which("ocloc"), "these tests need ocloc, from Debian's intel-opencl-icd"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cl").write_text(text, encoding="utf-8")
-        command = f"ocloc compile -file kernels.cl -device {chip} --format zebin -output out -output_no_suffix"
+        command = f"ocloc compile -file kernels.cl -device {chip} --format zebin"
         options = ["-options", "-cl-std=CL3.0 -cl-uniform-work-group-size -w"]
         done = subprocess.run([*command.split(), *options], cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        notes = Path(folder, "out").read_bytes().decode("latin-1")
-    fields = (r"per_thread_memory_buffers:.*? size", "slm_size", "simd_size", "grf_count")
+        notes = next(Path(folder).glob("*.bin")).read_bytes().decode("latin-1")
+    fields = (r"(?:per_thread_memory_buffers:.*? size|private_size|spill_size)", "slm_size", "simd_size", "grf_count")
     return {
         part.split()[0]: Usage(*(_number(field, part) for field in fields))
         for part in re.split(r"\n  - name: +", notes)

@@ -28,6 +28,7 @@ class Call(NamedTuple):
     global_size: Shape
     local_size: Shape | None
     by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
+    can_shrink: bool = False  # whether it would be written smaller for a family with fewer registers
 
     @property
     def buffers(self) -> list[Node]:
@@ -125,6 +126,7 @@ class Kernels:
             (draft.groups * draft.group_size,),
             (draft.group_size,),
             frozenset([at for at, each in enumerate(draft.parameters) if not each.is_pointer]),
+            can_shrink=bool(draft.held_floats),
         )
 
     def _within_limit(self, draft: Draft) -> Draft:

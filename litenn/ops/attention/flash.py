@@ -29,7 +29,7 @@ def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Sha
         and all((*batch, *head_sizes))
         and max(head_sizes) <= _MOST_FEATURES
         and not (mask is not None and mask.requires_grad)
-        and (traits.is_cpu or tiles.gpu_tiles(*head_sizes, traits) is not None)
+        and (traits.is_cpu or tiles.gpu_tiles(head_sizes, traits) is not None)
     )
 
 

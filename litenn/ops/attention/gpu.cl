@@ -1,4 +1,4 @@
-{# Attention's tiles on a GPU. Work-items hold their parts just as tensor cores want them. #}
+{# Attention's tiles on a GPU. With four lanes, work-items hold their parts just as tensor cores want them. #}
 {% set one_lane = "if (lane == 0) " %}
 
 {% macro start(own, passing) %}
@@ -10,7 +10,7 @@
 #define ALIGNED
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define own_place(i) (id / LANES / 8 * 16 + id / LANES % 8 + 8 * (i))
-#define passing_place(j) (((j) / 2 * LANES + lane) * 2 + (j) % 2)
+#define passing_place(j) ({{ "(j) / 2 * 8 + lane * 2 + (j) % 2" if on_tensor_cores else "(j) * LANES + lane" }})
 #define own_row(i) (first_own + own_place(i))
 #define passing_row(j) (first_passing + passing_place(j))
 #define feature(f) (((f) / 4 * LANES + lane) * 4 + (f) % 4)
@@ -31,7 +31,8 @@ __local float4 exchange[OWN_ROWS][{{ 1 if on_tensor_cores else "PASSING_ROWS / 4
 {% macro load(arrays, count, first, rows) %}
 {% for name, head_size in arrays.items() %}
 {% set value = "is_inside ? %s_at(%s + row, f) : 0.0f" % (name, first) %}
-EACH(repeat, {{ rows }} * TILE_WIDTH({{ head_size }}) / GROUP_SIZE) {
+#pragma unroll {{ loads_in_flight }}  // no further, as each load that is on its way takes registers
+for (int repeat = 0; repeat < {{ rows }} * TILE_WIDTH({{ head_size }}) / GROUP_SIZE; repeat++) {
     const int n = repeat * GROUP_SIZE + id, row = n / TILE_WIDTH({{ head_size }}), f = n % TILE_WIDTH({{ head_size }});
     const bool is_inside = {{ first }} + row < {{ count }} && f < {{ head_size }};
     element({{ name }}_tile, row, f) = {{ "as_float(to_tf32(%s))" % value if on_tensor_cores else value }};

@@ -4,17 +4,19 @@ The algorithms are in `forward.cl`, `backward_queries.cl` and `backward_keys.cl`
 where the tiles lie and how they are multiplied.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.lanes import combining_function
-from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div
+from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div, powers_of_two
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.reduce.primitives import SUM
 
+_ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
 _REDUCERS = {"sum": SUM, "peak": Reducer("peak", "max({0}, {1})", -math.inf)}  # a peak is never NaN
 
 
@@ -28,11 +30,11 @@ class Tiles(NamedTuple):
         return self.own // 2 * self.lanes
 
 
-def gpu_tiles(head_size: int, value_size: int, traits: Traits) -> Tiles | None:
-    """The largest that fit into local memory, with as few lanes as their registers allow."""
-    lanes = 4
-    floats_a_row = sum(4 * lanes * ceil_div(each, 4 * lanes) + 4 for each in (head_size, value_size))
-    for own, passing in ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8)):
+def gpu_tiles(head_sizes: tuple[int, int], traits: Traits, on_tensor_cores: bool = False) -> Tiles | None:
+    """The largest that fit into local memory. Eight lanes share the sums for which four lack registers."""
+    suits_four = on_tensor_cores or sum(head_sizes) // 2 <= traits.family.spare_registers
+    for lanes, (own, passing) in itertools.product((4,) if suits_four else (8, 4), _ROWS):
+        floats_a_row = sum(4 * lanes * ceil_div(each, 4 * lanes) + 4 for each in head_sizes)
         tiles, floats = Tiles(own, passing, lanes), (own + passing) * floats_a_row + own * (passing + 4)
         if 4 * floats <= traits.local_bytes and tiles.group_size <= traits.group_size:
             return tiles
@@ -42,11 +44,15 @@ def gpu_tiles(head_size: int, value_size: int, traits: Traits) -> Tiles | None:
 class Float32Pass(AttentionPass):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
-        shared = None if traits.is_cpu else gpu_tiles(arrays["q"].shape[-1], arrays["v"].shape[-1], traits)
+        # tf32 serves bf16 too: these kernels wait for memory and for exp, not for their products.
+        on_tensor_cores = self.options.precision != "float32" and has_tensor_cores(node.device, "tf32")
+        head_sizes = arrays["q"].shape[-1], arrays["v"].shape[-1]
+        shared = None if traits.is_cpu else gpu_tiles(head_sizes, traits, on_tensor_cores)
         own, passing, group_size = 2 * traits.vector_width, 32, 1
         if shared:
             own, passing, group_size = shared.own, shared.passing, shared.group_size
             writer.define(LANES=shared.lanes)
+            writer.held_floats = 2 * sum(head_sizes) // shared.lanes
         writer.define(OWN_ROWS=own, PASSING_ROWS=passing, GROUP_SIZE=group_size)
         self.declare(writer, node)
         self._define_scores(writer, arrays.get("mask"))
@@ -57,8 +63,8 @@ class Float32Pass(AttentionPass):
             width=traits.vector_width,
             of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
             drops=bool(self.options.dropout),
-            # tf32 serves bf16 too: these kernels wait for memory and for exp, not for their products.
-            on_tensor_cores=self.options.precision != "float32" and has_tensor_cores(node.device, "tf32"),
+            on_tensor_cores=on_tensor_cores,
+            loads_in_flight=max(powers_of_two(traits.family.spare_registers // 5), default=1),
         )
         return self.finish(writer, node, body, own, group_size)
 

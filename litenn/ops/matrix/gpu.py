@@ -14,6 +14,8 @@ from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand
 
 _PADDING = 4  # floats after each row of a tile, which put the rows on different banks
+_SQUEEZED = 8  # registers that a compiler saves if it must, short of spilling
+_FEWEST_REGISTERS = 96  # with fewer, there might be no tiles at all
 SMALLEST_GROUP = 4
 
 
@@ -33,6 +35,12 @@ class Tiles(NamedTuple):
     def slab(self) -> int:
         """Rows of each work-item's sums that pass through local memory together at the end."""
         return 16 // self.item_columns
+
+    @property
+    def registers(self) -> float:
+        """About how many a work-item needs: for its sums, for addresses, and for what is in transit."""
+        in_transit = (self.rows + self.columns) * self.k / self.group_size
+        return self.item_rows * self.item_columns + 59 + 1.55 * in_transit
 
     @property
     def local_floats(self) -> int:
@@ -86,7 +94,7 @@ def _costs(tiles: Tiles, *operands: Operand) -> Costs:
         step,
         latency=340 + 2 * step / issue_slots,
         ends=tiles.rows * tiles.columns * (0.06 + 0.09 * tiles.slices),
-        registers=sums + 59 + 1.55 * (tiles.rows + tiles.columns) * tiles.k / tiles.group_size,
+        registers=tiles.registers,
         local_bytes=4 * tiles.local_floats,
     )
 
@@ -107,5 +115,6 @@ def _tilings(traits: Traits) -> list[Tiles]:
         and (tiles.rows + tiles.columns) * tiles.k
         <= 32 * tiles.group_size  # registers for what is in transit
         and 4 * tiles.local_floats <= traits.local_bytes
+        and tiles.registers - _SQUEEZED <= max(traits.family.registers, _FEWEST_REGISTERS)
         and tiled.fits(tiles)
     ]

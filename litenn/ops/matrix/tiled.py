@@ -105,7 +105,7 @@ def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -
     batches, rows, columns, k = problem.sizes
     groups = batches * ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
     steps, units, family = ceil_div(k, tiles.k), traits.compute_units, traits.family
-    by_registers = family.core_registers / (costs.registers * tiles.group_size)
+    by_registers = family.core_registers / (min(costs.registers, family.registers) * tiles.group_size)
     resident = max(int(min(by_registers, family.core_local_bytes / costs.local_bytes)), 1)
 
     def wave(together: int, length: int) -> float:

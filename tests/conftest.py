@@ -7,6 +7,7 @@ from emulated_cores import CAPABILITIES, use_tensor_cores
 from hypothesis import HealthCheck, Phase, settings
 
 import litenn as nn
+from litenn.backend.families import FAMILIES
 from litenn.backend.memory import Pool
 from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
@@ -85,7 +86,8 @@ def each_style(request, device, monkeypatch):
     if request.param == "cpu" and not device.traits.is_cpu:
         traits = device.traits._replace(compute_units=4, group_size=64)  # CPU tiles outgrow a GPU's registers
     else:
-        traits = traits_of(device.handle, request.param)
+        family = os.environ.get("LITENN_KERNELS") if request.param == "gpu" else None
+        traits = traits_of(device.handle, family if family in FAMILIES else request.param)
     monkeypatch.setattr(device, "traits", traits)
 
 

@@ -2,9 +2,9 @@
 
 import math
 import re
-import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,12 @@ import pytest
 from checks import assert_close, child_environment
 from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
+from vendors import clang, one_program
 
 import litenn as nn
 from litenn.backend import driver, pocl
 from litenn.backend.opencl import cl
-from litenn.backend.source import built_name, joined, key_of
+from litenn.backend.source import key_of
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import helpers, templates
 
@@ -25,7 +26,18 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-FOR_ONE_DRIVER = {"tensor_cores", "pipelined", "teams", "rounds", "waiting", "pocl_builtins"}  # or folders
+FAMILIES, BY_FAMILY = ["intel", "amd", "apple"], ["matmul", "convolution", "wide_heads", "long_rows"]
+# Files, or folders.
+FOR_SOME_DRIVERS = {
+    "tensor_cores",
+    "pipelined",
+    "teams",
+    "rounds",
+    "waiting",
+    "pocl_builtins",
+    "shuffles",
+    "shuffle_probe",
+}
 OCLGRIND = [
     *("oclgrind", "--data-races", "--uninitialized", "--max-errors", "5", "--num-threads", "1"),
     # Optimised code has instructions that Oclgrind does not know, and loses the reads of unset values.
@@ -57,24 +69,12 @@ def simulate(job, style, folder):
 
 
 def sources_of(job, style):
-    with dry_run(style) as sources:
+    with dry_run(style, shuffle="") as sources:
         results_of(job)
     return sources
 
 
-def one_program(sources):
-    return joined(list({key_of(each): each for each in sources}.values()))
-
-
-def clang(text, flags):
-    program = shutil.which("clang") or shutil.which("clang-15")
-    assert program, "these tests need Clang"
-    command = [program, "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", *flags, "-"]
-    return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
-
-
-@pytest.mark.parametrize("style", STYLES)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(("job", "style"), [*product(JOBS, STYLES), *product(BY_FAMILY, FAMILIES)])
 def test_oclgrind_finds_nothing_and_agrees_with_the_device(job, style, tmp_path):
     findings, results = simulate(job, style, tmp_path)
     assert findings == ""
@@ -110,7 +110,7 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
         for each in source.helpers
     }
     for path in PACKAGE.rglob("*.cl"):
-        if path not in used and FOR_ONE_DRIVER.isdisjoint((path.stem, path.parent.name)):
+        if path not in used and FOR_SOME_DRIVERS.isdisjoint((path.stem, path.parent.name)):
             text = path.read_text("utf-8")
             functions = {function for function in helpers._functions.values() if function in text}
             functions -= {function for function in functions if "asm(" in function}
@@ -133,14 +133,6 @@ def test_pocl_builds_kernels_without_its_header(job, style):
     sources = {key_of(each): each for each in sources_of(job, style)}
     program = cl.Program(device.runtime.context, pocl.program_text(list(sources.values())))
     assert driver._built(program, [*driver._OPTIONS, pocl.WITHOUT_HEADER]).num_kernels == len(sources)
-
-
-@pytest.mark.parametrize("job", JOBS)
-def test_kernels_compile_for_an_amd_gpu(job):
-    sources = sources_of(job, "gpu")
-    done = clang(one_program(sources), AMD)
-    assert done.returncode == 0, done.stderr
-    assert all(f".amdhsa_kernel {built_name(each)}\n" in done.stdout for each in sources)
 
 
 @pytest.mark.parametrize("value", ["0.1", "get_sub_group_size()", "({ 1.0f; })"])

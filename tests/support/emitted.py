@@ -14,6 +14,7 @@ from litenn.backend.device import Runtime
 from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
 from litenn.compiler import eager
+from litenn.compiler.codegen import lanes
 from litenn.ops.matrix import choice
 
 FAMILIES = [each.name for each in pkgutil.iter_modules(op_table.__path__)]
@@ -28,7 +29,7 @@ class Unbuilt:
 
 @contextlib.contextmanager
 def dry_run(style, **traits):
-    """Gives a list that fills with litenn's own "cpu" or "gpu" kernels. All values read as 0."""
+    """Gives a list that fills with litenn's own kernels of that style. All values read as 0."""
     device, sources = nn.devices.get_current(), []
 
     def kernels(programs, wanted):
@@ -42,6 +43,8 @@ def dry_run(style, **traits):
         patch.setattr(choice, "_works", lambda *_: True)  # a probe would fail, and that is remembered
         patch.setattr(choice.probe, "works", lambda *_: True)
         patch.setattr(Programs, "kernels", kernels)
+        patch.setattr(Programs, "spills", lambda *_: False)
+        patch.setattr(lanes, "_passes_probe", lambda *_: True)
         patch.setattr(Runtime, "run", lambda *_: None)
         patch.setattr(Runtime, "largest_group", lambda *_: 1024)
         patch.setattr(Runtime, "download", lambda runtime, buffer, array, *_: array.fill(0))

@@ -45,6 +45,11 @@ def attention():
     yield from both_passes(nn.attention, q, k, v, normal(35, 41) > 0)
 
 
+def wide_heads():
+    """More lanes share these, on all but NVIDIA's cards."""
+    yield from both_passes(nn.attention, normal(35, 70), normal(19, 70), normal(19, 37))
+
+
 def sru():
     for sizes, options, lengths in (((5, 5), {}, None), ((3, 35), {"bidirectional": True}, [11, 0, 4])):
         cell = nn.SRUCell(*sizes, dropout=0.25, **options)
@@ -144,6 +149,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         matmul,
         convolution,
         attention,
+        wide_heads,
         sru,
         lstm_and_gru,
         cyclic,

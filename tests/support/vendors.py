@@ -69,7 +69,12 @@ def _with_ocloc(text, chip):
         done = subprocess.run([*command.split(), *options], cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         notes = next(Path(folder).glob("*.bin")).read_bytes().decode("latin-1")
-    fields = (r"(?:per_thread_memory_buffers:.*? size|private_size|spill_size)", "slm_size", "simd_size", "grf_count")
+    fields = (
+        r"(?:per_thread_memory_buffers:.*? size|private_size|spill_size)",
+        "slm_size",
+        "simd_size",
+        "grf_count",
+    )
     return {
         part.split()[0]: Usage(*(_number(field, part) for field in fields))
         for part in re.split(r"\n  - name: +", notes)
@@ -78,7 +83,9 @@ def _with_ocloc(text, chip):
 
 
 def _with_clang(text, chip):
-    parts = [["-Xclang", "-mlink-builtin-bitcode", "-Xclang", ROCM_LIBRARY / f"{x}.bc"] for x in ROCM_PARTS.split()]
+    parts = [
+        ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", ROCM_LIBRARY / f"{x}.bc"] for x in ROCM_PARTS.split()
+    ]
     target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}", "-nogpulib", "-O3", "-w", "-S", "-o", "-"]
     done = clang(text, [*target, *(flag for part in parts for flag in part)])
     assert done.returncode == 0, done.stderr

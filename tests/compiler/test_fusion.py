@@ -99,6 +99,24 @@ def test_sums_of_negated_terms(length):
     assert_close(grad, -weights.sum(1, keepdims=True))
 
 
+@pytest.mark.parametrize("as_on_intel", [False, True])
+def test_a_negated_value_lasts_across_a_barrier(as_on_intel, each_style, device, monkeypatch):
+    """Intel's CPU compiler gives a row the `-x` of another, unless litenn steers around that."""
+    if as_on_intel:
+        monkeypatch.setattr(device, "traits", device.traits._replace(loses_subtractions=True))
+
+    def kept(x, value):
+        """`value` is read before the barriers of the sum, and after them."""
+        return value, (x > value) * (x * value).sum(1, keepdims=True)
+
+    x = normal(3, 10)
+    for function in (lambda x: kept(x, x.min(1, keepdims=True)), lambda x: kept(x, -x.max(1, keepdims=True))):
+        for result, expected in zip(nn.jit(function)(x), function(x)):
+            assert_close(result, expected)
+    special = np.float32([0.0, -0.0, np.inf, 1.5])
+    assert (-nn.tensor(special)).numpy().tobytes() == (-special).tobytes()
+
+
 def test_one_coordinate_may_serve_two_axes():
     """Rows and columns of these windows start at the same place, which the kernel computes once."""
     x = normal(2, 3, 3, 2)

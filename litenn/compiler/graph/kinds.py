@@ -102,19 +102,21 @@ class Formula(Inline):
     bool_code: str | None = None
     dtype: DType | None = None  # of the result, if that is not the last operand's
     flow: Flow = Flow.ELEMENTS
+    intel_cpu_code: str | None = None  # for floats, in the GPU's kernels on that runtime
     is_elementwise = True
 
     def infer(self, *inputs: Node) -> Spec:
         return inputs[-1].shape, inputs[-1].dtype if self.dtype is None else self.dtype
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
-        dtype = node.inputs[-1].dtype
+        dtype, traits = node.inputs[-1].dtype, body.writer.traits
         own = (
             (dtype == BOOL and self.bool_code)
             or (dtype not in FLOAT_TYPES and self.integer_code)
+            or (traits.loses_subtractions and not traits.is_cpu and self.intel_cpu_code)
             or self.code
         )
-        code = str(own).replace("$", "vector_" * body.writer.traits.is_cpu)
+        code = str(own).replace("$", "vector_" * traits.is_cpu)
         return body.result(code, *[body.value(operand, index) for operand in node.inputs])
 
 

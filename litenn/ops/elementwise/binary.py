@@ -138,7 +138,13 @@ greater = _comparison("greater", ">")
 greater_equal = _comparison("greater_equal", ">=")
 
 _WHERE = Elementwise("where", "{0} ? {1} : {2}", rule=_where_rule, gradient_reads=(0,))
-_NEGATE = Elementwise("negate", "-{0}", integer_code="-(uint){0}", rule=lambda grad, out, x: [-grad])
+_NEGATE = Elementwise(
+    "negate",
+    "-{0}",
+    integer_code="-(uint){0}",
+    intel_cpu_code="copysign({0}, as_float(~as_int({0})))",  # or work-items swap their results at a barrier
+    rule=lambda grad, out, x: [-grad],
+)
 _INVERT = Elementwise("invert", "~{0}", bool_code="!{0}")
 _ATAN2 = Elementwise("atan2", "angle_of({0}, {1})", 24, rule=_atan2_rule)
 

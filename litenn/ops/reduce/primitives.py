@@ -43,7 +43,7 @@ _TO_KEY = {
 }
 _FROM_KEY = {
     True: Elementwise("max", "from_sort_key({0})", dtype=FLOAT32),
-    False: Elementwise("min", "-from_sort_key({0})", dtype=FLOAT32),
+    False: Elementwise("min", "from_sort_key(~{0})", dtype=FLOAT32),  # ~ negates a key
 }
 
 

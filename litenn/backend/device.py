@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.backend import events, fast_paths, pocl
+from litenn.backend import events, fast_paths, llvmpipe, pocl
 from litenn.backend.copies import Copies
 from litenn.backend.errors import DeviceError
 from litenn.backend.faults import Faults
@@ -43,6 +43,8 @@ class Runtime:
         self.device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
+        if llvmpipe.is_llvmpipe(device):
+            llvmpipe.refuse_if_loops_are_cut(self.queue)
         self.programs = Programs(self.context)
         self.pool = Pool(self.context, self.programs.builders.stop)
         self.launch_count = 0

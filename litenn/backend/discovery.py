@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from litenn.backend import pocl
+from litenn.backend import llvmpipe, pocl
 from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError
 from litenn.backend.memory import MemoryStats
@@ -114,9 +114,14 @@ def _is_surplus(handle: cl.Device, others: Sequence[cl.Device]) -> bool:
     return handle.vendor_id in (_MICROSOFT, *(each.vendor_id for each in native))
 
 
-def _rank(handle: cl.Device) -> tuple[bool, bool, bool]:
+def _rank(handle: cl.Device) -> tuple[bool, ...]:
     is_gpu = bool(handle.type & cl.device_type.GPU)
-    return not is_gpu, is_gpu and _is_integrated(handle), pocl.is_from_pip(handle)
+    return (
+        llvmpipe.is_llvmpipe(handle),
+        not is_gpu,
+        is_gpu and _is_integrated(handle),
+        pocl.is_from_pip(handle),
+    )
 
 
 def _is_integrated(handle: cl.Device) -> bool:

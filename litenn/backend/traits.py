@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from litenn.backend import intel, pocl
+from litenn.backend import intel, llvmpipe, pocl
 from litenn.backend.families import FAMILIES, NVIDIA, Family, family_of
 from litenn.backend.opencl import cl
 
@@ -18,7 +18,7 @@ class Traits(NamedTuple):
     local_bytes: int
     max_arguments: int
     compute_capability: int  # of an NVIDIA card, such as 86 for 8.6; otherwise 0
-    loses_subtractions: bool  # Intel's CPU compiler turns a loop of `sum -= x` into 0, with AVX-512
+    loses_subtractions: bool  # Intel's CPU compiler gets `sum -= x` in a loop wrong, and `-x` at a barrier
     groups_cooperate: bool  # whether the work-groups of one launch can be made to see each other's results
     merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
     family: Family  # that GPU kernels are written for
@@ -41,7 +41,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
 
     The "gpu" kernels are those of the device's own family, and on a CPU those of NVIDIA's that need no PTX.
     """
-    is_gpu = bool(device.type & cl.device_type.GPU)
+    is_gpu = bool(device.type & cl.device_type.GPU) or llvmpipe.is_llvmpipe(device)
     style = style or os.environ.get("LITENN_KERNELS") or ("gpu" if is_gpu else "cpu")
     if style not in _STYLES:
         raise ValueError(f"LITENN_KERNELS must be one of {', '.join(map(repr, _STYLES))}, not {style!r}")

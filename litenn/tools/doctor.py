@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litenn.backend import discovery, fast_paths
+from litenn.backend.errors import DeviceError
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 from litenn.tools import inventory, limits
@@ -32,7 +33,7 @@ _VARIABLES = ("LITENN_", "OCL_ICD_", "POCL_", "RUSTICL_")
 class Finding(NamedTuple):
     text: str
     is_fault: bool = False
-    has_hung: bool = False
+    is_fatal: bool = False  # whether the other probes would only fail in the same way
 
 
 class Probe(NamedTuple):
@@ -100,8 +101,8 @@ class _Examination:
                 outcome = f"without {' and '.join(cure)}" if cure else "when tried again"
                 finding = finding._replace(text=f"{finding.text}\nIt passes {outcome}.")
                 is_sound &= bool(cure)
-            elif finding.has_hung:  # the rest would only hang as well
-                finding = finding._replace(text=f"{finding.text}, so the rest is left out")
+            elif finding.is_fatal:
+                finding = finding._replace(text=f"{finding.text}\nThe rest is left out.")
                 is_sound, waiting = False, []
             else:
                 is_sound &= not probe.is_check
@@ -132,7 +133,7 @@ class _Examination:
                 if finding.is_fault:
                     return
         except ChildFailed as error:
-            yield Finding(str(error), is_fault=True, has_hung=isinstance(error, ChildTimedOut))
+            yield Finding(str(error), is_fault=True, is_fatal=isinstance(error, ChildTimedOut))
 
 
 def _recorded(record: Path, off: set[str]) -> Finding:
@@ -172,7 +173,12 @@ def _examine(index: int, probes: Sequence[Probe], cache: str, off: Sequence[str]
     discovery.set_current(index)
     device = discovery.get_current()
     device.traits = fast_paths.without(device.traits, off)
-    return (probe.run() for probe in probes)
+    try:
+        _ = device.runtime
+    except DeviceError as error:
+        yield Finding(str(error), is_fault=True, is_fatal=True)
+    else:
+        yield from (probe.run() for probe in probes)
 
 
 def _compare(check: Check) -> Finding:

@@ -12,7 +12,8 @@ import pytest
 from checks import child_environment, normal
 
 import litenn as nn
-from litenn.backend import discovery, events
+from litenn.backend import discovery, events, llvmpipe
+from litenn.backend.device import Device
 from litenn.backend.opencl import cl
 from litenn.distributed import team
 from litenn.io import atomic
@@ -52,6 +53,26 @@ def test_a_gpu_that_is_listed_twice_comes_last_and_gets_no_rank(install):
     distinct = ["GeForce", "Iris Xe, which has no other driver", "Core i7"]
     assert [each.name for each in discovery.get_distinct()] == distinct
     assert [each.name for each in nn.devices.get_all()][:4] == [*distinct, "GeForce over Direct3D"]
+
+
+def test_llvmpipe_comes_last_and_gets_the_kernels_for_gpus(install, monkeypatch):
+    monkeypatch.delenv("LITENN_KERNELS", raising=False)
+    cpu = cl.device_type.CPU
+    install(
+        ("rusticl", "llvmpipe (LLVM 19.1.7, 256 bits)", 0x10005, cpu), ("Intel(R) OpenCL", "i7", 0x8086, cpu)
+    )
+    assert [(each.name[:8], each.traits.is_cpu) for each in nn.devices.get_all()] == [
+        ("i7", True),
+        ("llvmpipe", False),
+    ]
+
+
+def test_an_llvmpipe_that_cuts_loops_off_is_refused(device, monkeypatch):
+    monkeypatch.setattr(llvmpipe, "is_llvmpipe", lambda device: True)
+    assert Device(device.handle).runtime
+    monkeypatch.setattr(llvmpipe, "_COUNT", llvmpipe._COUNT.replace("; step++", " && step < 65535; step++"))
+    with pytest.raises(nn.DeviceError, match="cuts loops off after 65,535 steps"):
+        _ = Device(device.handle).runtime
 
 
 def test_an_amd_card_is_found_by_either_name(install):

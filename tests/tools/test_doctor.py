@@ -197,7 +197,15 @@ def test_doctor_gives_up_on_a_device_that_hangs(record, tmp_path):
     probes = [doctor.checking(hang), doctor.checking(right_kernel)]
     lines = dict(doctor._Examination(0, str(tmp_path), patience=0.5).lines(probes, record))
     assert list(lines) == ["hang", "fast paths"]
-    assert lines["hang"].text == "no answer within 0.5 s, so the rest is left out"
+    assert lines["hang"].text == "no answer within 0.5 s\nThe rest is left out."
+
+
+def test_doctor_gives_up_on_a_device_that_cannot_be_opened(examine, device, monkeypatch):
+    monkeypatch.delitem(vars(device), "runtime", raising=False)
+    monkeypatch.setattr("litenn.backend.device.Runtime", mock.Mock(side_effect=nn.DeviceError("it is busy")))
+    lines = examine(right_kernel, wrong_kernel)
+    assert list(lines) == ["right kernel", "fast paths"]
+    assert lines["right kernel"].text == "it is busy\nThe rest is left out."
 
 
 def texts_of(own, style, **traits):

@@ -14,6 +14,7 @@ import numpy as np
 
 from litenn.backend import discovery, fast_paths
 from litenn.backend.errors import DeviceError
+from litenn.compiler.codegen.lanes import with_working_shuffle
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
 from litenn.tools import inventory, limits
@@ -50,6 +51,7 @@ def checking(check: Check) -> Probe:
 
 def measurements() -> list[Probe]:
     return [
+        Probe("sub-groups", _sub_groups),
         Probe("tensor cores", _tensor_cores),
         Probe("bandwidth", _bandwidth),
         Probe("matmul rate", _matmul_rate),
@@ -188,6 +190,14 @@ def _compare(check: Check) -> Finding:
         if not error <= (_TOLERANCE_IN_16_BITS if found.itemsize == 2 else _TOLERANCE):
             return Finding(f"wrong results, with a relative error of {error:.2g}", is_fault=True)
     return Finding("ok")
+
+
+def _sub_groups() -> Finding:
+    """A driver is free to lay them out in a way that fails the probe, so that is no fault."""
+    device = discovery.get_current()
+    if shuffle := with_working_shuffle(device).shuffle:
+        return Finding(f"in use, with {shuffle} shuffles")
+    return Finding("not in use" + f", as {device.traits.shuffle} shuffles fail" * bool(device.traits.shuffle))
 
 
 def _tensor_cores() -> Finding:

@@ -19,7 +19,7 @@ import litenn as nn
 from litenn.backend import discovery, driver, fast_paths
 from litenn.backend.device import Device
 from litenn.backend.fast_paths import FAST_PATHS
-from litenn.compiler.codegen import memo, templates
+from litenn.compiler.codegen import lanes, memo, templates
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.matrix import choice
 from litenn.tools import checks, doctor
@@ -27,7 +27,13 @@ from litenn.tools.commands import main
 from litenn.tools.transcript import Transcript
 
 PACKAGE = Path(nn.__file__).parent
-HOPPER = {"compute_capability": 90, "compute_units": 132, "groups_cooperate": True, "merges": True}
+HOPPER = {
+    "compute_capability": 90,
+    "compute_units": 132,
+    "groups_cooperate": True,
+    "merges": True,
+    "shuffle": "ptx",
+}
 
 
 @pytest.fixture
@@ -124,7 +130,7 @@ def test_a_check_finds_one_wrong_element_of_a_gradient():
     ],
 )
 def test_only_the_path_at_fault_is_turned_off(is_on, blamed, examine, device, monkeypatch):
-    monkeypatch.setattr(device, "traits", device.traits._replace(**HOPPER, shuffle="ptx"))
+    monkeypatch.setattr(device, "traits", device.traits._replace(**HOPPER))
     lines = examine(wrong_while(is_on))
     assert lines["check"].text.endswith(f"It passes without {' and '.join(blamed)}.")
     assert lines["fast paths"].text == f"turned off for this device and driver: {', '.join(sorted(blamed))}"
@@ -225,6 +231,7 @@ def texts_of(own, style, **traits):
         ("tensor cores", checks.matmul_in_16_bits),
         ("LSTM teams", checks.lstm_and_gru),
         ("merged launches", checks.merged_launches),
+        ("sub-groups", checks.softmax_and_norms),
     ],
 )
 def test_a_path_has_kernels_that_a_check_runs_only_while_it_is_on(name, check):
@@ -243,8 +250,8 @@ def test_the_checks_use_every_template(monkeypatch):
     for style, traits in (("cpu", {"merges": True}), ("gpu", {}), ("gpu", HOPPER)):
         texts_of(checks.ALL, style, **traits)
     every = {path for path in PACKAGE.rglob("*.cl") if re.search("{{ |{% ", path.read_text("utf-8"))}
-    # That folder's are helpers, which are rendered only once, and a probe with its own line in the report.
-    assert {path for path in every - used if path.parent != PACKAGE / "ops/tensor_cores"} == set()
+    # Probes have lines of their own in the report. Hopper's helpers are rendered only once in a process.
+    assert {path for path in every - used if path.stem not in ("probe", "shuffle_probe", "hopper")} == set()
 
 
 @pytest.mark.slow
@@ -270,6 +277,20 @@ def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working,
     monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
     monkeypatch.setattr(choice.probe, "works", lambda device, cores: cores.is_async in working)
     assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "passes", "text"),
+    [
+        ("", True, "not in use"),
+        ("khr", True, "in use, with khr shuffles"),
+        ("khr", False, "not in use, as khr shuffles fail"),
+    ],
+)
+def test_doctor_says_whether_sub_groups_are_in_use(shuffle, passes, text, device, monkeypatch):
+    monkeypatch.setattr(device, "traits", device.traits._replace(shuffle=shuffle))
+    monkeypatch.setattr(lanes, "_passes_probe", lambda *_: passes)
+    assert doctor._sub_groups() == doctor.Finding(text)
 
 
 def test_the_report_goes_to_a_file_without_the_users_name(tmp_path, monkeypatch, capsys):

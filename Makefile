@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
 
-.PHONY: demo test test-peers test-slow test-portable test-long lint bench
+.PHONY: demo test test-peers test-slow test-portable test-rusticl test-long lint bench
 
 demo: .venv/has-cpu
 	$(BIN)/python samples/fashion_mnist.py
@@ -17,9 +17,12 @@ test-peers: .venv/has-test .venv/has-peers
 test-slow: .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distributed $(BIN)/mpiexec
 	$(PYTEST) -m "slow and not portable"
 
-test-portable: .venv/has-test
+test-portable: .venv/has-test .venv/has-peers
 	$(PYTEST) -m portable
 	LITENN_KERNELS=gpu $(PYTEST) tests/ops/test_ops.py
+
+test-rusticl: | $(BIN)/pip
+	.ci/test-rusticl .venv/trixie
 
 test-long: .venv/has-test .venv/has-peers
 	$(PYTEST) -m "hypothesis" --hypothesis-profile=long
@@ -37,6 +40,8 @@ bench: .venv/has-peers
 	$(BIN)/python benchmarks/recurrent.py
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/waiting.py
+	$(BIN)/python benchmarks/everyday.py
+	$(BIN)/python benchmarks/generation.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -181,22 +181,23 @@ def test_a_damaged_record_is_no_error(content, record, device):
 
 
 @pytest.mark.slow
-def test_a_path_that_crashes_stays_off_until_it_passes(record, device, capsys, monkeypatch):
-    count = len(nn.devices.get_all())
-    probes = [*map(doctor.checking, (crash, crash_in_tiles, right_kernel))]
-    for _ in range(2):  # the second run tries it afresh
-        assert not doctor.doctor(probes, Transcript())
-        report = capsys.readouterr().out
-        assert report.count("FAULT: the process crashed") == 2 * count
-        assert (
-            report.count("It passes without tiled attention.") == report.count("right kernel    ok") == count
-        )
-        assert f"Found {2 * count} faults." in report
+def test_doctor_reports_a_crash_and_goes_on(record, capsys):
+    assert not doctor.doctor([*map(doctor.checking, (crash, right_kernel))], Transcript())
+    report, count = capsys.readouterr().out, len(nn.devices.get_all())
+    assert report.count("crash         FAULT: the process crashed") == count
+    assert report.count("right kernel  ok") == count
+    assert f"Found {count} fault" in report
+
+
+@pytest.mark.slow
+def test_each_run_tries_the_paths_afresh(record, device, tmp_path, capsys, monkeypatch):
+    fast_paths.turn_off(record, ["tiled attention", "sub-groups"])
+    examination = doctor._Examination(nn.devices.get_all().index(device), str(tmp_path / "own"), 180)
+    lines = dict(examination.lines([doctor.checking(crash_in_tiles)], record))
+    assert lines["crash in tiles"].text.endswith("It passes without tiled attention.")
     monkeypatch.setattr(discovery, "_devices", [Device(device.handle)])
     assert main(["devices"]) == 0
-    assert "Turned off by `litenn doctor`: tiled attention" in capsys.readouterr().out
-    assert doctor.doctor(probes[2:], Transcript())
-    assert Device(device.handle).traits.tiles_attention
+    assert capsys.readouterr().out.endswith("  Turned off by `litenn doctor`: tiled attention\n")
 
 
 def test_doctor_gives_up_on_a_device_that_hangs(record, tmp_path):

@@ -53,6 +53,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
     width = pocl.safe_vector_width(device) if pocl.is_from_pip(device) else device.native_vector_width_float
     largest_group = 1 << (min(device.max_work_group_size, device.max_work_item_sizes[0]).bit_length() - 1)
     cooperate = style != "cpu" and capability >= 80
+    is_intel_cpu = "Intel" in device.platform.name and bool(device.type & cl.device_type.CPU)
     return Traits(
         is_cpu=style == "cpu",
         group_size=1 if style == "cpu" else min(256, largest_group),
@@ -61,12 +62,13 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         local_bytes=min(device.local_mem_size, family.local_bytes),
         max_arguments=min(device.max_parameter_size, 4096) // 8 - 8,
         compute_capability=capability,
-        loses_subtractions="Intel" in device.platform.name and bool(device.type & cl.device_type.CPU),
+        loses_subtractions=is_intel_cpu,
         groups_cooperate=cooperate,
         # Intel's CPU compiler gives other last bits, and PoCL miscompiles two GPU products in one kernel.
         merges=cooperate or (style == "cpu" and pocl.is_pocl(device)),
         family=family,
-        shuffle="" if style == "cpu" else _shuffle(device, capability),
+        # Intel's CPU compiler gets shuffles wrong after a barrier that a job of a launch skips.
+        shuffle="" if style == "cpu" or is_intel_cpu else _shuffle(device, capability),
     )
 
 

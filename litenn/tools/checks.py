@@ -61,6 +61,14 @@ def reductions() -> Pairs:
     yield from zip(found, (x.sum(0), x.max(1), x.var(), x.argmax(1)))
 
 
+def jobs_in_one_launch() -> Pairs:
+    def sums(*arrays: Any) -> list[Any]:
+        return [x.sum(1) for x in arrays]
+
+    arrays = [_numbers(*shape, seed=seed) for seed in (0, 1) for shape in ((2, 12), (2, 3, 4), (6, 4))]
+    yield from zip(nn.jit(sums)(*arrays), sums(*arrays))
+
+
 def softmax_and_norms() -> Pairs:
     for x in (_numbers(5, 4099), _numbers(67, 131), _numbers(263, 7)):
         yield from _both_passes(
@@ -234,6 +242,7 @@ ALL: tuple[Check, ...] = (
     lstm_and_gru,
     sru,
     scan,
+    jobs_in_one_launch,
     training_steps,
     merged_launches,
 )

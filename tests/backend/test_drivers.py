@@ -75,6 +75,16 @@ def test_an_llvmpipe_that_cuts_loops_off_is_refused(device, monkeypatch):
         _ = Device(device.handle).runtime
 
 
+def test_intels_cpu_runtime_gets_no_sub_groups(install, monkeypatch):
+    monkeypatch.setenv("LITENN_KERNELS", "gpu")
+    install(
+        ("Intel(R) OpenCL Graphics", "Arc", 0x8086),
+        ("Intel(R) OpenCL", "i7", 0x8086, cl.device_type.CPU),
+        extensions="cl_khr_subgroup_shuffle",
+    )
+    assert [each.traits.shuffle for each in nn.devices.get_all()] == ["khr", ""]
+
+
 def test_an_amd_card_is_found_by_either_name(install):
     amd = {"extensions": "cl_amd_device_attribute_query", "board_name_amd": "AMD Radeon RX 7900 XTX"}
     install(("AMD Accelerated Parallel Processing", "gfx1100", 0x1002), **amd)

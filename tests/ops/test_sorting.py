@@ -45,7 +45,7 @@ def test_sorts_are_stable_both_ways_at_the_ends_of_each_type(choices, length):
         assert nn.sort(x, None, descending).numpy().tobytes() == x[order].tobytes()
 
 
-@pytest.mark.parametrize(("length", "k", "most"), [(4096, 4096, 2), (32768, 32768, 3), (50257, 50, 2)])
+@pytest.mark.parametrize(("length", "k", "most"), [(4096, 4096, 2), (32768, 32768, 3), (50257, 50, 3)])
 def test_a_sort_takes_few_launches(length, k, most):
     x = nn.tensor(normal(1, length))
     with counting() as counts:

@@ -31,7 +31,7 @@ __local float4 exchange[OWN_ROWS][{{ 1 if on_tensor_cores else "PASSING_ROWS / 4
 {% macro load(arrays, count, first, rows) %}
 {% for name, head_size in arrays.items() %}
 {% set value = "is_inside ? %s_at(%s + row, f) : 0.0f" % (name, first) %}
-#pragma unroll {{ loads_in_flight }}  // no further, as each load that is on its way takes registers
+#pragma unroll{{ " 4  // no further, as each load that is on its way takes registers" if saves_registers }}
 for (int repeat = 0; repeat < {{ rows }} * TILE_WIDTH({{ head_size }}) / GROUP_SIZE; repeat++) {
     const int n = repeat * GROUP_SIZE + id, row = n / TILE_WIDTH({{ head_size }}), f = n % TILE_WIDTH({{ head_size }});
     const bool is_inside = {{ first }} + row < {{ count }} && f < {{ head_size }};

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.lanes import combining_function
-from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div, powers_of_two
+from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.reduce.primitives import SUM
 
 _ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
+_AMPLE_REGISTERS = 128  # to spare, with which all the loads of a tile can be on their way at once
 _REDUCERS = {"sum": SUM, "peak": Reducer("peak", "max({0}, {1})", -math.inf)}  # a peak is never NaN
 
 
@@ -64,7 +65,7 @@ class Float32Pass(AttentionPass):
             of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
             drops=bool(self.options.dropout),
             on_tensor_cores=on_tensor_cores,
-            loads_in_flight=max(powers_of_two(traits.family.spare_registers // 5), default=1),
+            saves_registers=traits.family.spare_registers < _AMPLE_REGISTERS,
         )
         return self.finish(writer, node, body, own, group_size)
 

@@ -42,6 +42,10 @@ def test_nan_to_num_stays_within_its_type(dtype):
     assert found.dtype == dtype and found.numpy().tolist() == [0, largest, -largest, 2]
 
 
+def test_linspace_spans_the_whole_range():
+    assert nn.linspace(-3e38, 3e38, 2).tolist() == np.float32([-3e38, 3e38]).tolist()
+
+
 @pytest.mark.parametrize("num", [0, 1, 2, 8, 1001])
 def test_linspace_has_exact_ends(num):
     found, expected = nn.linspace(-1e3, 0.1, num).numpy(), np.linspace(-1e3, 0.1, num, dtype=np.float32)

@@ -104,7 +104,7 @@ def linspace(start: float, stop: float, num: int) -> Tensor:
     start, stop = as_number("linspace", "start", start), as_number("linspace", "stop", stop)
     num = as_int("linspace", "num", num, least=0)
     steps, last = positions((num,), discovery.get_current()), max(num - 1, 1)
-    step = (stop - start) / last
+    step = (stop - start) / last if last > 1 else 0.0  # from end to end could overflow, and is not needed
     # Each half counts from its own end, so that both ends are exact.
     return where(steps <= last - steps, start + steps * step, stop - (last - steps) * step)
 

@@ -49,7 +49,8 @@ def _packs(group: Group, writer: KernelWriter) -> list[int]:
     if writer.traits.is_cpu or not any(x.dtype in NARROW_TYPES for x in arrays):
         return [1]
     inner = group.layout[-1][0] if group.layout else group.size
-    return [pack for pack in (8, 4, 2) if inner % pack == 0 and inner > pack] + [1]
+    most = min(inner - 1, writer.traits.family.spare_registers // 4)  # as each array has its own packs
+    return [pack for pack in (8, 4, 2) if inner % pack == 0 and pack <= most] + [1]
 
 
 def _suits_packs(loops: Loops, group: Group) -> bool:

@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
+OP_TESTS := tests/ops/test_ops.py tests/ops/test_matrix.py tests/ops/test_attention.py
 
 .PHONY: demo test test-peers test-slow test-portable test-rusticl test-long lint bench
 
@@ -19,7 +20,7 @@ test-slow: .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distribute
 
 test-portable: .venv/has-test .venv/has-peers
 	$(PYTEST) -m portable
-	LITENN_KERNELS=gpu $(PYTEST) tests/ops/test_ops.py
+	for family in gpu intel amd apple; do LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) || exit; done
 
 test-rusticl: | $(BIN)/pip
 	.ci/test-rusticl .venv/trixie

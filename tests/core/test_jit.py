@@ -279,3 +279,13 @@ def test_a_training_step_is_fused_and_its_memory_is_flat():
     assert counts.builds == 0
     assert nn.memory_stats() == before
     assert step(x, y).item() < first / 10
+
+
+def test_asking_for_the_namespace_of_an_object_that_has_none():
+    scale = np.float32([2, 3])
+
+    @nn.jit
+    def scaled(x):
+        return x * (1 if hasattr(scale, "__dict__") else scale)
+
+    assert scaled(nn.ones((2,))).tolist() == [2, 3]

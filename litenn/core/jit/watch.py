@@ -24,6 +24,7 @@ from litenn.core.tensor import Tensor
 from litenn.core.torch_names import MODULE, advise
 
 _INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
+_ALWAYS_LIBRARIES = ("litenn", "numpy")  # wherever they lie
 _CALLED_BY_SYNTAX = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
 _WHOLE = Use("whole")
 
@@ -93,7 +94,7 @@ class Watch:
         self._meet_class(kind)
         if id(owner) in self.made_inside:
             self._class_attribute(kind, name)
-        elif name == "__dict__":
+        elif name == "__dict__" and kind.__dictoffset__:
             self._meet(places.namespace(owner), None)
         elif isinstance(getattr(kind, name, None), MemberDescriptorType):
             self.note(Place(owner, places.SLOT, name))
@@ -258,7 +259,7 @@ class Watch:
 
     def _adopt(self, code: object) -> None:
         package = _package(code)
-        if package not in ("litenn", "numpy") and package not in sys.stdlib_module_names:
+        if package not in _ALWAYS_LIBRARIES and package not in sys.stdlib_module_names:
             self._own_packages.add(package)
 
     def _is_library(self, code: object) -> bool:
@@ -268,7 +269,7 @@ class Watch:
             return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return (
-            package == "litenn"
+            package in _ALWAYS_LIBRARIES
             or package in sys.builtin_module_names
             or any(each in file for each in _INSTALLED)
         )

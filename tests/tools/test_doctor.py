@@ -251,8 +251,8 @@ def test_the_checks_use_every_template(monkeypatch):
     for style, traits in (("cpu", {"merges": True}), ("gpu", {}), ("gpu", HOPPER)):
         texts_of(checks.ALL, style, **traits)
     every = {path for path in PACKAGE.rglob("*.cl") if re.search("{{ |{% ", path.read_text("utf-8"))}
-    # Probes have lines of their own in the report. Hopper's helpers are rendered only once in a process.
-    assert {path for path in every - used if path.stem not in ("probe", "shuffle_probe", "hopper")} == set()
+    # Probes have lines of their own in the report. Tensor cores' helpers are rendered once in a process.
+    assert {path.stem for path in every - used} <= {"probe", "shuffle_probe", "hopper", "multiply"}
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Evidence about devices that we do not own, from Debian's packages `oclgrind` and `clang`."""
 
 import math
-import re
 import subprocess
 import sys
 from itertools import product
@@ -13,7 +12,7 @@ import pytest
 from checks import assert_close, child_environment
 from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
-from vendors import clang, one_program
+from vendors import CARDS, clang, one_program, usage_of
 
 import litenn as nn
 from litenn.backend import driver, pocl
@@ -50,7 +49,6 @@ STRICT = [
     *("-Xclang", "-cl-ext=-all"),  # so no `double`
     *("-Wno-unused-variable", "-Wno-constant-logical-operand"),  # an axis of size 1 leaves both behind
 ]
-AMD = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-nogpulib", "-O2", "-S", "-o", "-"]
 
 
 def simulate(job, style, folder):
@@ -155,5 +153,5 @@ def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypa
 
     launches = [kernel.description for kernel in profile.kernels]
     assert max(math.prod(each.local_size or ()) for each in launches) <= group_size
-    assembly = clang(one_program(list({each.source for each in launches})), AMD).stdout
-    assert max(map(int, re.findall(r"amdhsa_group_segment_fixed_size (\d+)", assembly))) <= local_bytes
+    usages = usage_of([each.source for each in launches], CARDS["gfx1030"])
+    assert max(each.local_bytes for each in usages.values()) <= local_bytes

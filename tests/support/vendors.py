@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from litenn.backend.programs import _LARGEST_BATCH
 from litenn.backend.source import built_name, joined, key_of
 
 ROCM_LIBRARY = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")  # of Debian's rocm-device-libs
@@ -55,8 +56,16 @@ def one_program(sources):
 
 
 def usage_of(sources, card):
-    """What each kernel needs on that card, by its source."""
-    found = (_with_ocloc if card.family == "intel" else _with_clang)(one_program(sources), card.chip)
+    """What each kernel needs on that card, by its source.
+
+    Intel's compiler gives a kernel other code in a large program, so it gets them in batches, as from litenn.
+    """
+    distinct, found = list({key_of(each): each for each in sources}.values()), {}
+    compile_, batch = (
+        (_with_ocloc, _LARGEST_BATCH) if card.family == "intel" else (_with_clang, len(distinct))
+    )
+    for first in range(0, len(distinct), batch):
+        found |= compile_(joined(distinct[first : first + batch]), card.chip)
     return {source: found[built_name(source)] for source in sources}
 
 

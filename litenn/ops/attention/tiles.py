@@ -18,7 +18,7 @@ from litenn.ops.reduce.primitives import SUM
 
 _ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
 _AMPLE_REGISTERS = 128  # to spare, with which all the loads of a tile can be on their way at once
-_REDUCERS = {"sum": SUM, "peak": Reducer("peak", "max({0}, {1})", -math.inf)}  # a peak is never NaN
+_REDUCERS = {"sum": SUM, "peak": Reducer("peak", "{0} > {1} ? {0} : {1}", -math.inf)}  # a peak is never NaN
 
 
 class Tiles(NamedTuple):

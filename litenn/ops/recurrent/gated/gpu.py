@@ -49,9 +49,9 @@ class _GpuWalk(WalkKernel):
         writer.define(BLOCK_ROWS=BLOCK_ROWS, CHUNKS=problem.sent * problem.width * dtype.itemsize // 16)
         encoder = helpers.best_for(traits, "to_bfloat16") if dtype == BFLOAT16 else ""
         writer.define(f"#define encoded(value) {encoder}(value)")
-        body = self.body(
-            writer, node, "gpu.cl", layout=layout, fence=helpers.best_for(traits, "fence_device")
-        )
+        fence = helpers.best_for(traits, "fence_device")
+        in_flight = 2 if traits.family.registers > 128 else 1  # chunks of weights, short of a spill
+        body = self.body(writer, node, "gpu.cl", layout=layout, fence=fence, chunks_in_flight=in_flight)
         comment = self.comment(writer, node, "work-group", str(BLOCK_ROWS))
         if layout.members > 1:
             comment = self.comment(writer, node, f"team of {layout.members} work-groups", "some")

@@ -89,7 +89,7 @@ for (int stage = 0; stage < STAGES; stage++) {
     // Copy a part of the block's messages to local memory{{ ", once the team has written it" if is_team }}.
     {{ stage_messages() | indent(4) }}
 
-    #pragma unroll{{ " 2" if not layout.holds_weights }}
+    #pragma unroll{{ " %d" % chunks_in_flight if not layout.holds_weights }}
     for (int j = 0; j < LANE_CHUNKS; j++) {
 {% if layout.holds_weights %}
         const uint4* w = held[stage * LANE_CHUNKS + j];

@@ -19,7 +19,6 @@ from litenn.ops.tensor_cores import working_cores
 BLOCK_ROWS = 8
 _MOST_FETCHES = 8  # chunks that a work-item has on their way at once
 _MOST_CELLS = 4  # of a work-item, in one slice and block
-_CELL_REGISTERS = 8  # for what each cell fetches ahead
 _OPERANDS = {"tf32": ("tf32", "float"), "bf16": ("bf16", "float"), "mixed": ("bf16", "float")}
 # What a step of the composed form costs: its launches, and its product on one compute unit.
 _LAUNCHES = 4.5
@@ -137,11 +136,10 @@ def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
     """All that fit."""
     slice_sizes = sorted({min(units, problem.width) for units in (8, 16, 32, 64, 128)})
     group_sizes = [size for size in (256, 128, 64, 32) if size <= has.group_size]
-    most_cells = _MOST_CELLS if has.family.spare_registers >= _CELL_REGISTERS * _MOST_CELLS else 2
     for sizes in itertools.product(has.operands, slice_sizes, group_sizes):
         stagings = _stagings(problem, *sizes)
         layout = next((each for each in stagings if each.local_bytes <= has.local_bytes), None)
-        if layout is None or layout.cells > most_cells:
+        if layout is None or layout.cells > _MOST_CELLS:
             continue
         yield layout
         if has.has_teams and layout.slices <= has.compute_units:

@@ -51,8 +51,12 @@ def clang(text, flags):
     return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
 
 
+def _distinct(sources):
+    return list({key_of(each): each for each in sources}.values())
+
+
 def one_program(sources):
-    return joined(list({key_of(each): each for each in sources}.values()))
+    return joined(_distinct(sources))
 
 
 def usage_of(sources, card):
@@ -60,12 +64,12 @@ def usage_of(sources, card):
 
     Intel's compiler gives a kernel other code in a large program, so it gets them in batches, as from litenn.
     """
-    distinct, found = list({key_of(each): each for each in sources}.values()), {}
-    compile_, batch = (
-        (_with_ocloc, _LARGEST_BATCH) if card.family == "intel" else (_with_clang, len(distinct))
-    )
-    for first in range(0, len(distinct), batch):
-        found |= compile_(joined(distinct[first : first + batch]), card.chip)
+    if card.family == "intel":
+        distinct, found = _distinct(sources), {}
+        for first in range(0, len(distinct), _LARGEST_BATCH):
+            found |= _with_ocloc(joined(distinct[first : first + _LARGEST_BATCH]), card.chip)
+    else:
+        found = _with_clang(one_program(sources), card.chip)
     return {source: found[built_name(source)] for source in sources}
 
 

@@ -367,16 +367,19 @@ def training_step(*arrays):
     return with_gradients(rnn(nn.scan, *xs), xs)
 
 
-@pytest.mark.parametrize("style", ["cpu", "gpu"])
-def test_nothing_grows_with_the_length(style):
+@pytest.mark.parametrize(
+    ("style", "cores", "width"), [("cpu", 2, 8), ("cpu", 2, 16), ("cpu", 8, 4), ("gpu", 132, 4)]
+)
+def test_nothing_grows_with_the_length(style, cores, width):
     def work(length):
-        with dry_run(style) as sources:
+        with dry_run(style, compute_units=cores, vector_width=width) as sources:
             before = next(graph.nodes._serials)
             nn.jit(training_step)(*rnn_inputs(length, 32, 64))
             return next(graph.nodes._serials) - before, sources
 
     (few, short), (many, long) = work(500), work(5000)
-    assert many <= 1.1 * few and len(long) <= len(short) + 3  # each weight's sum may be split
+    # The sum for each of the 3 weights may be split, which takes a kernel and up to 32 nodes.
+    assert many <= few + 3 * 32 and len(long) <= len(short) + 3
     steps = [{each.text for each in sources if "int time" in each.text} for sources in (short, long)]
     assert steps[0] == steps[1] != set()
 

@@ -22,6 +22,7 @@ from litenn.backend.fast_paths import FAST_PATHS
 from litenn.compiler.codegen import lanes, memo, templates
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.matrix import choice
+from litenn.ops.tensor_cores import instructions
 from litenn.tools import checks, doctor
 from litenn.tools.commands import main
 from litenn.tools.transcript import Transcript
@@ -248,11 +249,13 @@ def test_the_checks_use_every_template(monkeypatch):
 
     monkeypatch.setattr(templates._environment, "get_template", noting)
     monkeypatch.setattr(memo, "_drafts", type(memo._drafts)())  # or earlier tests' kernels are not rendered
+    instructions._multiplier.cache_clear()
+    instructions._define_hopper_helpers.cache_clear()
     for style, traits in (("cpu", {"merges": True}), ("gpu", {}), ("gpu", HOPPER)):
         texts_of(checks.ALL, style, **traits)
     every = {path for path in PACKAGE.rglob("*.cl") if re.search("{{ |{% ", path.read_text("utf-8"))}
-    # Probes have lines of their own in the report. Tensor cores' helpers are rendered once in a process.
-    assert {path.stem for path in every - used} <= {"probe", "shuffle_probe", "hopper", "multiply"}
+    # Probes have lines of their own in the report.
+    assert {path.stem for path in every - used} <= {"probe", "shuffle_probe"}
 
 
 @pytest.mark.slow

@@ -26,6 +26,11 @@ class Family(NamedTuple):
     typical_cores: int  # of an H100, an Arc A770, a Radeon RX 6800 XT and an M1 Pro
     launch_cycles: int  # that one more launch costs. Beyond NVIDIA's, these are guesses
 
+    @property
+    def has_few_registers(self) -> bool:
+        """Then a kernel that keeps many sums has few loads on their way beside them, or it would spill."""
+        return self.registers <= 128
+
     def with_fewer_registers(self) -> "Family":
         """For a second try, after a kernel proved too large. It is the same if no kernel would shrink."""
         registers = max(self.registers * 3 // 4, _FEWEST_REGISTERS)

@@ -25,7 +25,8 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
-FAMILIES, BY_FAMILY = ["intel", "amd", "apple"], ["matmul", "convolution", "wide_heads", "long_rows"]
+FAMILIES = ["intel", "amd", "apple"]
+BY_FAMILY = ["matmul", "convolution", "wide_heads", "long_rows", "lstm_and_gru"]
 # Files, or folders.
 FOR_SOME_DRIVERS = {
     "tensor_cores",

@@ -62,6 +62,7 @@ class GpuProduct(MatrixKernel):
             padding=_PADDING,
             loaders=[Loader.of(operand, tiles) for operand in operands],
             is_ragged=self.is_ragged(tiles.k),
+            saves_registers=writer.traits.family.has_few_registers,
         )
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k)
         writer.held_floats = 2 * tiles.item_rows * tiles.item_columns  # about as many again are in transit

@@ -56,10 +56,10 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
 
 {# Stores a slab of `count` rows from local memory. The caller defines `row` and `dot_product`.
    With no edge to check, the compiler can start all the loads of the fused ops at once. #}
-{% macro store_slab(tiles, loaders, count, store) %}
+{% macro store_slab(tiles, loaders, count, store, at_once=8) %}
 {% set together = tiles.group_size // tiles.columns %}
 barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll 8
+#pragma unroll {{ at_once }}
 for (uint part = 0; part < {{ count // together }}; part++) {
     const int y = {{ "part" | times(together) }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
     {{ caller() | trim | indent }}

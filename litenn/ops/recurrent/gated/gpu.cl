@@ -34,8 +34,10 @@ for (int step = 0; step < STEPS; step++) {
         }
 {% endif %}
         for (int block = first_row; block < end_row; block += BLOCK_ROWS) {
+{% if not saves_registers %}
             {{ parts.prefetch() | indent(12) }}
 
+{% endif %}
             {{ parts.multiply() | indent(12) }}
             barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -50,8 +50,8 @@ class _GpuWalk(WalkKernel):
         encoder = helpers.best_for(traits, "to_bfloat16") if dtype == BFLOAT16 else ""
         writer.define(f"#define encoded(value) {encoder}(value)")
         fence = helpers.best_for(traits, "fence_device")
-        in_flight = 2 if traits.family.registers > 128 else 1  # chunks of weights, short of a spill
-        body = self.body(writer, node, "gpu.cl", layout=layout, fence=fence, chunks_in_flight=in_flight)
+        saves_registers = traits.family.has_few_registers
+        body = self.body(writer, node, "gpu.cl", layout=layout, fence=fence, saves_registers=saves_registers)
         comment = self.comment(writer, node, "work-group", str(BLOCK_ROWS))
         if layout.members > 1:
             comment = self.comment(writer, node, f"team of {layout.members} work-groups", "some")

@@ -18,7 +18,7 @@ for (int j = 0; j < STAGES * LANE_CHUNKS; j++) {
 {%- endmacro %}
 
 {% macro each_cell() %}
-#pragma unroll
+#pragma unroll{{ " 1" if saves_registers }}
 for (int i = 0; i < CELLS; i++) {
     const int row = (i * GROUP_SIZE + id) / UNITS, unit = (i * GROUP_SIZE + id) % UNITS;
     const int b = block + row, u = slice * UNITS + unit;
@@ -89,7 +89,7 @@ for (int stage = 0; stage < STAGES; stage++) {
     // Copy a part of the block's messages to local memory{{ ", once the team has written it" if is_team }}.
     {{ stage_messages() | indent(4) }}
 
-    #pragma unroll{{ " %d" % chunks_in_flight if not layout.holds_weights }}
+    #pragma unroll{{ (" 1" if saves_registers else " 2") if not layout.holds_weights }}
     for (int j = 0; j < LANE_CHUNKS; j++) {
 {% if layout.holds_weights %}
         const uint4* w = held[stage * LANE_CHUNKS + j];
@@ -134,13 +134,16 @@ for (int n = 0; n < 2 * OWNED; n++) {
 {% endmacro %}
 
 {% macro finish() %}
+{% if saves_registers %}
+// A *cell* is one unit of one row. Its values are read only now, as the sums needed the registers.
+{% endif %}
 {% call each_cell() %}
     float products[RECEIVED] = {0.0f};
     #pragma unroll
     for (int n = 0; n < SPLITS * RECEIVED; n++)
         products[n % RECEIVED] += partial_sums[n / RECEIVED][row * ROW_PITCH + n % RECEIVED * UNITS + unit];
 {% for name, load in loads.items() %}
-    const {{ "int" if name == "length" else "float" }} {{ name }} = {{ load.decoder.format(name ~ "_of[i]") }};
+    const {{ "int" if name == "length" else "float" }} {{ name }} = {{ load.decoder.format(load.element if saves_registers else name ~ "_of[i]") }};
 {% endfor %}
     {{ step | indent(4) }}
 {% endcall %}

@@ -12,12 +12,11 @@ import pytest
 from checks import assert_close, child_environment
 from emitted import dry_run
 from portable_jobs import FAULTS, JOBS, results_of
-from vendors import CARDS, clang, one_program, usage_of
+from vendors import CARDS, clang, distinct, one_program, usage_of
 
 import litenn as nn
 from litenn.backend import driver, pocl
 from litenn.backend.opencl import cl
-from litenn.backend.source import key_of
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import helpers, templates
 
@@ -129,8 +128,8 @@ def test_kernels_are_strict_opencl_c(job, style):
 def test_pocl_builds_kernels_without_its_header(job, style):
     """It would fall back on the header silently, and only be slow."""
     device = next(each for each in nn.devices.get_all() if pocl.is_pocl(each.handle))
-    sources = {key_of(each): each for each in sources_of(job, style)}
-    program = cl.Program(device.runtime.context, pocl.program_text(list(sources.values())))
+    sources = distinct(sources_of(job, style))
+    program = cl.Program(device.runtime.context, pocl.program_text(sources))
     assert driver._built(program, [*driver._OPTIONS, pocl.WITHOUT_HEADER]).num_kernels == len(sources)
 
 

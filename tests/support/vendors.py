@@ -51,12 +51,12 @@ def clang(text, flags):
     return subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
 
 
-def _distinct(sources):
+def distinct(sources):
     return list({key_of(each): each for each in sources}.values())
 
 
 def one_program(sources):
-    return joined(_distinct(sources))
+    return joined(distinct(sources))
 
 
 def usage_of(sources, card):
@@ -65,9 +65,9 @@ def usage_of(sources, card):
     Intel's compiler gives a kernel other code in a large program, so it gets them in batches, as from litenn.
     """
     if card.family == "intel":
-        distinct, found = _distinct(sources), {}
-        for first in range(0, len(distinct), _LARGEST_BATCH):
-            found |= _with_ocloc(joined(distinct[first : first + _LARGEST_BATCH]), card.chip)
+        kernels, found = distinct(sources), {}
+        for first in range(0, len(kernels), _LARGEST_BATCH):
+            found |= _with_ocloc(joined(kernels[first : first + _LARGEST_BATCH]), card.chip)
     else:
         found = _with_clang(one_program(sources), card.chip)
     return {source: found[built_name(source)] for source in sources}

@@ -12,6 +12,7 @@ from litenn.compiler.graph import Node
 if TYPE_CHECKING:
     from litenn.core.cell import Cell, History
     from litenn.core.jit.recording import Recording
+    from litenn.core.jit.watch import Watch
     from litenn.core.tensor import Tensor
 
 
@@ -59,6 +60,13 @@ def setting(mode: str, value: object) -> Iterator[None]:
         setattr(context, mode, before)
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Ops in this block run by themselves, whatever op or recording is under way."""
+    with setting("recording", None), setting("pending", None), setting("changes", []):
+        yield
+
+
 def grad_mode(enabled: bool) -> AbstractContextManager[None]:
     return setting("grad_enabled", enabled)
 
@@ -82,6 +90,11 @@ def precision(name: str) -> Iterator[None]:
         yield
     finally:
         context.precision = before
+
+
+def watches() -> Sequence[Watch]:
+    """Those of all recordings that are under way. litenn's own code tells them what it reads of Python's state."""
+    return () if context.recording is None else context.recording.watches
 
 
 def forbid_in_jit(action: str, cure: str) -> None:

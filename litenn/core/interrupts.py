@@ -1,14 +1,20 @@
-"""Keeps a failure or a Ctrl-C from leaving half a change behind."""
+"""Keeps a failure or a signal from leaving, or seeing, half a change."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in conversions that cost two launches
+import contextvars
+import functools
+import sys
 from collections.abc import Callable
 from threading import get_ident, main_thread
 from typing import Any, TypeVar, cast
 
 from litenn.core.cell import Cell
-from litenn.core.context import context
+from litenn.core.context import context, unrecorded
 
 R = TypeVar("R")
+Handler = Callable[[int, Any], object]
+
+_SIGNALS = sorted(_signal.valid_signals())
 
 
 def will_change(owner: object, *attributes: str) -> None:
@@ -26,21 +32,71 @@ def roll_back(since: int = 0) -> None:
 
 
 def uninterrupted(action: Callable[..., R], *arguments: Any) -> R:
-    """Run what cannot be rolled back. A Ctrl-C waits for its end, but a second one does not."""
-    handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or get_ident() != main_thread().ident:
-        return action(*arguments)
-    caught: list[tuple[Any, ...]] = []
+    """Run what must be seen whole or not at all. Signals wait for its end, but a second Ctrl-C does not."""
+    caught: dict[int, Callable[[], object]] = {}
 
-    def hold_back(*details: Any) -> None:
-        caught.append(details)
-        if len(caught) > 1:
-            handler(*details)
+    def hold_back(handler: Handler, number: int, frame: Any) -> None:
+        if number == _signal.SIGINT and caught.pop(number, None):
+            handler(number, frame)
+        else:
+            caught[number] = functools.partial(handler, number, frame)
 
     try:
-        _signal.signal(_signal.SIGINT, hold_back)
+        return _with_signals_to(hold_back, action, arguments)
+    finally:
+        _call_all([*caught.values()])
+
+
+def hidden_from_signals(action: Callable[..., R], *arguments: Any) -> R:
+    """Make a recording, which changes no tensor yet. A signal's handler runs at once, but outside it."""
+
+    def run_outside(handler: Handler, number: int, frame: Any) -> None:
+        hook = sys.gettrace()
+        try:
+            sys.settrace(None)
+            with unrecorded():
+                contextvars.Context().run(handler, number, frame)
+        finally:
+            sys.settrace(hook)
+
+    return _with_signals_to(run_outside, action, arguments)
+
+
+def _with_signals_to(receiver: Callable[..., None], action: Callable[..., R], arguments: Any) -> R:
+    handlers = _handlers() if get_ident() == main_thread().ident else ()
+    is_over = False
+
+    def receive(number: int, frame: Any) -> None:
+        """A handler that raises may keep those after it from being put back. Then this stands in for them."""
+        handler = dict(handlers)[number]
+        handler(number, frame) if is_over else receiver(handler, number, frame)
+
+    try:
+        for number, _ in handlers:
+            _signal.signal(number, receive)
         return action(*arguments)
     finally:
-        _signal.signal(_signal.SIGINT, handler)
-        if len(caught) == 1:
-            handler(*caught[0])
+        is_over = True
+        for number, handler in handlers:
+            _signal.signal(number, handler)
+
+
+def _handlers() -> tuple[tuple[int, Handler], ...]:
+    """The signals that run Python code."""
+    global _last_seen
+    found = [*map(_signal.getsignal, _SIGNALS)]
+    if found != _last_seen[0]:
+        _last_seen = found, tuple((number, each) for number, each in zip(_SIGNALS, found) if callable(each))
+    return _last_seen[1]
+
+
+_last_seen: tuple[list[object], tuple[tuple[int, Handler], ...]] = [], ()
+
+
+def _call_all(calls: list[Callable[[], object]]) -> None:
+    """Also those after one that raises."""
+    if calls:
+        try:
+            calls[0]()
+        finally:
+            _call_all(calls[1:])

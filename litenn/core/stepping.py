@@ -8,9 +8,8 @@ from typing import Any, NoReturn
 
 from litenn.compiler.graph import FLOAT_TYPES, NO_SCOPE, STORED, DType, Node, Scope, Shape, current_scope
 from litenn.core.cell import Cell, History, Output
-from litenn.core.context import JitError, context
+from litenn.core.context import JitError, context, watches
 from litenn.core.jit.recording import Recording, StandIn
-from litenn.core.jit.watch import Watch
 from litenn.core.tensor import Tensor, wrap
 
 
@@ -24,7 +23,7 @@ class StepRecording(Recording):
         self.time = time  # the step's place along axis 0
         self._parent, self._outer_pending = context.recording, context.pending
         self.enclosing = () if self._parent is None else (self._parent, *self._parent.enclosing)
-        self.watch = _Blind() if self._parent is None else self._parent.watch
+        self.watches = (self.watch, *watches())
         self._starts: list[History] = []  # where the gradients of the inputs end
 
     @contextmanager
@@ -88,16 +87,6 @@ class StepRecording(Recording):
         start.serial = serial
         self._starts.append(start)
         return Output(start, 0)
-
-
-class _Blind(Watch):
-    """An eager loop is recorded at each call, so it does not matter what Python reads."""
-
-    def attribute(self, owner: object, name: str) -> None:
-        pass
-
-    def note(self, *_: Any, **__: Any) -> None:
-        pass
 
 
 @contextmanager

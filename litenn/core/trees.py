@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from litenn.core.context import watches
+
 Opens = Callable[[Any], bool]
 Path = tuple[tuple[type, Any], ...]
 
@@ -46,6 +48,8 @@ def items(tree: Any) -> list[tuple[Any, Any]]:
         return list(tree.items())
     if isinstance(tree, list | tuple | deque):
         return list(enumerate(tree))
+    for watch in watches():
+        watch.watch_whole(tree)
     if hasattr(tree, "__dict__"):
         return list(vars(tree).items())
     return [(field.name, getattr(tree, field.name, None)) for field in dataclasses.fields(tree)]

@@ -8,10 +8,10 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from litenn.core import trees
-from litenn.core.context import context
+from litenn.core.context import watches
 from litenn.core.jit.jitted import Jitted
-from litenn.core.jit.places import ABSENT, Place, namespace, whole
-from litenn.core.jit.watch import Watched
+from litenn.core.jit.places import Place, namespace, whole
+from litenn.core.jit.watched import Watched
 from litenn.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def members_in(name: str, value: Any) -> Iterator[Member]:
 
 
 def members(module: Module) -> Iterator[Member]:
-    if context.recording is not None:
-        context.recording.watch.note(Place(module, _MEMBERS), f"a member of {type(module).__name__}")
+    for watch in watches():
+        watch.note(Place(module, _MEMBERS), f"a member of {type(module).__name__}")
     return _members(module)
 
 
@@ -105,7 +105,7 @@ def _members(module: Module) -> Iterator[Member]:
 
 def _from_outside(module: Module) -> list[object]:
     found = [each.value for each in _members(module)]
-    return [*(x for x in found if not isinstance(x, Tensor) or x._cell.recording is None), ABSENT]
+    return [x for x in found if not isinstance(x, Tensor) or x._cell.recording is None]
 
 
 _MEMBERS = whole(_from_outside)

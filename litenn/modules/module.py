@@ -12,7 +12,7 @@ from litenn.compiler.graph import FLOAT_TYPES
 from litenn.core.arrays import as_dtype
 from litenn.core.context import forbid_in_jit
 from litenn.core.jit.places import namespace
-from litenn.core.jit.watch import Watched
+from litenn.core.jit.watched import Watched
 from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from litenn.core.jit.watch import Watched
+from litenn.core.jit.watched import Watched
 from litenn.core.sites import is_own
 from litenn.modules.members import walk
 

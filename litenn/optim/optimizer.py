@@ -12,7 +12,7 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.compiler.graph import FLOAT32, NARROW_TYPES
-from litenn.core.context import context, forbid_in_jit, no_grad
+from litenn.core.context import forbid_in_jit, no_grad, watches
 from litenn.core.interrupts import will_change
 from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
@@ -93,9 +93,8 @@ class Optimizer(ExplainsKeywords, ABC):
         clipnorm: float = 0.0,
         weight_decay: float = 0.0,
     ) -> None:
-        if context.recording is not None:
-            context.recording.watch.made_inside.add(id(self))
-            context.recording.optimizers_made.append(weakref.ref(self))
+        for watch in watches():
+            watch.made_inside.add(id(self))
         self._name = type(self).__name__
         group_of, own_options = parse(type(self), tensors)
         common = {"lr": lr, "lr_decay": lr_decay, "lr_dropout": lr_dropout, "weight_decay": weight_decay}
@@ -163,9 +162,9 @@ class Optimizer(ExplainsKeywords, ABC):
     def step(self) -> None:
         """Update each tensor that has a gradient."""
         self._check_types()
-        if context.recording is not None:
+        for watch in watches():
             for name in ("_gradients", "_factor_names"):
-                context.recording.watch.note(Place(self, SLOT, name), f"an option of {self._name}")
+                watch.note(Place(self, SLOT, name), f"an option of {self._name}")
         with no_grad():
             grads = self._gradients.collect()
             factors_on = self._factors_for_step()
@@ -213,7 +212,7 @@ class Optimizer(ExplainsKeywords, ABC):
         return [shared | own for own in self._own_options]
 
     def _is_made_inside_jit(self) -> bool:
-        return context.recording is not None and id(self) in context.recording.watch.made_inside
+        return any(id(self) in watch.made_inside for watch in watches())
 
     def _apply_options(self) -> None:
         """Forget what followed from the old options, and add the state that the new ones need."""

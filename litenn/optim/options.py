@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from litenn.core.context import context, forbid_in_jit
+from litenn.core.context import forbid_in_jit, watches
 from litenn.core.jit.places import ENTRY, Place
 from litenn.core.pitfalls import warn_of_pitfall
 
@@ -41,10 +41,10 @@ class Option:
 
     def get(self, optimizer: Optimizer, own: dict[str, Any]) -> Any:
         """The value in a group that has the options `own`."""
-        if context.recording is not None:
-            context.recording.watch.attribute(optimizer, self.store)
+        for watch in watches():
+            watch.attribute(optimizer, self.store)
             if not optimizer._is_made_inside_jit():
-                context.recording.watch.note(Place(own, ENTRY, self._name))
+                watch.note(Place(own, ENTRY, self._name))
         return own.get(self._name, getattr(optimizer, self.store))
 
     def set(self, optimizer: Optimizer, own: dict[str, Any] | None, value: Any) -> None:

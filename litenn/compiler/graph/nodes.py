@@ -202,6 +202,15 @@ def uncomputed(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]
     return sorted(found, key=by_serial)
 
 
+def form_of(nodes: Sequence[Node]) -> list[object]:
+    """Equal for lists of nodes that compute the same from the same constants."""
+    place = {node: at for at, node in enumerate(nodes)}
+    form: list[object] = []
+    for x in nodes:
+        form += (type(x.op), x.op, x.shape, x.dtype, x.scope.name, x.scope.is_mixed, *map(place.get, x.inputs))
+    return form
+
+
 def dependents(roots: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     """The `sources`, and all that follows from them on the way to `roots`."""
     found = set(sources)

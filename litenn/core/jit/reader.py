@@ -7,16 +7,19 @@ For a step that calls `model.forward`, where `model` is in its closure, that is 
         attributes1 = attribute_of(v1, "__dict__")
         if k0 in attributes1: raise LookupError  # k0 is "forward", which only the class had
         v2 = attributes1[k1]  # "weight"
+        p0 = attributes1[k2]  # "rate", a plain value
+        if p0 is not k3 and not is_same(p0, k3): raise LookupError
         return [v0, v1, v2]
 """
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
-from litenn.core.jit.places import ABSENT, ATTRIBUTE, CLASS_ATTRIBUTE, VARIABLE, is_summary
-from litenn.core.jit.watch import Note
+from litenn.core.jit.places import ABSENT, ATTRIBUTE, CLASS_ATTRIBUTE, ENTRY, SLOT, VARIABLE, Snapshot, is_plain, is_same
+from litenn.core.jit.notes import Note
+from litenn.core.jit.watched import Watched
 
 
 class Reader:
@@ -28,14 +31,16 @@ class Reader:
         self.names = ["an argument"] * len(roots)  # of each value
         self.position_of: dict[int, int] = {}  # by a value's id
         self._lines: list[tuple[str, str]] = []  # each with the name of what it reads
-        self._globals: dict[str, Any] = {"ABSENT": ABSENT, "attribute_of": object.__getattribute__}
+        self._globals: dict[str, Any] = {"ABSENT": ABSENT, "attribute_of": object.__getattribute__, "is_same": is_same}
         self._root_count = len(roots)
         for at, owner in enumerate(self.values):  # which grows meanwhile
             if self.position_of.setdefault(id(owner), at) == at:
                 own = notes.get(id(owner), ())
-                if any(note.place.kind is ATTRIBUTE for note in own):
-                    self._lines.append((f'attributes{at} = attribute_of(v{at}, "__dict__")', ""))
-                self._lines += [(self._statement(at, note), note.name) for note in own]
+                if any(note.place.kind in (ATTRIBUTE, CLASS_ATTRIBUTE) for note in own):
+                    found = f'attribute_of(v{at}, "__dict__")' if isinstance(owner, Watched) else f"v{at}.__dict__"
+                    self._lines.append((f"attributes{at} = {found}", ""))
+                for note in own:
+                    self._lines += [(line, note.name) for line in self._statements(at, note)]
 
     def function(self) -> tuple[Callable[..., list[Any]], dict[int, str]]:
         """It takes the roots, and raises if a place is gone. With it comes the name that each line reads."""
@@ -48,26 +53,32 @@ class Reader:
         exec(_compiled("\n    ".join(lines)), self._globals)
         return self._globals.pop("read"), {number: name for number, (_, name) in enumerate(self._lines, 2)}
 
-    def _statement(self, at: int, note: Note) -> str:
-        _, kind, key = note.place
-        if kind is ATTRIBUTE or kind is CLASS_ATTRIBUTE:
-            attributes = f"attributes{at}" if kind is ATTRIBUTE else f"v{at}.__dict__"
+    def _statements(self, at: int, note: Note) -> list[str]:
+        owner, kind, key = note.place
+        if isinstance(note.value, Snapshot):
+            return [f"if not {self._global(note.value)}.matches(v{at}): raise LookupError"]
+        if kind is ATTRIBUTE or kind is CLASS_ATTRIBUTE or kind is ENTRY:
+            entries = f"v{at}" if kind is ENTRY else f"attributes{at}"
             if note.value is ABSENT:
-                return f"if {self._global(key)} in {attributes}: raise LookupError"
-            return f"{self._targets(note)} = {attributes}[{self._global(key)}]"
-        if kind is VARIABLE and note.value is not ABSENT:
-            return f"{self._targets(note)} = v{at}.__closure__[{key}].cell_contents"
-        value = f"{self._global(kind.read)}(v{at}, {self._global(key)}, ABSENT)"
-        if kind.is_whole and is_summary(note.value):
-            return f"if {value} != {self._global(note.value)}: raise LookupError"
-        return f"{self._targets(note)} = {value}"
-
-    def _targets(self, note: Note) -> str:
-        first = len(self.values)
-        self.values += note.values
-        self.names += [note.name] * len(note.values)
-        variables = ", ".join(f"v{at}" for at in range(first, len(self.values)))
-        return f"[{variables}]" if note.place.kind.is_whole else variables
+                return [f"if {self._global(key)} in {entries}: raise LookupError"]
+            source = f"{entries}[{self._global(key)}]"
+        elif kind is VARIABLE and note.value is not ABSENT:
+            source = f"v{at}.__closure__[{key}].cell_contents"
+        elif kind is SLOT and type(owner) is FunctionType:
+            source = f"v{at}.{key}"
+        else:
+            source = f"{self._global(kind.read)}(v{at}, {self._global(key)}, ABSENT)"
+        targets, checks = [], list[str]()
+        for value in note.values:
+            if value is ABSENT or is_plain(value):
+                targets.append(plain := f"p{len(checks)}")
+                old = self._global(value)
+                checks.append(f"if {plain} is not {old} and not is_same({plain}, {old}): raise LookupError")
+            else:
+                targets.append(f"v{len(self.values)}")
+                self.values.append(value)
+                self.names.append(note.name)
+        return [f"{', '.join(targets)}{',' * kind.is_whole} = {source}", *checks]
 
     def _global(self, value: object) -> str:
         name = f"k{len(self._globals)}"

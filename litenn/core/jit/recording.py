@@ -70,12 +70,12 @@ class Recording:
         self.argument_ports: list[int] = []
         self.grad_ports: list[tuple[int, int | None]] = []  # whose `.grad` was read, and which cell that was
         self.watch = Watch()
+        self.watches: tuple[Watch, ...] = (self.watch,)  # with those of the recordings around it
         self.actions: list[HostAction] = []
         self.numbers: dict[Node, int] = {}  # the place of each among all that the actions return
         self.effects: list[Node] = []
         self.readouts: list[Readout] = []
         self.sites: dict[Node, Site] = {}
-        self.optimizers_made: list[weakref.ref[Any]] = []
         self._tensors: list[weakref.ref[Tensor]] = []
 
     def track(self, tensor: Tensor) -> Tensor:
@@ -122,12 +122,6 @@ class Recording:
                     "variable outside, where replays would not update it. Return it, or assign() it to a "
                     "tensor that exists before the call"
                 )
-
-    def is_repeatable(self) -> bool:
-        """Not so if an optimizer that was made inside lives on: a replay could not make another."""
-        if any(reference() is not None for reference in self.optimizers_made):
-            gc.collect()
-        return all(reference() is None for reference in self.optimizers_made)
 
     def _stand_in(self, outer: Cell) -> StandIn:
         if outer not in self.stand_ins:

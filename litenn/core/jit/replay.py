@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from sys import getrefcount
@@ -12,14 +13,15 @@ from typing import Any
 from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
 from litenn.compiler import eager, graph
-from litenn.compiler.build import Job, build
+from litenn.compiler.build import Job
 from litenn.compiler.graph import DType, Node, Shape, View
 from litenn.compiler.plan import Plan
-from litenn.compiler.sizes import SizeHistory
+from litenn.compiler.reuse import Plans
 from litenn.core.cell import Cell, cut_history
 from litenn.core.context import JitError, context
 from litenn.core.interrupts import roll_back, uninterrupted
 from litenn.core.jit.recording import Recording, StandIn
+from litenn.core.readouts import joined
 from litenn.core.tensor import Tensor, from_cell
 
 
@@ -71,8 +73,10 @@ class _GradWrite:
 class Replay:
     """Cells from outside are numbered as *ports*. Some are fixed; others come with each call."""
 
-    def __init__(self, recording: Recording, results: Sequence[Cell], history: SizeHistory) -> None:
-        stand_ins = list(recording.stand_ins.values())
+    def __init__(self, recording: Recording, results: Sequence[Cell], plans: Plans) -> None:
+        stand_ins, self._result_count = list(recording.stand_ins.values()), len(results)
+        self._read_out, shown = joined(recording.readouts) if recording.readouts else (None, ())
+        results = [*results, *(Cell(node, None, recording) for node in shown)]
         self._actions = [(action, len(dtypes)) for action, dtypes in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
         self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
@@ -85,11 +89,11 @@ class Replay:
             for cell in (*(each for each in stand_ins if each.grad_is_written), *new_cells)
         }
         values = [*(cell.node for cell in (*assigned, *new_cells)), *filter(None, grads.values())]
-        self._compile(recording, values, assigned, history)
+        self._compile(recording, values, assigned, plans)
 
         overwritten = {each for each in assigned if self._is_in_place(each)}
         self._writes = [(each.port, self._place(each.node)) for each in assigned if each not in overwritten]
-        # Plain tuples, as named ones are slow to unpack. `inputs` says what the fields are.
+        # Plain tuples, as named ones are slow to unpack. `_inputs` says what the fields are.
         self._ports = [
             (
                 each.port,
@@ -137,7 +141,7 @@ class Replay:
                 return None
         return cells
 
-    def inputs(self, cells: Sequence[Cell]) -> list[Buffer] | None:
+    def _inputs(self, cells: Sequence[Cell]) -> list[Buffer] | None:
         """The buffers that the plan reads, or None if a cell has another type or need of gradients now."""
         buffers = []
         for port, requires_grad, dtype, is_read, is_overwritten in self._ports:
@@ -156,25 +160,34 @@ class Replay:
         return buffers + self._constants
 
     def run(
-        self,
-        cells: Sequence[Cell],
-        buffers: list[Buffer],
-        arguments: Sequence[Tensor],
-        finish: Callable[[], None] | None,
-    ) -> list[Tensor]:
-        """`finish` changes Python's state. It happens if and only if the tensors change."""
+        self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None = None
+    ) -> list[Tensor] | None:
+        """The results, or None if the cells do not fit. `finish` happens if and only if the tensors change."""
         if self._changes_state or finish:
-            uninterrupted(self._step, cells, buffers, finish)
-        elif self._plan is not None:
-            buffers += self._plan.run(buffers, ())
+            buffers = uninterrupted(self._step, cells, finish)
+        elif (buffers := self._inputs(cells)) is not None and self._plan is not None:
+            buffers += self._plan.run(buffers, self._fixed_numbers)
+        if buffers is None:
+            return None
         results = []
         for each in self._results:
             results.append(_holder(cells[each], arguments) if isinstance(each, int) else each.tensor(buffers))
         for position, is_port, owner in self._returned_grads:
             (cells[owner] if is_port else results[owner]._cell).grad = results[position]
+        if self._read_out:
+            self._read_out(*(x.numpy() for x in results[self._result_count :]))
         return results
 
-    def _step(self, cells: Sequence[Cell], buffers: list[Buffer], finish: Callable[[], None] | None) -> None:
+    def _step(self, cells: Sequence[Cell], finish: Callable[[], None] | None) -> list[Buffer] | None:
+        # Another thread may take a value that is about to be overwritten. It must not read that in between.
+        with self._lock:
+            if (buffers := self._inputs(cells)) is not None:
+                self._launch(cells, buffers)
+                if finish:
+                    finish()
+        return buffers
+
+    def _launch(self, cells: Sequence[Cell], buffers: list[Buffer]) -> None:
         """Launch, and hand the new values to their tensors."""
         changes = context.changes
         earlier = len(changes)
@@ -186,6 +199,7 @@ class Replay:
                 numbers = [*map(numbers.__getitem__, self._number_places)]
             spares, grad_writes = self._take_old_grads(cells)
             if self._plan is not None:
+                numbers += self._fixed_numbers
                 buffers += self._plan.run(buffers, numbers, spares)
         except BaseException:
             roll_back(earlier)  # an optimizer has counted a step that did not happen
@@ -202,8 +216,6 @@ class Replay:
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
-        if finish:
-            finish()
 
     def _take_old_grads(self, cells: Sequence[Cell]) -> tuple[list[Buffer | None], list[_GradWrite]]:
         """A gradient that the last run left, and that nobody has looked at, is overwritten where it lies.
@@ -230,7 +242,7 @@ class Replay:
         return cells[port] is cell
 
     def _compile(
-        self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn], history: SizeHistory
+        self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn], plans: Plans
     ) -> None:
         bases = dict.fromkeys(node.base for node in (*values, *recording.effects))
         used = {*bases, *(each for node in graph.uncomputed(bases) for each in node.inputs)}
@@ -247,6 +259,8 @@ class Replay:
         self._number_places = None if takes_all else places
         self._slot_of = {node: slot for slot, node in enumerate(inputs)}
         self._plan: Plan | None = None
+        self._fixed_numbers: Sequence[Any] = ()
+        self._lock = next((node.device.lock for node in used), nullcontext())
 
         outputs = [node for node in bases if node not in self._slot_of]
         updates = {
@@ -258,7 +272,8 @@ class Replay:
             and each.input not in bases
         }
         if outputs:
-            self._plan, slots = build(Job(inputs, numbers, outputs, updates, history, sites=recording.sites))
+            job = Job(inputs, numbers, outputs, updates, sites=recording.sites)
+            self._plan, slots, self._fixed_numbers = plans.get(job)
             self._slot_of |= slots
 
     def _plan_grad_writes(self, places: dict[int, _Place | None], values: Sequence[Node]) -> list[_GradWrite]:

@@ -1,318 +1,358 @@
-"""Notes what a recording reads from Python's state outside it.
+"""Follows a function through the objects outside it, and notes each place that it can have read.
 
-A Module reports its attributes as they are read. Everything else is found by name, in the bytecode of each
-function that is met on the way, before that function runs.
+An outside object is *met* when a noted place holds it. It *escapes* when the function takes it anywhere
+that `mentions.py` cannot follow. An escaped container or array is noted whole. Of any other object, each
+attribute is noted whose name a line has mentioned, and all once code has run that needs no names. Whatever
+cannot be noted is a *doubt*: the recording is then right for this call, but not for another.
 """
 
+from __future__ import annotations
+
 import functools
-import random
-import sys
-import sysconfig
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from contextlib import ContextDecorator
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from litenn.compiler.description import Site
 from litenn.core import trees
-from litenn.core.context import context
-from litenn.core.jit import places
-from litenn.core.jit.names import Use, names_in
-from litenn.core.jit.places import ABSENT, Place, is_data, is_plain
+from litenn.core.jit import places, trust
+from litenn.core.jit.mentions import Path, Use
+from litenn.core.jit.notes import Note
+from litenn.core.jit.places import ABSENT, Place, is_plain, namespace
+from litenn.core.jit.watched import Watched
 from litenn.core.tensor import Tensor
-from litenn.core.torch_names import MODULE, advise
 
-_INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
-_ALWAYS_LIBRARIES = ("litenn", "numpy")  # wherever they lie
-_CALLED_BY_SYNTAX = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
-_WHOLE = Use("whole")
-
-
-class Note(NamedTuple):
-    place: Place
-    name: str
-    value: Any  # before the function ran
-    is_read: bool  # rather than overwritten first
-
-    @property
-    def values(self) -> Sequence[Any]:
-        return self.value if self.place.kind.is_whole else [self.value]
+_MOST_PLACES = 20_000  # beyond which a guard is hardly quicker than the function
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType)
+_LRU_CACHE: type = type(functools.cache(len))
+_PARTS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+}
 
 
-class Watched:
-    """An object that tells the watch which of its attributes are read and written."""
-
-    def __new__(cls) -> Any:
-        instance = super().__new__(cls)
-        if context.recording is not None:
-            context.recording.watch.made_inside.add(id(instance))
-        return instance
-
-    def __getattribute__(self, name: str) -> Any:
-        if context.recording is not None:
-            context.recording.watch.attribute(self, name)
-        try:
-            return object.__getattribute__(self, name)
-        except AttributeError as error:
-            if error.obj is self and error.name == name:  # and not one inside a property
-                advise(error, MODULE)
-            raise
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if context.recording is not None:
-            context.recording.watch.note(Place(self, places.ATTRIBUTE, name), is_read=False)
-        object.__setattr__(self, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        getattr(self, name, None)  # whether it is there matters
-        object.__delattr__(self, name)
+class Doubt(NamedTuple):
+    cause: str  # what the function does, such as "changes `calls`"
+    site: Site | None
 
 
 class Watch:
     def __init__(self) -> None:
-        self.notes: dict[tuple[int, places.Kind, Any], Note] = {}
-        self.made_inside: set[int] = set()  # the ids of objects that a replay cannot find changed
-        self._met: dict[tuple[int, str | None], Any] = {}  # by their ids and the names that led to them
-        self._uses: defaultdict[str | None, set[Use]] = defaultdict(set)
-        self._words: set[str] = set()
-        self._followed: set[object] = set()
-        self._own_packages: set[str] = set()  # the user's, even if they are installed
-        self._generators: dict[Callable[[], object], str] = {}  # how to get the state of each, and the first
-        self._draws_unseeded = False
+        self.doubt: Doubt | None = None  # the first one, after which nothing more is followed
+        self.site: Site | None = None  # the user's line that is running
+        self.subject = ""  # what that line is at, in its own words
+        self.made_inside: set[int] = set()  # the ids of modules and optimizers that a replay cannot find
+        self.functions: defaultdict[CodeType, list[FunctionType]] = defaultdict(list)  # that may be traced
+        self._notes: dict[tuple[int, places.Kind, Any], Note] = {}
+        self._met: dict[int, tuple[Any, str]] = {}  # by their ids, with their names
+        self._escaped: set[int] = set()
+        self._waiting: list[Any] = []  # have escaped, and are yet to be looked into
+        self._by_name: dict[int, tuple[Any, set[str]]] = {}  # each with the names of its attributes
+        self._mentioned: set[tuple[str, Use]] = set()
+        self._followed: set[tuple[Site, int, str]] = set()  # the attributes on each line's paths
+        self._reported: set[tuple[int, str]] = set()
+        self._is_reflecting = False
 
-    def start(self, function: object, *arguments: object) -> None:
-        self._adopt(function)
-        for each in (function, *arguments):
-            self._meet(each, None)
-
-    def attribute(self, owner: object, name: str) -> None:
-        """`owner.name` is about to be read."""
-        if name == "__class__" or (id(owner), places.ATTRIBUTE, name) in self.notes:
-            return
-        kind = type(owner)
-        self._meet_class(kind)
-        if id(owner) in self.made_inside:
-            self._class_attribute(kind, name)
-        elif name == "__dict__" and kind.__dictoffset__:
-            self._meet(places.namespace(owner), None)
-        elif isinstance(getattr(kind, name, None), MemberDescriptorType):
-            self.note(Place(owner, places.SLOT, name))
-        elif isinstance(owner, type):
-            self._class_attribute(owner, name)
-        elif not kind.__dictoffset__ or self.note(Place(owner, places.ATTRIBUTE, name)) is ABSENT:
-            self._class_attribute(kind, name)
-
-    def note(self, place: Place, name: str | None = None, is_read: bool = True) -> Any:
-        """The value that `place` has when it is first noted."""
-        key, name = (id(place.owner), place.kind, place.key), name or place.key
-        if key in self.notes:
-            return self.notes[key].value
-        if id(place.owner) in self.made_inside:
-            return ABSENT
-        # It is noted before it is read, as reading may report it again.
-        self.notes[key] = Note(place, name or "a container", ABSENT, is_read)
-        note = self.notes[key] = self.notes[key]._replace(value=place.get())
-        for each in note.values if is_read else ():
-            self._meet(each, None if place.kind.is_whole else name)
-        return note.value
+    @property
+    def notes(self) -> list[Note]:
+        return list(self._notes.values())
 
     def has_met(self, value: object) -> bool:
         """Whether `value` is known to come from outside."""
-        return any(key == id(value) for key, _ in self._met)
+        return id(value) in self._met
 
-    def changes(self) -> Iterator[tuple[Note, Any]]:
-        """The places that the function has changed, each with its value now."""
-        for note in list(self.notes.values()):
-            now = note.place.get()
-            old, new = note.values, note._replace(value=now).values
-            if not note.is_read or len(old) != len(new) or not all(map(_is_same, old, new)):
-                yield note, now
+    def suspect(self, cause: str, site: Site | None = None) -> None:
+        self.doubt = self.doubt or Doubt(cause, site or self.site)
+
+    def meet(self, value: Any, name: str = "an argument") -> Any:
+        """`value` comes from outside."""
+        kind = type(value)
+        if self.doubt is None and id(value) not in self._met and kind is not Tensor and value is not ABSENT:
+            if not is_plain(value) and id(value) not in self.made_inside:
+                self._met[id(value)] = value, name
+            self.watch_class(value if issubclass(kind, type) else kind)
+        return value
+
+    def watch_class(self, kind: type) -> None:
+        """Any object leads to its class, so that has always escaped."""
+        if id(kind) not in self._by_name and trust.is_python(kind) and not trust.is_trusted(kind):
+            self._met[id(kind)] = kind, kind.__name__
+            self._watch_by_name(kind, {name for each in kind.__mro__ for name in vars(each)})
+            # Syntax calls special methods, and trusted code may call what a subclass overrides.
+            for name in self._by_name[id(kind)][1]:
+                first, *others = _definers(kind, name)
+                is_own = not trust.is_trusted(first) and type(vars(first)[name]) not in _FIELDS
+                if is_own and (name.startswith("__") or any(map(trust.is_trusted, others))):
+                    self._look_up(kind, name, "call")
+            self.watch_class(type(kind))
+
+    def note(self, place: Place, name: str | None = None, is_read: bool = True) -> Any:
+        """The value that `place` had when it was first noted. For a write, that is ABSENT."""
+        key = id(place.owner), place.kind, place.key
+        if id(place.owner) in self.made_inside:
+            return ABSENT
+        if (note := self._notes.get(key)) is None:
+            note = self._notes[key] = Note(place, name or str(place.key), self.site, place.get())
+            if len(self._notes) > _MOST_PLACES:
+                self.suspect(f"reaches over {_MOST_PLACES:,} values outside it")
+        if not is_read:
+            note.is_written = True
+        elif not note.is_read and not (note.is_written and note.has_changed()):
+            note.is_read = True
+            for each in note.values:
+                self.meet(each, note.name)
+        return note.value if is_read else ABSENT
+
+    def attribute(self, owner: Any, name: str, is_read: bool = True) -> Any:
+        """Note the places in which `owner.name` looks. What it finds is ABSENT, if code must run for that."""
+        is_class = issubclass(type(owner), type)
+        kind = owner if is_class else type(owner)
+        inherited = next((vars(each)[name] for each in _definers(kind, name)), ABSENT)
+        if is_class and not is_read:
+            return self.note(Place(owner, places.CLASS_ATTRIBUTE, name), is_read=False)
+        if not is_class and type(inherited) in _FIELDS:
+            field = Place(owner, places.SLOT, name)
+            if type(inherited) is MemberDescriptorType or name in ("__class__", "__dict__"):
+                return self.note(field, is_read=is_read)
+            if is_read and is_plain(field.get()):  # such as an array's shape
+                return self.note(field)
+        if is_class or not trust.has_hidden_state(kind):
+            own = ABSENT
+            if not is_class and kind.__dictoffset__:
+                own = self.note(Place(owner, places.ATTRIBUTE, name), is_read=is_read)
+            if not hasattr(type(inherited), "__set__") and (own is not ABSENT or not is_read):
+                return own
+            found = self._class_attribute(kind, name)
+            if inherited is not ABSENT and not hasattr(type(inherited), "__get__"):
+                return inherited
+            self.escape(*found)
+            if not is_class and type(inherited) is FunctionType and not trust.is_trusted(inherited):
+                return ABSENT  # the method's own lines say what it reads of its `self`
+        self.escape(owner)
+        return ABSENT
+
+    def report(self, owner: object, name: str, reader: FrameType) -> None:
+        """`owner.name` is being read. Its value escapes, unless a path on the reader's line goes through it."""
+        if (id(owner), name) not in self._reported:
+            value = self.attribute(self.meet(owner, type(owner).__name__), name)
+            site = Site(reader.f_code.co_filename, reader.f_lineno)
+            if self._is_reflecting or (site, id(owner), name) not in self._followed:
+                self._reported.add((id(owner), name))
+                self.subject = ""
+                self.escape(value)
+
+    def follow(self, value: Any, path: Path, site: Site) -> Any:
+        """Note the places along `path` from `value`, and return the value at its end, which escapes."""
+        for at, (how, key) in enumerate(path.accesses, 1):
+            if not self.has_met(value):  # what such a value holds from outside has escaped into it
+                return ABSENT
+            is_read = at < len(path.accesses) or not path.is_written
+            kind, name = type(value), self._met[id(value)][1]
+            if how == "attribute":
+                self._followed.add((site, id(value), key))
+                value = self.attribute(value, key, is_read)
+            elif how == "length" and kind in (list, dict, np.ndarray):
+                value = self.note(Place(value, places.LENGTH), name)
+            elif how == "item" and kind in (dict, OrderedDict) and is_plain(key):
+                value = self.note(Place(value, places.ENTRY, key), f"{name}[{key!r}]", is_read)
+            elif how == "item" and kind is list and type(key) is int:
+                value = self.note(Place(value, places.ELEMENT, key), f"{name}[{key}]", is_read)
+            else:
+                break
+        self.escape(value)
+        return value
+
+    def escape(self, *values: Any) -> None:
+        """The function may now do anything with those of `values` that come from outside."""
+        is_outermost = not self._waiting
+        self._waiting += [x for x in values if self.has_met(x) and id(x) not in self._escaped]
+        if is_outermost:
+            for value in self._waiting:  # which grows meanwhile
+                if self.doubt is None and id(value) not in self._escaped:
+                    self._escaped.add(id(value))
+                    self._look_into(value, self._met[id(value)][1])
+            self._waiting.clear()
+
+    def mention(self, attributes: Iterable[tuple[str, Use]]) -> None:
+        """A line is about to use attributes of these names, on any object that has escaped."""
+        for name, use in sorted(set(attributes) - self._mentioned):
+            self._mentioned.add((name, use))
+            if name in trust.REFLECTING_ATTRIBUTES:
+                self.reflect()
+            for owner, names in list(self._by_name.values()):
+                if name in names or use in ("probe", "write"):
+                    self._look_up(owner, name, use)
+
+    def reflect(self) -> None:
+        """Code is about to read attributes that no line names."""
+        if not self._is_reflecting:
+            self._is_reflecting = True
+            for owner, _ in list(self._by_name.values()):
+                self.watch_whole(owner)
+
+    def watch_whole(self, owner: Any) -> None:
+        kind = type(owner)
+        if not self.has_met(owner) or any(map(trust.is_litenns, kind.__mro__)):
+            return
+        if issubclass(kind, type):
+            for each in owner.__mro__:
+                if not trust.is_trusted(each):
+                    self._escape_all(Place(each, places.CLASS_VARIABLES), each.__name__)
+        elif not (kind is ModuleType and trust.is_trusted(owner)):
+            slots = [key for each in kind.__mro__ for key, x in vars(each).items() if _is_slot(each, x)]
+            for name in (*slots, *["__dict__"] * bool(kind.__dictoffset__)):
+                self.escape(self.note(Place(owner, places.SLOT, name), self._met[id(owner)][1]))
+
+    def finish(self) -> None:
+        """Call once the function has returned. A replay repeats its changes, unless they build on each other."""
+        for note in self.notes if self.doubt is None else ():
+            if note.has_changed():
+                if note.is_progress():
+                    self.suspect(f"changes `{note.name}`", note.site)
+                elif not all(map(self.is_lasting, note.values_now())):
+                    self.suspect(f"puts a new object into `{note.name}`", note.site)
+
+    def is_lasting(self, value: object) -> bool:
+        """Whether a replay may hand on the same `value`, where the plain function would perhaps make another."""
+        return value is ABSENT or is_plain(value) or isinstance(value, Tensor) or self.has_met(value)
+
+    def commit(self) -> None:
+        """The tensors have changed, so the function's other changes stay too."""
+        self._notes.clear()
 
     def undo(self, only_models: bool = False) -> None:
-        """Put back what the function has changed, but for counters and logs.
+        """Put back what the function has changed.
 
         After an error, modules and tensors must be as they were. All else stays as plain Python left it.
         """
-        for note, now in list(self.changes()):
-            touched = (note.place.owner, *trees.leaves((note.value, now)))
-            is_wanted = not only_models or any(isinstance(each, Watched | Tensor) for each in touched)
-            if is_wanted and not is_progress(note, now):
-                note.place.set(note.value)
+        for note in self.notes:
+            if not isinstance(note.value, places.Snapshot) and note.has_changed():
+                touched = (note.place.owner, *trees.leaves((note.value, note.place.get())))
+                if not only_models or any(isinstance(each, Watched | Tensor) for each in touched):
+                    note.place.set(note.value)
 
-    def used_up(self) -> Iterator[str]:
-        """The sources on the host from which the function has taken values."""
-        if self._draws_unseeded or any(_as_text(get()) != first for get, first in self._generators.items()):
-            yield "`random` or `np.random`"
-        if "next" in self._words:
-            yield from (f"`{name}`" for (_, name), x in self._met.items() if name and isinstance(x, Iterator))
-
-    def _meet(self, value: Any, name: str | None) -> None:
-        if isinstance(value, Tensor) or value is ABSENT or is_plain(value) or (id(value), name) in self._met:
-            return
-        self._met[id(value), name] = value
-        if isinstance(value, FunctionType):
-            self._follow(value)
-        elif isinstance(value, MethodType | BuiltinMethodType):
-            self._meet(getattr(value, "__func__", None), None)
-            self._meet(value.__self__, None)
-        elif isinstance(value, functools.partial):
-            for each in (value.func, *value.args, *value.keywords.values()):
-                self._meet(each, None)
-        elif isinstance(value, property | functools.cached_property):
-            self._meet(value.fget if isinstance(value, property) else value.func, None)
-        elif isinstance(value, np.ndarray):
-            self.note(Place(value, places.ELEMENTS), name or "an array")
-        elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            self._note_generator(value)
-        else:
-            self._meet_object(value)
-        self._look_into(value, name)
-
-    def _meet_object(self, value: Any) -> None:
+    def _look_into(self, value: Any, name: str) -> None:
         kind = type(value)
-        self._meet_class(kind)
-        if isinstance(value, type):
-            self._class_attribute(value, "__init__", is_noted=False)
-        elif isinstance(value, classmethod | staticmethod):
-            self._meet(value.__func__, None)
-        elif kind.__dictoffset__ and "__wrapped__" in places.namespace(value):  # as by `jit` or `lru_cache`
-            self.attribute(value, "__wrapped__")
+        if parts := _PARTS.get(kind):
+            held = [self.attribute(value, part) for part in parts]
+            is_traced_method = kind is MethodType and type(held[0]) is FunctionType
+            self.escape(*held[: 1 if is_traced_method and not trust.is_trusted(held[0]) else None])
+        elif issubclass(kind, type):
+            self._look_into_class(value, name)
+        elif kind is FunctionType:
+            self._look_into_function(value)
+        elif trust.has_hidden_state(kind):
+            self._look_into_native(value, name)
+        elif not issubclass(kind, Watched):
+            if issubclass(kind, places.CONTAINERS):
+                self._escape_all(places.contents_of(value), name)
+            elif issubclass(kind, np.ndarray):
+                self._look_into_array(value, name)
+            self._look_into_object(value)
 
-    def _meet_class(self, kind: type) -> None:
-        if kind not in self._followed:
-            self._followed.add(kind)
-            if issubclass(kind, Watched):
-                self._adopt(kind)
-            for special in _CALLED_BY_SYNTAX:
-                self._class_attribute(kind, special, is_noted=False)
+    def _look_into_object(self, value: Any) -> None:
+        kind = type(value)
+        own = namespace(value) if kind.__dictoffset__ else {}
+        if kind.__dictoffset__ or trust.is_python(kind):
+            self._watch_by_name(value, {*own, *(name for each in kind.__mro__[:-1] for name in vars(each))})
+        for name in own.keys() & {"__getattr__", "__wrapped__"}:  # of a module; of a jitted function
+            self.escape(self.attribute(value, name))
+        if trust.reads_unseen(kind):
+            self.watch_whole(value)
 
-    def _look_into(self, value: Any, name: str | None) -> None:
-        """Note the parts of `value` that the code so far can read."""
-        uses = self._uses[name] if name else {_WHOLE}
-        if isinstance(value, places.CONTAINERS):
-            reads = [use for use in uses or [_WHOLE] if use.how != "write"]
-            if isinstance(value, dict) and all(use.how == "key" for use in reads):
-                for use in reads:
-                    self.note(Place(value, places.ENTRY, use.name))
-            elif reads:
-                self.note(Place(value, places.CONTENTS), name)
-        elif not isinstance(value, Watched) and not (
-            isinstance(value, ModuleType) and self._is_library(value)
-        ):
-            for how, attribute in (*uses, *self._uses[None]):
-                held = _without_running_code(value, attribute)
-                is_called = how in ("method", "write") and (how, attribute) not in uses
-                if how == "probe" or (
-                    held is not ABSENT and (callable(held) or not is_called) and how != "key"
-                ):
-                    self.attribute(value, attribute)
-
-    def _class_attribute(self, kind: type, name: str, is_noted: bool = True) -> None:
-        """Methods that are overridden count too, as `super()` reaches them."""
-        for owner in kind.__mro__:
-            if self._is_library(owner):
-                continue
-            if is_noted:
-                self.note(Place(owner, places.CLASS_ATTRIBUTE, name))
-            else:
-                self._meet(vars(owner).get(name), None)
-
-    def _follow(self, function: FunctionType) -> None:
-        if function in self._followed:
-            return
-        self._followed.add(function)
-        variables = {
-            name: Place(function, places.VARIABLE, position)
-            for position, name in enumerate(function.__code__.co_freevars)
-        }
-        if self._is_library(function):  # it may be a decorator around the user's code
-            for place in variables.values():
-                if isinstance(wrapped := place.get(), FunctionType | MethodType):
-                    self._meet(wrapped, None)
-            return
-        names = names_in(function.__code__)
-        for name, use in names.uses:
-            self._uses[name].add(use)
-        if "random" in names.words:
-            self._note_generator(random)
-            self._note_generator(np.random)
-        self._words |= names.words
-        self._draws_unseeded |= "default_rng" in names.calls_without_arguments
-        for (_, name), value in list(self._met.items()):
-            self._look_into(value, name)
-        for name, place in variables.items():
-            self.note(place, name)
-        for name in sorted(names.globals & function.__globals__.keys()):
-            self.note(Place(function.__globals__, places.ENTRY, name))
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            self._meet(default, None)
-
-    def _note_generator(self, generator: Any) -> None:
-        if isinstance(generator, np.random.Generator):
-            get_state = functools.partial(getattr, generator.bit_generator, "state")
-        elif isinstance(generator, random.SystemRandom):
-            return
+    def _look_into_array(self, array: Any, name: str) -> None:
+        if array.dtype.hasobject:
+            self.suspect(f"uses `{self.subject or name}`, which holds an array of objects")
         else:
-            get_state = getattr(generator, "get_state", None) or generator.getstate
-        self._generators.setdefault(get_state, _as_text(get_state()))
+            self.note(Place(array, places.ARRAY), name)
 
-    def _adopt(self, code: object) -> None:
-        package = _package(code)
-        if package not in _ALWAYS_LIBRARIES and package not in sys.stdlib_module_names:
-            self._own_packages.add(package)
+    def _look_into_class(self, kind: type, name: str) -> None:
+        if trust.reflects(kind):
+            self.reflect()
+        if not all(trust.is_trusted(each) or trust.is_python(each) for each in kind.__mro__):
+            self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
 
-    def _is_library(self, code: object) -> bool:
-        """Whether a function, class or module is installed code, whose own variables are its own affair."""
-        package = _package(code)
-        if package in self._own_packages:
-            return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return (
-            package in _ALWAYS_LIBRARIES
-            or package in sys.builtin_module_names
-            or any(each in file for each in _INSTALLED)
-        )
+    def _look_into_function(self, function: FunctionType) -> None:
+        if not trust.is_trusted(function):
+            self.functions[function.__code__].append(function)
+            self._look_into_object(function)
+            return
+        if trust.reflects(function):
+            self.reflect()
+        for at in range(len(function.__closure__ or ())):  # it may be a decorator around the user's code
+            held = Place(function, places.VARIABLE, at).get()
+            if callable(held) and not issubclass(type(held), ContextDecorator):
+                self.escape(self.meet(held, function.__name__))
+
+    def _look_into_native(self, value: Any, name: str) -> None:
+        kind = type(value)
+        if kind is _LRU_CACHE:
+            self._escape_all(Place(value, places.CACHED), name)
+        elif kind in _FIELDS or kind.__name__ == "_lru_list_elem":
+            return
+        elif not (trust.is_trusted(value) and (callable(value) or hasattr(kind, "__get__"))):
+            return self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
+        elif trust.reflects(value):
+            self.reflect()
+        for part in ("__self__", "__wrapped__"):
+            held = getattr(value, part, None)
+            if not isinstance(held, ModuleType):
+                self.escape(self.meet(held, name))
+
+    def _escape_all(self, place: Place, name: str) -> None:
+        held = self.note(place, name)
+        if isinstance(held, tuple):
+            self.escape(*held)
+
+    def _watch_by_name(self, owner: Any, names: set[str]) -> None:
+        self._by_name[id(owner)] = owner, names
+        for name, use in sorted(self._mentioned):
+            if name in names or use in ("probe", "write"):
+                self._look_up(owner, name, use)
+        if self._is_reflecting:
+            self.watch_whole(owner)
+
+    def _look_up(self, owner: Any, name: str, use: Use) -> None:
+        """`counter.step` is not what `optimizer.step()` means, if it cannot be called."""
+        if self.doubt is None and (use != "call" or _can_be_called(owner, name)):
+            self.escape(self.attribute(owner, name, is_read=use != "write"))
+
+    def _class_attribute(self, kind: type, name: str) -> list[Any]:
+        """What each class has under `name`. An overridden method counts too, as `super()` reaches it."""
+        return [
+            self.note(Place(each, places.CLASS_ATTRIBUTE, name))
+            for each in kind.__mro__
+            if trust.is_python(each) and (name in vars(each) or not trust.is_trusted(each))
+        ]
 
 
-def is_progress(note: Note, now: Any) -> bool:
-    """Whether a change is a count or a log going on. To follow it, each call would have to record."""
-    if not note.place.kind.is_whole:
-        has_default = note.value is ABSENT and note.place.kind is places.ATTRIBUTE
-        before = _without_running_code(type(note.place.owner), note.name) if has_default else note.value
-        return note.is_read and _is_number(before) and _is_number(now)
-    if places.is_summary(note.value) or places.is_summary(now):
-        return True
-    is_growing_cache = isinstance(note.place.owner, dict) and len(now) > len(note.value)
-    return not is_growing_cache and is_data(note.value) and is_data(now)
+def _definers(kind: type, name: str) -> list[type]:
+    return [each for each in kind.__mro__ if name in vars(each)]
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number | np.ndarray) and not isinstance(value, bool)
+def _is_slot(kind: type, member: object) -> bool:
+    return type(member) is MemberDescriptorType and trust.is_python(kind)
 
 
-def _is_same(a: object, b: object) -> bool:
-    return a is b or (is_plain(a) and places.signature(a) == places.signature(b))
-
-
-def _package(code: object) -> str:
-    if isinstance(code, MethodType):
-        return _package(code.__func__)
-    if isinstance(code, FunctionType):  # `functools.wraps` forges `__module__`
-        name = code.__globals__.get("__name__")
-    else:
-        name = code.__name__ if isinstance(code, ModuleType) else getattr(code, "__module__", None)
-    return str(name).partition(".")[0]
-
-
-def _without_running_code(owner: object, name: str) -> Any:
-    kind = owner if isinstance(owner, type) else type(owner)
-    scopes: list[Mapping[str, Any]] = [vars(each) for each in kind.__mro__]
-    if kind is not owner and kind.__dictoffset__:
-        scopes.insert(0, places.namespace(owner))
-    return next((scope[name] for scope in scopes if name in scope), ABSENT)
-
-
-def _as_text(state: object) -> str:
-    with np.printoptions(threshold=sys.maxsize):
-        return repr(state)
+def _can_be_called(owner: Any, name: str) -> bool:
+    is_class = issubclass(type(owner), type)
+    held = [vars(each)[name] for each in _definers(owner if is_class else type(owner), name)]
+    if not is_class and type(owner).__dictoffset__:
+        held.append(namespace(owner).get(name))
+    return any(callable(each) or hasattr(type(each), "__get__") for each in held)

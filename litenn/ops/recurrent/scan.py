@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn.backend.device import Device
+from litenn.compiler import graph
 from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Scope
 from litenn.core import trees
+from litenn.core.context import JitError
+from litenn.core.jit.advice import CURE
 from litenn.core.jit.recording import StandIn
+from litenn.core.jit.tracer import call_watched
+from litenn.core.jit.watch import Doubt
 from litenn.core.operation import operation
 from litenn.core.readouts import Readout
 from litenn.core.stepping import StepRecording
@@ -45,10 +50,10 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[
     device = device_of(*trees.by_path((xs, carry)).values())
     firsts, sequences = _tensors("carry", carry, device), _tensors("xs", xs, device)
     times = range(_common_length(sequences))[:: -1 if reverse else 1]
-    call, stand_ins = _record(f, carry, xs, firsts, sequences)
+    call, stand_ins = _record_repeatable(f, carry, xs, firsts, sequences)
     if retyped := _numbers_retyped(carry, call):
         firsts |= retyped
-        call, stand_ins = _record(f, carry, xs, firsts, sequences)
+        call, stand_ins = _record_repeatable(f, carry, xs, firsts, sequences)
     _check_carries(call)
 
     # A carry that is only handed on is shared by all steps. A tensor that is assigned is one more carry.
@@ -91,10 +96,29 @@ class _Call(NamedTuple):
     checks: list[Node]
     readouts: list[Readout]
 
+    def form(self) -> list[object]:
+        nodes = graph.uncomputed([*(x.node for x in (*self.new_carries.values(), *self.ys.values())), *self.checks])
+        return [*graph.form_of(nodes), *(repr(node.value) for node in nodes)]
+
+
+def _record_repeatable(*arguments: Any) -> tuple[_Call, list[StandIn]]:
+    """A doubt may be gone at the second try, as when the first has filled a cache."""
+    call, stand_ins, doubt = _record(*arguments)
+    if doubt is not None:
+        second, stand_ins, last_doubt = _record(*arguments)
+        if last_doubt is not None or second.form() != call.form():
+            cause, site = last_doubt or doubt
+            raise JitError(
+                f"the function of a scan {cause}{f' at {site.file}:{site.line}' if site else ''}, but its "
+                f"steps run no Python. {CURE}. Or write a Python loop"
+            )
+        call = second
+    return call, stand_ins
+
 
 def _record(
     f: Function, carry: Any, xs: Any, firsts: Leaves, sequences: Leaves
-) -> tuple[_Call, list[StandIn]]:
+) -> tuple[_Call, list[StandIn], Doubt | None]:
     time = Node(ARGUMENT, (), (), INT32, device_of(*sequences.values()))
     time.scope = Scope("", {time.serial: "time"})
     recording = StepRecording(time)
@@ -104,7 +128,9 @@ def _record(
         carries = {path: new(x.shape, x.dtype, True, "carry") for path, x in firsts.items()}
         items = {path: new(x.shape[1:], x.dtype, x.requires_grad, "x") for path, x in sequences.items()}
         given = _values(carries), list(_values(items).values())
-        result = f(_filled(carry, carries), _filled(xs, items))
+        for kind in {kind for path in (*firsts, *sequences) for kind, _ in path}:
+            recording.watch.watch_class(kind)
+        result = call_watched(recording.watch, f, (_filled(carry, carries), _filled(xs, items)), {})
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"scan: f must return a pair (carry, y), not {_outline(result)}. y may be None")
         new_carry, y = result
@@ -125,7 +151,7 @@ def _record(
         called = call()
     stand_ins = recording.finish()
     recording.check_nothing_escaped()
-    return called, stand_ins
+    return called, stand_ins, recording.watch.doubt
 
 
 def _tensors(name: str, tree: Any, device: Device) -> Leaves:

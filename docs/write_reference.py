@@ -29,7 +29,7 @@ FAMILIES = [
     ),
     (
         "Gradients and jit",
-        "grad no_grad gradcheck jit scan precision JitError PitfallWarning",
+        "grad no_grad enable_grad gradcheck jit scan precision JitError PitfallWarning",
         "See the [guide](guide.md).",
     ),
     (

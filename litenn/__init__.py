@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from litenn import (
-    _former_paths,
     augment,
     data,
     debug,
@@ -19,7 +18,7 @@ from litenn.backend.discovery import memory_stats
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.core import torch_names
 from litenn.core.autograd import grad
-from litenn.core.context import JitError, no_grad, precision
+from litenn.core.context import JitError, enable_grad, no_grad, precision
 from litenn.core.jit.jitted import jit
 from litenn.core.pitfalls import PitfallWarning
 from litenn.core.tensor import Tensor, tensor
@@ -210,6 +209,7 @@ __all__ = [
     "elementwise",
     "elu",
     "embedding",
+    "enable_grad",
     "erf",
     "exp",
     "expand_dims",
@@ -329,7 +329,6 @@ __all__ = [
     "zeros_like",
 ]
 
-_former_paths.restore()
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
     __getattr__ = torch_names.missing_in(__name__, torch_names.PACKAGE)

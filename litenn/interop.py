@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from litenn.core.tensor import Tensor
 from litenn.modules.attention import MultiHeadAttention
 from litenn.modules.members import Member, walk
-from litenn.modules.module import Module
+from litenn.modules.module import Module, state_of
 from litenn.modules.norms import LayerNorm, RMSNorm, _ChannelNorm
 from litenn.ops.state import Skipped, assign_all
 
@@ -70,7 +70,7 @@ def _by_torch_name(op: str, model: Module) -> dict[str, list[Tensor]]:
             if isinstance(member, kinds):
                 renamed |= {prefix + own: prefix + theirs for theirs, ours in names.items() for own in ours}
     found: dict[str, list[Tensor]] = {}
-    for name, x in model.state().items():
+    for name, x in state_of(model).items():
         found.setdefault(renamed.get(name, name), []).append(x)
     return found
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Container, Iterable, Sequence
 
 from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType, Node, Scope, constant, current_scope
-from litenn.core.cell import Cell, History, Origin, Output
+from litenn.core.cell import Cell, History, Origin, Output, clock
 from litenn.core.context import context, grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
 from litenn.core.operation import operation
@@ -25,7 +25,7 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
         for leaf, total in propagate([(source, _seed(y, grad))], None).items():
             if isinstance(leaf, Cell) and leaf.requires_grad:
                 will_change(leaf, "grad")
-                leaf.grad = _as_type(_added(leaf.grad, total), leaf.node.dtype).detach()
+                leaf.grad = _without_history(_as_type(_added(leaf.grad, total), leaf.node.dtype))
                 compute_soon(node_of(leaf.grad))
 
 
@@ -36,7 +36,8 @@ def grad(
 ) -> list[Tensor]:
     """The gradient of `y` for each of `xs`. With `create_graph`, the results can be differentiated again.
 
-    If `y` has several elements, `grad` is the gradient that arrives at it.
+    If `y` has several elements, `grad` is the gradient that arrives at it. A tensor that `y` does not depend
+    on gets zeros, unless that may be due to missing history, which raises.
 
     >>> x = nn.tensor(3.0, requires_grad=True)
     >>> nn.grad(x * x, [x])
@@ -48,18 +49,47 @@ def grad(
     if len(targets) < len(xs):
         position = [x.requires_grad for x in xs].index(False)
         raise ValueError(f"grad: xs[{position}] does not require grad")
-    y = as_tensor(y)
+    if not isinstance(y, Tensor):
+        raise TypeError(f"grad: y must be a tensor, as a {type(y).__name__} has no history for gradients")
     source = cell_of(y).source
     with grad_mode(create_graph):
         seed = _seed(y, grad)
         totals = {} if source is None else propagate([(source, seed)], set(targets))
         found = [_as_type(totals[at], x.dtype) if at in totals else None for at, x in zip(targets, xs)]
-    return [
-        wrap(constant(0, x.shape, x.dtype, x.device))
-        if total is None
-        else wrap(node_of(total), cell_of(total).source if create_graph else None)
-        for x, total in zip(xs, found)
-    ]
+    results = []
+    for position, (x, total) in enumerate(zip(xs, found)):
+        if total is None:
+            _check_is_unused(f"grad: y has no history that leads to xs[{position}]", cell_of(y), cell_of(x))
+            total = wrap(constant(0, x.shape, x.dtype, x.device))
+        results.append(_with_history(total) if create_graph else _without_history(total))
+    return results
+
+
+def _check_is_unused(problem: str, y: Cell, x: Cell) -> None:
+    """Zero is the right gradient only if no op on a way from `x` to `y` can have gone unrecorded."""
+    if y.lacks_history:
+        raise ValueError(
+            f"{problem}, and stems from a gradient that was taken without create_graph=True, or from ops under "
+            "no_grad, as in a custom_gradient. Pass create_graph=True, use nn.enable_grad(), or detach() what "
+            "is meant as a constant"
+        )
+    times = [y.serial, *(history.serial for history in _histories(filter(None, [y.source]), None))]
+    if any(x.serial < time < x.tracked_since for time in times):
+        raise ValueError(f"{problem}, whose requires_grad was set too late. Set it before computing y")
+    if x.origin is not None and x.serial > y.serial:
+        raise ValueError(f"{problem}, which was computed after y. Take the gradient first, and then index it")
+
+
+def _with_history(grad: Tensor) -> Tensor:
+    result = wrap(node_of(grad), cell_of(grad).source)
+    result._cell.lacks_history = cell_of(grad).lacks_history
+    return result
+
+
+def _without_history(grad: Tensor) -> Tensor:
+    result = grad.detach()
+    result._cell.lacks_history = True
+    return result
 
 
 def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
@@ -79,6 +109,7 @@ def propagate(
     seeds: Iterable[tuple[Origin, Tensor]], targets: Collection[Origin] | None
 ) -> dict[Origin, Tensor]:
     """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded."""
+    context.last_backward, context.has_read_list = next(clock), False
     totals: dict[Origin, Tensor] = {}
     for start, seed in seeds:
         totals[start] = _added(totals.get(start), seed)

@@ -23,7 +23,19 @@ clock = itertools.count()
 class Cell:
     """The mutable part of a tensor. `assign` puts a new node here, so old nodes keep their values."""
 
-    __slots__ = ("_grad", "is_state", "node", "origin", "recording", "requires_grad", "role", "serial")
+    __slots__ = (
+        "_grad",
+        "is_state",
+        "is_superseded",
+        "lacks_history",
+        "node",
+        "origin",
+        "recording",
+        "requires_grad",
+        "role",
+        "serial",
+        "tracked_since",
+    )
 
     def __init__(self, node: Node, origin: Origin | None, recording: Recording | None) -> None:
         self.node = node
@@ -34,11 +46,20 @@ class Cell:
         self.role = ""  # what that calls it
         self.recording = recording  # in which it was made
         self.serial = next(clock)
+        self.tracked_since = 0  # when `requires_grad` was last switched on
+        self.lacks_history = False  # whether it stems from a tensor that requires grad by an unrecorded op
+        self.is_superseded = False  # by `x += y`, which makes another tensor
 
     @property
     def grad(self) -> Tensor | None:
         if isinstance(self._grad, partial):
             self._grad = self._grad()
+        elif self._grad is not None and self._grad._cell.is_superseded:
+            self._grad._cell.is_superseded = False
+            raise RuntimeError(
+                "`g *= y` or its like was used on this gradient, which makes a new tensor and leaves .grad as "
+                "it is. Write `w.grad *= y` to change it, or `g = g * y` to keep it"
+            )
         return self._grad
 
     @grad.setter

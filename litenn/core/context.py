@@ -42,6 +42,8 @@ class _Context(threading.local):
     # While `pending` is set, an exporter gets `(key, function, args, kwargs)` of each op, and calls it.
     interceptor: Callable[..., Any] | None = None
     inspector: Inspector | None = None
+    last_backward = -1  # when that pass ran, by the clock of histories
+    has_read_list = False  # whether NumPy has read a list of tensors with a history since then
 
     def __init__(self) -> None:
         self.changes: list[tuple[object, str, Any]] = []  # the old values of what the op under way has set
@@ -74,6 +76,11 @@ def grad_mode(enabled: bool) -> AbstractContextManager[None]:
 def no_grad() -> AbstractContextManager[None]:
     """Inside this block, or a function it decorates, ops record no history for gradients."""
     return grad_mode(False)
+
+
+def enable_grad() -> AbstractContextManager[None]:
+    """Undo `no_grad` inside this block, or a function it decorates, as in a `custom_gradient`'s backward."""
+    return grad_mode(True)
 
 
 @contextmanager

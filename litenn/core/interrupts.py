@@ -6,11 +6,12 @@ import functools
 import sys
 from collections.abc import Callable
 from threading import get_ident, main_thread
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from litenn.core.cell import Cell
 from litenn.core.context import context, unrecorded
 
+P = ParamSpec("P")
 R = TypeVar("R")
 Handler = Callable[[int, Any], object]
 
@@ -45,6 +46,17 @@ def uninterrupted(action: Callable[..., R], *arguments: Any) -> R:
         return _with_signals_to(hold_back, action, arguments)
     finally:
         _call_all([*caught.values()])
+
+
+def indivisible(function: Callable[P, R]) -> Callable[P, R]:
+    """Make each eager call of a function `uninterrupted`."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        call = functools.partial(function, *args, **kwargs)
+        return uninterrupted(call) if context.recording is None else call()
+
+    return run
 
 
 def hidden_from_signals(action: Callable[..., R], *arguments: Any) -> R:

@@ -33,6 +33,9 @@ class Methods:
         def backward(self, grad: TensorLike | None = None) -> None:
             """Add its gradient into `.grad` of each leaf. With several elements, it needs their `grad`."""
 
+        @staticmethod
+        def _stacked(parts: Any) -> Tensor: ...
+
         def reshape(self, *sizes: int | Sequence[int], shape: int | Sequence[int] = ...) -> Tensor: ...
         def transpose(
             self, *order: int | Sequence[int] | None, axes: Sequence[int] | None = ...

@@ -125,32 +125,42 @@ def derive(
     `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory
     along a chain of ops.
     """
-    history = _history(rule, inputs, (node,)) if rule and node.dtype in FLOAT_TYPES else None
+    if rule is None or node.dtype not in FLOAT_TYPES:
+        return wrap(node)
+    history, lacks_history = _history(rule, inputs, (node,))
     if history is not None and reads is not None and any(type(each) is Output for _, each in history.inputs):
         history.outputs = (graph.hollow(node),)
         history.inputs = [
             (value if position in reads else graph.hollow(value), source)
             for position, (value, source) in enumerate(history.inputs)
         ]
-    return wrap(node, None if history is None else Output(history, 0))
+    result = wrap(node, None if history is None else Output(history, 0))
+    result._cell.lacks_history = lacks_history
+    return result
 
 
 def derive_all(nodes: Sequence[Node], inputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
     """Like `derive` for several results. The rule's `grad` and `out` are lists; an unused grad is None."""
-    history = _history(rule, inputs, nodes)
-    return [
+    history, lacks_history = _history(rule, inputs, nodes)
+    results = [
         wrap(node, Output(history, position) if history and node.dtype in FLOAT_TYPES else None)
         for position, node in enumerate(nodes)
     ]
+    for each in results:
+        each._cell.lacks_history = lacks_history and each.dtype in FLOAT_TYPES
+    return results
 
 
-def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> History | None:
-    if context.grad_enabled:
-        cells = [cell_of(each) for each in inputs]
-        for cell in cells:
-            if cell.requires_grad:
-                return History(rule, [(cell.node, cell.source) for cell in cells], outputs)
-    return None
+def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> tuple[History | None, bool]:
+    """What to record of an op, and whether some of its results' history is missing."""
+    cells = [cell_of(each) for each in inputs]
+    requires_grad = lacks_history = False
+    for cell in cells:
+        requires_grad |= cell.requires_grad
+        lacks_history |= cell.lacks_history
+    if requires_grad and context.grad_enabled:
+        return History(rule, [(cell.node, cell.source) for cell in cells], outputs), lacks_history
+    return None, lacks_history or requires_grad
 
 
 def as_constants(values: Sequence[Any], dtypes: Sequence[DType]) -> Callable[[Device], list[Node]]:

@@ -1,4 +1,4 @@
-"""Warnings for calls that are valid, yet almost surely mistakes."""
+"""Finds calls that Python allows, yet that would not do what they say."""
 
 import dis
 import sys
@@ -8,7 +8,7 @@ from litenn.core.sites import users_frame
 
 
 class PitfallWarning(UserWarning):
-    """A call is valid, yet almost surely a mistake. The warning changes no result, and says what to write."""
+    """A file from an early release has opened, but lacks some of the model's tensors."""
 
 
 def warn_of_pitfall(message: str) -> None:

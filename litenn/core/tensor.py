@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,13 +15,16 @@ from litenn.backend.device import Device
 from litenn.compiler import eager, graph
 from litenn.compiler.graph import BFLOAT16, FLOAT32, FLOAT_TYPES, DType, Node, Shape
 from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_size
-from litenn.core.cell import Cell, Origin
+from litenn.core.cell import Cell, Origin, clock
 from litenn.core.context import JitError, context, forbid_in_jit
 from litenn.core.methods import Methods
+from litenn.core.numpy_results import NumpyOperand, lost_history, note_read
 from litenn.core.torch_names import advise_for_tensor
 
+_SEQUENCES = (list, tuple, deque)
 
-class Tensor(Methods):
+
+class Tensor(Methods, NumpyOperand):
     """An array of `shape` and `dtype` on a device: zeros, or the values of the initializer `init`.
 
     Tensors are values. Only `assign` and `x[index] = value` change one, and they change no other. With
@@ -97,6 +102,8 @@ class Tensor(Methods):
             raise ValueError("requires_grad can only be set on a leaf; detach() this tensor first")
         if flag and self.dtype not in FLOAT_TYPES:
             raise TypeError(f"only float32 and 16-bit tensors have gradients, and this one is {self.dtype}")
+        if flag and not cell.requires_grad:
+            cell.tracked_since, cell.lacks_history = next(clock), False
         cell.requires_grad = bool(flag)
         if not flag:
             cell.grad = None
@@ -122,6 +129,10 @@ class Tensor(Methods):
     def detach(self) -> Tensor:
         """The same values, with no history."""
         return wrap(node_of(self))
+
+    def copy(self) -> Tensor:
+        """The same values, which stay whatever is assigned to this tensor. Gradients flow through it."""
+        return self.astype(self.dtype)
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values on the host. It waits for the device."""
@@ -155,7 +166,11 @@ class Tensor(Methods):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor lives on its device, so NumPy cannot have it without a copy")
+        note_read(self._cell, sys._getframe(1))
         return np.asarray(self.numpy(), dtype)
+
+    def _loses_gradient(self) -> bool:
+        return self.requires_grad
 
     def __float__(self) -> float:
         return float(self.item())
@@ -209,16 +224,21 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool
     """A new leaf with a copy of `data`: a number, a list, an array or a tensor.
 
     `dtype` is by default a tensor's own, and otherwise the nearest of float32, int32, uint8 and bool. It may
-    also be float16 or bfloat16. With `requires_grad`, it gets gradients.
+    also be float16 or bfloat16. With `requires_grad`, it gets gradients. Without, a list of tensors is
+    stacked, and keeps their history.
 
     >>> nn.tensor([1, 2], dtype="float32")
     tensor([1., 2.], dtype=float32)
     """
     if isinstance(data, Tensor):
         result = data.detach() if dtype is None else data.detach().astype(dtype)
+    elif _holds_tensors(data):
+        result = as_tensor(data, dtype=dtype)
     else:
-        result = wrap(upload(as_array(data, dtype), discovery.get_current()))
-    result.requires_grad = requires_grad
+        result = _from_host(data, upload(as_array(data, dtype), discovery.get_current()))
+    if requires_grad:
+        result = result.detach()
+        result.requires_grad = True
     return result
 
 
@@ -226,8 +246,26 @@ def as_tensor(value: TensorLike, device: Device | None = None, dtype: DTypeLike 
     """`value` itself if it is a tensor, and otherwise its data on `device`; as `dtype`, if that is given."""
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
+    if _holds_tensors(value):
+        return as_tensor(Tensor._stacked(value), dtype=dtype)
     array, device = as_array(value, dtype), device or discovery.get_current()
-    return wrap(upload(array, device) if array.ndim else graph.constant(array, (), array.dtype, device))
+    return _from_host(
+        value, upload(array, device) if array.ndim else graph.constant(array, (), array.dtype, device)
+    )
+
+
+def _holds_tensors(value: object) -> bool:
+    """Or what NumPy has computed from some."""
+    if not isinstance(value, _SEQUENCES):
+        return False
+    kinds = set(map(type, value))
+    if any(issubclass(kind, NumpyOperand) for kind in kinds):
+        return True
+    return any(issubclass(kind, _SEQUENCES) for kind in kinds) and any(map(_holds_tensors, value))
+
+
+def _from_host(data: object, node: Node) -> Tensor:
+    return wrap(node, lost_history(data) if node.dtype in FLOAT_TYPES else None)
 
 
 def device_of(*operands: object) -> Device:

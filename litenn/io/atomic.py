@@ -1,6 +1,7 @@
 """Writes a file so that it is either the old one or the whole new one, whatever happens meanwhile."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -20,7 +21,7 @@ def write_atomically(path: PathLike, content: bytes) -> None:
     try:
         with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                _pass_on_rights(target, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
@@ -32,6 +33,22 @@ def write_atomically(path: PathLike, content: bytes) -> None:
     finally:
         if not note:
             draft.unlink(missing_ok=True)
+
+
+def _pass_on_rights(old: Path, new: Path) -> None:
+    """Replacing a file takes only the right to its folder, and would give it the writer's own group."""
+    status = old.stat()
+    if not (status.st_mode & 0o222 and os.access(old, os.W_OK)):
+        raise PermissionError(errno.EACCES, "The file is read-only")
+    if new.stat().st_gid != status.st_gid:
+        try:
+            os.chown(new, -1, status.st_gid)
+        except PermissionError:
+            raise PermissionError(errno.EPERM, f"The file could not keep its group {status.st_gid}") from None
+    if new.stat().st_uid != status.st_uid:
+        with contextlib.suppress(PermissionError):  # only root may give a file away
+            os.chown(new, status.st_uid, -1)
+    shutil.copystat(old, new)  # with its access control list
 
 
 def _replace(draft: Path, target: Path) -> bool:

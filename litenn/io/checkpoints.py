@@ -5,23 +5,28 @@ Tensors are named `model.<name>` and `optimizer.<name>`. All else is JSON in the
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import uninterrupted
+from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor
 from litenn.distributed.team import team
-from litenn.io import optimizer_groups
+from litenn.io import optimizer_records
 from litenn.io.atomic import PathLike
 from litenn.io.tensors import Arrays, read, write
-from litenn.modules.module import Module, unsaved_names
+from litenn.modules.members import named_tensors
+from litenn.modules.module import Module, state_of
 from litenn.ops.arguments import as_int
+from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import stream
+from litenn.ops.shape.creation import zeros_like
 from litenn.ops.state import assign_all
-from litenn.optim.optimizer import Optimizer
+from litenn.optim.optimizer import Optimizer, Slots
+from litenn.optim.rules import SGD
 
 Part = TypeVar("Part")
 Models = Module | Mapping[str, Module]
@@ -32,9 +37,9 @@ _RECORD_KEY = "litenn_checkpoint"
 
 class _Record(NamedTuple):
     random: list[tuple[int, int]]  # the seed and the draws of each rank
-    optimizers: dict[str, tuple[str, float | None]]  # the class, and `lr` unless it is a schedule
+    optimizers: dict[str, optimizer_records.Record]
     extra: dict[str, Any]
-    groups: dict[str, list[optimizer_groups.Saved]]  # of the optimizers that have several
+    is_complete: bool  # older files may lack some of a model's tensors
 
 
 def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None, **extra: Any) -> None:
@@ -44,19 +49,13 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
     """
     forbid_in_jit("save a checkpoint", "Save it outside")
     models, optimizers = _parts(model, optimizer)
-    kinds = {
-        prefix: (type(each).__name__, None if callable(each.lr) else float(each.lr))
-        for prefix, each in optimizers.items()
-    }
-    weights = _state(models)
-    groups = {
-        prefix: saved
-        for prefix, each in optimizers.items()
-        if (saved := optimizer_groups.saved(each, weights))
-    }
-    record = json.dumps(_Record(team.random_states(), kinds, extra, groups)._asdict(), default=_as_json)
+    weights = _prefixed({prefix: each.state() for prefix, each in models.items()})
+    records = {prefix: optimizer_records.record_of(each, weights) for prefix, each in optimizers.items()}
+    fields = {"random": team.random_states(), **optimizer_records.as_fields(records), "extra": extra}
+    metadata = {_RECORD_KEY: json.dumps(fields, default=_as_json)}
     if team.rank == 0:
-        write(path, weights | _state(optimizers), {_RECORD_KEY: record}, version=2 if groups else 1)
+        state = _prefixed({prefix: each.state() for prefix, each in optimizers.items()})
+        write(path, weights | state, metadata, version=2 if fields["groups"] else 1)
     else:
         team.files_under_way.add(os.path.abspath(path))
 
@@ -64,7 +63,8 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
 def load_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None) -> dict[str, Any]:
     """Restore `model`, `optimizer` and the random state from `path`, and return the saved `extra`.
 
-    If anything does not fit, nothing changes. Without `optimizer`, only the weights are loaded.
+    If anything does not fit, nothing changes. Without `optimizer`, only the weights are loaded; with `{}`,
+    the random state is too.
     """
     forbid_in_jit("load a checkpoint", "Load it outside")
     models, optimizers = _parts(model, optimizer)
@@ -73,10 +73,9 @@ def load_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None)
         raise RuntimeError(f"rank 0 may still be writing {name}; call world.barrier() before loading it")
     arrays, metadata = read(path)
     record = _record(name, metadata)
-    _check_optimizers(name, optimizers, record, arrays)
     if not optimizers:
         arrays = {key: array for key, array in arrays.items() if not key.startswith("optimizer.")}
-    uninterrupted(_restore, name, models, optimizers, arrays, record)
+    uninterrupted(_restore, name, models, optimizers, arrays, record, optimizer is not None)
     return record.extra
 
 
@@ -86,36 +85,60 @@ def _restore(
     optimizers: Mapping[str, Optimizer],
     arrays: Arrays,
     record: _Record,
+    resumes: bool,
 ) -> None:
     """Nothing that follows `assign_all` may fail."""
-    tensors = _state(models)
-    unsaved = [
-        name for prefix, each in models.items() for name in unsaved_names(path, each, arrays, f"{prefix}.")
-    ]
+    weights = _prefixed({prefix: state_of(each) for prefix, each in models.items()})
+    unsaved = [] if record.is_complete else _unsaved_names(path, models, arrays)
+    tensors, values, slots = dict(weights), dict(arrays), {}
     for prefix, each in optimizers.items():
-        optimizer_groups.check(
-            f"{path} does not fit: its {prefix}", record.groups.get(prefix, []), each, _state(models)
+        key = f"{prefix}.iteration"
+        if prefix not in record.optimizers or key not in arrays:
+            raise ValueError(f"{path} holds no {prefix}; its optimizers are {list(record.optimizers)}")
+        as_int(path, key, values.pop(key), least=0)
+        saved, own = record.optimizers[prefix], optimizer_records.record_of(each, weights)
+        optimizer_records.check(f"{path} does not fit: its {prefix}", saved, own, each)
+        positions = optimizer_records.positions(saved, own, unsaved)
+        slots[prefix] = _slots_for(
+            each, saved, [at if at is None else f"{prefix}.{at}" for at in positions], values
         )
-        tensors |= _optimizer_state(prefix, each, arrays, {tensors[name] for name in unsaved})
-    assign_all(f"{path} does not fit", tensors, arrays, optional=unsaved)
+        tensors |= _prefixed(
+            {f"{prefix}.{at}": x for at, x in zip(positions, slots[prefix]) if at is not None}
+        )
+    assign_all(f"{path} does not fit", tensors, values, optional=unsaved)
     for prefix, each in optimizers.items():
-        each.iteration = arrays[f"{prefix}.iteration"].item()
-        _, lr = record.optimizers[prefix]
-        if lr is not None and not callable(each.lr):
-            each._lr = lr
-        optimizer_groups.restore(each, record.groups.get(prefix, []))
-    stream.restart(*record.random[team.rank if len(record.random) == team.size else 0], resumption=object())
-    team.restore_random_states(record.random)
+        each.iteration, each._slots = arrays[f"{prefix}.iteration"].item(), slots[prefix]
+        optimizer_records.restore_options(each, record.optimizers[prefix])
+    if resumes:
+        own_state = record.random[team.rank if len(record.random) == team.size else 0]
+        stream.restart(*own_state, resumption=object())
+        team.restore_random_states(record.random)
 
 
-def _optimizer_state(
-    prefix: str, optimizer: Optimizer, arrays: Arrays, unsaved: set[Tensor]
-) -> dict[str, Tensor]:
-    """Weights that an older file lacks were not in `trainables()` either, which shifted the others."""
-    state = _state({prefix: optimizer})
-    if state.keys() <= arrays.keys():
-        return state
-    return {f"{prefix}.{name}": x for name, x in optimizer._state_without(unsaved).items()}
+def _slots_for(
+    optimizer: Optimizer, saved: optimizer_records.Record, places: Sequence[str | None], values: Arrays
+) -> list[Slots]:
+    """SGD has state only once it has had momentum, so the file's options decide what there is to load."""
+    slots = [dict(own) for own in optimizer._slots]
+    if isinstance(optimizer, SGD) and saved.has_all_options:
+        for weight, group, own, place in zip(optimizer._tensors, optimizer._group_of, slots, places):
+            if f"{place}.a" in values or (saved.options | saved.groups[group][1]).get("momentum"):
+                own.setdefault("a", zeros_like(as_float(weight.detach())))
+            elif "a" in own:
+                values[f"{place}.a"] = np.zeros(weight.shape, np.float32)
+    return slots
+
+
+def _unsaved_names(path: str, models: Mapping[str, Module], saved: Collection[str]) -> list[str]:
+    """The first files lack the tensors of jitted submodules, and buffers that had a history."""
+    unsaved = []
+    for prefix, model in models.items():
+        found = named_tensors(model).items()
+        names = [f"{prefix}.{name}" for name, (x, is_jitted) in found if is_jitted or x._cell.origin]
+        unsaved += [] if any(name in saved for name in names) else names
+    if unsaved:
+        warn_of_pitfall(f"{path}: {unsaved} were not saved, and keep their values. Save the model again")
+    return unsaved
 
 
 def _parts(model: Models, optimizer: Optimizers) -> tuple[dict[str, Module], dict[str, Optimizer]]:
@@ -138,12 +161,12 @@ def _named(role: str, given: Part | Mapping[str, Part], kind: type) -> dict[str,
     return parts
 
 
-def _state(parts: Mapping[str, Module | Optimizer]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": x for prefix, part in parts.items() for name, x in part.state().items()}
+def _prefixed(states: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": x for prefix, state in states.items() for name, x in state.items()}
 
 
 def _as_json(value: object) -> object:
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
         return value.item()
     raise TypeError(
         f"save_checkpoint: extra values must be JSON data, and a {type(value).__name__} is not. "
@@ -158,30 +181,12 @@ def _record(path: str, metadata: Mapping[str, str]) -> _Record:
         fields = json.loads(metadata[_RECORD_KEY])
         record = _Record(
             [(int(seed), int(draws)) for seed, draws in fields["random"]],
-            {
-                prefix: (kind, None if lr is None else float(lr))
-                for prefix, (kind, lr) in fields["optimizers"].items()
-            },
+            optimizer_records.from_fields(fields),
             dict(fields["extra"]),
-            {prefix: optimizer_groups.parsed(each) for prefix, each in fields.get("groups", {}).items()},
+            is_complete="options" in fields,
         )
         if not record.random:
             raise ValueError("no random state")
-        if any(lr is not None and not lr >= 0 for _, lr in record.optimizers.values()):
-            raise ValueError("a learning rate is below 0, or not a number")
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} has damaged checkpoint metadata ({error!r})") from None
     return record
-
-
-def _check_optimizers(
-    path: str, optimizers: Mapping[str, Optimizer], record: _Record, arrays: Arrays
-) -> None:
-    for prefix, each in optimizers.items():
-        key = f"{prefix}.iteration"
-        if prefix not in record.optimizers or key not in arrays:
-            raise ValueError(f"{path} holds no {prefix}; its optimizers are {list(record.optimizers)}")
-        kind, _ = record.optimizers[prefix]
-        if kind != type(each).__name__:
-            raise ValueError(f"{path} does not fit: its {prefix} is {kind}, not {type(each).__name__}")
-        as_int(path, key, arrays[key], least=0)

@@ -13,8 +13,6 @@ class MultiHeadAttention(Module):
     While training, it drops attention weights at the rate `dropout`.
     """
 
-    _dropout = 0.0  # for a module that was pickled without one, or whose subclass builds it
-
     def __init__(self, features: int, heads: int, dropout: float = 0.0) -> None:
         check_rate("MultiHeadAttention", "dropout", dropout)
         self._dropout = dropout

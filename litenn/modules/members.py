@@ -67,16 +67,27 @@ def named_tensors(module: Module) -> dict[str, tuple[Tensor, bool]]:
 
 def hidden_weights(model: Module) -> Iterator[str]:
     """The attributes that hold trainable tensors which `walk` does not find."""
+    return (attribute for attribute, inside in _hidden(model) if any(map(is_weight, inside)))
+
+
+def hidden_layers(model: Module) -> Iterator[Module]:
+    """Those that `walk` does not find and that have no tensors to hide, such as a `Dropout`."""
+    for _, inside in _hidden(model):
+        if not any(isinstance(each, Tensor) for each in inside):
+            yield from inside
+
+
+def _hidden(model: Module) -> Iterator[tuple[str, list[Any]]]:
+    """Each tensor and module that `walk` passes by: the attribute that has it, and all that is hidden there."""
     found = {id(model), *(id(each.value) for each in walk(model))}
     for owner in modules_in(model):
         for name, value in namespace(owner).items():
             for held in map(_receiver, trees.leaves(list(value) if isinstance(value, set) else value)):
                 if name == "_frozen" or id(held) in found or not isinstance(held, Tensor | Watched):
                     continue
-                inside = [held] if isinstance(held, Tensor) else [each.value for each in walk(held)]  # type: ignore[arg-type]
-                is_parent = any(each is model for each in inside)
-                if not is_parent and any(is_weight(x) and id(x) not in found for x in inside):
-                    yield f"{type(owner).__name__}.{name}"
+                inside = [held] if isinstance(held, Tensor) else [held, *(x.value for x in walk(held))]  # type: ignore[arg-type]
+                if not any(each is model for each in inside):
+                    yield f"{type(owner).__name__}.{name}", [x for x in inside if id(x) not in found]
 
 
 def is_weight(value: object) -> bool:

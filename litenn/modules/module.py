@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,11 +13,11 @@ from litenn.core.arrays import as_dtype
 from litenn.core.context import forbid_in_jit
 from litenn.core.jit.places import namespace
 from litenn.core.jit.watched import Watched
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
 from litenn.core.torch_names import ExplainsKeywords
 from litenn.modules.members import (
+    hidden_layers,
     hidden_weights,
     is_weight,
     members,
@@ -27,7 +27,7 @@ from litenn.modules.members import (
     walk,
 )
 from litenn.modules.paths import add_layer_path
-from litenn.ops.state import Skipped, assign_all, convert_all
+from litenn.ops.state import LiveState, Skipped, assign_all, convert_all
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 
@@ -35,7 +35,8 @@ AnyModule = TypeVar("AnyModule", bound="Module")
 class Module(ExplainsKeywords, Watched):
     """Subclass it, keep tensors and modules in attributes, and write `forward`.
 
-    They may also lie in lists, tuples and dicts there. Names that start with `_` are left out.
+    They may also lie in lists, tuples and dicts there. Names that start with `_` are left out, so
+    they may hold no trainable weights.
     """
 
     _training: bool
@@ -67,27 +68,23 @@ class Module(ExplainsKeywords, Watched):
 
     def state(self) -> dict[str, Tensor]:
         """Every weight and buffer by its dotted name. They are live; a tied one has several names."""
-        found = {name: x for name, (x, _) in named_tensors(self).items()}
-        for name, tensor in found.items():
-            mark_as_state(tensor, name)
-        return found
+        for attribute in hidden_weights(self):
+            raise ValueError(
+                f"the weights in {attribute} would be neither trained nor saved. Keep them under a name without "
+                "a leading _, directly or in a list, tuple or dict. If this is meant, freeze them"
+            )
+        return LiveState(state_of(self))
 
     def trainables(self) -> list[Tensor]:
         """The leaves that require grad, each once, in the order of their definition."""
-        for attribute in dict.fromkeys(hidden_weights(self)):
-            warn_of_pitfall(
-                f"the weights in {attribute} are neither trained nor saved. Keep them under a name without a "
-                "leading _, directly or in a list, tuple or dict. If this is meant, freeze them"
-            )
-        return _weights(self)
+        return _weights(self.state())
 
     def load_state(self, mapping: Mapping[str, TensorLike], strict: bool = True) -> Skipped:
         """Assign all values of `mapping` or none. Without `strict`, names on only one side are passed over.
 
         It returns those, as `.missing` and `.unexpected`.
         """
-        op, state = f"{type(self).__name__}.load_state", self.state()
-        return assign_all(op, state, mapping, strict, unsaved_names(op, self, mapping) if strict else ())
+        return assign_all(f"{type(self).__name__}.load_state", state_of(self), mapping, strict)
 
     def astype(self: AnyModule, dtype: DTypeLike) -> AnyModule:
         """Convert its weights, their gradients and its float buffers to `dtype` in place, and return it.
@@ -112,7 +109,7 @@ class Module(ExplainsKeywords, Watched):
 
     def set_training(self, flag: bool) -> None:
         """Switch this module and all inside it to training if `flag` is true, and otherwise to inference."""
-        for module in modules_in(self):
+        for module in (*modules_in(self), *hidden_layers(self)):
             Watched.__setattr__(module, "_training", bool(flag))
 
     def set_trainable(self, flag: bool) -> None:
@@ -140,31 +137,26 @@ class Module(ExplainsKeywords, Watched):
                     mark_as_state(member.value, member.name)
 
 
-def unsaved_names(op: str, model: Module, saved: Collection[str], prefix: str = "") -> list[str]:
-    """Older files lack the tensors of jitted submodules, and buffers that had a history. They still load."""
-    names = [
-        prefix + name
-        for name, (x, is_jitted) in named_tensors(model).items()
-        if is_jitted or x._cell.origin is not None
-    ]
-    if not names or any(name in saved for name in names):
-        return []
-    warn_of_pitfall(f"{op}: {names} were not saved, and keep their values. Save the model again")
-    return names
+def state_of(module: Module) -> dict[str, Tensor]:
+    """Its `state()`, whatever weights that leaves out."""
+    found = {name: x for name, (x, _) in named_tensors(module).items()}
+    for name, tensor in found.items():
+        mark_as_state(tensor, name)
+    return found
 
 
 def _check_assignment(module: Module, name: str, value: object) -> None:
     old, title = namespace(module).get(name), f"{type(module).__name__}.{name}"
     is_untrained = isinstance(value, np.ndarray) or (isinstance(value, Tensor) and not value.requires_grad)
     if is_untrained and is_weight(old) and not _is_being_built(module):
-        warn_of_pitfall(
-            f"{title} was a trainable weight, and its replacement will not be trained. "
-            f"To change its values, write .{name}.assign(values)"
+        raise TypeError(
+            f"{title} is a trainable weight, and this replacement would not be trained. To change its values, "
+            f"write .{name}.assign(values). To replace it, freeze it first"
         )
     is_new_mode = name == "training" and isinstance(value, bool) and not hasattr(module, name)
-    if is_new_mode and value != module.is_training() and not _is_being_built(module):
-        warn_of_pitfall(
-            f"setting {title} switches neither dropout nor batch norm. Call set_training({value})"
+    if is_new_mode and not _is_being_built(module):
+        raise AttributeError(
+            f"setting {title} would switch neither dropout nor batch norm. Call set_training({value})"
         )
 
 
@@ -173,14 +165,15 @@ def _is_being_built(module: Module) -> bool:
     return frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module
 
 
-def _weights(module: Module) -> list[Tensor]:
-    return [x for x in dict.fromkeys(module.state().values()) if is_weight(x)]
+def _weights(state: Mapping[str, Tensor]) -> list[Tensor]:
+    return [x for x in dict.fromkeys(state.values()) if is_weight(x)]
 
 
 def _counts(module: Module) -> tuple[int, int]:
     """The elements of its trainable weights, and of its frozen ones."""
     frozen = {x for each in modules_in(module) for x in each._frozen if not x.requires_grad}
-    return sum(x.size for x in _weights(module)), sum(x.size for x in frozen & {*module.state().values()})
+    state = state_of(module)
+    return sum(x.size for x in _weights(state)), sum(x.size for x in frozen & {*state.values()})
 
 
 def _outline(module: Module, parents: tuple[Module, ...]) -> Iterator[str]:

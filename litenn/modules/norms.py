@@ -4,7 +4,6 @@ import math
 
 from litenn.core.context import context, no_grad
 from litenn.core.operation import operation
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.modules.initializers import Scalar
@@ -79,8 +78,8 @@ class _BatchNorm(_ChannelNorm):
             scale = rsqrt(self.running_var + self.eps)
             return (x - _along_channels(self.running_mean, x)) * _along_channels(scale, x)
         if x.size == x.shape[1] and context.interceptor is None:
-            warn_of_pitfall(
-                f"{type(self).__name__} got one value for each channel while training, so it gives beta "
+            raise ValueError(
+                f"{type(self).__name__} got one value for each channel while training, so it would give beta "
                 "whatever x is. Call set_training(False) to predict, or leave out a last batch of one with "
                 "drop_last=True"
             )

@@ -24,8 +24,6 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 class _Recurrent(Module):
     _cell: Cell
     weight_ih_l0: Tensor
-    # For pickles that lack them. They are private, as a user's subclass may have its own `dropout`.
-    _dropout, _batch_first = 0.0, False
 
     def __init__(
         self,
@@ -41,6 +39,7 @@ class _Recurrent(Module):
         self.input_size = as_int(name, "input_size", input_size, least=1)
         self.hidden_size = as_int(name, "hidden_size", hidden_size, least=1)
         self.num_layers = as_int(name, "num_layers", num_layers, least=1)
+        # Two are private, as a user's subclass may have its own `dropout`.
         self.bidirectional, self._dropout, self._batch_first = bool(bidirectional), dropout, bool(batch_first)
         init, rows = RandomUniform(-(hidden_size**-0.5), hidden_size**-0.5), self._cell.gates * hidden_size
         for layer, direction in itertools.product(range(num_layers), self._directions()):

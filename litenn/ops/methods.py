@@ -11,7 +11,6 @@ from litenn.core.pitfalls import (
     TEMPORARY_IN_SETITEM,
     discards_result,
     is_unnamed,
-    warn_of_pitfall,
 )
 from litenn.core.tensor import Tensor, cell_of, node_of
 from litenn.ops import state
@@ -20,7 +19,7 @@ from litenn.ops.elementwise.binary import Binary
 from litenn.ops.index import indexing
 from litenn.ops.matrix import matmul
 from litenn.ops.reduce import reductions
-from litenn.ops.shape import views
+from litenn.ops.shape import joining, views
 
 _LOST_WRITE = (
     "this writes to a temporary tensor, such as x[i] or x.detach(), and never reaches x. Write "
@@ -52,6 +51,7 @@ def _augmented(op: Binary) -> Callable[[Tensor, Any], Tensor]:
             raise TypeError(
                 "`x += y` and its like make a new tensor and leave this one as it is; use x.assign(x + y)"
             )
+        cell.is_superseded = True
         return op(self, other)
 
     return rebind
@@ -82,16 +82,16 @@ def _transpose(self: Tensor, *axes: Any, **options: Any) -> Tensor:
     if len(axes) < 2:
         return views.transpose(self, *axes, **options)
     if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
-        warn_of_pitfall(
-            f"transpose{axes} takes the new order of the axes, so it leaves a matrix as it is. "
-            f"Write .T or swapaxes{axes}"
+        raise ValueError(
+            f"transpose{axes} takes the new order of the axes, so it would leave a matrix as it is. "
+            f"Write .T or swapaxes{axes}, or transpose({axes}) if that is meant"
         )
     return views.transpose(self, axes, **options)
 
 
 def _setitem(self: Tensor, index: Any, value: Any) -> None:
     if getrefcount(self) <= TEMPORARY_IN_SETITEM and is_unnamed(self):
-        warn_of_pitfall(_LOST_WRITE)
+        raise TypeError(_LOST_WRITE)
     indexing.setitem(self, index, value)
 
 
@@ -99,8 +99,7 @@ def _assign(self: Tensor, value: Any) -> Tensor:
     """Give it the new `value`, broadcast to its shape, and return it. Earlier views keep the old one."""
     is_temporary = getrefcount(self) <= TEMPORARY_IN_METHOD and is_unnamed(self)
     if is_temporary and (node_of(self).base is not node_of(self) or discards_result()):
-        warn_of_pitfall(_LOST_WRITE)
-        self = self.detach()
+        raise TypeError(_LOST_WRITE)
     return state.assign(self, value)
 
 
@@ -119,6 +118,7 @@ def bind() -> None:
         "__getitem__": indexing.getitem,
         "__setitem__": _setitem,
         "__iter__": indexing.rows,
+        "_stacked": staticmethod(joining.stack),
         "assign": _assign,
         "reshape": _spread(views.reshape),
         "transpose": _transpose,

@@ -1,7 +1,7 @@
 """The ops that change a tensor, or move it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn.backend import discovery
 from litenn.backend.discovery import DeviceLike
@@ -9,9 +9,8 @@ from litenn.compiler import graph
 from litenn.compiler.graph import DType, current_scope
 from litenn.core.cell import Cell
 from litenn.core.context import forbid_in_jit
-from litenn.core.interrupts import will_change
+from litenn.core.interrupts import indivisible, will_change
 from litenn.core.operation import derive, operation
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
 from litenn.core.widening import takes_16_bits
 from litenn.ops.shape.views import check_broadcasts_to
@@ -46,6 +45,7 @@ def to(x: Tensor, device: DeviceLike) -> Tensor:
     return derive(node, [x], lambda grad, out, x: [to(grad, x.device)])
 
 
+@indivisible
 @operation
 @takes_16_bits
 def convert_all(tensors: Sequence[Tensor], dtype: DType) -> None:
@@ -61,6 +61,19 @@ def convert_all(tensors: Sequence[Tensor], dtype: DType) -> None:
             compute_soon(node_of(cell.grad))
 
 
+class LiveState(dict[str, Tensor]):
+    """A model's own tensors by name. It is easily mistaken for a snapshot of them."""
+
+    steps_taken = 0  # by all optimizers
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__(tensors)
+        self.steps_before = LiveState.steps_taken
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class Skipped(NamedTuple):
     """What a load passed over: the model's names that got no value, and names that it does not have."""
 
@@ -68,6 +81,7 @@ class Skipped(NamedTuple):
     unexpected: list[str]
 
 
+@indivisible
 @operation
 def assign_all(
     op: str,
@@ -77,6 +91,12 @@ def assign_all(
     optional: Collection[str] = (),
 ) -> Skipped:
     """Assign each tensor the value of its name: all of them or, if any does not fit, none."""
+    is_outdated = isinstance(values, LiveState) and values.steps_before < LiveState.steps_taken
+    if is_outdated and values and all(x is tensors.get(name) for name, x in values.items()):
+        raise ValueError(
+            f"{op} would change nothing: state() gives the live tensors, which training has changed since. "
+            "For a snapshot, write {name: x.copy() for name, x in model.state().items()}"
+        )
     missing = [name for name in tensors if name not in values]
     unknown = [name for name in values if name not in tensors]
     lacking = [name for name in missing if name not in optional]
@@ -87,8 +107,8 @@ def assign_all(
         raise ValueError(f"{op}: the state {' and '.join(problems)}")
     fitted = [(x, _fitted(op, name, x, values[name])) for name, x in tensors.items() if name in values]
     if missing and not fitted and not strict:
-        warn_of_pitfall(
-            f"{op} loaded nothing: the model has names like {missing[:2]}, and the state {unknown[:2]}. "
+        raise ValueError(
+            f"{op} would load nothing: the model has names like {missing[:2]}, and the state {unknown[:2]}. "
             "Rename them so that they match"
         )
     for x, value in fitted:

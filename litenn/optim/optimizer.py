@@ -13,10 +13,9 @@ import numpy as np
 from litenn.backend.device import Device
 from litenn.compiler.graph import FLOAT32, NARROW_TYPES
 from litenn.core.context import forbid_in_jit, no_grad, watches
-from litenn.core.interrupts import will_change
+from litenn.core.interrupts import indivisible, will_change
 from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state, tensor, wrap
 from litenn.core.torch_names import OPTIMIZER, ExplainsKeywords, advise
 from litenn.ops.arguments import as_int, check_rate
@@ -24,7 +23,7 @@ from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.elementwise.unary import sqrt, square
-from litenn.ops.state import assign_all
+from litenn.ops.state import LiveState, assign_all
 from litenn.optim.groups import Groups, Trainables, parse
 from litenn.optim.options import LearningRate, Option, options_of
 from litenn.optim.schedules import Schedule
@@ -34,17 +33,8 @@ Factors = Mapping[str, Tensor]
 Options = Mapping[str, Any]  # the values that hold in one group
 
 _RULES = "litenn.optim.rules"  # a user's subclass may have attributes of any name
-_OPTIONS_ELSEWHERE = (
-    "alpha",
-    "beta1",
-    "beta2",
-    "beta_1",
-    "beta_2",
-    "betas",
-    "eps",
-    "learning_rate",
-    "momentum",
-    "rho",
+_OPTIONS_ELSEWHERE = frozenset(
+    ["alpha", "amsgrad", "beta1", "beta2", "beta_1", "beta_2", "betas", "clip_norm", "dampening", "decay", "eps", "epsilon", "learning_rate", "max_norm", "momentum", "nesterov", "rho", "wd"]
 )
 _SKIPPED_IF_ZERO = ("lr_dropout", "clipnorm", "weight_decay")
 _MASTER = "master"  # the slot of a 16-bit weight's float32 copy, in which small updates add up
@@ -139,7 +129,7 @@ class Optimizer(ExplainsKeywords, ABC):
     def __setattr__(self, name: str, value: object) -> None:
         if name in _OPTIONS_ELSEWHERE and not hasattr(type(self), name) and type(self).__module__ == _RULES:
             options = ", ".join(options_of(type(self)))
-            warn_of_pitfall(f"{self._name} has no option {name}, so this changes nothing. It has {options}")
+            raise AttributeError(f"{self._name} has no option {name}. It has {options}")
         super().__setattr__(name, value)
 
     @property
@@ -158,6 +148,7 @@ class Optimizer(ExplainsKeywords, ABC):
         for each in self._tensors:
             each.grad = None
 
+    @indivisible
     @operation
     def step(self) -> None:
         """Update each tensor that has a gradient."""
@@ -183,8 +174,10 @@ class Optimizer(ExplainsKeywords, ABC):
 
         A 16-bit tensor also has its float32 copy there, as `0.master`.
         """
-        return self._state_without(set())
+        slots = {f"{at}.{name}": slot for at, own in enumerate(self._slots) for name, slot in own.items()}
+        return {"iteration": tensor(self.iteration), **slots}
 
+    @indivisible
     @operation
     def load_state(self, mapping: Mapping[str, TensorLike]) -> None:
         """Take over all of `mapping`, an earlier `state()` or, if it does not fit, none of it."""
@@ -192,11 +185,6 @@ class Optimizer(ExplainsKeywords, ABC):
         assign_all(f"{self._name}.load_state", state, mapping)
         will_change(self, "_iteration")
         self.iteration = state["iteration"].item()
-
-    def _state_without(self, weights: set[Tensor]) -> dict[str, Tensor]:
-        kept = [own for weight, own in zip(self._tensors, self._slots) if weight not in weights]
-        slots = {f"{at}.{name}": slot for at, own in enumerate(kept) for name, slot in own.items()}
-        return {"iteration": tensor(self.iteration), **slots}
 
     def _settings(self) -> list[str]:
         """Its kind, its groups and the options that are numbers, in words."""
@@ -222,8 +210,8 @@ class Optimizer(ExplainsKeywords, ABC):
         for weight, group, slots in zip(self._tensors, self._group_of, self._slots):
             if slots.keys() <= {_MASTER}:
                 slots |= self._new_slots(slots.get(_MASTER, weight), options[group])
-                for slot in slots.values():
-                    mark_as_state(slot)
+            for slot in slots.values():
+                mark_as_state(slot)
 
     @cached_property
     def _group_of(self) -> list[int]:
@@ -272,6 +260,7 @@ class Optimizer(ExplainsKeywords, ABC):
             factors += rate / (1 + decay * step) if decay else rate, *numbers.values()
         will_change(self, "_iteration")
         self.__dict__["_iteration"] = step + 1
+        LiveState.steps_taken += 1
         return factors
 
     def _scheduled(self, lr: float | Schedule, step: int) -> float:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from litenn.core.context import forbid_in_jit, watches
 from litenn.core.jit.places import ENTRY, Place
-from litenn.core.pitfalls import warn_of_pitfall
 
 if TYPE_CHECKING:
     from litenn.optim.optimizer import Optimizer
@@ -60,8 +59,8 @@ class Option:
             own[name] = value
             return
         if all(name in each for each in optimizer._own_options):
-            warn_of_pitfall(
-                f"each group of this {optimizer._name} has its own {name}, so this changes no step. "
+            raise ValueError(
+                f"each group of this {optimizer._name} has its own {name}, so this would change no step. "
                 f"Write: for group in optimizer.groups: group.{name} = ..."
             )
         setattr(optimizer, self.store, value)

@@ -207,7 +207,15 @@ def form_of(nodes: Sequence[Node]) -> list[object]:
     place = {node: at for at, node in enumerate(nodes)}
     form: list[object] = []
     for x in nodes:
-        form += (type(x.op), x.op, x.shape, x.dtype, x.scope.name, x.scope.is_mixed, *map(place.get, x.inputs))
+        form += (
+            type(x.op),
+            x.op,
+            x.shape,
+            x.dtype,
+            x.scope.name,
+            x.scope.is_mixed,
+            *map(place.get, x.inputs),
+        )
     return form
 
 

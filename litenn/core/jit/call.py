@@ -46,7 +46,9 @@ class Call:
         cells: dict[Cell, Mark] = {}
 
         def as_mark(leaf: Any) -> Any:
-            return cells.setdefault(cell_of(leaf), Mark(len(cells), is_result=True)) if _is_inner(leaf) else leaf
+            return (
+                cells.setdefault(cell_of(leaf), Mark(len(cells), is_result=True)) if _is_inner(leaf) else leaf
+            )
 
         for each in self.objects:
             watch.meet(each)

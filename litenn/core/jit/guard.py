@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from litenn.core import trees
+from litenn.core.jit.notes import Note
 from litenn.core.jit.places import ABSENT, CONTAINERS
 from litenn.core.jit.reader import Reader
-from litenn.core.jit.notes import Note
 
 
 class Mark:
@@ -36,7 +36,9 @@ class Guard:
     alive, and `on_death` is called when one dies that a replay would need.
     """
 
-    def __init__(self, notes: Sequence[Note], roots: Sequence[object], on_death: Callable[[Any], object]) -> None:
+    def __init__(
+        self, notes: Sequence[Note], roots: Sequence[object], on_death: Callable[[Any], object]
+    ) -> None:
         changes = [note for note in notes if note.has_changed()]
         # A place that was perhaps written, yet has its old value, must have that before a replay too.
         reads = [x for x in notes if x.is_read or (x.value is not ABSENT and not x.has_changed())]
@@ -51,7 +53,10 @@ class Guard:
         holders = Counter(self._ids)
         self._replaceable = [type(x) if _is_container(x) and holders[id(x)] == 1 else None for x in values]
         self.writes = [
-            (note.place._replace(owner=self._position_of[id(note.place.owner)]), self.marked(note.place.get()))
+            (
+                note.place._replace(owner=self._position_of[id(note.place.owner)]),
+                self.marked(note.place.get()),
+            )
             for note in changes
         ]
 
@@ -89,7 +94,9 @@ class Guard:
         )
 
 
-def _reader(notes: Sequence[Note], changes: Sequence[Note], roots: Sequence[object]) -> tuple[Reader, list[object]]:
+def _reader(
+    notes: Sequence[Note], changes: Sequence[Note], roots: Sequence[object]
+) -> tuple[Reader, list[object]]:
     """One that starts from `roots`, and from the *strays*: owners to which no noted place leads."""
     reads: defaultdict[int, list[Note]] = defaultdict(list)
     for note in notes:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import os
-import sys
 import threading
-import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from litenn.compiler.build import collector_paused
 from litenn.compiler.reuse import Plans
@@ -24,6 +22,7 @@ from litenn.core.jit.call import Call, on_device, with_tensors
 from litenn.core.jit.guard import Guard, Mark
 from litenn.core.jit.recording import Recording
 from litenn.core.jit.replay import Replay
+from litenn.core.wrappers import Wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,27 +45,17 @@ class _Entry:
     slow_calls: int = 0  # that were in doubt, and so left no recording
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Wrapper[P, R]):
     """A function whose calls replay a recording, and make one if none fits."""
 
     def __init__(self, function: Callable[P, R]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
+        super().__init__(function, jit, function)
         self._opens: trees.Opens = trees.holds_data
         self._entries: list[_Entry] = []  # the last used first
         self._plans = Plans()
         self._advice = Advice(getattr(self, "__qualname__", type(function).__name__))
         self._lock = threading.RLock()
         self._is_plain = _is_jit_turned_off()
-
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By its name, if it has taken its function's place there. Recordings are left behind."""
-        name, home = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
-        found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), home)
-        return name if found is self else (Jitted, (self._function,))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Jitted[P, R]:
         return Jitted(copy.deepcopy(self._function, memo))
@@ -123,7 +112,9 @@ class Jitted(Generic[P, R]):
         results, self._opens = self._record(whole), whole.opens
         return results
 
-    def _run_first(self, recording: Recording, call: Call, entry: _Entry, outputs: list[Cell], results: Any) -> Any:
+    def _run_first(
+        self, recording: Recording, call: Call, entry: _Entry, outputs: list[Cell], results: Any
+    ) -> Any:
         """Compile and run a recording, and keep it for later calls unless it is in doubt."""
         watch, replay = recording.watch, Replay(recording, outputs, self._plans)
         outputs.clear()
@@ -131,7 +122,9 @@ class Jitted(Generic[P, R]):
         shapes = [x.shape for x in call.inputs]
         if watch.doubt is None:
             # No Python runs in this callback, where a Ctrl-C would be lost.
-            guard = Guard(watch.notes, call.objects, functools.partial(setattr, weakref.proxy(entry), "recorded"))
+            guard = Guard(
+                watch.notes, call.objects, functools.partial(setattr, weakref.proxy(entry), "recorded")
+            )
             entry.recorded, entry.slow_calls = _Recorded(guard, replay, guard.marked(results)), 0
             self._advice.on_recording(watch.notes, shapes, self._culprit())
         else:
@@ -152,7 +145,9 @@ class Jitted(Generic[P, R]):
         return last.guard.culprit if type(last) is _Recorded else ""
 
     def _keep(self, entry: _Entry) -> None:
-        live = [x for x in self._entries if x is not entry and (x.slow_calls or type(x.recorded) is _Recorded)]
+        live = [
+            x for x in self._entries if x is not entry and (x.slow_calls or type(x.recorded) is _Recorded)
+        ]
         self._entries = [entry, *live[: _RECORDINGS_KEPT - 1]]
 
 

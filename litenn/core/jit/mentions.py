@@ -55,7 +55,11 @@ def lines_of(code: CodeType) -> dict[int | None, Line]:
     program = [each for each in dis.get_instructions(code) if each.opname not in _WITHOUT_EFFECT]
     lines: defaultdict[int | None, Line] = defaultdict(Line)
     for at, instruction in enumerate(program):
-        line, operation, name = lines[number_at.get(instruction.offset)], instruction.opname, instruction.argval
+        line, operation, name = (
+            lines[number_at.get(instruction.offset)],
+            instruction.opname,
+            instruction.argval,
+        )
         line.compares_or_formats |= operation.startswith(("COMPARE", "CONTAINS", "FORMAT"))
         if operation.startswith("MATCH"):  # a pattern reads attributes as `getattr` does
             line.attributes.add(("__getattribute__", "call"))

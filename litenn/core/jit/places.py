@@ -105,7 +105,9 @@ class _Items(Snapshot):
 
     def matches(self, owner: Any) -> bool:
         items, own = _contents(owner), self._items
-        return len(items) == len(own) and (all(map(operator.is_, items, own)) or all(map(is_same, items, own)))
+        return len(items) == len(own) and (
+            all(map(operator.is_, items, own)) or all(map(is_same, items, own))
+        )
 
 
 def contents_of(container: Any) -> Place:

@@ -17,8 +17,18 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from litenn.core.jit.places import ABSENT, ATTRIBUTE, CLASS_ATTRIBUTE, ENTRY, SLOT, VARIABLE, Snapshot, is_plain, is_same
 from litenn.core.jit.notes import Note
+from litenn.core.jit.places import (
+    ABSENT,
+    ATTRIBUTE,
+    CLASS_ATTRIBUTE,
+    ENTRY,
+    SLOT,
+    VARIABLE,
+    Snapshot,
+    is_plain,
+    is_same,
+)
 from litenn.core.jit.watched import Watched
 
 
@@ -31,13 +41,21 @@ class Reader:
         self.names = ["an argument"] * len(roots)  # of each value
         self.position_of: dict[int, int] = {}  # by a value's id
         self._lines: list[tuple[str, str]] = []  # each with the name of what it reads
-        self._globals: dict[str, Any] = {"ABSENT": ABSENT, "attribute_of": object.__getattribute__, "is_same": is_same}
+        self._globals: dict[str, Any] = {
+            "ABSENT": ABSENT,
+            "attribute_of": object.__getattribute__,
+            "is_same": is_same,
+        }
         self._root_count = len(roots)
         for at, owner in enumerate(self.values):  # which grows meanwhile
             if self.position_of.setdefault(id(owner), at) == at:
                 own = notes.get(id(owner), ())
                 if any(note.place.kind in (ATTRIBUTE, CLASS_ATTRIBUTE) for note in own):
-                    found = f'attribute_of(v{at}, "__dict__")' if isinstance(owner, Watched) else f"v{at}.__dict__"
+                    found = (
+                        f'attribute_of(v{at}, "__dict__")'
+                        if isinstance(owner, Watched)
+                        else f"v{at}.__dict__"
+                    )
                     self._lines.append((f"attributes{at} = {found}", ""))
                 for note in own:
                     self._lines += [(line, note.name) for line in self._statements(at, note)]

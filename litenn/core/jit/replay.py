@@ -40,7 +40,10 @@ class _Place:
         return base if self.view is None else graph.viewed(base, self.view)
 
     def tensor(self, buffer: Buffer) -> Tensor:
-        return from_cell(Cell(self.node(buffer), None, None))
+        """As a gradient."""
+        cell = Cell(self.node(buffer), None, None)
+        cell.lacks_history = True
+        return from_cell(cell)
 
 
 @dataclass(slots=True)
@@ -48,12 +51,13 @@ class _Result:
     value: _Place
     has_history: bool
     requires_grad: bool
+    lacks_history: bool
     grad: _Place | None
 
     def tensor(self, buffers: Sequence[Buffer]) -> Tensor:
         value, grad = self.value, self.grad
         cell = Cell(value.node(buffers[value.slot]), cut_history() if self.has_history else None, None)
-        cell.requires_grad = self.requires_grad
+        cell.requires_grad, cell.lacks_history = self.requires_grad, self.lacks_history
         if grad is not None:
             cell.grad = grad.tensor(buffers[grad.slot])
         return from_cell(cell)
@@ -118,7 +122,11 @@ class Replay:
             cell.port
             if isinstance(cell, StandIn)
             else _Result(
-                self._place(cell.node), cell.origin is not None, cell.requires_grad, grad_places[cell]
+                self._place(cell.node),
+                cell.origin is not None,
+                cell.requires_grad,
+                cell.lacks_history,
+                grad_places[cell],
             )
             for cell in results
         ]

@@ -29,20 +29,30 @@ import numpy as np
 
 # These read attributes that no line names.
 _REFLECTING_MODULES = ("copy", "dataclasses", "pprint", "string")
-_REFLECTING = ("AttributeError", "attrgetter", "delattr", "dir", "getattr", "hasattr", "methodcaller", "setattr", "vars")
+_REFLECTING = (
+    "AttributeError",
+    "attrgetter",
+    "delattr",
+    "dir",
+    "getattr",
+    "hasattr",
+    "methodcaller",
+    "setattr",
+    "vars",
+)
 REFLECTING_ATTRIBUTES = ("__delattr__", "__dict__", "__getattribute__", "__setattr__", "format", "format_map")
 
 _TRUSTED = (
     *_REFLECTING_MODULES,
-    *"abc bisect builtins cmath collections contextlib enum fractions functools heapq itertools math".split(),
-    *"litenn ml_dtypes numbers numpy operator re struct textwrap types typing warnings".split(),
+    *["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "enum", "fractions", "functools", "heapq", "itertools", "math"],
+    *["litenn", "ml_dtypes", "numbers", "numpy", "operator", "re", "struct", "textwrap", "types", "typing", "warnings"],
 )
 _PARTS_WITH_STATE = (
-    *"litenn.data litenn.io.checkpoints litenn.io.tensors".split(),
-    *"numpy.lib._format_impl numpy.lib._npyio_impl numpy.lib.format numpy.random".split(),
+    *["litenn.data", "litenn.io.checkpoints", "litenn.io.tensors"],
+    *["numpy.lib._format_impl", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.random"],
 )
 _NAMES_WITH_STATE = frozenset(
-    "__import__ breakpoint datetime64 eval exec fromfile globals input locals memmap memory_stats open".split()
+    ["__import__", "breakpoint", "datetime64", "eval", "exec", "fromfile", "globals", "input", "locals", "memmap", "memory_stats", "open"]
 )
 # Native types whose objects never change, or have all their state in places that a guard reads.
 _OPEN_TYPES = frozenset(
@@ -84,7 +94,9 @@ def is_python(kind: type) -> bool:
     if kind not in _is_python:
         own = [x.__objclass__ for x in vars(kind).values() if type(x) in _NATIVE_METHODS]
         has_constructor = type(vars(kind).get("__new__")) is BuiltinFunctionType
-        _is_python[kind] = bool(kind.__flags__ & _MADE_AT_RUN_TIME) and kind not in own and not has_constructor
+        _is_python[kind] = (
+            bool(kind.__flags__ & _MADE_AT_RUN_TIME) and kind not in own and not has_constructor
+        )
     return _is_python[kind]
 
 

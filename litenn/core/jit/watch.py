@@ -305,7 +305,7 @@ class Watch:
         if kind is _LRU_CACHE:
             self._escape_all(Place(value, places.CACHED), name)
         elif kind in _FIELDS or kind.__name__ == "_lru_list_elem":
-            return
+            return None
         elif not (trust.is_trusted(value) and (callable(value) or hasattr(kind, "__get__"))):
             return self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
         elif trust.reflects(value):

@@ -11,6 +11,7 @@ from litenn.core.context import no_grad
 from litenn.core.operation import derive, derive_all, operation
 from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
 from litenn.core.widening import takes_16_bits
+from litenn.core.wrappers import Wrapper
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.shape.creation import filled
 
@@ -49,7 +50,8 @@ def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -
             return derive(node_of(result), tensors, rule)
         return tuple(derive_all([node_of(each) for each in results], tensors, rule))
 
-    return operation(takes_16_bits(functools.wraps(forward, updated=())(function)))
+    op = operation(takes_16_bits(functools.wraps(forward, updated=())(function)))
+    return Wrapper(op, custom_gradient, forward, backward)
 
 
 def refusal(message: str) -> Rule:

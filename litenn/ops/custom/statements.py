@@ -11,6 +11,7 @@ from litenn.compiler.codegen import helpers
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.core.wrappers import Wrapper
 from litenn.ops.custom.gradients import refusal
 from litenn.ops.custom.signature import without_comments
 from litenn.ops.elementwise.formula import Elementwise, as_floats
@@ -22,20 +23,22 @@ def elementwise(forward: str, backward: str | None = None) -> Callable[[TensorLi
     """An op of one tensor. `forward` sets `O` from `I`, and `backward` sets `dI` from `I`, `O` and `dO`."""
     apply = _from_statements("elementwise", "I", forward, backward)
 
-    def elementwise(x: TensorLike) -> Tensor:
+    def op(x: TensorLike) -> Tensor:
         return apply(*as_floats(x))
 
-    return operation(elementwise)
+    op.__name__ = "elementwise"
+    return Wrapper(operation(op), elementwise, forward, backward)
 
 
 def dualwise(forward: str, backward: str | None = None) -> Callable[[TensorLike, TensorLike], Tensor]:
     """An op of two tensors that broadcast. `forward` sets `O` from `A` and `B`, `backward` `dA` and `dB`."""
     apply = _from_statements("dualwise", "AB", forward, backward)
 
-    def dualwise(a: TensorLike, b: TensorLike) -> Tensor:
+    def op(a: TensorLike, b: TensorLike) -> Tensor:
         return apply(*as_floats(a, b))
 
-    return operation(dualwise)
+    op.__name__ = "dualwise"
+    return Wrapper(operation(op), dualwise, forward, backward)
 
 
 def _from_statements(op: str, inputs: str, forward: str, backward: str | None) -> Elementwise:

@@ -14,7 +14,6 @@ from litenn.compiler.graph import FLOAT32, INT32, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.context import context
 from litenn.core.operation import interceptable, named, on_host, operation
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
@@ -117,8 +116,8 @@ def dropout(x: TensorLike, rate: float, seed: int | None = None) -> Tensor:
     """Zero elements with probability `rate`, and scale the rest by 1 / (1 - rate). A seed fixes the mask."""
     check_rate("dropout", "rate", rate)
     if isinstance(seed, bool):
-        warn_of_pitfall(
-            f"the third argument of dropout is a seed, so {seed} drops the same elements at every call. "
+        raise TypeError(
+            f"the third argument of dropout is a seed, so {seed} would drop the same elements at every call. "
             "Leave it out, and for a layer that follows the training mode use nn.Dropout"
         )
     x = as_float(x)

@@ -26,7 +26,7 @@ def unary(
         return formula(as_tensor(x) if integers else as_float(x))
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = summary
+    function.__doc__, function.__module__ = summary, gradient.__module__  # where pickle will look for it
     return operation(function)
 
 

@@ -68,7 +68,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 @takes_16_bits
 def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     cell = cell_of(x)
-    if cell.origin is None and cell.requires_grad and context.grad_enabled:
+    is_weight = cell.origin is None and cell.requires_grad
+    if is_weight and context.grad_enabled:
         raise ValueError("x[...] = value: this leaf requires grad, so change it under nn.no_grad()")
     selection = _Selection(x, index)
     new = as_tensor(value, x.device, x.dtype)
@@ -79,7 +80,7 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
         result = where(_places(selection.ranges, x), Pad(tuple(selection.ranges), x.shape)(new), x)
     written = cell_of(derive(node_of(result), [x, new], _Write.after(cell, selection), reads=()))
     will_change(cell, "node", "origin", "requires_grad")
-    cell.node = written.node
+    cell.node, cell.lacks_history = written.node, written.lacks_history and not is_weight
     if written.origin is not None:
         cell.origin, cell.requires_grad = written.origin, True
     compute_soon(cell.node)

@@ -97,7 +97,9 @@ class _Call(NamedTuple):
     readouts: list[Readout]
 
     def form(self) -> list[object]:
-        nodes = graph.uncomputed([*(x.node for x in (*self.new_carries.values(), *self.ys.values())), *self.checks])
+        nodes = graph.uncomputed(
+            [*(x.node for x in (*self.new_carries.values(), *self.ys.values())), *self.checks]
+        )
         return [*graph.form_of(nodes), *(repr(node.value) for node in nodes)]
 
 

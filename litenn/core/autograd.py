@@ -69,9 +69,9 @@ def _check_is_unused(problem: str, y: Cell, x: Cell) -> None:
     """Zero is the right gradient only if no op on a way from `x` to `y` can have gone unrecorded."""
     if y.lacks_history:
         raise ValueError(
-            f"{problem}, and stems from a gradient that was taken without create_graph=True, or from ops under "
-            "no_grad, as in a custom_gradient. Pass create_graph=True, use nn.enable_grad(), or detach() what "
-            "is meant as a constant"
+            f"{problem}, and stems from a gradient that was taken without create_graph=True, or from ops "
+            "under no_grad, as in a custom_gradient. Pass create_graph=True, use nn.enable_grad(), or "
+            "detach() what is meant as a constant"
         )
     times = [y.serial, *(history.serial for history in _histories(filter(None, [y.source]), None))]
     if any(x.serial < time < x.tracked_since for time in times):

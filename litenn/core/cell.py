@@ -57,8 +57,8 @@ class Cell:
         elif self._grad is not None and self._grad._cell.is_superseded:
             self._grad._cell.is_superseded = False
             raise RuntimeError(
-                "`g *= y` or its like was used on this gradient, which makes a new tensor and leaves .grad as "
-                "it is. Write `w.grad *= y` to change it, or `g = g * y` to keep it"
+                "`g *= y` or its like was used on this gradient, which makes a new tensor and leaves .grad "
+                "as it is. Write `w.grad *= y` to change it, or `g = g * y` to keep it"
             )
         return self._grad
 

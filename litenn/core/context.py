@@ -100,7 +100,7 @@ def precision(name: str) -> Iterator[None]:
 
 
 def watches() -> Sequence[Watch]:
-    """Those of all recordings that are under way. litenn's own code tells them what it reads of Python's state."""
+    """Those of the recordings under way. litenn's code tells them what it reads of Python's state."""
     return () if context.recording is None else context.recording.watches
 
 

@@ -1,7 +1,7 @@
 """Keeps NumPy from cutting a loss off from its weights unnoticed.
 
 NumPy may compute with any tensor, as plots, prints and comparisons need that. But floats that it makes of
-one that requires grad remember where. If they come back into a loss, its backward pass raises.
+one that requires grad are marked. If they come back into a loss, its backward pass raises.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class HostResult(NumpyOperand, np.ndarray[Any, Any]):
     """An array like any other. It stands for a single number too, as NumPy's scalars cannot be marked."""
 
     def _loses_gradient(self) -> bool:
-        return self.dtype.kind == "f"
+        return np.issubdtype(self.dtype, np.floating)
 
     def __getitem__(self, index: Any) -> Any:
         return _marked(super().__getitem__(index), self)
@@ -96,7 +96,7 @@ def _as_host_result(value: Any) -> Any:
 
 def _refuse(site: Site, *_: Any) -> NoReturn:
     raise RuntimeError(
-        f"the array that {site.file}:{site.line} uses was computed by NumPy from a tensor that requires grad, "
-        "and no gradient passes through NumPy. Use litenn's ops or, if it is meant as a constant, detach() "
-        "the tensor first"
+        f"the array that {site.file}:{site.line} uses was computed by NumPy from a tensor that requires "
+        "grad, and no gradient passes through NumPy. Use litenn's ops or, if it is meant as a constant, "
+        "detach() the tensor first"
     )

@@ -50,6 +50,9 @@ class StepRecording(Recording):
 
     def finish(self) -> list[StandIn]:
         """Check what the step has changed. Hand over the stand-ins, which in a cycle would hold memory."""
+        for note in self.watch.notes:
+            if note.is_read and note.has_changed():  # so the next step would differ
+                self.watch.suspect(f"changes `{note.name}`", note.site)
         stand_ins, self.stand_ins = list(self.stand_ins.values()), {}
         for each in stand_ins:
             if each.grad_is_written:

@@ -25,7 +25,8 @@ class Wrapper(Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it has taken its function's place, as a decorator's result does."""
-        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else self._recipe

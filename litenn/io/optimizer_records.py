@@ -67,7 +67,8 @@ def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> Non
         if there or here:
             place = f" in group {index}" * (len(own.groups) > 1)
             raise ValueError(
-                f"{subject} has {there or 'nothing more'}{place}, where this one has {here or 'nothing more'}. {cure}"
+                f"{subject} has {there or 'nothing more'}{place}, where this one has "
+                f"{here or 'nothing more'}. {cure}"
             )
     known = options_of(type(optimizer))
     for options in (saved.options, *(own for _, own in saved.groups)):

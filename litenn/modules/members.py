@@ -78,7 +78,7 @@ def hidden_layers(model: Module) -> Iterator[Module]:
 
 
 def _hidden(model: Module) -> Iterator[tuple[str, list[Any]]]:
-    """Each tensor and module that `walk` passes by: the attribute that has it, and all that is hidden there."""
+    """For each tensor and module that `walk` passes by, its attribute and all that is hidden there."""
     found = {id(model), *(id(each.value) for each in walk(model))}
     for owner in modules_in(model):
         for name, value in namespace(owner).items():

@@ -70,8 +70,8 @@ class Module(ExplainsKeywords, Watched):
         """Every weight and buffer by its dotted name. They are live; a tied one has several names."""
         for attribute in hidden_weights(self):
             raise ValueError(
-                f"the weights in {attribute} would be neither trained nor saved. Keep them under a name without "
-                "a leading _, directly or in a list, tuple or dict. If this is meant, freeze them"
+                f"the weights in {attribute} would be neither trained nor saved. Keep them under a name "
+                "without a leading _, directly or in a list, tuple or dict. If this is meant, freeze them"
             )
         return LiveState(state_of(self))
 
@@ -150,8 +150,8 @@ def _check_assignment(module: Module, name: str, value: object) -> None:
     is_untrained = isinstance(value, np.ndarray) or (isinstance(value, Tensor) and not value.requires_grad)
     if is_untrained and is_weight(old) and not _is_being_built(module):
         raise TypeError(
-            f"{title} is a trainable weight, and this replacement would not be trained. To change its values, "
-            f"write .{name}.assign(values). To replace it, freeze it first"
+            f"{title} is a trainable weight, and this replacement would not be trained. To change its "
+            f"values, write .{name}.assign(values). To replace it, freeze it first"
         )
     is_new_mode = name == "training" and isinstance(value, bool) and not hasattr(module, name)
     if is_new_mode and not _is_being_built(module):

@@ -33,8 +33,9 @@ Factors = Mapping[str, Tensor]
 Options = Mapping[str, Any]  # the values that hold in one group
 
 _RULES = "litenn.optim.rules"  # a user's subclass may have attributes of any name
-_OPTIONS_ELSEWHERE = frozenset(
-    ["alpha", "amsgrad", "beta1", "beta2", "beta_1", "beta_2", "betas", "clip_norm", "dampening", "decay", "eps", "epsilon", "learning_rate", "max_norm", "momentum", "nesterov", "rho", "wd"]
+_OPTIONS_ELSEWHERE = (
+    *("alpha", "amsgrad", "beta1", "beta2", "beta_1", "beta_2", "betas", "clip_norm", "dampening", "decay"),
+    *("eps", "epsilon", "learning_rate", "max_norm", "momentum", "nesterov", "rho", "wd"),
 )
 _SKIPPED_IF_ZERO = ("lr_dropout", "clipnorm", "weight_decay")
 _MASTER = "master"  # the slot of a 16-bit weight's float32 copy, in which small updates add up

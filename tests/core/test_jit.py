@@ -18,12 +18,10 @@ def test_results_stay_valid_after_later_calls():
     assert [each.item() for each in results] == [2, 4, 6]
 
 
-def test_records_once_for_each_form_of_the_arguments():
-    recordings = []
-
+def test_records_once_for_each_form_of_the_arguments(capsys):
     @nn.jit
     def scaled(data, scale):
-        recordings.append(scale)
+        print(scale)
         return {"sum": data["a"][0] * scale + data["b"], "note": "kept"}
 
     def call(size, scale):
@@ -33,7 +31,7 @@ def test_records_once_for_each_form_of_the_arguments():
         call(*each)["sum"].numpy().tolist() for each in ((1, 2), (1, 2), (1, 3), (2, 2), (1, 2.0), (1, 2))
     ]
     assert totals == [[3], [3], [4], [3, 3], [3], [3]]
-    assert recordings == [2, 3, 2, 2.0]
+    assert capsys.readouterr().out.split() == ["2", "3", "2", "2.0"]
     assert call(1, 2)["note"] == "kept"
 
 

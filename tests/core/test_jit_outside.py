@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import gc
-import random
 import types
 import weakref
 
@@ -165,40 +164,6 @@ def test_a_module_that_rotates_or_swaps_its_tensors():
         return [delay(scalar(each)).item() for each in range(1, 9)]
 
     assert_both_give(scenario, [20, 10, 21, 12, 23, 14, 25, 16])
-
-
-def test_what_is_not_read_may_change_without_a_new_recording():
-    model, options, recordings = Scaling(), {"rate": 2.0, "epoch": 0}, []
-    call = nn.jit(lambda x: recordings.append(1) or model(x) * options["rate"])
-    for epoch in range(3):
-        model.steps_logged = options["epoch"] = epoch
-        assert call(scalar(epoch)).item() == 2 * epoch
-    assert len(recordings) == 1
-
-
-def test_a_number_that_the_function_changes_is_read_once_and_warns():
-    class Counter(nn.Module):
-        calls = 0
-
-        def forward(self, x):
-            self.calls += 1
-            return x * self.calls
-
-    call = nn.jit(Counter())
-    with pytest.warns(nn.PitfallWarning, match="`calls`"):
-        assert [call(scalar(1)).item() for _ in range(3)] == [1, 1, 1]
-
-
-@pytest.mark.parametrize("name", ["random", "legacy", "generator", "fresh"])
-def test_a_draw_on_the_host_warns(name, rng):
-    functions = {
-        "random": lambda x: x * random.random(),
-        "legacy": lambda x: x * np.random.rand(),
-        "generator": lambda x: x * rng.random(),
-        "fresh": lambda x: x * np.random.default_rng().random(),
-    }
-    with pytest.warns(nn.PitfallWarning, match="first draw again"):
-        nn.jit(functions[name])(nn.ones(0))
 
 
 def test_the_warning_about_many_recordings_names_what_changes():

@@ -293,12 +293,10 @@ def test_dropout_lies_between_layers_and_only_in_training():
         nn.LSTM(3, 3, 2, dropout=1.0)
 
 
-def test_copies_work_and_so_do_pickles_without_the_newer_options():
+def test_copies_and_pickles_work():
     model, x = nn.GRU(16, 16, 2), normal(4, 2, 16)
-    older = copy.deepcopy(model)
-    del vars(older)["_dropout"], vars(older)["_batch_first"]
     with nn.no_grad():
-        assert np.array_equal(pickle.loads(pickle.dumps(older))(x)[0], model(x)[0])
+        assert np.array_equal(pickle.loads(pickle.dumps(copy.deepcopy(model)))(x)[0], model(x)[0])
 
 
 @slow

@@ -13,8 +13,8 @@ _RECORDINGS_BEFORE_WARNING = 10
 _LARGE_ARRAY = 1 << 24  # bytes, which take about a millisecond to compare
 
 CURE = (
-    "Do that outside, and pass the values in as arrays or tensors. Draw with nn.rand, nn.randn or nn.randint, "
-    "and keep a count in a tensor that you assign()"
+    "Do that outside, and pass the values in as arrays or tensors. Draw with nn.rand, nn.randn or "
+    "nn.randint, and keep a count in a tensor that you assign()"
 )
 
 
@@ -32,8 +32,8 @@ class Advice:
         for note in notes:
             if note.place.kind is ARRAY and (size := note.place.owner.nbytes) > _LARGE_ARRAY:
                 self._warn(
-                    f"compares all {size / 1e6:.0f} MB of `{note.name}` at every call, which is slow. Make it "
-                    "a tensor, or pass in the part that is needed",
+                    f"compares all {size / 1e6:.0f} MB of `{note.name}` at every call, which is slow. Make "
+                    "it a tensor, or pass in the part that is needed",
                     note.site,
                 )
         is_repeat, self._last_shapes = self._last_shapes in (None, shapes), shapes

@@ -99,7 +99,7 @@ def with_tensors(marked: Any, tensors: Sequence[Tensor]) -> Any:
 
 
 def on_device(arguments: Any) -> Any:
-    """With a tensor for each array, as a recorded function gets them. Other containers stay the caller's own."""
+    """With a tensor for each array, as when recorded. Containers without any stay the caller's own."""
     return trees.map_leaves(
         lambda leaf: _uploaded(leaf) if _is_on_host(leaf) else leaf,
         arguments,

@@ -26,7 +26,7 @@ class Mark:
         if type(tree) is Mark:
             return (results if tree.is_result else values)[tree.position]
         if not trees.is_container(tree):
-            return tree.copy() if type(tree) is np.ndarray else tree  # the caller may change it
+            return _own(tree)
         fill = functools.partial(Mark.fill, values=values, results=results)
         return trees.map_leaves(fill, tree, trees.is_container)
 
@@ -87,8 +87,11 @@ class Guard:
         def is_outside(value: object) -> bool:
             return id(value) in self._position_of
 
+        def mark(leaf: Any) -> Any:
+            return Mark(self._position_of[id(leaf)], is_result=False) if is_outside(leaf) else _own(leaf)
+
         return trees.map_leaves(
-            lambda leaf: Mark(self._position_of[id(leaf)], is_result=False) if is_outside(leaf) else leaf,
+            mark,
             tree,
             lambda branch: not is_outside(branch) and trees.is_container(branch),
         )
@@ -116,6 +119,11 @@ def _failed_line(error: Exception) -> int:
     """In the function that its catcher called. If the catcher kept a traceback, that would be a cycle."""
     called = error.__traceback__ and error.__traceback__.tb_next
     return called.tb_lineno if called else 0
+
+
+def _own(leaf: Any) -> Any:
+    """The caller may change an array that the function has made."""
+    return leaf.copy() if type(leaf) is np.ndarray else leaf
 
 
 def _is_container(value: object) -> bool:

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from types import FunctionType, MappingProxyType, NoneType
-from typing import Any, NamedTuple
+from types import FunctionType, GetSetDescriptorType, MappingProxyType, MemberDescriptorType, NoneType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 ABSENT: Any = object()  # the value of a place that holds none
 CONTAINERS = (list, tuple, deque, set, frozenset, dict, MappingProxyType)
+FIELDS = (MemberDescriptorType, GetSetDescriptorType)  # how a class describes its objects' slots
 
 _PLAIN = frozenset((bool, int, float, complex, Decimal, Fraction, str, bytes, NoneType, slice, range))
 _FEW_ITEMS = 32  # more plain values than these are compared faster in a snapshot than one by one
@@ -83,7 +84,7 @@ class Snapshot(ABC):
 class _Elements(Snapshot):
     """All of an array. Recordings share one copy for as long as the array stays the same."""
 
-    _latest: "weakref.WeakValueDictionary[int, _Elements]" = weakref.WeakValueDictionary()
+    _latest: ClassVar[weakref.WeakValueDictionary[int, "_Elements"]] = weakref.WeakValueDictionary()
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._form, self._bytes = (array.shape, array.dtype), bytearray(_as_bytes(array))

@@ -79,7 +79,8 @@ class Replay:
 
     def __init__(self, recording: Recording, results: Sequence[Cell], plans: Plans) -> None:
         stand_ins, self._result_count = list(recording.stand_ins.values()), len(results)
-        self._read_out, shown = joined(recording.readouts) if recording.readouts else (None, ())
+        action, shown = joined(recording.readouts)
+        self._read_out = action if recording.readouts else None
         results = [*results, *(Cell(node, None, recording) for node in shown)]
         self._actions = [(action, len(dtypes)) for action, dtypes in recording.actions]
         self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
@@ -170,7 +171,7 @@ class Replay:
     def run(
         self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None = None
     ) -> list[Tensor] | None:
-        """The results, or None if the cells do not fit. `finish` happens if and only if the tensors change."""
+        """The results, or None if the cells do not fit. `finish` runs if and only if the step is taken."""
         if self._changes_state or finish:
             buffers = uninterrupted(self._step, cells, finish)
         elif (buffers := self._inputs(cells)) is not None and self._plan is not None:

@@ -16,7 +16,7 @@ from litenn.core.jit.places import ABSENT, Place
 from litenn.core.jit.watch import Watch
 from litenn.core.sites import is_own
 
-Hook = Callable[[FrameType, str, Any], Any]
+Hook = Callable[[FrameType, Any, Any], Any]
 
 
 def call_watched(watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -46,7 +46,10 @@ class _Tracer:
         if self.earlier is not None:
             theirs = self.earlier(frame, event, argument)
             sys.settrace(self)  # coverage.py puts itself back
-        if trust.is_trusted_module(frame.f_globals.get("__name__")) or self.watch.doubt or not self.is_on:
+        module = frame.f_globals.get("__name__")
+        if module in trust.REFLECTING_MODULES and (frame.f_back or frame).f_code in self._unseen:
+            self.watch.reflect()
+        if trust.is_trusted_module(module) or self.watch.doubt or not self.is_on:
             return theirs
         unseen = self._enter(frame)
         return _Lines(self, unseen, theirs) if unseen else theirs
@@ -87,7 +90,7 @@ class _Tracer:
                 watch.suspect(f"comes to `{code.co_name}` by an unknown way")
             return {}
         variables = frame.f_locals
-        key = tuple([(name, id(value)) for name, value in variables.items() if watch.has_met(value)])
+        key = id(frame.f_globals), *[(name, id(x)) for name, x in variables.items() if watch.has_met(x)]
         if key not in self._unseen[code]:
             self._unseen[code][key] = dict(lines_of(code))
         watch.escape(*_spread_arguments(code, variables))
@@ -127,8 +130,9 @@ class _Tracer:
                 return watch.meet(frame.f_builtins.get(name), name)
             return value
         if name in frame.f_code.co_freevars:
-            for cell in self._cells[name]:
-                watch.note(cell, name, is_read)
+            held = [watch.note(cell, name, is_read) for cell in self._cells[name]]
+            if name not in frame.f_locals:  # as in the body of a class
+                watch.escape(*held)
         return frame.f_locals.get(name) if is_read else ABSENT
 
     def _import(self, name: str, frame: FrameType) -> None:

@@ -28,31 +28,24 @@ from typing import Any, Generic, Protocol
 import numpy as np
 
 # These read attributes that no line names.
-_REFLECTING_MODULES = ("copy", "dataclasses", "pprint", "string")
-_REFLECTING = (
-    "AttributeError",
-    "attrgetter",
-    "delattr",
-    "dir",
-    "getattr",
-    "hasattr",
-    "methodcaller",
-    "setattr",
-    "vars",
-)
+REFLECTING_MODULES = ("copy", "dataclasses", "pprint", "string")
+_REFLECTING = ("attrgetter", "delattr", "dir", "getattr", "hasattr", "methodcaller", "setattr", "vars")
 REFLECTING_ATTRIBUTES = ("__delattr__", "__dict__", "__getattribute__", "__setattr__", "format", "format_map")
 
 _TRUSTED = (
-    *_REFLECTING_MODULES,
-    *["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "enum", "fractions", "functools", "heapq", "itertools", "math"],
-    *["litenn", "ml_dtypes", "numbers", "numpy", "operator", "re", "struct", "textwrap", "types", "typing", "warnings"],
+    *REFLECTING_MODULES,
+    *("abc", "bisect", "builtins", "cmath", "collections", "contextlib", "enum", "fractions", "functools"),
+    *("heapq", "itertools", "litenn", "math", "ml_dtypes", "numbers", "numpy", "operator", "re", "struct"),
+    *("textwrap", "types", "typing", "warnings"),
 )
+# The parts of those that use files, draws, clocks or other code's variables.
 _PARTS_WITH_STATE = (
-    *["litenn.data", "litenn.io.checkpoints", "litenn.io.tensors"],
-    *["numpy.lib._format_impl", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.random"],
+    *("litenn.data", "litenn.io.checkpoints", "litenn.io.tensors"),
+    *("numpy.lib._format_impl", "numpy.lib._npyio_impl", "numpy.lib.format", "numpy.random"),
 )
-_NAMES_WITH_STATE = frozenset(
-    ["__import__", "breakpoint", "datetime64", "eval", "exec", "fromfile", "globals", "input", "locals", "memmap", "memory_stats", "open"]
+_NAMES_WITH_STATE = (
+    *("__import__", "breakpoint", "datetime64", "eval", "exec", "fromfile", "globals", "input", "locals"),
+    *("memmap", "memory_stats", "open"),
 )
 # Native types whose objects never change, or have all their state in places that a guard reads.
 _OPEN_TYPES = frozenset(
@@ -78,7 +71,16 @@ def is_trusted_module(name: str | None) -> bool:
 
 def is_trusted(code: Any) -> bool:
     """Of a function, a class or a module."""
-    return is_trusted_module(_home(code)) and getattr(code, "__name__", "") not in _NAMES_WITH_STATE
+    return is_trusted_module(_home(code))
+
+
+def has_unseen_effects(code: Any) -> bool:
+    """Whether it lies in a trusted module, and so is not traced, yet depends on more than its arguments."""
+    return is_trusted(code) and getattr(code, "__name__", "") in _NAMES_WITH_STATE
+
+
+def is_traced(function: object) -> bool:
+    return type(function) is FunctionType and not is_trusted(function)
 
 
 def is_litenns(kind: type) -> bool:
@@ -86,7 +88,8 @@ def is_litenns(kind: type) -> bool:
 
 
 def reflects(code: Any) -> bool:
-    return _home(code) in _REFLECTING_MODULES or getattr(code, "__name__", type(code).__name__) in _REFLECTING
+    """Whether it reads attributes unnamed. To catch an AttributeError is to ask whether one is there."""
+    return getattr(code, "__name__", type(code).__name__) in _REFLECTING or code is AttributeError
 
 
 def is_python(kind: type) -> bool:

@@ -8,18 +8,13 @@ cannot be noted is a *doubt*: the recording is then right for this call, but not
 
 from __future__ import annotations
 
-import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
-from contextlib import ContextDecorator
 from types import (
     CodeType,
     FrameType,
     FunctionType,
-    GetSetDescriptorType,
     MemberDescriptorType,
-    MethodType,
-    ModuleType,
 )
 from typing import Any, NamedTuple
 
@@ -27,24 +22,14 @@ import numpy as np
 
 from litenn.compiler.description import Site
 from litenn.core import trees
-from litenn.core.jit import places, trust
+from litenn.core.jit import insides, places, trust
 from litenn.core.jit.mentions import Path, Use
 from litenn.core.jit.notes import Note
-from litenn.core.jit.places import ABSENT, Place, is_plain, namespace
+from litenn.core.jit.places import ABSENT, FIELDS, Place, is_plain, namespace
 from litenn.core.jit.watched import Watched
 from litenn.core.tensor import Tensor
 
 _MOST_PLACES = 20_000  # beyond which a guard is hardly quicker than the function
-_FIELDS = (MemberDescriptorType, GetSetDescriptorType)
-_LRU_CACHE: type = type(functools.cache(len))
-_PARTS: dict[type, tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    classmethod: ("__func__",),
-    staticmethod: ("__func__",),
-    property: ("fget", "fset", "fdel"),
-    functools.cached_property: ("func",),
-    functools.partial: ("func", "args", "keywords"),
-}
 
 
 class Doubt(NamedTuple):
@@ -80,6 +65,9 @@ class Watch:
     def suspect(self, cause: str, site: Site | None = None) -> None:
         self.doubt = self.doubt or Doubt(cause, site or self.site)
 
+    def cannot_watch(self, name: str) -> None:
+        self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
+
     def meet(self, value: Any, name: str = "an argument") -> Any:
         """`value` comes from outside."""
         kind = type(value)
@@ -93,11 +81,11 @@ class Watch:
         """Any object leads to its class, so that has always escaped."""
         if id(kind) not in self._by_name and trust.is_python(kind) and not trust.is_trusted(kind):
             self._met[id(kind)] = kind, kind.__name__
-            self._watch_by_name(kind, {name for each in kind.__mro__ for name in vars(each)})
+            self.watch_by_name(kind, {name for each in kind.__mro__ for name in vars(each)})
             # Syntax calls special methods, and trusted code may call what a subclass overrides.
             for name in self._by_name[id(kind)][1]:
                 first, *others = _definers(kind, name)
-                is_own = not trust.is_trusted(first) and type(vars(first)[name]) not in _FIELDS
+                is_own = not trust.is_trusted(first) and type(vars(first)[name]) not in FIELDS
                 if is_own and (name.startswith("__") or any(map(trust.is_trusted, others))):
                     self._look_up(kind, name, "call")
             self.watch_class(type(kind))
@@ -126,7 +114,7 @@ class Watch:
         inherited = next((vars(each)[name] for each in _definers(kind, name)), ABSENT)
         if is_class and not is_read:
             return self.note(Place(owner, places.CLASS_ATTRIBUTE, name), is_read=False)
-        if not is_class and type(inherited) in _FIELDS:
+        if not is_class and type(inherited) in FIELDS:
             field = Place(owner, places.SLOT, name)
             if type(inherited) is MemberDescriptorType or name in ("__class__", "__dict__"):
                 return self.note(field, is_read=is_read)
@@ -142,13 +130,13 @@ class Watch:
             if inherited is not ABSENT and not hasattr(type(inherited), "__get__"):
                 return inherited
             self.escape(*found)
-            if not is_class and type(inherited) is FunctionType and not trust.is_trusted(inherited):
+            if not is_class and trust.is_traced(inherited):
                 return ABSENT  # the method's own lines say what it reads of its `self`
         self.escape(owner)
         return ABSENT
 
     def report(self, owner: object, name: str, reader: FrameType) -> None:
-        """`owner.name` is being read. Its value escapes, unless a path on the reader's line goes through it."""
+        """`owner.name` is being read. Its value escapes, unless a path on the reader's line has it."""
         if (id(owner), name) not in self._reported:
             value = self.attribute(self.meet(owner, type(owner).__name__), name)
             site = Site(reader.f_code.co_filename, reader.f_lineno)
@@ -186,7 +174,7 @@ class Watch:
             for value in self._waiting:  # which grows meanwhile
                 if self.doubt is None and id(value) not in self._escaped:
                     self._escaped.add(id(value))
-                    self._look_into(value, self._met[id(value)][1])
+                    insides.look_into(self, value, self._met[id(value)][1])
             self._waiting.clear()
 
     def mention(self, attributes: Iterable[tuple[str, Use]]) -> None:
@@ -206,21 +194,12 @@ class Watch:
             for owner, _ in list(self._by_name.values()):
                 self.watch_whole(owner)
 
-    def watch_whole(self, owner: Any) -> None:
-        kind = type(owner)
-        if not self.has_met(owner) or any(map(trust.is_litenns, kind.__mro__)):
-            return
-        if issubclass(kind, type):
-            for each in owner.__mro__:
-                if not trust.is_trusted(each):
-                    self._escape_all(Place(each, places.CLASS_VARIABLES), each.__name__)
-        elif not (kind is ModuleType and trust.is_trusted(owner)):
-            slots = [key for each in kind.__mro__ for key, x in vars(each).items() if _is_slot(each, x)]
-            for name in (*slots, *["__dict__"] * bool(kind.__dictoffset__)):
-                self.escape(self.note(Place(owner, places.SLOT, name), self._met[id(owner)][1]))
+    def watch_whole(self, owner: object) -> None:
+        if self.has_met(owner):
+            insides.look_into_all(self, owner, self._met[id(owner)][1])
 
     def finish(self) -> None:
-        """Call once the function has returned. A replay repeats its changes, unless they build on each other."""
+        """Call once the function has ended. A replay repeats its changes, unless they add up."""
         for note in self.notes if self.doubt is None else ():
             if note.has_changed():
                 if note.is_progress():
@@ -229,7 +208,9 @@ class Watch:
                     self.suspect(f"puts a new object into `{note.name}`", note.site)
 
     def is_lasting(self, value: object) -> bool:
-        """Whether a replay may hand on the same `value`, where the plain function would perhaps make another."""
+        """Whether a replay may hand on this very `value`, as the plain function would make no other."""
+        if isinstance(value, tuple) and not self.has_met(value):
+            return all(map(self.is_lasting, value))
         return value is ABSENT or is_plain(value) or isinstance(value, Tensor) or self.has_met(value)
 
     def commit(self) -> None:
@@ -241,86 +222,14 @@ class Watch:
 
         After an error, modules and tensors must be as they were. All else stays as plain Python left it.
         """
-        for note in self.notes:
+        for note in reversed(self.notes):
             if not isinstance(note.value, places.Snapshot) and note.has_changed():
                 touched = (note.place.owner, *trees.leaves((note.value, note.place.get())))
                 if not only_models or any(isinstance(each, Watched | Tensor) for each in touched):
                     note.place.set(note.value)
 
-    def _look_into(self, value: Any, name: str) -> None:
-        kind = type(value)
-        if parts := _PARTS.get(kind):
-            held = [self.attribute(value, part) for part in parts]
-            is_traced_method = kind is MethodType and type(held[0]) is FunctionType
-            self.escape(*held[: 1 if is_traced_method and not trust.is_trusted(held[0]) else None])
-        elif issubclass(kind, type):
-            self._look_into_class(value, name)
-        elif kind is FunctionType:
-            self._look_into_function(value)
-        elif trust.has_hidden_state(kind):
-            self._look_into_native(value, name)
-        elif not issubclass(kind, Watched):
-            if issubclass(kind, places.CONTAINERS):
-                self._escape_all(places.contents_of(value), name)
-            elif issubclass(kind, np.ndarray):
-                self._look_into_array(value, name)
-            self._look_into_object(value)
-
-    def _look_into_object(self, value: Any) -> None:
-        kind = type(value)
-        own = namespace(value) if kind.__dictoffset__ else {}
-        if kind.__dictoffset__ or trust.is_python(kind):
-            self._watch_by_name(value, {*own, *(name for each in kind.__mro__[:-1] for name in vars(each))})
-        for name in own.keys() & {"__getattr__", "__wrapped__"}:  # of a module; of a jitted function
-            self.escape(self.attribute(value, name))
-        if trust.reads_unseen(kind):
-            self.watch_whole(value)
-
-    def _look_into_array(self, array: Any, name: str) -> None:
-        if array.dtype.hasobject:
-            self.suspect(f"uses `{self.subject or name}`, which holds an array of objects")
-        else:
-            self.note(Place(array, places.ARRAY), name)
-
-    def _look_into_class(self, kind: type, name: str) -> None:
-        if trust.reflects(kind):
-            self.reflect()
-        if not all(trust.is_trusted(each) or trust.is_python(each) for each in kind.__mro__):
-            self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
-
-    def _look_into_function(self, function: FunctionType) -> None:
-        if not trust.is_trusted(function):
-            self.functions[function.__code__].append(function)
-            self._look_into_object(function)
-            return
-        if trust.reflects(function):
-            self.reflect()
-        for at in range(len(function.__closure__ or ())):  # it may be a decorator around the user's code
-            held = Place(function, places.VARIABLE, at).get()
-            if callable(held) and not issubclass(type(held), ContextDecorator):
-                self.escape(self.meet(held, function.__name__))
-
-    def _look_into_native(self, value: Any, name: str) -> None:
-        kind = type(value)
-        if kind is _LRU_CACHE:
-            self._escape_all(Place(value, places.CACHED), name)
-        elif kind in _FIELDS or kind.__name__ == "_lru_list_elem":
-            return None
-        elif not (trust.is_trusted(value) and (callable(value) or hasattr(kind, "__get__"))):
-            return self.suspect(f"uses `{self.subject or name}`, which cannot be watched")
-        elif trust.reflects(value):
-            self.reflect()
-        for part in ("__self__", "__wrapped__"):
-            held = getattr(value, part, None)
-            if not isinstance(held, ModuleType):
-                self.escape(self.meet(held, name))
-
-    def _escape_all(self, place: Place, name: str) -> None:
-        held = self.note(place, name)
-        if isinstance(held, tuple):
-            self.escape(*held)
-
-    def _watch_by_name(self, owner: Any, names: set[str]) -> None:
+    def watch_by_name(self, owner: Any, names: set[str]) -> None:
+        """Note those of its attributes, which have these `names`, that any line mentions."""
         self._by_name[id(owner)] = owner, names
         for name, use in sorted(self._mentioned):
             if name in names or use in ("probe", "write"):
@@ -346,13 +255,11 @@ def _definers(kind: type, name: str) -> list[type]:
     return [each for each in kind.__mro__ if name in vars(each)]
 
 
-def _is_slot(kind: type, member: object) -> bool:
-    return type(member) is MemberDescriptorType and trust.is_python(kind)
-
-
 def _can_be_called(owner: Any, name: str) -> bool:
     is_class = issubclass(type(owner), type)
     held = [vars(each)[name] for each in _definers(owner if is_class else type(owner), name)]
     if not is_class and type(owner).__dictoffset__:
         held.append(namespace(owner).get(name))
+    if held and type(held[0]) is MemberDescriptorType:
+        held = [] if is_class else [Place(owner, places.SLOT, name).get()]
     return any(callable(each) or hasattr(type(each), "__get__") for each in held)

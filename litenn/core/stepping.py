@@ -53,6 +53,7 @@ class StepRecording(Recording):
         for note in self.watch.notes:
             if note.is_read and note.has_changed():  # so the next step would differ
                 self.watch.suspect(f"changes `{note.name}`", note.site)
+        self.watch.close()
         stand_ins, self.stand_ins = list(self.stand_ins.values()), {}
         for each in stand_ins:
             if each.grad_is_written:
@@ -64,6 +65,7 @@ class StepRecording(Recording):
                     "part in gradients. Pass it in the carry instead"
                 )
         self._parent, self._outer_pending, self.enclosing = None, None, ()
+        self.watches = ()
         return stand_ins
 
     def capture(self, outer: Cell) -> StandIn:

@@ -99,6 +99,52 @@ def test_ctrl_c_at_any_moment_leaves_the_state_before_or_after(name, stride, tmp
     assert moment > 20 and trainer.state() == after != before
 
 
+@pytest.mark.parametrize(("name", "stride"), [("replay", 1), ("optimizer", 29), ("recording", 211)])
+def test_the_handler_of_any_signal_sees_a_whole_step(name, stride):
+    trainer, seen, returns = Trainer(), [], itertools.count()
+    trainer.jitted(X)
+    actions = {"replay": trainer.jitted, "optimizer": lambda x: trainer.optimizer.step()}
+    action = actions.get(name) or nn.jit(trainer.step)
+
+    def signal_often(frame, event, argument):
+        if event == "return" and next(returns) % stride == 0:
+            sys.setprofile(None)
+            os.kill(os.getpid(), signal.SIGUSR1)
+            sys.setprofile(signal_often)
+
+    before, handler = trainer.state(), signal.signal(signal.SIGUSR1, lambda *_: seen.append(trainer.state()))
+    try:
+        sys.setprofile(signal_often)
+        action(X)
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGUSR1, handler)
+    after = trainer.state()
+    assert len(seen) > 2 and before != after and all(state in (before, after) for state in seen)
+
+
+def test_a_value_that_another_thread_takes_during_a_step_keeps_it(hasty_threads):
+    weight, reads = nn.zeros(3), []
+
+    def take():
+        snapshot = weight.detach()
+        taken.set()
+        return snapshot, snapshot.tolist()
+
+    def schedule(step):
+        """It runs once the replay has decided to overwrite the weight where it lies."""
+        reads.append(hasty_threads.submit(take))
+        taken.wait(60)
+        concurrent.futures.wait(reads, timeout=0.05)
+        return 1.0
+
+    taken, optimizer = threading.Event(), nn.optim.SGD([weight], lr=schedule)
+    weight.grad = nn.ones(3)
+    nn.jit(optimizer.step)()
+    snapshot, first = reads[0].result()
+    assert snapshot.tolist() == first
+
+
 def test_a_second_ctrl_c_does_not_wait():
     def schedule(step):
         signal.raise_signal(signal.SIGINT)
@@ -198,6 +244,7 @@ def test_threads_train_their_own_models_or_share_a_step(hasty_threads):
     assert shared.state() == states[0]
 
 
+@pytest.mark.filterwarnings("ignore:the jitted")
 def test_one_threads_recording_and_modes_do_not_reach_another(hasty_threads):
     inside, done, weight = threading.Event(), threading.Event(), nn.tensor(X, requires_grad=True)
 

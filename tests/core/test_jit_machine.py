@@ -6,7 +6,6 @@ For a long run: pytest tests/core/test_jit_machine.py --hypothesis-profile=long
 import copy
 
 import numpy as np
-import pytest
 from checks import assert_close, normal
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -179,6 +178,7 @@ class JitEqualsEager(RuleBasedStateMachine):
     @rule(place=PLACES)
     def replace_the_weight(self, place):
         def action(world):
+            del world.model[0].weight  # as its replacement may be frozen
             world.model[0].weight = world.weight if place < 2 else VIEWS["leaf"](world.held[place])
 
         self.both(action)
@@ -223,7 +223,6 @@ class JitEqualsEager(RuleBasedStateMachine):
                 assert_close(value, wanted, 2e-3)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:Dense.weight was a trainable weight")
 TestJitEqualsEager = JitEqualsEager.TestCase
 TestJitEqualsEager.settings = settings(
     max_examples=max(settings().max_examples // 2, 1), stateful_step_count=30

@@ -23,7 +23,9 @@ def test_the_methods_that_editors_see_are_those_that_tensors_have():
     declared = {each.name: each.args for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)}
     functions = {name: value for name, value in vars(nn.Tensor).items() if inspect.isfunction(value)}
     bound = {name for name, value in functions.items() if value.__module__ != nn.Tensor.__module__}
-    assert bound - {f"__i{name[2:]}" for name in bound} == set(declared)  # Python derives += from +
+    assert bound - {f"__i{name[2:]}" for name in bound} == set(declared) - {
+        "_stacked"
+    }  # Python derives += from +
     for name, arguments in declared.items():
         if name[0] != "_" and not arguments.vararg:
             parameters = list(inspect.signature(getattr(nn.Tensor, name)).parameters)

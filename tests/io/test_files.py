@@ -136,6 +136,18 @@ def test_a_link_and_permissions_survive_a_save(path):
         nn.save(path.parent, {})
 
 
+def test_a_save_keeps_the_group_and_refuses_a_read_only_file(path):
+    nn.save(path, {"x": 1})
+    group = 4242 if os.geteuid() == 0 else os.getgroups()[-1]
+    os.chown(path, -1, group)
+    nn.save(path, {"x": 2})
+    assert path.stat().st_gid == group
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*modèle"):
+        nn.save(path, {"x": 3})
+    assert nn.load(path)["x"] == 2 and list(path.parent.iterdir()) == [path]
+
+
 @pytest.mark.parametrize("steps_before_loading", [0, 3])
 def test_a_resumed_run_has_the_bits_of_one_never_stopped(path, steps_before_loading):
     first = Run(seed=0).until(6)

@@ -59,8 +59,10 @@ def test_tied_weights_need_one_name_and_strict_can_be_off():
     model = nn.Sequential(nn.Embedding(5, 4), nn.Dense(4, 5, use_bias=False))
     model[1].weight = model[0].weight
     nn.interop.load_torch_weights(model, {"0.weight": normal(5, 4)})
-    with pytest.warns(nn.PitfallWarning, match="loaded nothing"):
-        skipped = nn.interop.load_torch_weights(model, {"head.weight": normal(3)}, strict=False)
+    with pytest.raises(ValueError, match="would load nothing"):
+        nn.interop.load_torch_weights(model, {"head.weight": normal(3)}, strict=False)
+    weights = {"1.weight": normal(5, 4), "head.weight": normal(3)}
+    skipped = nn.interop.load_torch_weights(model, weights, strict=False)
     assert skipped.unexpected == ["head.weight"]
     assert_close(model[1].weight, normal(5, 4))
 

@@ -13,13 +13,13 @@ class Net(nn.Module):
         self.tied = self.layers[0].weight
         self.with_history = self.tied * 2
         self._private = nn.Dense(1, 1)
+        self._private.set_trainable(False)
 
 
 NAMES = ["layers.0.weight", "layers.0.bias"]
 NAMES += [f"layers.1.norm.{name}" for name in ("gamma", "beta", "running_mean", "running_var")] + ["tied"]
 
 
-@pytest.mark.filterwarnings("ignore:the weights in Net._private")
 def test_state_and_trainables():
     net = Net()
     assert list(net.state()) == NAMES
@@ -54,7 +54,6 @@ def test_load_state_is_all_or_nothing(change, message):
     assert_close(net.layers[0].bias, np.zeros(3))
 
 
-@pytest.mark.filterwarnings("ignore:the weights in Net._private")
 def test_freezing_and_thawing_leaves_statistics_alone():
     net = Net()
     net.set_trainable(False)

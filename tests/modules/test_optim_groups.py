@@ -43,11 +43,10 @@ def test_a_group_steps_as_an_optimizer_of_its_own_would(kind, own, dtype):
         assert_close(ours.numpy().astype(np.float32), theirs.numpy().astype(np.float32))
 
 
-def test_options_take_effect_in_a_jitted_step_and_compile_nothing():
+def test_options_take_effect_in_a_jitted_step_and_compile_nothing(capsys):
     a, b = climbers(2)
     optimizer = nn.optim.SGD([{"tensors": [a], "lr": 1}, {"tensors": [b]}], lr=2)
-    recordings = []
-    step = nn.jit(lambda: (recordings.append(None), optimizer.step()))
+    step = nn.jit(lambda: (print(end="."), optimizer.step()))
     step()
     with counting() as counts:
         optimizer.lr = 20  # only for the group that has none of its own
@@ -55,8 +54,8 @@ def test_options_take_effect_in_a_jitted_step_and_compile_nothing():
         assert (a.item(), b.item()) == (2, 22)
         optimizer.groups[0].lr, optimizer.groups[1].lr = 100, lambda step: 100 * step
         step()
-    assert (a.item(), b.item(), counts.builds, len(recordings)) == (102, 222, 0, 1)
-    with pytest.warns(nn.PitfallWarning, match="each group.*its own lr"):
+    assert (a.item(), b.item(), counts.builds, capsys.readouterr().out) == (102, 222, 0, ".")
+    with pytest.raises(ValueError, match="each group.*its own lr"):
         optimizer.lr = 5
     optimizer.groups[0].weight_decay = 0.01
     step()

@@ -1,12 +1,16 @@
 """No weight, buffer, option or position is lost on its way through a module, a step or a file."""
 
 import itertools
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 from checks import assert_close, counting, normal
 
 import litenn as nn
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 def values(model):
@@ -21,15 +25,108 @@ def test_a_jitted_submodule_keeps_its_weights_and_mode():
     assert len(model.trainables()) == 4 and not inner.is_training()
 
 
-def test_an_older_file_without_the_jitted_submodule_still_opens(tmp_path):
-    older, model = (nn.Sequential(first, nn.Dense(1, 1)) for first in (nn.relu, nn.jit(nn.Dense(1, 1))))
-    saved, optimizer = (nn.optim.SGD(each.trainables(), momentum=0.5) for each in (older, model))
-    saved.state()["0.a"].assign(7)
-    nn.save_checkpoint(tmp_path / "run", older, saved)
+def test_only_an_early_file_may_lack_a_jitted_submodule(tmp_path):
+    model = nn.Sequential(nn.jit(nn.Dense(1, 1)), nn.Dense(1, 1))
+    optimizer = nn.optim.SGD(model.trainables(), momentum=0.5)
     with pytest.warns(nn.PitfallWarning, match=r"model.0.weight.*not saved"):
-        nn.load_checkpoint(tmp_path / "run", model, optimizer)
-    assert values(model[1]) == values(older[1])
-    assert optimizer.state()["2.a"].item() == 7
+        nn.load_checkpoint(DATA / "checkpoint-v1-jitted.safetensors", model, optimizer)
+    assert (model[1].weight.item(), optimizer.state()["2.a"].item()) == (3, 7)
+    nn.save_checkpoint(tmp_path / "run", nn.Sequential(nn.relu, model[1]))
+    with pytest.raises(ValueError, match=r"lacks.*model.0.weight"):
+        nn.load_checkpoint(tmp_path / "run", model)
+
+
+def test_loading_only_weights_leaves_the_random_numbers_alone(tmp_path):
+    model = nn.Dense(1, 1)
+    nn.save_checkpoint(tmp_path / "run", model, nn.optim.SGD(model.trainables()))
+    nn.seed(1)
+    expected = nn.rand(()).item()
+    nn.seed(1)
+    nn.load_checkpoint(tmp_path / "run", model)
+    assert nn.rand(()).item() == expected
+
+
+@pytest.mark.parametrize("has_groups", [False, True])
+def test_an_optimizers_state_finds_its_tensors_in_any_order(has_groups, tmp_path):
+    model, loose = nn.Module(), nn.tensor(0.0, requires_grad=True)
+    model.a, model.b, model.c = (nn.tensor(0.0, requires_grad=True) for _ in range(3))
+
+    def made(*tensors):
+        groups = [{"tensors": tensors[:3]}, {"tensors": tensors[3:]}]
+        return nn.optim.SGD(groups if has_groups else tensors, momentum=0.5)
+
+    saved, resumed = made(model.a, loose, model.b, model.c), made(loose, model.b, model.a, model.c)
+    for position in range(4):
+        saved.state()[f"{position}.a"].assign(position)
+    nn.save_checkpoint(tmp_path / "run", model, saved)
+    nn.load_checkpoint(tmp_path / "run", model, resumed)
+    assert [resumed.state()[f"{position}.a"].item() for position in range(4)] == [1, 2, 0, 3]
+    with pytest.raises(ValueError, match=r"has model.c.*, where this one has a tensor of no model"):
+        nn.load_checkpoint(tmp_path / "run", model, made(model.a, loose, model.b, model.c.detach()))
+
+
+@pytest.mark.parametrize(("momentum", "fresh"), [(0.5, 0.0), (0.0, 0.5)])
+def test_options_that_were_set_in_mid_run_are_resumed(momentum, fresh, tmp_path):
+    def run(momentum):
+        model = nn.Dense(1, 1, weight_init=nn.ones)
+        groups = [{"tensors": [model.weight], "lr_decay": 1.0}, {"tensors": [model.bias]}]
+        optimizer = nn.optim.SGD(groups, lr=0.5, momentum=momentum)
+
+        @nn.jit
+        def step():
+            model.weight.grad, model.bias.grad = [[1.0]], [1.0]
+            optimizer.step()
+
+        step()
+        return model, optimizer, step
+
+    (model, optimizer, step), (twin, resumed, twins_step) = run(momentum), run(fresh)
+    optimizer.weight_decay, optimizer.groups[1].nesterov, resumed.groups[1].lr_decay = 0.25, True, 9
+    nn.save_checkpoint(tmp_path / "run", model, optimizer)
+    nn.load_checkpoint(tmp_path / "run", twin, resumed)
+    assert (resumed.weight_decay, resumed.momentum, resumed.groups[1].lr_decay) == (0.25, momentum, 0)
+    optimizer.momentum = resumed.momentum = 0.5
+    step()
+    twins_step()
+    assert values(twin) == values(model)
+
+
+def halve(x):
+    return x / 2
+
+
+def halve_gradient(grad, out, x):
+    return grad / 2
+
+
+@nn.jit
+def negate(x):
+    return -x
+
+
+class Stepping(nn.Module):
+    def __init__(self):
+        own = nn.custom_gradient(halve, halve_gradient), nn.elementwise("O = I;", "dI = dO;"), negate
+        self.layers = nn.Sequential(nn.jit(nn.Dense(1, 1)), nn.sigmoid, *own)
+        schedules = nn.optim.cosine(0.1, 9), nn.optim.one_cycle(0.1, 9), nn.optim.step_decay(0.1, 1, 0.5)
+        self.optimizers = [nn.optim.SGD(self.trainables(), lr=each) for each in schedules]
+        self.step = nn.jit(self.plain_step)
+
+    def plain_step(self, x):
+        self.layers(x).backward()
+        for optimizer in self.optimizers:
+            optimizer.step()
+
+
+def test_a_pickled_model_goes_on_as_the_original_does():
+    model = Stepping()
+    model.step(nn.ones(1))
+    model.optimizers[0].zero_grad()
+    twin, before = pickle.loads(pickle.dumps(model)), values(model)
+    twin.step(nn.ones(1))
+    assert values(model) == before
+    model.step(nn.ones(1))
+    assert values(twin) == values(model) != before
 
 
 def test_a_buffer_written_by_index_stays_in_the_checkpoint(tmp_path):
@@ -52,7 +149,7 @@ def test_a_checkpoint_with_a_bad_rate_changes_nothing(tmp_path):
     nn.save_checkpoint(path, model, optimizer)
     path.write_bytes(path.read_bytes().replace(b"0.25", b"-0.2"))
     model.weight.assign(7)
-    with pytest.raises(ValueError, match="learning rate"):
+    with pytest.raises(ValueError, match="lr must be at least 0"):
         nn.load_checkpoint(path, model, optimizer)
     assert model.weight.item() == 7
 
@@ -69,7 +166,7 @@ def test_a_resumed_run_equals_the_unbroken_one(order, cut, tmp_path):
     makers = {
         "model": lambda: nn.Sequential(nn.Dense(3, 3), nn.Dropout(0.5)),
         "batches": lambda: nn.data.Batches(normal(16, 3), batch_size=4),
-        "load": lambda: nn.load_checkpoint(path, parts["model"]),
+        "load": lambda: nn.load_checkpoint(path, parts["model"], {}),
     }
 
     def run(count):

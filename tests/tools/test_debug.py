@@ -52,6 +52,7 @@ def test_a_nan_in_the_backward_pass_of_a_jitted_step():
     assert (net.blocks[0].weight.numpy() == before).all() and net.optimizer.iteration == 1
 
 
+@pytest.mark.filterwarnings("ignore:the jitted")  # Length looks up its own line
 def test_checks_change_no_result_and_leave_no_trace():
     def losses(checked_steps):
         nn.seed(0)

@@ -134,7 +134,7 @@ class Jitted(Wrapper[P, R]):
                 self._advice.on_doubt(watch.doubt)
             self._advice.on_recording((), shapes, "")
         self._keep(entry)
-        tensors = replay.run([each.outer for each in recording.stand_ins.values()], call.inputs, watch.commit)
+        tensors = replay.run([each.outer for each in recording.stand_ins.values()], call.inputs, watch.close)
         if tensors is None:
             raise JitError("another thread changed a tensor while a jitted function was recorded with it")
         return with_tensors(results, tensors)

@@ -213,9 +213,10 @@ class Watch:
             return all(map(self.is_lasting, value))
         return value is ABSENT or is_plain(value) or isinstance(value, Tensor) or self.has_met(value)
 
-    def commit(self) -> None:
-        """The tensors have changed, so the function's other changes stay too."""
-        self._notes.clear()
+    def close(self) -> None:
+        """Let go of all that it has seen. The function's changes can no longer be undone."""
+        for table in (self._notes, self._met, self._by_name, self.functions):
+            table.clear()
 
     def undo(self, only_models: bool = False) -> None:
         """Put back what the function has changed.

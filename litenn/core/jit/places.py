@@ -6,9 +6,11 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from pathlib import PurePath
 from types import FunctionType, GetSetDescriptorType, MappingProxyType, MemberDescriptorType, NoneType
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,7 +21,8 @@ ABSENT: Any = object()  # the value of a place that holds none
 CONTAINERS = (list, tuple, deque, set, frozenset, dict, MappingProxyType)
 FIELDS = (MemberDescriptorType, GetSetDescriptorType)  # how a class describes its objects' slots
 
-_PLAIN = frozenset((bool, int, float, complex, Decimal, Fraction, str, bytes, NoneType, slice, range))
+_NUMBERS = (bool, int, float, complex, Decimal, Fraction)
+_PLAIN = frozenset((*_NUMBERS, str, bytes, NoneType, slice, range, date, datetime, timedelta))
 _FEW_ITEMS = 32  # more plain values than these are compared faster in a snapshot than one by one
 
 
@@ -54,7 +57,7 @@ def is_plain(value: Any) -> bool:
     kind = type(value)
     if kind is tuple or kind is frozenset:
         return all(map(is_plain, value))
-    return kind in _PLAIN or issubclass(kind, np.generic | np.dtype | Enum)
+    return kind in _PLAIN or issubclass(kind, np.generic | np.dtype | Enum | PurePath)
 
 
 def signature(value: Any) -> tuple[type, object]:

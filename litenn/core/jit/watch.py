@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from litenn.backend.device import Device
 from litenn.compiler.description import Site
 from litenn.core import trees
 from litenn.core.jit import insides, places, trust
@@ -211,7 +212,7 @@ class Watch:
         """Whether a replay may hand on this very `value`, as the plain function would make no other."""
         if isinstance(value, tuple) and not self.has_met(value):
             return all(map(self.is_lasting, value))
-        return value is ABSENT or is_plain(value) or isinstance(value, Tensor) or self.has_met(value)
+        return value is ABSENT or is_plain(value) or isinstance(value, Tensor | Device) or self.has_met(value)
 
     def close(self) -> None:
         """Let go of all that it has seen. The function's changes can no longer be undone."""

@@ -55,7 +55,7 @@ def test_options_take_effect_in_a_jitted_step_and_compile_nothing(capsys):
         optimizer.groups[0].lr, optimizer.groups[1].lr = 100, lambda step: 100 * step
         step()
     assert (a.item(), b.item(), counts.builds, capsys.readouterr().out) == (102, 222, 0, ".")
-    with pytest.raises(ValueError, match="each group.*its own lr"):
+    with pytest.raises(ValueError, match=r"each group.*its own lr"):
         optimizer.lr = 5
     optimizer.groups[0].weight_decay = 0.01
     step()

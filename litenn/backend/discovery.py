@@ -39,9 +39,14 @@ def get_all() -> list[Device]:
 
 
 def get_distinct() -> list[Device]:
-    """Those over which to spread work: no GPU twice."""
+    """Those over which to spread work: each piece of hardware once, under the best driver that lists it."""
     handles = [device.handle for device in get_all()]
-    return [device for device in get_all() if not _is_surplus(device.handle, handles)] or get_all()
+    return [
+        device
+        for place, device in enumerate(get_all())
+        if not _is_surplus(device.handle, handles)
+        and not any(_is_same_hardware(device.handle, better) for better in handles[:place])
+    ] or get_all()
 
 
 def get_current() -> Device:
@@ -112,6 +117,13 @@ def _is_surplus(handle: cl.Device, others: Sequence[cl.Device]) -> bool:
         return False
     native = (x for x in others if x.platform.name not in _SECOND_DRIVERS and x.type & cl.device_type.GPU)
     return handle.vendor_id in (_MICROSOFT, *(each.vendor_id for each in native))
+
+
+def _is_same_hardware(one: cl.Device, other: cl.Device) -> bool:
+    """Each runtime for CPUs takes the whole host. Like cards are all listed by one driver."""
+    if one.type & other.type & cl.device_type.CPU:
+        return True
+    return one.platform != other.platform and (one.vendor_id, one.name) == (other.vendor_id, other.name)
 
 
 def _rank(handle: cl.Device) -> tuple[bool, ...]:

@@ -88,7 +88,7 @@ def init() -> World:
     if team.rank_on_host == 0:
         _warn_of_hidden_drivers()
     if team.size > 1 and not discovery.is_chosen():
-        discovery.set_current(team.rank_on_host % max(len(devices), 1))
+        discovery.set_current(devices[team.rank_on_host % len(devices)] if devices else 0)
     return World()
 
 

@@ -55,6 +55,19 @@ def test_a_gpu_that_is_listed_twice_comes_last_and_gets_no_rank(install):
     assert [each.name for each in nn.devices.get_all()][:4] == [*distinct, "GeForce over Direct3D"]
 
 
+def test_hardware_that_two_runtimes_list_gets_ranks_once(install):
+    cpu = cl.device_type.CPU
+    install(
+        ("NVIDIA CUDA", "GeForce", 0x10DE),
+        ("NVIDIA CUDA", "GeForce", 0x10DE),
+        ("Another runtime", "GeForce", 0x10DE),
+        ("Another runtime", "pthread-Core i7", 0x10006, cpu),
+        ("Intel(R) OpenCL", "Core i7", 0x8086, cpu),
+    )
+    listed = nn.devices.get_all()
+    assert discovery.get_distinct() == [listed[0], listed[1], listed[3]]
+
+
 def test_llvmpipe_comes_last_and_gets_the_kernels_for_gpus(install, monkeypatch):
     monkeypatch.delenv("LITENN_KERNELS", raising=False)
     cpu = cl.device_type.CPU

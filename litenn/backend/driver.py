@@ -2,11 +2,12 @@
 
 import contextlib
 import re
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import cast
 
-from litenn.backend import pocl
+from litenn.backend import environment, pocl
 from litenn.backend.errors import KernelError
 from litenn.backend.opencl import cl
 from litenn.backend.source import digest
@@ -18,6 +19,7 @@ SM_90A = "// sm_90a: "
 TWO_GROUPS_A_UNIT = "// The compiler is told to leave registers for two work-groups in each compute unit."
 
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
+_building = threading.Lock()  # a build changes the environment, which threads share
 
 
 def identity(device: cl.Device) -> str:
@@ -26,6 +28,7 @@ def identity(device: cl.Device) -> str:
 
 
 def compiled(context: cl.Context, text: str) -> cl.Program:
+    pocl.check_room(context.devices[0], pocl.BYTES_TO_COMPILE)
     options = _sub_group_options(*context.devices) if "sub_group_shuffle" in text else _OPTIONS
     if text.startswith(pocl.DECLARATIONS) and options == _OPTIONS:
         with contextlib.suppress(cl.Error):  # some other release of PoCL may need its header
@@ -40,6 +43,7 @@ def compiled(context: cl.Context, text: str) -> cl.Program:
 
 
 def loaded(context: cl.Context, binary: bytes) -> cl.Program:
+    pocl.check_room(context.devices[0], 2 * len(binary))
     return _built(cl.Program(context, context.devices, [binary]))
 
 
@@ -60,9 +64,10 @@ def _edited(ptx: bytes, text: str) -> bytes:
 
 
 def _built(program: cl.Program, options: Sequence[str] = _OPTIONS) -> cl.Program:
-    with warnings.catch_warnings():
+    with _building, environment.changed(dict.fromkeys(environment.ADDING_OPTIONS)), warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
         program.build(list(options))
+    pocl.refuse_extra_flags(program)
     return program
 
 

@@ -8,24 +8,28 @@ The build that pip installs is PoCL 3.0 on LLVM 14, and it has two faults on new
   built-ins that use it. A built-in on a 16-wide vector then kills the process.
 """
 
-import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from litenn.backend import environment
 from litenn.backend.cache import cache_folder
+from litenn.backend.errors import DeviceError
 from litenn.backend.opencl import cl
+from litenn.backend.scratch import Scratch
 from litenn.backend.source import Source, joined
 
 DECLARATIONS = Path(__file__).with_name("pocl_builtins.cl").read_text(encoding="utf-8")
 WITHOUT_HEADER = "-D_OPENCL_H_"  # its include guard
+BYTES_TO_COMPILE = 4 << 20  # more than the files of one build take
 
-_CACHE_VARIABLE = "POCL_CACHE_DIR"
 _PIP_VERSION = "3.0-rc2"
 _UNKNOWN_CPU = "x86_64-unknown-linux-gnu-generic"
 _CPU_NAME_OFFSET = 640  # of the field `llvm_cpu` in that build's `struct _cl_device_id`
@@ -98,35 +102,50 @@ def _name_unknown_cpu(device: cl.Device) -> None:
         cpu_name.value = b"skylake-avx512" if _has_avx512() else b"haswell"
 
 
-@contextlib.contextmanager
-def scratch_cache() -> Iterator[None]:
+def scratch_cache() -> contextlib.AbstractContextManager[None]:
     """Give PoCL an empty folder for its own cache while it starts.
 
     One damaged file in there would abort the process, and if PoCL cannot write there it lists no device.
     """
-    chosen = os.environ.get(_CACHE_VARIABLE)
+    scratch = _scratch()
+    return environment.changed({"POCL_CACHE_DIR": str(scratch.path) if scratch else None})
+
+
+def check_room(device: cl.Device, byte_count: int) -> None:
+    """PoCL runs even a cached kernel from a file, and aborts the process if it cannot write one."""
+    if is_pocl(device) and (scratch := _scratch()):
+        try:
+            scratch.check_room(byte_count)
+        except OSError as error:
+            raise DeviceError(
+                f"PoCL cannot write its kernels to {scratch.path.parent}: {error}. "
+                "Make room there, or set TMPDIR to another folder"
+            ) from error
+
+
+def refuse_extra_flags(program: Any) -> None:
+    """Hiding the variable is too late if other code in this process has built something: PoCL keeps it."""
+    if flags := os.environ.get("POCL_EXTRA_BUILD_FLAGS", "").strip():
+        (device,) = program.get_info(cl.program_info.DEVICES)
+        if program.get_build_info(device, cl.program_build_info.OPTIONS).rstrip().endswith(flags):
+            raise DeviceError(
+                f"PoCL adds {flags} to every kernel, which can make it wrong. Unset POCL_EXTRA_BUILD_FLAGS"
+            )
+
+
+@functools.cache
+def _scratch() -> Scratch | None:
     with contextlib.suppress(OSError):  # other drivers do without
-        os.environ[_CACHE_VARIABLE] = tempfile.mkdtemp(prefix="litenn-pocl-", dir=_folder_for_code())
-        atexit.register(_remove, os.environ[_CACHE_VARIABLE], os.getpid())
-    try:
-        yield
-    finally:
-        os.environ.pop(_CACHE_VARIABLE, None)
-        os.environ.update({_CACHE_VARIABLE: chosen} if chosen else {})
+        return Scratch("pocl", _folder_for_code())
+    return None
 
 
 def _folder_for_code() -> Path:
-    """Some systems let no code run from their temporary folder."""
+    """The temporary folder, unless it is full or the system lets no code run from it."""
     temporary = Path(tempfile.gettempdir())
-    if not (hasattr(os, "ST_NOEXEC") and os.statvfs(temporary).f_flag & os.ST_NOEXEC):
-        return temporary
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    return cache_folder().absolute()
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked child
-        shutil.rmtree(folder, ignore_errors=True)
+    forbids_code = hasattr(os, "ST_NOEXEC") and os.statvfs(temporary).f_flag & os.ST_NOEXEC
+    is_full = shutil.disk_usage(temporary).free < BYTES_TO_COMPILE
+    return cache_folder().absolute() if forbids_code or is_full else temporary
 
 
 def _has_avx512() -> bool:

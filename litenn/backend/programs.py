@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from queue import SimpleQueue
 
-from litenn.backend import cache, driver, intel, pocl
+from litenn.backend import cache, driver, environment, intel, pocl
 from litenn.backend.builders import Builders, Built
 from litenn.backend.errors import KernelTooLarge
 from litenn.backend.families import AMD, family_of
@@ -126,7 +126,7 @@ class Programs:
         return [own[first::count] for first in range(count)] + [[each] for each in alone]
 
     def _disk_key(self, key: str) -> str:
-        return digest(self._identity, key)
+        return digest(self._identity, key, *environment.compiler_settings())
 
 
 def _kernel(program: cl.Program, source: Source) -> cl.Kernel:

@@ -1,6 +1,7 @@
 """The cache, the processes that build side by side, and what is shown meanwhile."""
 
 import io
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from checks import child_environment
 
 import litenn as nn
 from litenn.backend import builders, driver, progress
+from litenn.backend.opencl import cl
 from litenn.backend.programs import Programs
 from litenn.backend.source import Source, key_of
 
@@ -88,6 +90,31 @@ def test_a_process_runs_after_every_cached_file_is_cut(tmp_path):
         assert files
         for file in files:
             file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+@pytest.mark.parametrize("variable", ["PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS"])
+def test_no_variable_adds_options_to_a_build(new_programs, monkeypatch, variable):
+    monkeypatch.setenv(variable, "-DSEVEN=8")
+    source = Source("store", f"#ifndef SEVEN\n#define SEVEN 7\n#endif\n{storing('SEVEN').text}")
+    assert stored_by(new_programs(), [source]) == [7]
+    assert os.environ[variable] == "-DSEVEN=8"
+
+
+def test_options_that_the_driver_has_kept_are_refused(new_programs, monkeypatch, tmp_path):
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-finite-math-only")
+    monkeypatch.setattr(cl.Program, "get_build_info", lambda *_: "-w -cl-finite-math-only", raising=False)
+    with pytest.raises(nn.DeviceError, match="Unset POCL_EXTRA_BUILD_FLAGS"):
+        new_programs().kernels([storing(1)])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("variable", "builds"), [("POCL_NEW_SWITCH", 1), ("POCL_CPU_MAX_CU_COUNT", 0)])
+def test_a_drivers_settings_get_kernels_of_their_own(new_programs, monkeypatch, variable, builds):
+    with monkeypatch.context() as patch:
+        patch.setenv(variable, "1")
+        new_programs().kernels([storing(1)])
+    later = new_programs()
+    assert (stored_by(later, [storing(1)]), later.builds) == ([1], builds)
 
 
 def test_a_builder_takes_its_share_and_hands_back_what_fails(new_programs, monkeypatch):

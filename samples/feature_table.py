@@ -1,18 +1,17 @@
 """Read a table of numbers and categories with pandas, as a spreadsheet in any country saves it."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 import text_table
 from text_table import TableError, folded
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "–", "—"}
-UNITS = "$€£¥₹%"
-SPELLINGS = {".": str.maketrans("−’", "-'", UNITS), ",": str.maketrans("−’,.", "-'.,", UNITS)}  # to English
+DASHES = {"-", "−", "–", "—"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "?", *DASHES}
+NO_NUMBER = MISSING | {"none", "null"}  # among words, these two are words
+SPELLINGS = {".": str.maketrans("−’", "-'"), ",": str.maketrans("−’,.", "-'.,")}  # to English
+UNITS = r"^([-+]?) ?[$€£¥₹%] ?|[$€£¥₹%]$"  # at either end, after any sign
 IN_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:[, ']\d{3})+(?:\.\d*)?"
 LIKE_A_NUMBER = r"\W*\d[\d,. '’]*\W*"
 LARGEST = 1e100  # whose square still has room in a sum
@@ -26,11 +25,9 @@ def read(
     decimal: str | None = None,
 ) -> tuple[pd.DataFrame, list[str]]:
     """The features and the labels. A column holds floats or categories, with NaN where a value is missing."""
-    content = text_table.decoded(path)
     label, left_out, as_text = folded(label_column), [*map(folded, ignored)], [*map(folded, categories)]
     named = dict.fromkeys(left_out, "--ignore") | dict.fromkeys(as_text, "--categories")
-    delimiter = text_table.delimiter_of(content, [label])
-    names, body = text_table.checked(path, rows(path, content, delimiter), label, named)
+    names, body, delimiter = text_table.parsed(path, label, named)
     if not body:
         raise TableError(f"{path} has no rows below the columns' names")
     table = pd.DataFrame(body.values(), index=list(body), columns=names)
@@ -42,37 +39,18 @@ def read(
     for name in table.columns[table.columns.duplicated()]:
         raise TableError(f"{path} has two columns called {name!r}. Rename one")
     table = table.map(str.casefold).astype(object)
-    table = table.mask(table.isin(MISSING))
-    undecided = table.drop(columns=as_text, errors="ignore")
+    undecided = table.mask(table.isin(NO_NUMBER)).drop(columns=as_text, errors="ignore")
     decimal = decimal or decimal_mark(path, undecided, delimiter)
-    for name, cells in undecided.items():
-        table[name] = numbers_or_categories(path, cells, decimal)
+    for name, cells in table.items():
+        numbers = None if name in as_text else numbers_if_any(path, undecided[name], decimal)
+        table[name] = as_categories(cells) if numbers is None else numbers
     return table.reset_index(drop=True), labels
-
-
-def rows(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its number. Cells stay text, so that a bad one can be named."""
-    blank = re.match(r"(?:[^\w\n]*\n)*", content)[0].count("\n")
-    options = {"sep": delimiter, "header": None, "skiprows": blank, "engine": "python", "dtype": object}
-    options |= {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    try:
-        table = pd.read_csv(io.StringIO(content), **options)
-    except pd.errors.EmptyDataError:
-        return
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise TableError(
-            f"{path}: {str(error).rstrip('.')}. Start the file with the columns' names. "
-            f"Or does a cell hold a delimiter or a quote? {text_table.QUOTING}"
-        ) from None
-    for number, row in enumerate(table.to_numpy(), blank + 1):
-        cells = [text_table.tidied(cell) for cell in row if isinstance(cell, str)]
-        if any(cells):
-            yield number, cells
 
 
 def as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
     """NaN for a cell that is no finite number with this decimal mark."""
-    plain = cells.fillna("").str.translate(SPELLINGS[decimal]).str.strip(" '")
+    plain = cells.fillna("").str.translate(SPELLINGS[decimal]).str.strip("'")
+    plain = plain.str.replace(UNITS, r"\1", n=1, regex=True).str.strip()
     plain = plain.mask(plain.str.fullmatch(IN_THOUSANDS), plain.str.replace("[, ']", "", regex=True))
     numbers = pd.to_numeric(plain, errors="coerce").astype(float)
     numbers = numbers.mask(cells.str.contains("%", na=False), numbers / 100)
@@ -94,11 +72,11 @@ def decimal_mark(path: Path, table: pd.DataFrame, delimiter: str) -> str:
     return "."
 
 
-def numbers_or_categories(path: Path, cells: pd.Series, decimal: str) -> pd.Series:
-    """A few stray cells must not quietly turn a column of numbers into categories."""
+def numbers_if_any(path: Path, cells: pd.Series, decimal: str) -> pd.Series | None:
+    """None for categories. A few stray cells must not quietly turn a column of numbers into those."""
     numbers = as_numbers(cells, decimal)
     strays = cells[numbers.isna()].dropna()
-    if strays.empty:
+    if strays.empty and numbers.count():
         return numbers
     if numbers.count() + strays.str.fullmatch(LIKE_A_NUMBER).sum() > cells.count() / 2:
         raise TableError(
@@ -106,4 +84,14 @@ def numbers_or_categories(path: Path, cells: pd.Series, decimal: str) -> pd.Seri
             f"{decimal!r}, in the column {cells.name!r}. Correct or empty the cell, or name the column "
             "after --categories or --ignore"
         )
-    return cells.str.rstrip(".")
+    return None
+
+
+def as_categories(cells: pd.Series) -> pd.Series:
+    """A mark for a missing value is a category if it is like the others: - beside +, or NA beside EU."""
+    others, missing = set(cells) - MISSING, set(MISSING)
+    if any(each.endswith("+") for each in others):
+        missing -= DASHES
+    if max(map(len, others), default=0) == 2:
+        missing.remove("na")
+    return cells.mask(cells.isin(missing), None).str.replace(r"(?<=\w)\.+$", "", regex=True)

@@ -22,12 +22,10 @@ class TableError(Exception):
 
 def read(path: Path, text_column: str = "text", label_column: str = "label") -> tuple[list[str], list[str]]:
     """The texts and their labels. Neither the case of a column's name nor the space round a cell matters."""
-    content = decoded(path)
     text, label = folded(text_column), folded(label_column)
     if text == label:
         raise TableError(f"the column {text_column!r} cannot hold both the texts and the labels")
-    table = rows(path, content, delimiter_of(content, [text, label]))
-    names, body = checked(path, table, label, {text: "--text-column"})
+    names, body, _ = parsed(path, label, {text: "--text-column"})
     texts, labels = ([cells[at] for cells in body.values()] for at in map(names.index, (text, label)))
     if not any(texts):
         raise TableError(f"{path} has no texts below the name {text_column!r}")
@@ -35,10 +33,14 @@ def read(path: Path, text_column: str = "text", label_column: str = "label") -> 
     return texts, labels
 
 
-def checked(
-    path: Path, table: Iterator[tuple[int, list[str]]], label: str, others: dict[str, str]
-) -> tuple[list[str], dict[int, list[str]]]:
-    """The columns' names, and the rows by their lines. `others` has each further column that a flag names."""
+def parsed(path: Path, label: str, others: dict[str, str]) -> tuple[list[str], dict[int, list[str]], str]:
+    """The columns' names, the rows by their lines, and the delimiter.
+
+    `others` has each further column that must be there, with the flag that names it.
+    """
+    content = decoded(path)
+    delimiter = delimiter_of(content, [label, *others])
+    table = rows(path, content, delimiter)
     line, header = next(table, (0, []))
     if not header:
         raise TableError(f"{path} is empty")
@@ -57,16 +59,24 @@ def checked(
         if len(cells) != len(header) or any(cells[last_named + 1 :]):
             raise TableError(
                 f"{path}, line {line}: the row has {len(cells)} cells, and the first row names "
-                f"{last_named + 1} columns. Does a text hold a delimiter or a line break? {QUOTING}"
+                f"{last_named + 1} columns. Does a cell hold a delimiter or a line break? {QUOTING}"
             )
         if not cells[label_at]:
             raise TableError(f"{path}, line {line}: the label is empty. Fill it in, or remove the row")
-    return names, body
+    return names, body, delimiter
 
 
 def tidied(cell: str) -> str:
     """With one spelling for accents, full-width letters and each run of space."""
-    return " ".join(unicodedata.normalize("NFKC", cell).split())
+    if not unicodedata.is_normalized("NFKC", cell):
+        cell = unicodedata.normalize("NFC", "".join(map(plain_form, cell)))
+    return " ".join(cell.split())
+
+
+def plain_form(sign: str) -> str:
+    """Signs whose form is their meaning stay: 10³ is not 103, nor 1½ 11/2."""
+    is_raised = unicodedata.decomposition(sign).startswith(("<super>", "<sub>"))
+    return sign if is_raised or unicodedata.category(sign) == "No" else unicodedata.normalize("NFKC", sign)
 
 
 def folded(name: str) -> str:

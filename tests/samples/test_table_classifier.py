@@ -46,6 +46,25 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
     assert table["town"].fillna("missing").tolist() == ["köln", "new york", "missing"]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("+|-|", "+|-|missing"),
+        ("None|mild|?", "none|mild|missing"),
+        ("EU|NA|#N/A", "eu|na|missing"),
+        ("male|NA|-", "male|missing|missing"),
+        ("None|-|None", "none|missing|none"),
+        ("m²|m2|Ｍ２", "m²|m2|m2"),
+        ("1|None|-", "1.0|missing|missing"),
+    ],
+)
+def test_a_value_is_missing_only_where_it_is_no_category(read, cells, expected):
+    table, _ = read(
+        "x,label\n" + "".join(f"{cell},{label}\n" for cell, label in zip(cells.split("|"), "aba"))
+    )
+    assert ["missing" if pd.isna(each) else str(each) for each in table["x"]] == expected.split("|")
+
+
 def test_options_settle_what_a_file_leaves_open(read):
     content = "id;zip;mass;kind\n1;01234;1.250;a\n2;n/k;900;b\n"
     options = {"label_column": "Kind", "ignored": ["ID"], "categories": ["zip"]}
@@ -63,10 +82,14 @@ def test_options_settle_what_a_file_leaves_open(read):
         ("Report\n" + CLEAN, "Start the file with the columns' names"),
         (CLEAN.replace("label", "kind"), "one column 'label'.*--label-column"),
         (CLEAN.replace("share", "Mass"), "two columns called 'mass'"),
-        (CLEAN.replace("1234", "1,234"), "line 2, saw 5.*delimiter"),
+        (CLEAN.replace("1234", "1,234"), "line 2: the row has 5 cells.*delimiter"),
         (CLEAN.replace("-2,", ""), "line 3: the row has 3 cells"),
         (CLEAN + "4232.5,,,\n", "line 5: the label is empty"),
         (CLEAN.replace("-2", "2 kg"), "line 3: '2 kg' is no number.*'mass'"),
+        *[
+            (CLEAN.replace("-2", cell), f"line 3: '{cell}' is no number")
+            for cell in ("10³", "1½", "2₁", "①", "12€50", "5%5")
+        ],
         (CLEAN.replace("-2", "inf"), "line 3: 'inf' is no number"),
         ("mass,label\n(1),a\n(2),b\n", r"line 2: '\(1\)' is no number"),
         ("mass;label\n1,5;a\n2,5;b\n3.5;a\n", "line 4: '3.5' is no number with the decimal mark ','"),

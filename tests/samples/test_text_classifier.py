@@ -49,6 +49,10 @@ def test_quotes_in_an_unquoted_tsv_join_no_rows(read):
     assert texts == ['"open', '"Hi" he said', 'shut"']
 
 
+def test_raised_digits_stay_what_they_are(read):
+    assert read("text,label\n10³ ﬁsh,2²\n103 ﬁsh,22\n") == (["10³ fish", "103 fish"], ["2²", "22"])
+
+
 def test_named_columns_and_a_very_long_text(read):
     long = "word" * 100_000
     assert read(f"id;Avis, brut;Note\n1;{long};5\n2;b;1\n", "avis, brut", "note") == ([long, "b"], ["5", "1"])

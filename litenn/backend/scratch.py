@@ -22,14 +22,20 @@ _HOST = digest(platform.node())[:8]  # on a shared disk, another host's locks ca
 
 
 class Scratch:
-    """A new folder in `parent`, until `remove` or the end of the program."""
+    """A new folder in `parent`, until the end of a `with` or of the program."""
 
     def __init__(self, purpose: str, parent: Path) -> None:
         _remove_abandoned(parent)
         self.path = parent / f"litenn-{purpose}-{_HOST}-{secrets.token_hex(6)}"
         self._locks: list[int] = []
-        self.remove = weakref.finalize(self, _remove, self.path, self._locks, os.getpid())
+        self._remove = weakref.finalize(self, _remove, self.path, self._locks, os.getpid())
         self._claim()
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *details: object) -> None:
+        self._remove()
 
     def check_room(self, byte_count: int) -> None:
         """Raise `OSError` unless so much can be written there now. Only trying finds quotas and limits."""

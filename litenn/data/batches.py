@@ -1,13 +1,13 @@
 """Batches from arrays that are in memory."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from litenn.core import trees
-from litenn.core.pitfalls import warn_of_pitfall
 from litenn.core.tensor import Tensor, TensorLike, tensor
 from litenn.data.passes import Pass, Passes
 
@@ -16,9 +16,9 @@ class Batches(Passes[tuple[Tensor, ...]]):
     """Goes through arrays of equal length together, and gives a tuple of tensors for each batch.
 
     Each pass has a new order, which follows from `seed`, or else from `nn.seed`. With `shard=(rank, size)`,
-    processes share each pass equally. They must then agree on the order, so `seed` defaults to 0. A batch has
-    `batch_size` rows; with `drop_last`, a shorter last one is left out. Without `shuffle`, the rows come in
-    order.
+    processes share each pass: a row goes to one of them, and all get as many batches. They must then agree on
+    the order, so `seed` defaults to 0. A batch has `batch_size` rows; with `drop_last`, a shorter last one is
+    left out. Without `shuffle`, the rows come in order.
 
     >>> [len(x) for x, y in nn.data.Batches(np.ones((5, 3)), np.arange(5), batch_size=2)]
     [2, 2, 1]
@@ -50,11 +50,10 @@ class Batches(Passes[tuple[Tensor, ...]]):
 
 def _as_rows(given: Any) -> NDArray[Any]:
     kind = type(given)
-    is_indexed = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
-    if is_indexed and not (trees.is_array(given) or isinstance(given, Sequence | dict)):
-        warn_of_pitfall(
-            f"Batches reads this {kind.__name__} whole and only once, so any augmentation in it never "
-            "changes. For a data set, write nn.data.Loader(dataset)"
+    if isfunction(getattr(kind, "__getitem__", None)) and not trees.is_array(given):
+        raise TypeError(
+            f"Batches takes arrays, and this {kind.__name__} may give other values each time it is read. "
+            "Write nn.data.Loader(dataset) or, to read it only once, pass np.asarray(dataset)"
         )
     try:
         rows: NDArray[Any] = np.asanyarray(given)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from litenn.core.context import forbid_in_jit
 from litenn.core.torch_names import ExplainsKeywords
+from litenn.data.share import share
 from litenn.ops.arguments import as_int
 from litenn.ops.elementwise.random import stream
 
@@ -20,11 +21,11 @@ Rows = NDArray[np.int64]
 class Pass(NamedTuple):
     key: tuple[int, int, int]  # the seed, the epoch and the rank
     order: Rows  # of this shard
-    batch_size: int
+    edges: Rows  # where in `order` each batch starts, and the last one ends
     positions: range  # of the batches that are still to come
 
     def rows(self, position: int) -> Rows:
-        return self.order[position * self.batch_size :][: self.batch_size]
+        return self.order[self.edges[position] : self.edges[position + 1]]
 
 
 class Passes(ExplainsKeywords, ABC, Generic[Batch]):
@@ -57,7 +58,7 @@ class Passes(ExplainsKeywords, ABC, Generic[Batch]):
         return rng.permutation(count)
 
     def __len__(self) -> int:
-        whole, rest = divmod(self._row_count() // self._shards, self._batch_size)
+        whole, rest = divmod(self._row_count(), self._shards * self._batch_size)
         return whole + (rest > 0 and not self._drop_last)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -70,29 +71,31 @@ class Passes(ExplainsKeywords, ABC, Generic[Batch]):
         epoch, count, length = self._epoch, self._row_count(), len(self)
         rng = np.random.default_rng((self._seed, epoch))
         order = self._shuffled(rng, count) if self._shuffle else np.arange(count)
-        own = order[self._rank : count - count % self._shards : self._shards]
-        plan = Pass((self._seed, epoch, self._rank), own, self._batch_size, range(self._position, length))
+        own, edges = order[self._rank :: self._shards], self._edges(count, length)
+        plan = Pass((self._seed, epoch, self._rank), own, edges, range(self._position, length))
         with closing(self._load(plan)) as batches:
-            for following, batch in enumerate(batches, plan.positions.start + 1):
-                self._epoch, self._position = (epoch, following) if following < length else (epoch + 1, 0)
+            for position, batch in zip(plan.positions, batches, strict=True):
+                is_last = position + 1 == length
+                self._epoch, self._position = (epoch + 1, 0) if is_last else (epoch, position + 1)
                 self._resumes = False
-                yield batch
+                start, end = (min(int(edge) * self._shards, count) for edge in edges[position : position + 2])
+                with share.held(len(plan.rows(position)), end - start, self._shards):
+                    yield batch
+
+    def _edges(self, count: int, length: int) -> Rows:
+        edges = np.arange(length + 1) * self._batch_size
+        if length > 1 and count < (edges[-2] + 1) * self._shards:  # some shard's last batch would be empty
+            edges[-2] -= self._batch_size // 2
+        return edges
 
     def state(self) -> dict[str, int]:
-        """JSON data that says which batch comes next.
-
-        If the pass is left at this point, the next one goes on from here, just as after `load_state`.
-        """
-        self._resumes = True
-        return self._state()
-
-    def _state(self) -> dict[str, int]:
+        """JSON data that says which batch follows the one that was given last. Taking it changes nothing."""
         return {"seed": self._seed, "epoch": self._epoch, "position": self._position, **self._layout()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on where `state` was taken."""
         op = f"{type(self).__name__}.load_state"
-        missing = [key for key in self._state() if key not in state]
+        missing = [key for key in self.state() if key not in state]
         if missing:
             raise ValueError(f"{op}: the state lacks {missing}")
         for key, own in self._layout().items():

@@ -55,6 +55,19 @@ def stacked(examples: list[Any], indices: list[int], place: str = "") -> Any:
     return trees.map_leaves(lambda _: next(columns), first, lambda tree: tree is first)
 
 
+def emptied(batch: Any) -> Any:
+    """The same form with no examples."""
+    if holds_numbers(batch) or isinstance(batch, np.ndarray):
+        return batch[:0] if np.ndim(batch) else batch
+    if type(batch) is tuple and all(isinstance(each, (str, int, float)) for each in batch):  # as `zip` gives
+        return batch[:0]
+    if isinstance(batch, list) and not any(map(holds_numbers, trees.leaves(batch))):
+        return batch[:0]
+    return (
+        trees.map_leaves(emptied, batch, lambda tree: tree is batch) if trees.is_container(batch) else batch
+    )
+
+
 def _as_one_array(examples: list[Any], indices: list[int], place: str) -> Any:
     try:
         return as_array(examples)

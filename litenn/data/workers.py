@@ -4,28 +4,31 @@ Batches come back in files. A pool waits for ever on a worker that dies halfway 
 its thread would compete with the training loop for Python's lock to read one.
 """
 
+import functools
 import gc
 import multiprocessing
 import os
 import pickle
-import random
 import shutil
 import signal
 import sys
 import tempfile
 import threading
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import closing
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from litenn.core.pitfalls import warn_of_pitfall
+from litenn.backend.scratch import Scratch
+from litenn.core.sites import users_frame
+from litenn.data import open_files
+from litenn.data.copies import CannotCopy, Copy
+from litenn.data.holdings import Holdings
 from litenn.data.reading import Reader
 
 _AHEAD = 2  # batches for each worker
@@ -34,32 +37,44 @@ _NEEDS_OF_SPAWN = (
     'script\'s own work under `if __name__ == "__main__":`'
 )
 
-_reader: Reader  # in a worker
+_own_copy: Callable[[], Copy]  # in a worker
 
 
 def read_ahead(reader: Reader, workers: int) -> Generator[Any, None, None]:
+    """Workers only save time. From a batch that they might get wrong on, this process reads."""
+    remaining = reader.plan.positions
+    try:
+        with closing(_from_workers(reader, workers)) as batches:
+            for batch in batches:
+                remaining = remaining[1:]
+                yield batch
+    except (CannotCopy, OSError) as cause:
+        message = f"Loader reads without its workers, which is slower: {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=users_frame()[1])
+    yield from map(reader.batch, remaining)
+
+
+def _from_workers(reader: Reader, workers: int) -> Generator[Any, None, None]:
     # A forked worker needs no pickles and no guard in the script. It cannot use OpenCL, and need not.
     can_fork = sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn"
     starter = multiprocessing.get_context("fork" if can_fork else "spawn")
     positions = reader.plan.positions
-    with tempfile.TemporaryDirectory(prefix="litenn-loader-") as name:
-        folder = Path(name)
-        handed_over = reader if can_fork else _stored(reader, folder / "reader")
-        pool = ProcessPoolExecutor(workers, starter, _start, (handed_over, folder))
-        under_way: deque[Future[bool]] = deque()
+    with Scratch("loader", Path(tempfile.gettempdir())) as folder:
+        if can_fork:
+            make_copy = functools.partial(_inherited, Copy(reader), open_files.places())
+        else:
+            settings = Holdings(reader.dataset, reader.collate).settings()
+            make_copy = functools.partial(_unpickled, _stored(reader, folder / "reader"), settings)
+        pool = ProcessPoolExecutor(workers, starter, _start, (make_copy, folder))
+        under_way: deque[Future[None]] = deque()
         stop = weakref.finalize(pool, _stop, pool, under_way)  # at exit too, while Python is still whole
-        position, has_warned = positions.start, False
+        position = positions.start
         try:
             for position in positions:
                 end = min(position + 1 + _AHEAD * workers, positions.stop)
                 for later in range(position + len(under_way), end):
                     under_way.append(pool.submit(_write_batch, later, folder / str(later)))
-                if under_way[0].result() and not has_warned:
-                    has_warned = True
-                    warn_of_pitfall(
-                        "this data set draws from a generator of its own. Each worker gets a copy, so "
-                        "draws repeat in every pass. Draw from np.random or random, which Loader seeds"
-                    )
+                under_way[0].result()
                 under_way.popleft()
                 yield _taken(folder / str(position))
         except BrokenProcessPool:
@@ -71,7 +86,7 @@ def read_ahead(reader: Reader, workers: int) -> Generator[Any, None, None]:
             stop()
 
 
-def _stop(pool: ProcessPoolExecutor, under_way: deque[Future[bool]]) -> None:
+def _stop(pool: ProcessPoolExecutor, under_way: deque[Future[None]]) -> None:
     if under_way:
         for process in list(pool._processes.values()):
             process.kill()  # before Python 3.14, a pool has no public way to do this
@@ -80,15 +95,11 @@ def _stop(pool: ProcessPoolExecutor, under_way: deque[Future[bool]]) -> None:
 
 def _stored(reader: Reader, path: Path) -> Path:
     try:
-        _write(reader, path)
+        with path.open("wb") as file:
+            pickle.dump(reader, file, pickle.HIGHEST_PROTOCOL)
     except (AttributeError, TypeError, pickle.PicklingError) as error:
         raise TypeError(f"Loader: {error}. {_NEEDS_OF_SPAWN}. Or pass workers=0") from error
     return path
-
-
-def _write(value: object, path: Path) -> None:
-    with path.open("wb") as file:
-        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
 
 def _taken(path: Path) -> Any:
@@ -98,13 +109,37 @@ def _taken(path: Path) -> Any:
     return batch
 
 
-def _start(reader: Reader | Path, folder: Path) -> None:
-    global _reader
+def _start(make_copy: Callable[[], Copy], folder: Path) -> None:
+    global _own_copy
+    _own_copy = functools.cache(make_copy)  # made for the first batch, whose errors reach the parent
     gc.freeze()  # or a collection could release the parent's buffers, through a driver that is not running
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends the workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent's handler may save a checkpoint
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
-    _reader = pickle.loads(reader.read_bytes()) if isinstance(reader, Path) else reader
+
+
+def _inherited(copy: Copy, places: open_files.Places) -> Copy:
+    open_files.reopen(places)
+    _use_one_thread()
+    return copy
+
+
+def _unpickled(path: Path, settings: dict[str, int]) -> Copy:
+    try:
+        copy = Copy(pickle.loads(path.read_bytes()))
+    except (AttributeError, ImportError) as error:
+        raise RuntimeError(f"Loader: {error}. {_NEEDS_OF_SPAWN}. Or pass workers=0") from error
+    for name, checksum in copy.holdings.settings().items():
+        if settings.get(name, checksum) != checksum:
+            raise CannotCopy(
+                f"they import the program afresh, and so get another value of {name}. "
+                "Make it an attribute of the data set"
+            )
+    _use_one_thread()
+    return copy
+
+
+def _use_one_thread() -> None:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # its pool of threads hangs after a fork
 
@@ -117,17 +152,5 @@ def _end_with_parent(folder: Path) -> None:
     os._exit(1)
 
 
-def _write_batch(position: int, path: Path) -> bool:
-    """Whether that drew from a generator that the data set holds."""
-    generators = list(_generators_in(_reader.dataset))
-    before = pickle.dumps(generators)
-    _write(_reader.batch(position), path)
-    return pickle.dumps(generators) != before
-
-
-def _generators_in(holder: object, depth: int = 3) -> Iterator[object]:
-    if type(holder) in (np.random.Generator, np.random.RandomState, random.Random):
-        yield holder
-    elif depth and not isinstance(holder, ModuleType):
-        for value in getattr(holder, "__dict__", {}).values():
-            yield from _generators_in(value, depth - 1)
+def _write_batch(position: int, path: Path) -> None:
+    _own_copy().write_batch(position, path)

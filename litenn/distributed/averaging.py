@@ -29,7 +29,8 @@ class AveragedGradients(Gradients):
         lacking = [place for place, has_it in enumerate(own) if not has_it]
         found_on = on_host(lambda: self._meet(own, lacking), [INT32] * len(lacking))
         is_found = {place: wrap(node) > 0 for place, node in zip(lacking, found_on(self.tensors[0].device))}
-        totals = summed([zeros_like(x) if grad is None else grad for x, grad in zip(self.tensors, grads)])
+        filled = [zeros_like(x) if grad is None else grad for x, grad in zip(self.tensors, grads)]
+        totals = summed(filled, by_rows=True)
         return [Gradient(total / team.size, is_found.get(place)) for place, total in enumerate(totals)]
 
     @contextmanager

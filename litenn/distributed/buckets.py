@@ -19,6 +19,7 @@ from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
 from litenn.compiler.launches import HostCall
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
+from litenn.data.share import share
 from litenn.distributed.team import team
 from litenn.ops.elementwise.formula import CASTS
 
@@ -28,12 +29,15 @@ _MOST_TENSORS = 96  # in a bucket: with its own buffer, they fit the arguments o
 _CHUNK = 4096  # floats that one work-group packs
 
 
-def summed(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Each float tensor's float32 sum over the ranks, which must all pass the same shapes."""
+def summed(tensors: Sequence[Tensor], by_rows: bool = False) -> list[Tensor]:
+    """Each float tensor's float32 sum over the ranks, which must all pass the same shapes.
+
+    With `by_rows`, a rank counts for more or less if it holds more or fewer rows of the batch than others.
+    """
     nodes = [_widened(node_of(each)) for each in tensors]
     totals = list(nodes)
     for number, places in enumerate(bucket_places([node.size for node in nodes])):
-        total, start = _exchanged(number, [nodes[place] for place in places]), 0
+        total, start = _exchanged(number, [nodes[place] for place in places], by_rows), 0
         for place in places:
             totals[place] = graph.viewed(total, contiguous_view(nodes[place].shape)._replace(offset=start))
             start += nodes[place].size
@@ -56,12 +60,12 @@ def _widened(node: Node) -> Node:
     return _early(wide) if node in wide.inputs else wide
 
 
-def _exchanged(number: int, nodes: Sequence[Node]) -> Node:
+def _exchanged(number: int, nodes: Sequence[Node], by_rows: bool) -> Node:
     parts = tuple(node if graph.packed(node) is node else _early(graph.copied(node)) for node in nodes)
     bucket = parts[0] if len(parts) == 1 else _early(graph.apply(_Pack(), *parts))
     # One replay may have several steps under way, so each gets its own memory. Eager ones take turns.
     make_ops = _reused_ops if context.recording is None else _new_ops
-    send, receive = make_ops(bucket.device, number, bucket.size)
+    send, receive = make_ops(bucket.device, number, bucket.size, by_rows)
     total = graph.apply(receive, _early(graph.apply(send, bucket)))
     if context.recording is not None:
         context.recording.effects.append(total)  # other ranks wait for it, even if this one has no use for it
@@ -74,10 +78,10 @@ def _early(node: Node) -> Node:
     return node
 
 
-def _new_ops(device: Device, number: int, size: int) -> tuple[Kernel, Kernel]:
+def _new_ops(device: Device, number: int, size: int, by_rows: bool) -> tuple[Kernel, Kernel]:
     with device.lock:
         pinned = PinnedFloats(device.runtime, size)
-    return _Send(pinned), _Receive(pinned, size)
+    return _Send(pinned), _Receive(pinned, size, by_rows)
 
 
 _reused_ops = lru_cache(maxsize=64)(_new_ops)
@@ -130,6 +134,7 @@ class _Receive(Kernel):
 
     pinned: PinnedFloats
     size: int
+    by_rows: bool
     name = "receive_bucket"
 
     def infer(self, sent: Node) -> Spec:
@@ -139,5 +144,8 @@ class _Receive(Kernel):
         return HostCall.of(self.name, self._receive, [node])
 
     def _receive(self, total: Block) -> None:
-        team.add_up(self.pinned.downloaded())
+        own = self.pinned.downloaded()
+        if self.by_rows and (weight := share.weight(team.size)) != 1:
+            own[:] = own * weight if weight else 0  # the gradient of a mean over no rows may be NaN
+        team.add_up(own)
         self.pinned.start_upload(total)

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from litenn.backend import discovery
+from litenn.compiler.graph import INT32
 from litenn.core.context import forbid_in_jit
 from litenn.core.operation import on_host, operation
-from litenn.core.tensor import Tensor, TensorLike, compute_soon, node_of
+from litenn.core.tensor import Tensor, TensorLike, compute_soon, node_of, wrap
+from litenn.data.share import share
 from litenn.distributed.averaging import AveragedGradients
 from litenn.distributed.buckets import summed
 from litenn.distributed.team import team
 from litenn.modules.module import Module
+from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.unary import isnan
 from litenn.optim.optimizer import Optimizer
 
 AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
@@ -45,7 +49,10 @@ class World:
                 x.assign(values)
 
     def synchronize(self, optimizer: AnyOptimizer) -> AnyOptimizer:
-        """Make each step of `optimizer` use the mean of all ranks' gradients, and return it."""
+        """Make each step of `optimizer` use the mean of all ranks' gradients, and return it.
+
+        In a loop over sharded batches, each rank weighs as much as it has rows.
+        """
         forbid_in_jit("synchronize an optimizer", "Do it before the call")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"synchronize takes an optimizer, not {type(optimizer).__name__}")
@@ -60,15 +67,20 @@ class World:
 
     @operation
     def mean(self, x: TensorLike) -> Tensor:
-        """The mean of `x` over the ranks, on each of them. No gradient flows through it."""
+        """The mean of `x` over the ranks, on each of them. No gradient flows through it.
+
+        A rank whose latest batch was empty is left out where it has NaN, as its mean loss is.
+        """
         own = as_float(x).detach()
         if team.size == 1:
             return own
         task = f"taking the mean of a tensor of shape {own.shape}"
         on_host(lambda: team.meet(task))
-        (total,) = summed([own])
-        compute_soon(node_of(total))
-        return total / team.size
+        (was_empty,) = on_host(lambda: [share.was_empty], [INT32])(own.device)
+        counts = ~isnan(own) | (wrap(was_empty) == 0)
+        total, count = summed([where(counts, own, 0.0), as_float(counts)])
+        compute_soon(node_of(total), node_of(count))
+        return total / count
 
     def barrier(self) -> None:
         """Wait until every rank has come this far."""
@@ -99,7 +111,7 @@ def _warn_of_hidden_drivers() -> None:
     if launcher_looked and drivers and ":" not in drivers:
         warnings.warn(
             f"OCL_ICD_FILENAMES names only {drivers}. Open MPI can drop the other drivers from it, "
-            "which hides their devices. Start the job as: HWLOC_COMPONENTS=-opencl mpiexec ...",
+            "so the ranks may get slower devices. Start the job as: HWLOC_COMPONENTS=-opencl mpiexec ...",
             stacklevel=3,
         )
 

@@ -42,8 +42,8 @@ def test_a_run_outlasts_a_cleaned_and_a_full_folder_and_the_next_clears_up(devic
         device.handle
     )
 
-    Scratch("test", temporary).remove()
-    assert not list(temporary.glob("litenn-*"))
+    with Scratch("test", temporary) as own:
+        assert list(temporary.glob("litenn-*")) == [own]
 
 
 def test_a_folder_in_use_stays_even_if_it_was_made_again(tmp_path):
@@ -51,8 +51,8 @@ def test_a_folder_in_use_stays_even_if_it_was_made_again(tmp_path):
     cleaned.path.rmdir()
     cleaned.check_room(1)
     (others := tmp_path / "litenn-test-other-host").mkdir()
-    Scratch("test", tmp_path).remove()
-    assert set(tmp_path.iterdir()) == {kept.path, cleaned.path, others}
+    with Scratch("test", tmp_path) as own:
+        assert set(tmp_path.iterdir()) == {kept.path, cleaned.path, others, own}
 
 
 def test_a_folder_that_another_user_has_made_again_is_refused(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import math
 
 import numpy as np
 import pytest
@@ -28,10 +29,48 @@ def test_in_order_without_the_last():
     ]
 
 
-def test_shards_are_equal_and_disjoint():
-    shards = [one_pass(nn.data.Batches(ROWS, shard=(rank, 3)))[0] for rank in range(3)]
-    assert [len(each) for each in shards] == [3, 3, 3]
-    assert len(set(np.concatenate(shards))) == 9
+def sharded(count, size, **options):
+    return [nn.data.Batches(np.arange(count), shard=(rank, size), **options) for rank in range(size)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 5])
+def test_shards_hold_each_row_once_in_as_many_batches(batch_size):
+    for count in range(20):
+        shards = sharded(count, 3, batch_size=batch_size)
+        passes = [one_pass(each) for each in shards]
+        batches = [batch for each in passes for batch in each]
+        assert sorted(row for batch in batches for row in batch) == list(range(count))
+        assert {len(each) for each in shards + passes} == {math.ceil(count / (3 * batch_size))}
+        assert all(len(batch) <= batch_size for batch in batches)
+        assert all(batches) or batch_size == 1 or count < 3
+
+
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [[8, 4, 5], [8, 4, 4]]), (True, [[8, 8], [8, 8]])])
+def test_one_row_over_makes_no_tiny_batch(drop_last, sizes):
+    shards = sharded(33, 2, batch_size=8, drop_last=drop_last)
+    assert [[len(batch) for batch in one_pass(each)] for each in shards] == sizes
+
+
+def test_a_sharded_state_goes_on_with_the_rows_that_it_has_not_seen():
+    shards = sharded(9, 2, batch_size=2, shuffle=False)
+    for each in shards:
+        each.load_state({"seed": 0, "epoch": 0, "position": 1, "rows": 9, "batch_size": 2, "shards": 2})
+    assert [one_pass(each) for each in shards] == [[[4], [6, 8]], [[5], [7]]]
+
+
+def test_taking_the_state_changes_no_pass():
+    def run(look):
+        batches, seen = nn.data.Batches(ROWS, batch_size=4, seed=0), []
+        for _ in batches:
+            look(batches)
+            seen.append(one_pass(batches))
+        next(iter(batches))
+        look(batches)
+        return [*seen, one_pass(batches)]
+
+    seen = run(nn.data.Batches.state)
+    assert seen == run(len)
+    assert [len(each) for each in seen] == [3] * 4
 
 
 @pytest.mark.parametrize("taken", [1, 3])
@@ -60,8 +99,10 @@ def test_a_data_set_is_pointed_to_loader():
         def __getitem__(self, index):
             return [0, 1, 4][index]
 
-    with pytest.warns(nn.PitfallWarning, match="Squares.*Loader"):
-        assert one_pass(nn.data.Batches(Squares(), shuffle=False)) == [[0, 1, 4]]
+    for dataset in (Squares(), type("Listed", (Squares, list), {})()):
+        with pytest.raises(TypeError, match=r"other values each time.*Loader"):
+            nn.data.Batches(dataset)
+    assert one_pass(nn.data.Batches(np.asarray(Squares()), shuffle=False)) == [[0, 1, 4]]
     with pytest.raises(ValueError, match="Loader"):
         nn.data.Batches([(np.ones(3), 0)] * 2)
 

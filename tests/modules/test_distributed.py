@@ -64,12 +64,13 @@ def test_importing_litenn_needs_no_extra():
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
-@pytest.mark.parametrize(("chosen", "expected"), [("", 1), ("0", 0)])
+@pytest.mark.parametrize(("chosen", "expected"), [("", 2), ("0", 0)])
 def test_ranks_take_turns_at_a_hosts_devices_unless_one_is_chosen(
     twin_rank, monkeypatch, device, chosen, expected
 ):
-    devices = [device, Device(device.handle)]
+    devices = [device, Device(device.handle), Device(device.handle)]
     monkeypatch.setattr(discovery, "_devices", devices)
+    monkeypatch.setattr(discovery, "get_distinct", lambda: devices[::2])
     monkeypatch.setattr(discovery, "_current", None)
     monkeypatch.setattr(team, "rank_on_host", 3)
     monkeypatch.setenv("LITENN_DEVICE", chosen)
@@ -107,6 +108,15 @@ def test_buckets_carry_views_scalars_and_empty_tensors(twin_rank, each_style, mo
             assert_close(total, 2 * piece)
 
 
+def test_a_rank_weighs_as_much_as_it_has_rows(twin_rank):
+    weight = nn.tensor(0.0, requires_grad=True)
+    weight.grad = 1.0
+    optimizer = nn.distributed.init().synchronize(nn.optim.SGD([weight], lr=1.0))
+    step = nn.jit(lambda: optimizer.step() or weight + 0)
+    moved = [step().item() for _ in nn.data.Batches(np.arange(15), batch_size=5, shard=(1, 2))]
+    assert [*moved, step().item()] == pytest.approx([-1, -1.8, -2.8])
+
+
 def test_a_few_large_buckets_start_from_the_last_tensor():
     million = 10**6
     assert buckets.bucket_places([288, 32, 18_432, 64, 401_408, 128, 1280, 10]) == [
@@ -133,7 +143,8 @@ def test_a_bucket_leaves_before_the_backward_pass_ends(twin_rank, monkeypatch, d
 
 @pytest.fixture(scope="module")
 def trained_alone():
-    return mpi_jobs.train(nn.distributed.init())
+    world = nn.distributed.init()
+    return mpi_jobs.train(world) | mpi_jobs.train_on_shards(world)
 
 
 @pytest.mark.slow
@@ -149,10 +160,11 @@ def test_ranks_end_with_the_weights_of_one_process(ranks, tmp_path, trained_alon
 
 
 @pytest.mark.slow
-def test_ranks_on_unlike_devices_end_with_the_weights_of_one_process(tmp_path, trained_alone):
-    """The machine's first two devices: a GPU and a CPU if it has both, and in CI two releases of PoCL."""
+def test_ranks_that_choose_their_devices_end_with_the_weights_of_one_process(tmp_path, trained_alone):
+    """A GPU and a CPU if the machine has both. In CI, one CPU that two releases of PoCL list."""
     run_job(2, "agree", tmp_path, share_device=False)
-    for rank, device in zip(range(2), itertools.cycle(nn.devices.get_all())):
+    assert len(discovery.get_distinct()) > 1 or same_bits(tmp_path / "0", tmp_path / "1")
+    for rank, device in zip(range(2), itertools.cycle(discovery.get_distinct())):
         assert (tmp_path / f"device{rank}").read_text() == device.name
         together = nn.load(tmp_path / str(rank))
         for name, expected in trained_alone.items():

@@ -1,13 +1,20 @@
+import colorsys
 import contextlib
+import functools
+import io
+import itertools
 import json
 import multiprocessing
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +24,8 @@ from PIL import Image
 
 import litenn as nn
 from litenn.data import Loader
+
+pytestmark = pytest.mark.filterwarnings("error:Loader reads without its workers")
 
 Pair = namedtuple("Pair", "x y")
 
@@ -106,14 +115,123 @@ def test_workers_change_no_draw_and_no_draw_repeats():
     assert len({draw for _, *draws in rows for draw in draws}) == 2 * len(rows)
 
 
-def test_a_generator_that_workers_would_copy_is_a_pitfall():
-    examples = Examples(4, float)
-    examples.rng = np.random.default_rng(0)
-    one_pass(Loader(examples, 2, workers=1))  # it only holds one
-    examples.example = lambda index: examples.rng.random()
-    with pytest.warns(nn.PitfallWarning, match="generator of its own") as caught:
-        one_pass(Loader(examples, 2, workers=1))
-    assert [each.filename for each in caught if each.category is nn.PitfallWarning] == [__file__]
+MODULES_OWN = random.Random()
+
+
+def counting(only_at):
+    class Counter:
+        calls = 0
+
+        def __call__(self, index):
+            Counter.calls += index in only_at
+            return Counter.calls // 3
+
+    return Counter()
+
+
+def in_a_library():
+    colorsys.hidden = np.random.default_rng(3)
+
+
+# How to make some state, and how an example uses it.
+CHANGING = {
+    "a global generator": (lambda: MODULES_OWN.seed(3), lambda _, index: MODULES_OWN.random()),
+    "a library's generator": (in_a_library, lambda _, index: colorsys.hidden.random()),
+    "a nested generator": (
+        lambda: [{}] * 5000 + [{"draw": np.random.RandomState(3).rand}],
+        lambda steps, index: steps[-1]["draw"](),
+    ),
+    "a late generator": (dict, lambda made, index: made.setdefault(0, np.random.default_rng(3)).random()),
+    "a rare generator": (lambda: random.Random(3), lambda rng, index: rng.random() if index == 5 else 0.0),
+    "a parent generator": (lambda: np.random.default_rng(3), lambda rng, index: rng.spawn(1)[0].random()),
+    "a slow counter": (lambda: counting(range(8)), lambda counter, index: counter(index)),
+    "a rare counter": (lambda: counting({5, 6}), lambda counter, index: counter(index)),
+    "an array": (lambda: np.zeros(8), lambda visits, index: np.add.at(visits, index, 1) or visits[index]),
+    "an iterator": (lambda: iter(range(2)), lambda numbers, index: next(numbers, -1)),
+    "a rare iterator": (itertools.count, lambda numbers, index: next(numbers) if index > 4 else 0),
+    "a file": (lambda: io.BytesIO(bytes(range(99))), lambda file, index: file.read(1)[0]),
+}
+
+
+@pytest.mark.parametrize("name", CHANGING)
+def test_a_data_set_that_changes_as_it_is_read_gives_the_same_with_workers(name, monkeypatch):
+    def two_passes(workers):
+        make, use = CHANGING[name]
+        loader = Loader(Examples(8, functools.partial(use, make())), 2, shuffle=False, workers=workers)
+        return one_pass(loader), one_pass(loader)
+
+    monkeypatch.setattr(colorsys, "hidden", None, raising=False)
+    first, second = two_passes(0)
+    with pytest.warns(RuntimeWarning, match="slower.*" + ("generator" if "generator" in name else "counter")):
+        assert two_passes(2) == (first, second)
+    assert first != second
+
+
+def test_caches_and_open_files_are_read_by_workers(tmp_path):
+    (tmp_path / "bytes").write_bytes(bytes(range(8)))
+    frame, cache, own = pd.DataFrame({"x": range(8)}), {}, random.Random()
+    both_have_sought = multiprocessing.get_context("fork").Barrier(2)
+
+    def example(index):
+        os.lseek(descriptor, index, os.SEEK_SET)
+        if index in (2, 3) and index not in cache:
+            both_have_sought.wait(60)
+        own.seed(index)
+        return os.read(descriptor, 1)[0], cache.setdefault(index, frame["x"][index]), os.getpid()
+
+    with (tmp_path / "bytes").open("rb") as file:
+        descriptor = file.fileno()
+        batches = [one_pass(batch) for batch in Loader(Examples(8, example), 1, shuffle=False, workers=2)]
+        assert file.tell() == 0
+    assert [batch[:2] for batch in batches] == [[[index]] * 2 for index in range(8)]
+    assert [os.getpid()] not in [batch[2] for batch in batches]
+
+
+@pytest.mark.parametrize("make", [tempfile.TemporaryFile, socket.socket])
+def test_what_cannot_be_opened_again_is_not_shared(make):
+    with make() as channel, pytest.warns(RuntimeWarning, match="a socket, a pipe or a file"):
+        assert one_pass(Loader(Examples(1, lambda index: channel and os.getpid()), workers=1)) == [
+            [os.getpid()]
+        ]
+
+
+def test_a_pass_outlasts_a_cleaner_of_the_temporary_folder():
+    batches = iter(Loader(range(9), 1, shuffle=False, workers=1))
+    first = next(batches).item()
+    (folder,) = Path(tempfile.gettempdir()).glob("litenn-loader-*")
+    folder.rename(folder.with_name("gone"))
+    with pytest.warns(RuntimeWarning, match="slower.*No such file"):
+        assert [first, *(x.item() for x in batches)] == list(range(9))
+
+
+def test_another_threads_loader_changes_no_draw():
+    def read(seed, before_a_draw=bool):
+        examples = Examples(2, lambda index: (before_a_draw(), np.random.rand())[1])
+        return one_pass(Loader(examples, seed=seed))
+
+    def let_the_other_in():
+        if other.ident is None:
+            other.start()
+            is_inside.wait(0.2)  # in vain, as it has to wait for its turn
+
+    is_inside, is_done, alone = threading.Event(), threading.Event(), read(0)
+    other = threading.Thread(target=read, args=(1, lambda: is_inside.set() or is_done.wait()))
+    beside = read(0, let_the_other_in)
+    is_done.set()
+    other.join()
+    assert beside == alone
+
+
+def test_a_shard_with_no_row_left_gets_an_empty_batch():
+    def collate(examples):
+        names, numbers = zip(*examples)
+        return {"names": names, "rows": nn.data.pad_sequences(numbers)[0]}
+
+    examples, options = [("a", [1, 2])] * 3, {"batch_size": 1, "shard": (1, 2)}
+    _, (names, rows) = Loader(examples, workers=1, **options)
+    assert (names, rows.shape, rows.dtype) == ([], (0, 2), np.int32)
+    _, batch = Loader(examples, collate=collate, **options)
+    assert (batch["names"], batch["rows"].shape) == ((), (0, 2))
 
 
 def test_weights_draw_with_replacement():
@@ -242,12 +360,16 @@ SCRIPT = """
 import multiprocessing, signal, sys, numpy as np, litenn as nn
 multiprocessing.set_start_method(sys.argv[1], force=True)
 
+OPTIONS = {"sign": 1}
+
 class Examples:
     def __len__(self): return 4
-    def __getitem__(self, index): return signal.pause() if index and "stuck" in sys.argv else np.random.rand()
+    def __getitem__(self, index):
+        return signal.pause() if index and "stuck" in sys.argv else np.random.rand() * OPTIONS["sign"]
 
 if __name__ == "__main__" or "unguarded" in sys.argv:
     examples = Examples()
+    OPTIONS["sign"] = -1 if "negated" in sys.argv else 1
     examples.ballast = (lambda: 0) if "lambda" in sys.argv else np.zeros(100_000)
     for x in nn.data.Loader(examples, 1, shuffle=False, workers=2):
         print(x.item(), flush=True)
@@ -274,8 +396,16 @@ def test_each_way_to_start_workers_gives_the_same(tmp_path, arguments):
     expected = one_pass(Loader(Examples(4, lambda index: np.random.rand()), 1, shuffle=False))
     with script(tmp_path, *arguments) as process:
         output, errors = process.communicate(timeout=120)
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors and "slower" not in errors
     assert [[json.loads(line)] for line in output.split()] == expected
+
+
+@pytest.mark.slow
+def test_spawned_workers_miss_no_variable_that_the_script_has_set(tmp_path):
+    with script(tmp_path, "spawn", "negated") as process:
+        output, errors = process.communicate(timeout=120)
+    assert [float(line) < 0 for line in output.split()] == [True] * 4
+    assert "another value of script.OPTIONS" in errors
 
 
 @pytest.mark.slow
@@ -312,6 +442,11 @@ def test_a_pytorch_data_set_is_taken_as_it_is():
     alone, ahead = (one_pass(Loader(noise, 1, seed=0, workers=workers)) for workers in (0, 2))
     assert (alone, len(np.unique(alone))) == (ahead, 4)
     assert torch.equal(state, torch.get_rng_state())
+
+    own = torch.Generator()
+    loader = Loader(Examples(2, lambda index: torch.rand((), generator=own)), shuffle=False, workers=1)
+    with pytest.warns(RuntimeWarning, match="generator of its own"):
+        assert one_pass(loader) != one_pass(loader)
 
     for collate in (torch.utils.data.default_collate, None):
         (batch,) = Loader(rows, shuffle=False, collate=collate, workers=1)

@@ -1,6 +1,5 @@
 """No weight, buffer, option or position is lost on its way through a module, a step or a file."""
 
-import itertools
 import pickle
 from pathlib import Path
 
@@ -169,19 +168,21 @@ def test_a_resumed_run_equals_the_unbroken_one(order, cut, tmp_path):
         "load": lambda: nn.load_checkpoint(path, parts["model"], {}),
     }
 
-    def run(count):
-        return [parts["model"](x).numpy().tolist() for (x,) in itertools.islice(parts["batches"], count)]
+    def run(batches):
+        return [parts["model"](x).numpy().tolist() for (x,) in batches]
 
     parts |= {name: makers[name]() for name in ("model", "batches")}
-    run(cut)
+    running = iter(parts["batches"])
+    for _ in range(cut):
+        parts["model"](*next(running))
     nn.save_checkpoint(path, parts["model"], batches=parts["batches"].state())
-    unbroken = run(4) + run(4)
+    unbroken = run(running) + run(parts["batches"])
 
     nn.seed(1)
     for name in order.split():
         parts[name] = makers[name]()
     parts["batches"].load_state(parts["load"]["batches"])
-    assert run(4) + run(4) == unbroken
+    assert (run(parts["batches"]) + run(parts["batches"]))[: len(unbroken)] == unbroken
 
 
 @pytest.mark.parametrize("jit", [nn.jit, lambda function: function], ids=["jit", "eager"])

@@ -1,5 +1,6 @@
 """What the ranks in test_distributed.py run: `mpiexec -n 2 python mpi_jobs.py JOB FOLDER`."""
 
+import itertools
 import os
 import signal
 import sys
@@ -57,9 +58,22 @@ def train(world, names=tuple(OPTIMIZERS)):
     return results
 
 
+def train_on_shards(world):
+    """Joined batches of 6 rows and then 5; and for some ranks a batch of no rows."""
+    nn.seed(0)
+    model = Net()
+    world.broadcast(model)
+    step = stepper(world, model, world.synchronize(OPTIMIZERS["sgd"](model.trainables())))
+    for run, count in itertools.product((step, nn.jit(step)), (11, 1)):
+        options = {"batch_size": 6 // world.size, "shard": (world.rank, world.size)}
+        for x, y in nn.data.Batches(X[:count], Y[:count], **options):
+            loss = run(x, y)
+    return {f"shards.{key}": x for key, x in (model.state() | {"loss": loss}).items()}
+
+
 def agree(world, folder):
     buckets._SMALLEST_BUCKET = 1  # so that even this net takes several
-    nn.save(folder / f"{world.rank}", train(world))
+    nn.save(folder / f"{world.rank}", train(world) | train_on_shards(world))
     (folder / f"device{world.rank}").write_text(nn.devices.get_current().name)
     nn.seed(0)
     nn.save(folder / f"random{world.rank}", {"x": nn.rand((8, 3))})

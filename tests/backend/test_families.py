@@ -7,7 +7,6 @@ import pytest
 from litenn.backend import intel
 from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
-from litenn.ops.matrix import tuning
 
 MESA = "Mesa/X.org"
 
@@ -86,11 +85,3 @@ def test_the_driver_answers_questions_that_bypass_pyopencl(device):
     answer = intel.asked("clGetDeviceInfo", [device.handle], cl.device_info.MAX_WORK_ITEM_SIZES)
     assert answer[:4] == [*device.handle.max_work_item_sizes, 0]
     assert not any(intel.asked("clGetDeviceInfo", [device.handle], 0x7777))
-
-
-def test_tuned_tiles_stay_where_the_first_release_filed_them():
-    assert tuning.stored_form(traits_of(H100)) == (
-        "Traits(is_cpu=False, group_size=256, vector_width=4, compute_units=114, local_bytes=49152, "
-        "max_arguments=504, compute_capability=90, loses_subtractions=False, "
-        "groups_cooperate=True, merges=True)"
-    )

@@ -12,8 +12,7 @@ from checks import assert_close, child_environment, normal
 import litenn as nn
 from litenn.backend import discovery
 from litenn.compiler.target import Target
-from litenn.ops.matrix import choice, gpu, tuning
-from litenn.ops.matrix.problem import Axis, Problem
+from litenn.ops.matrix import choice, tuning
 from litenn.tools import tuner
 from litenn.tools.commands import main
 
@@ -123,11 +122,3 @@ def test_tune_refuses_a_bad_time(seconds, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["tune", f"--seconds={seconds}"])
     assert "--seconds: must be a number above 0" in capsys.readouterr().err
-
-
-def test_winners_that_an_earlier_release_stored_are_still_found():
-    problem = Problem((), (Axis(2, 3, 0, 4),), (Axis(4, 0, 1, 1),), (Axis(3, 1, 4, 0),))
-    assert tuning._digest((problem, "float32")) == "3e60e45a0efaf1318d50fef1"
-    assert tuning.stored_form(gpu.Tiles(8, 8, 4, 4, 4, 1)).startswith(
-        "Tiles(rows=8, columns=8, depth=4, item_"
-    )

@@ -28,8 +28,7 @@ class Choice(NamedTuple):
     @property
     def label(self) -> str:
         """Tells the choices for one problem apart, in a form that can be stored."""
-        tiles = tuning.stored_form(self.product.tiles)
-        return f"{tiles} in {self.product.splits}{', transposed' * self.is_transposed}"
+        return f"{self.product.tiles} in {self.product.splits}{', transposed' * self.is_transposed}"
 
 
 @functools.lru_cache(maxsize=4096)

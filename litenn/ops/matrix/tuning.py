@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,11 +46,6 @@ def entries(device: Device) -> Iterator[Entry]:
             yield _read(path)
 
 
-def stored_form(key: object) -> str:
-    """Files in the cache call the K dimension "depth", and are filed by the traits before `family`."""
-    return re.sub(r", family=Family\(.*?\)[^)]*", "", repr(key)).replace(" k=", " depth=")
-
-
 def _read(path: Path) -> Entry:
     fields = json.loads(path.read_bytes())
     problem = Problem(*(tuple(Axis(*axis) for axis in axes) for axes in fields["problem"]))
@@ -67,4 +61,4 @@ def _path(device: Device, problem: Problem, precision: str) -> Path:
 
 
 def _digest(key: object) -> str:
-    return hashlib.sha256(stored_form(key).encode()).hexdigest()[:24]
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]

@@ -83,3 +83,24 @@ def test_every_template_compiles(job, name):
     with dry_run(card.family, **card.traits) as sources:
         results_of(job)
     assert all(usage.simd_width for usage in usage_of(sources, card).values())
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (nn.attention, [(2, 8, 1024, 48)] * 3),
+        (nn.matmul, [(4096, 4096)] * 2),
+        (nn.cyclic_slice, [(4, 64, 31, 31)]),
+        (lambda x: nn.LSTM(8, 512)(x)[0], [(16, 8, 8)]),
+        (lambda x: [nn.rfft(x), nn.sort(x)], [(4, 4096)]),
+    ],
+    ids=["attention", "matmul", "cyclic", "LSTM", "FFT and sort"],
+)
+def test_kernels_leave_the_compiler_some_local_memory(function, shapes):
+    """NVIDIA's adds up to 12 bytes on consumer cards. Each limit here is just what the last kernels took."""
+    card, limit = CARDS["gfx1030"], NVIDIA.local_bytes
+    for _ in range(2):
+        sources = kernels_of(function, shapes, card, family=NVIDIA, local_bytes=limit)
+        taken = max(each.local_bytes for each in usage_of(sources, card).values())
+        assert 0 < taken <= limit - 12
+        limit = taken

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from litenn.backend.traits import Traits
 from litenn.compiler.graph import ceil_div
 
 _UNIT = 16  # bytes in an element of the array that jobs share
+_COMPILERS_BYTES = 64  # on NVIDIA's consumer cards, the compiler adds up to 12 of its own
 _SCALAR_BYTES = {"bool": 1, "uchar": 1, "int": 4, "uint": 4, "float": 4}
 
 
@@ -33,6 +35,11 @@ class LocalArray(NamedTuple):
             return f"__local {self.type} (*{self.name}){rows} = (__local {self.type} (*){rows}){start};"
         cast = "" if self.type == "uint4" else f"(__local {self.type}*)"
         return f"__local {self.type}* {self.name} = {cast}{start};"
+
+
+def usable_bytes(traits: Traits) -> int:
+    """The most that a kernel may declare. A Hopper card has far more than it reports, so needs no margin."""
+    return traits.local_bytes - (0 if traits.compute_capability == 90 else _COMPILERS_BYTES)
 
 
 def first_bytes(arrays: Sequence[LocalArray]) -> list[int]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.lanes import combining_function
+from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.choice import has_tensor_cores
@@ -37,7 +38,7 @@ def gpu_tiles(head_sizes: tuple[int, int], traits: Traits, on_tensor_cores: bool
     for lanes, (own, passing) in itertools.product((4,) if suits_four else (8, 4), _ROWS):
         floats_a_row = sum(4 * lanes * ceil_div(each, 4 * lanes) + 4 for each in head_sizes)
         tiles, floats = Tiles(own, passing, lanes), (own + passing) * floats_a_row + own * (passing + 4)
-        if 4 * floats <= traits.local_bytes and tiles.group_size <= traits.group_size:
+        if 4 * floats <= usable_bytes(traits) and tiles.group_size <= traits.group_size:
             return tiles
     return None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from litenn.backend import macros
 from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
+from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Shape, Spec, ceil_div, contiguous_view
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
@@ -48,7 +49,7 @@ class Copies(Primitive, Kernel):
             groups, parts = rows * sizes["RUNS"], 1
             owner = f"One work-item owns up to {run} maps of one row."
         else:
-            room = traits.local_bytes // 16  # elements for each copy; a tile's rows may have one to spare
+            room = usable_bytes(traits) // 16  # elements for each copy; a tile's rows may have one to spare
             tile = min(side, _LARGEST_TILE if traits.group_size >= 64 else 4)
             tile = tile if tile * (tile | 1) <= room else _LARGEST_TILE // 2
             maps = max(min(4 * traits.group_size // tile**2, room // (tile * (tile | 1))), 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
+from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.graph import Node, powers_of_two
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
@@ -115,7 +116,7 @@ def _tilings(traits: Traits) -> list[Tiles]:
         and tiles.k >= tiles.slices
         and (tiles.rows + tiles.columns) * tiles.k
         <= 32 * tiles.group_size  # registers for what is in transit
-        and 4 * tiles.local_floats <= traits.local_bytes
+        and 4 * tiles.local_floats <= usable_bytes(traits)
         and tiles.registers - _SQUEEZED <= max(traits.family.registers, _FEWEST_REGISTERS)
         and tiled.fits(tiles)
     ]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
+from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.graph import Node
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
@@ -123,6 +124,6 @@ def tilings(traits: Traits, precision: str, is_async: bool) -> list[Tiles]:
         and tiles.blocks_across >= 2
         and tiles.rows * tiles.columns <= 128 * tiles.group_size  # registers for the sums
         and (tiles.rows + tiles.columns) * tiles.k <= 64 * tiles.group_size  # and for what is in transit
-        and tiles.local_bytes <= (_HOPPER_LOCAL_BYTES if is_async else traits.local_bytes)
+        and tiles.local_bytes <= (_HOPPER_LOCAL_BYTES if is_async else usable_bytes(traits))
         and tiled.fits(tiles)
     ]

@@ -29,7 +29,7 @@ CHUNK = 8  # values in the 16 bytes of one copy
 OPERAND_TYPES = {"bfloat16": "bf16", "float16": "f16"}  # as PTX calls them
 
 _HOPPER_LOCAL_BYTES = 200 * 1024  # its driver reports 48 KB, yet runs kernels that declare far more
-_DRIVER_LOCAL_BYTES = 1024  # left for the driver's own use
+_DRIVER_LOCAL_BYTES = 1024  # the few bytes that the compiler adds can cost the tiles' whole alignment
 _ASYNC_STEPS = {
     "publish_tiles()": "wgmma_publish()",
     "begin_products()": "wgmma_begin()",

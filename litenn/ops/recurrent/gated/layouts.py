@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from litenn.backend.families import Family
+from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.graph import ceil_div, size_class
 from litenn.compiler.target import Target
 from litenn.ops.tensor_cores import working_cores
@@ -103,7 +104,7 @@ def resources(target: Target, precision: str) -> Resources:
     """Only NVIDIA's cards are known to run a work-group on each compute unit at once, and have a fence."""
     device, traits = target
     has = Resources(
-        traits.compute_units, traits.group_size, traits.local_bytes, False, ("float",), traits.family
+        traits.compute_units, traits.group_size, usable_bytes(traits), False, ("float",), traits.family
     )
     if (cores := working_cores(device, "bf16")) is None:
         return has

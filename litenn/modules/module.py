@@ -13,6 +13,7 @@ from litenn.core.arrays import as_dtype
 from litenn.core.context import forbid_in_jit
 from litenn.core.jit.places import namespace
 from litenn.core.jit.watched import Watched
+from litenn.core.operation import interceptable
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
 from litenn.core.torch_names import ExplainsKeywords
@@ -103,6 +104,7 @@ class Module(ExplainsKeywords, Watched):
         convert_all([x for x in tensors if x.dtype in FLOAT_TYPES and x.dtype != target], target)
         return self
 
+    @interceptable
     def is_training(self) -> bool:
         """Whether dropout and batch norm act as in training. A new module's do."""
         return self._training

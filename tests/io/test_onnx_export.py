@@ -197,6 +197,22 @@ def test_signals_and_sorts_follow_the_batch(path):
         assert_file_gives(path, x, (x, np.sort(x, 0), x + np.take_along_axis(x, x.argsort().argsort(), 1)))
 
 
+class Noisy(nn.Module):
+    def forward(self, x):
+        return x + nn.randn(x.shape) if self.is_training() else x
+
+
+def in_a_function(module):
+    return lambda x: 2 * module(x)
+
+
+def test_a_function_may_call_modules_that_are_switched_to_inference(path):
+    model = nn.Sequential(nn.Dropout(0.5), Noisy())
+    model.set_training(False)
+    nn.onnx.export(in_a_function(model), (normal(2, 3),), path)
+    assert_file_gives(path, normal(4, 3), 2 * normal(4, 3))
+
+
 class Counter(nn.Module):
     def __init__(self):
         self.calls = nn.Tensor(())
@@ -219,6 +235,12 @@ class Counter(nn.Module):
         (lambda: nn.Dense(4, 2), "dense: the last axis"),
         (lambda: lambda x: nn.dropout(x, 0.5, seed=1), "dropout with a seed"),
         (Counter, "changes calls"),
+        (
+            lambda: in_a_function(nn.Dropout(0.5)),
+            r"a Dropout that is in training mode.*set_training\(False\)",
+        ),
+        (lambda: in_a_function(nn.BatchNorm1D(3)), r"changes a tensor.*set_training\(False\)"),
+        (lambda: nn.Sequential(in_a_function(Noisy())), "a Noisy that is in training mode"),
     ],
 )
 def test_refusals_name_the_cause_and_keep_the_old_file(make, message, path):

@@ -64,7 +64,10 @@ class Tracer:
         for cell, stand_in in recording.stand_ins.items():
             if stand_in.node is not stand_in.input:
                 name = self._weight_names.get(cell, "a tensor")
-                raise Refusal(f"the model changes {name} as it runs, and an ONNX file keeps no state")
+                raise Refusal(
+                    f"the model changes {name} as it runs, and an ONNX file keeps no state. "
+                    "If a batch norm does that, call set_training(False) on it first"
+                )
         return Trace(
             list(inputs),
             outputs,

@@ -16,9 +16,11 @@ from litenn.io.atomic import PathLike, write_atomically
 from litenn.io.onnx_export.free_axes import Axes, FreeAxis, General, Varies, generalize
 from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step, element_type
 from litenn.io.onnx_export.loops import BODY_INPUTS, RANDOM, as_nodes
+from litenn.io.onnx_export.registry import rewrites
 from litenn.io.onnx_export.tracing import Port, Slot, Tracer
 from litenn.modules.members import modules_in
 from litenn.modules.module import Module
+from litenn.modules.norms import _BatchNorm
 from litenn.ops.arguments import as_axis
 
 OPSET, IR_VERSION = 18, 8
@@ -98,6 +100,19 @@ def _inference_mode(model: Module | None) -> Iterator[None]:
     finally:
         for module, mode in modes:
             module._training = mode
+
+
+@rewrites(Module.is_training)
+def _refuse_training(graph: Graph, module: Module) -> None:
+    """`_inference_mode` cannot find the modules that a function calls, but they give themselves away here.
+
+    A batch norm draws nothing, and is refused only for changing statistics that outlive the call.
+    """
+    if module._training and not isinstance(module, _BatchNorm):
+        raise Refusal(
+            f"the model calls a {type(module).__name__} that is in training mode, and a file is for "
+            "inference. Call set_training(False) on its modules first. nn.dropout drops in any mode"
+        )
 
 
 def _model(general: General, title: str) -> onnx.ModelProto:

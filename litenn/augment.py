@@ -6,6 +6,7 @@ from litenn.compiler.graph import INT32
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_images, per_axis
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.index.gathering import gather
@@ -31,12 +32,17 @@ def crop(x: TensorLike, size: int | Sequence[int], padding: int | Sequence[int] 
     count, channels, height, width = x.shape
     margins = per_axis("augment.crop", "padding", padding, 2, least=0)
     window = _as_window("crop", size, (height + 2 * margins[0], width + 2 * margins[1]))
-    rows, columns = (
-        named(_along(axis, length, x) + _draw_below(whole + 2 * margin - length + 1, x) - margin, role)
-        for axis, role, length, whole, margin in zip((2, 3), ("row", "column"), window, x.shape[2:], margins)
-    )
-    is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    sources = where(is_inside, (_along(1, channels, x) * height + rows) * width + columns, -1)  # -1 reads 0
+    with unchecked():
+        rows, columns = (
+            named(_along(axis, length, x) + _draw_below(whole + 2 * margin - length + 1, x) - margin, role)
+            for axis, role, length, whole, margin in zip(
+                (2, 3), ("row", "column"), window, x.shape[2:], margins
+            )
+        )
+        is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        sources = where(
+            is_inside, (_along(1, channels, x) * height + rows) * width + columns, -1
+        )  # -1 reads 0
     table = x.reshape(count, channels * height * width, 1)
     picked = gather(table, sources.reshape(count, channels * window[0] * window[1]))
     return picked.reshape(count, channels, *window)
@@ -47,10 +53,11 @@ def erase(x: TensorLike, size: int | Sequence[int]) -> Tensor:
     """Zero a window of `size`, an int or (height, width), at a random place within each image of `x`."""
     x = _as_images("erase", x)
     height, width = window = _as_window("erase", size, x.shape[2:], least=0)
-    rows, columns = (
-        named(_along(axis, whole, x) - _draw_below(whole - length + 1, x), role)
-        for axis, role, length, whole in zip((2, 3), ("row", "column"), window, x.shape[2:])
-    )
+    with unchecked():
+        rows, columns = (
+            named(_along(axis, whole, x) - _draw_below(whole - length + 1, x), role)
+            for axis, role, length, whole in zip((2, 3), ("row", "column"), window, x.shape[2:])
+        )
     is_erased = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     return where(named(is_erased, "is_erased"), filled(0, x, x.dtype), x)
 
@@ -72,7 +79,8 @@ def _as_window(op: str, size: int | Sequence[int], room: Sequence[int], least: i
 
 def _draw_below(limit: int, images: Tensor) -> Tensor:
     """One integer for each image."""
-    return (uniform((len(images), 1, 1, 1), images.device) * limit).astype(INT32)
+    with unchecked():
+        return (uniform((len(images), 1, 1, 1), images.device) * limit).astype(INT32)
 
 
 def _along(axis: int, length: int, images: Tensor) -> Tensor:

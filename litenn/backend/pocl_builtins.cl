@@ -15,6 +15,7 @@ float PURE copysign(float, float), PURE fmod(float, float), PURE hypot(float, fl
 float __attribute__((overloadable, pure)) vload_half(size_t, const half*);
 void __attribute__((overloadable)) vstore_half_rte(float, size_t, half*);
 int PURE convert_int_sat(float);
+uint PURE convert_uint_sat(float);
 ulong PURE upsample(uint, uint);
 size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);
 void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);

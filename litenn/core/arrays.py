@@ -17,15 +17,15 @@ from litenn.compiler.graph import (
     FLOAT_TYPES,
     INT32,
     NARROW_TYPES,
+    UINT32,
     DType,
     Shape,
-    widened_type,
 )
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 2**20  # kernels index with `int`, and may count a little past the end
 
-_KEPT_TYPES = frozenset(ELEMENT_TYPES) - frozenset(NARROW_TYPES)
+_KEPT_TYPES = frozenset(ELEMENT_TYPES) - {*NARROW_TYPES, UINT32}  # the others are only had by name
 _CURES = {
     **dict.fromkeys("SUT", "this is text, so parse it or number its categories first"),
     **dict.fromkeys("mM", "turn times into numbers first"),
@@ -37,11 +37,24 @@ ShapeLike = int | Iterable[int]
 
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
-    """The type that `dtype` names. Other floats become float32, and other integers int32."""
+    """The type that `dtype` names. Python's `float` is float32.
+
+    int32 serves for the integer types that litenn lacks, as it raises where it would lose a value.
+    """
     if isinstance(dtype, int):
         raise TypeError(f"{dtype} is no dtype. Sizes go in one tuple, as in nn.zeros((2, 3))")
     given = np.dtype(dtype)
     if given in ELEMENT_TYPES:
+        return given
+    nearest, names_a_width = type_for(given), not (dtype is None or dtype is float or str(dtype) == "float")
+    if nearest == FLOAT32 and names_a_width and given.newbyteorder() != FLOAT32:
+        raise TypeError(f"litenn has no {given.name}. Its float types are float32, float16 and bfloat16")
+    return nearest
+
+
+def type_for(given: DType) -> DType:
+    """What data of this type becomes, unless a type is named: floats float32, and wide integers int32."""
+    if given in _KEPT_TYPES:
         return given
     if given.kind in "iu":
         return INT32
@@ -52,7 +65,7 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
 
 
 def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """A contiguous copy of `data`, in native byte order. Only naming a 16-bit `dtype` gives one."""
+    """A contiguous copy of `data`, in native byte order. Only naming a 16-bit type or uint32 gives one."""
     if type(data) is np.ndarray and dtype is None and data.dtype in _KEPT_TYPES:
         if data.ndim <= MAX_RANK and data.size <= MAX_SIZE:
             return data.copy()
@@ -64,17 +77,33 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
         array = unboxed(array, dtype)
     if array.ndim > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} axes, and the shape {array.shape} has more")
-    own_type = widened_type(as_dtype(array.dtype))
+    own_type = type_for(array.dtype)
     target = own_type if dtype is None else as_dtype(dtype)
     if target.kind in "iu" and array.size and not np.can_cast(array.dtype, target):
         limits = np.iinfo(target)
         for value in (array.min().item(), array.max().item()):
             if not limits.min - 1 < value < limits.max + 1:
-                raise ValueError(f"the value {value} does not fit {target}; pass dtype='float32' instead")
-    with np.errstate(over="ignore", invalid="ignore"):
+                other = "uint32" if 0 <= array.min().item() <= array.max().item() < 2**32 else "float32"
+                raise ValueError(f"the value {value} does not fit {target}; pass dtype={other!r} instead")
+    if target in FLOAT_TYPES and array.dtype.itemsize > FLOAT32.itemsize:
+        array = _as_float32(array)
+        if target == FLOAT32:
+            return array
+    with np.errstate(over="ignore", invalid="ignore"):  # 16 bits round to infinity, as in PyTorch
         if target in NARROW_TYPES and array.dtype != target:
             array = array.astype(FLOAT32, copy=False)  # as in PyTorch, and as `astype` would on the device
         return np.array(array, target, order="C")
+
+
+def _as_float32(wide: NDArray[Any]) -> NDArray[Any]:
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return np.array(wide, FLOAT32, order="C")
+    except FloatingPointError:
+        value = max(wide[np.isfinite(wide)].flat, key=abs)
+        raise ValueError(
+            f"the value {value} does not fit float32, which ends at 3.4e38. Scale it down, or write inf"
+        ) from None
 
 
 def unboxed(objects: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from litenn.compiler.graph import BFLOAT16, FLOAT32, NARROW_TYPES
-from litenn.core.arrays import as_dtype, unboxed
+from litenn.core.arrays import type_for, unboxed
 from litenn.core.context import forbid_in_jit
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.io.atomic import PathLike, write_atomically
@@ -83,7 +83,7 @@ def _storable(name: object, value: TensorLike) -> NDArray[Any]:
         if array.dtype == BFLOAT16:  # only a tensor is of this type by name
             stored_type = FLOAT32
         elif stored_type not in map(np.dtype, _TYPES.values()):  # other floats can be converted
-            stored_type = np.dtype("<f8") if array.dtype == np.longdouble else as_dtype(array.dtype)
+            stored_type = np.dtype("<f8") if array.dtype == np.longdouble else type_for(array.dtype)
     except TypeError as error:
         raise TypeError(f"save: {name!r} must be a tensor or an array of real numbers: {error}") from None
     return np.asarray(array, stored_type, order="C")  # the library writes memory as it lies

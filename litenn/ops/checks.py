@@ -1,18 +1,35 @@
 """Checks on values that live on the device. The kernel goes on, and the next host read raises."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 from litenn.backend import faults
 from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Expression, Index, code
-from litenn.compiler.graph import FLOAT32, INT32, Check, Node
+from litenn.compiler.graph import CONSTANT, FLOAT32, INT32, Alarm, Check, Convert, DType, Formula, Node
 from litenn.core.context import context, no_grad
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, compute_soon, node_of
 
 MakeError = Callable[[str], Exception]
+ElementOp = TypeVar("ElementOp", bound=Formula | Convert)
+
+_OVERFLOW = "a result does not fit int32. Compute it in float32, or in uint32 if it is meant to wrap around"
+_checks_arithmetic = ContextVar("checks_arithmetic", default=True)
+
+
+class Hazard(NamedTuple):
+    """A way in which an element-wise op can lack a right result. By default, an int32 overflows."""
+
+    condition: str  # as in an `Alarm`
+    problem: str = _OVERFLOW
+    kind: MakeError = OverflowError
+    types: tuple[DType, ...] = (INT32,)  # of the operands
+    is_possible: Callable[[Any], bool] = lambda _: True  # given the last operand, if that is a constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +51,36 @@ class _CheckRange(Check):
         return value
 
 
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """In this block, int32 arithmetic and casts are not checked. It is for litenn's own indices."""
+    token = _checks_arithmetic.set(False)
+    try:
+        yield
+    finally:
+        _checks_arithmetic.reset(token)
+
+
+def checks_arithmetic() -> bool:
+    """An exported file cannot raise."""
+    return _checks_arithmetic.get() and context.interceptor is None
+
+
+def guarded(op: ElementOp, hazards: Sequence[Hazard], last_operand: Tensor) -> ElementOp:
+    """`op` with an alarm for each hazard that it may meet.
+
+    Alarms are part of the op's own code. So they cost no launch, and nothing if its result is never needed.
+    """
+    last = node_of(last_operand)
+    met = [
+        x for x in hazards if last.dtype in x.types and (last.op is not CONSTANT or x.is_possible(last.value))
+    ]
+    if not (met and checks_arithmetic()):
+        return op
+    guard: ElementOp = _with_alarms(op, tuple(met), _at_site(graph.current_scope.get().name))
+    return guard
+
+
 def check_range(op: str, indices: Tensor, size: int, lowest: int = 0) -> None:
     """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
     _record(_index_check(_at_site(op), lowest, size), indices)
@@ -45,12 +92,19 @@ def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
     `estimate` is the same computed in floats. A result that has wrapped is 2³² or more away from it.
     """
     with no_grad():
-        check_none(op, abs(estimate - result.astype(FLOAT32)) >= 2.0**31)
+        report_overflow(op, abs(estimate - result.astype(FLOAT32)) >= 2.0**31)
 
 
-def check_none(op: str, overflows: Tensor) -> None:
-    problem = "a result does not fit int32, litenn's widest integer type. Compute it in float32"
-    report_any(op, overflows, problem, OverflowError)
+def checked_total(op: str, combine: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`combine(x)`, a sum or product of elements. If an int32 overflows, the next host read raises."""
+    result = combine(x)
+    if result.dtype == INT32 and checks_arithmetic():
+        check_fits(op, result, combine(x.astype(FLOAT32)))
+    return result
+
+
+def report_overflow(op: str, overflows: Tensor) -> None:
+    report_any(op, overflows, _OVERFLOW, OverflowError)
 
 
 def report_any(op: str, is_bad: Tensor, problem: str, kind: MakeError = ValueError) -> None:
@@ -69,16 +123,28 @@ def _at_site(op: str) -> str:
 
 
 @functools.cache
+def _with_alarms(op: Any, hazards: Sequence[Hazard], title: str) -> Any:
+    alarms = (Alarm(x.condition, _fault(x.kind, f"{title}: {x.problem}")) for x in hazards)
+    return replace(op, alarms=tuple(alarms))
+
+
+@functools.cache
+def _fault(kind: MakeError, message: str) -> int:
+    return faults.number_of(lambda _: kind(message))
+
+
+@functools.cache
 def _index_check(title: str, lowest: int, end: int) -> _CheckRange:
     def explain(value: int) -> Exception:
-        return IndexError(f"{title}: the index or label {value} is out of range for size {end}")
+        shown = f"{value} or more" if value == 2**31 - 1 else value  # as `as_indices` cuts larger ones down
+        return IndexError(f"{title}: the index or label {shown} is out of range for size {end}")
 
     return _CheckRange(lowest, end, faults.number_of(explain))
 
 
 @functools.cache
 def _zero_check(kind: MakeError, message: str) -> _CheckRange:
-    return _CheckRange(0, 1, faults.number_of(lambda _: kind(message)))
+    return _CheckRange(0, 1, _fault(kind, message))
 
 
 def _record(op: _CheckRange, values: Tensor) -> None:

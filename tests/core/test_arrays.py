@@ -78,6 +78,7 @@ def test_a_later_change_to_the_array_is_not_seen():
         (np.zeros(2, [("a", "f4"), ("b", "f4")]), "pick one field"),
         (np.ma.array([1, 2], mask=[0, 1]), "filled"),
         (np.array([2**40]), "1099511627776 does not fit int32"),
+        (np.array([np.inf, -1e40, 1.0]), r"-1e\+40 does not fit float32"),
         ([2**70], "too large for int32"),
         ([[1, 2], [3]], "inhomogeneous"),
         (np.zeros([1] * 9), "at most 8 axes"),
@@ -90,3 +91,36 @@ def test_what_is_no_array_of_numbers_is_named(data, message):
     if not isinstance(data, dict):
         with pytest.raises((TypeError, ValueError), match=message):
             list(nn.data.Batches(data, shuffle=False))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.tensor([1.0], "float64"),
+        lambda: nn.zeros(2, np.float64),
+        lambda: nn.ones(2).astype(CLEAN.dtype),
+        lambda: nn.Dense(1, 1).astype("double"),
+        lambda: nn.arange(2, dtype=ml_dtypes.float8_e4m3fn),
+    ],
+)
+def test_a_float_type_that_litenn_lacks_cannot_be_named(make):
+    with pytest.raises(TypeError, match=r"litenn has no float(64|8)"):
+        make()
+
+
+def test_names_that_can_lose_no_value_stay():
+    names = [float, "float", ">f4", int, "int64", np.int16]
+    assert [nn.tensor([1], name).dtype.name for name in names] == ["float32"] * 3 + ["int32"] * 3
+
+
+def test_only_16_bits_round_a_finite_number_to_infinity():
+    largest = float(np.finfo(np.float32).max)
+    assert nn.tensor([largest * (1 + 1e-9), -np.inf]).tolist() == [largest, -np.inf]
+    assert nn.tensor([1e5], "float16").tolist() == [np.inf]
+    for make in (
+        lambda: nn.ones(2) * 1e39,
+        lambda: nn.full(2, 10**39, "float32"),
+        lambda: nn.ones(2).assign(1e39),
+    ):
+        with pytest.raises(ValueError, match="does not fit float32"):
+            make()

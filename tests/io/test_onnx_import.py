@@ -181,6 +181,112 @@ def test_an_int64_result_is_right_or_raises(write, step, fitting, too_large):
         model(np.int64([too_large])).numpy()
 
 
+NO_LIMIT = "<int64[1] top = {9223372036854775807}>"
+INTEGERS = np.int64([2**24 + 1, -(2**24) - 3, 2**24 + 6])
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("y = ReduceMean (x)", [5_592_406]),
+        ("n = Neg (x)  y = ReduceMean (n)", [-5_592_406]),
+        (
+            "k = Constant <value_ints = [46339, 304]> ()  y = ReduceL2 (k)",
+            [46339],
+        ),
+        ("e = Constant <value_float = 1.0> ()  y = Pow (x, e)", INTEGERS),
+        ("e = Constant <value_floats = [1.0, 0.0, 1.0]> ()  y = Pow (x, e)", [INTEGERS[0], 1, INTEGERS[2]]),
+        ("y = Shrink <bias = 2.0> (x)", INTEGERS - [2, -2, 2]),
+        (
+            "one = Constant <value = int64[1, 1] {1}> ()  c = Flatten (x)  y = Gemm <alpha = 3.0> (c, one)",
+            3 * INTEGERS[:, None],
+        ),
+        ("y = Min (x, top)", INTEGERS),
+        ("b = Less (x, top)  y = Where (b, x, top)", INTEGERS),
+    ],
+)
+def test_integers_keep_all_their_digits(write, steps, expected):
+    model = nn.onnx.load(write(f"g (int64[3] x) => (int64[n] y) {NO_LIMIT} {{ {steps} }}", opset=18))
+    assert_close(model(INTEGERS), np.asarray(expected))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "y = Max (x, top)",
+        "n = Abs (x)  y = Sub (top, n)",
+        "y = Identity (top)",
+        "d = Cast <to = 11> (x)  y = Cast <to = 7> (d)",
+        "y = Shrink <bias = 0.5> (x)",
+        "f = Cast <to = 1> (x)  s = Mul (f, f)  y = Cast <to = 7> (s)",
+    ],
+)
+def test_integers_that_would_lose_digits_raise(write, steps):
+    model = nn.onnx.load(write(f"g (int64[3] x) => (int64[n] y) {NO_LIMIT} {{ {steps} }}", opset=18))
+    with pytest.raises(OverflowError, match=r"int32|2\*\*24"):
+        model(INTEGERS).numpy()
+
+
+@pytest.mark.parametrize(
+    ("steps", "dtype"),
+    [
+        ("h = Cast <to = 10> (x)", "float16"),
+        ("h = Cast <to = 16> (x)", "bfloat16"),
+        ("like = Cast <to = 10> (x)  h = CastLike (x, like)", "float16"),
+    ],
+)
+def test_a_cast_to_16_bits_rounds_the_value_but_not_its_gradient(write, steps, dtype):
+    model = nn.onnx.load(
+        write(f"g (float[5] x) => (float[5] y) {{ {steps}  y = Cast <to = 1> (h) }}", opset=18)
+    )
+    x, tiny = nn.tensor(normal(5), requires_grad=True), np.float32(1e-9) * normal(5)
+    assert_close(y := model(x), normal(5).astype(dtype).astype(np.float32), 0)
+    assert_close(nn.grad(y, [x], tiny)[0], tiny, 0)
+
+
+def test_sizes_that_the_file_computes_in_doubles_are_exact(write):
+    text = """g (float[n] x) => (float[m] y) <double[1] share = {0.29}, int64[1] zero = {0}> {
+        n = Shape (x)  d = Cast <to = 11> (n)  part = Mul (d, share)  end = Cast <to = 7> (part)
+        y = Slice (x, zero, end) }"""
+    assert nn.onnx.load(write(text, opset=18))(np.zeros(100)).shape == (int(100 * 0.29),) == (28,)
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+def test_a_loop_gives_all_its_outputs_after_any_number_of_turns(write, turns):
+    text = """g (int64 turns, float[3] x) => (float[3] last, float[n, 3] states, int64[n] counts) {
+        last, states, counts = Loop (turns, , x) <body = turn (int64 i, bool go, float[3] s)
+            => (bool on, float[3] doubled, float[3] state, int64 count) {
+            on = Identity (go)  doubled = Add (s, s)  state = Neg (s)  count = Identity (i) }> }"""
+    path, inputs = write(text, opset=18), (np.array(turns), normal(3))
+    for result, expected in zip(nn.onnx.load(path)(*inputs), run_file(path, *inputs), strict=True):
+        assert_close(result, expected)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "Abs (x)",
+        """If (on) <then_branch = yes () => (float[3] p) { p = Abs (x) },
+            else_branch = no () => (float[3] q) { q = Neg (x) }>""",
+    ],
+)
+def test_a_scan_of_no_steps_gives_all_its_outputs(write, step):
+    text = f"""g (float[3] first, float[n, 3] xs, bool[n] ons) => (float[3] last, float[3, n] ys) {{
+        last, ys = Scan (first, xs, ons) <num_scan_inputs = 2, scan_output_axes = [1],
+            body = step (float[3] s, float[3] x, bool on) => (float[3] t, float[3] y) {{
+            t = Add (s, x)  y = {step} }}> }}"""
+    last, ys = nn.onnx.load(write(text, opset=18))(normal(3), np.zeros((0, 3)), np.zeros(0, bool))
+    assert_close(last, normal(3))
+    assert ys.shape == (3, 0)
+
+
+def test_a_dropouts_seed_does_not_freeze_its_mask(write):
+    text = """g (float[9] x) => (float[9] y) <float rate = {0.5}, bool on = {1}> {
+        y = Dropout <seed = 1> (x, rate, on) }"""
+    with pytest.raises(ValueError, match=r"Dropout.*seed"):
+        nn.onnx.load(write(text, opset=18))(np.ones(9))
+
+
 def test_the_nyquist_bin_of_a_real_signal_is_real(write):
     path = write("g (float[1, 512, 1] x) => (float[1, 257, 2] y) { y = DFT <onesided = 1> (x) }", opset=17)
     signal = normal(1, 512, 1)

@@ -51,6 +51,7 @@ class Body:
         self._held: dict[Node, Expression] = {}
         self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
         self._readers: list[Node] = []  # the op that is being emitted, after the one that reads it
+        self._flags: dict[int, Variable] = {}  # for each fault, whether this work-item has met it
 
     def value(self, node: Node, index: Index, reader: Node | None = None) -> Expression:
         """The element of `node` at the flat `index`. By default, the `reader` is the op being emitted."""
@@ -63,6 +64,19 @@ class Body:
             self._known[node, index] = self._compute(node, index)
             self._readers = outer
         return self._known[node, index]
+
+    def finished(self) -> list[Statement]:
+        """All its statements. Faults are reported last, as a loop with a report in it is not vectorised."""
+        flags = [Declare(["0"], flag, is_constant=False) for flag in self._flags.values()]
+        if flags:
+            self.note(
+                "// The first work-item to get here with a fault reports it, and the next host read raises."
+            )
+        for fault, flag in self._flags.items():
+            report, number = self.writer.fault_report(), self.writer.argument(fault, "check")
+            with self.branch(flag):
+                self.effect(code("atomic_cmpxchg({0}, 0, {1})", report, number))
+        return [*flags, *self.statements]
 
     def hold(self, node: Node, value: Expression) -> None:
         """Say that `value` is the one element of `node` that this work-item needs."""
@@ -266,7 +280,12 @@ class Body:
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
         assert isinstance(op, Inline)
         self._readers = [*self._readers[-1:], node]
-        return self.rounded(node, op.emit(self, node, index), reader)
+        value = op.emit(self, node, index)
+        for condition, fault in op.alarms:
+            flag = self._flags.setdefault(fault, Variable(f"{op.name}_fails"))
+            holds = code(condition, *[self.value(x, index) for x in node.inputs], value)
+            self.assign(flag, code("{0} | {1}", flag, holds))
+        return self.rounded(node, value, reader)
 
     def _encoded(self, value: Expression, dtype: DType) -> Expression:
         function = helpers.best_for(self.writer.traits, f"to_{dtype.name}")

@@ -26,7 +26,7 @@ def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bo
     writer, size = loops.body.writer, loops.body.writer.traits.group_size
     arrays = [writer.local_array(each, f"local_{each}s", size) for each in sorted(loops.local_types)]
     body: list[Statement] = [Verbatim([], each) for each in arrays]
-    body += [Declare([jobs.GROUP_IN_JOB if is_job else _GROUP_ID], number), *loops.body.statements]
+    body += [Declare([jobs.GROUP_IN_JOB if is_job else _GROUP_ID], number), *loops.body.finished()]
     return writer.finish(_summary(group, loops), body, loops.groups, size)
 
 

@@ -13,7 +13,7 @@ from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, 
 # Of a buffer, the aligned place at which a pack starts, and the counter within the pack.
 LOAD, STORE = "{0}[{1} + {2}]", "{0}[{1} + {2}] = {3}"
 
-_BITS = {"uchar": 8, "ushort": 16, "int": 32, "float": 32}
+_BITS = {"uchar": 8, "ushort": 16, "int": 32, "uint": 32, "float": 32}
 
 
 def in_whole_packs(loop: Loop, size: int) -> list[Statement]:

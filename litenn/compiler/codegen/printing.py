@@ -63,8 +63,10 @@ class Printer:
             case Declare(_, variable, is_constant, length):
                 name = self.declare(variable) + (f"[{length}]" if length else "")
                 yield " = ".join([f"{'const ' * is_constant}{variable.type} {name}", *values]) + ";"
-            case Assign([target, Code("{0} + {1}", (first, second))]) if first == target:
-                yield f"{values[0]} += {self._text(second)};"
+            case Assign([target, Code("{0} + {1}" | "{0} | {1}" as form, (first, second))]) if (
+                first == target
+            ):
+                yield f"{values[0]} {form.split()[1]}= {self._text(second)};"
             case Loop(_, counter, step):
                 outer, name = len(self._declared), self.declare(counter)
                 advance = f"{name}++" if step == 1 else f"{name} += {step}"

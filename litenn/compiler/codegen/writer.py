@@ -201,7 +201,7 @@ class KernelWriter(BlankWriter):
                 )
                 body.assign(total, code(cast(Reduce, node.op).reducer.code, total, term, type=c_type))
             body.compute_and_store([x for x in self.results if x not in totals.values()], index)
-        self._store = tidied(body.statements)
+        self._store = tidied(body.finished())
         if isinstance(self._store[0], Verbatim):  # a pragma must open a block
             self._store = [Branch([], body=self._store)]
 

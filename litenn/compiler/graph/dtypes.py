@@ -11,6 +11,7 @@ DType = np.dtype[Any]
 BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
+UINT32: DType = np.dtype(np.uint32)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
@@ -31,9 +32,10 @@ ELEMENT_TYPES = {
     BOOL: ElementType(0, "uchar", "bool", "{0} != 0", "{0} != 0.0f"),
     UINT8: ElementType(1, "uchar", "uchar", "(uchar){0}", "(uchar)convert_int_sat({0})"),
     INT32: ElementType(2, "int", "int", "(int){0}", "convert_int_sat({0})"),
-    FLOAT16: ElementType(3, "ushort", "float", "(float){0}", "{0}"),
-    BFLOAT16: ElementType(3, "ushort", "float", "(float){0}", "{0}"),
-    FLOAT32: ElementType(4, "float", "float", "(float){0}", "{0}"),
+    UINT32: ElementType(3, "uint", "uint", "(uint){0}", "convert_uint_sat({0})"),
+    FLOAT16: ElementType(4, "ushort", "float", "(float){0}", "{0}"),
+    BFLOAT16: ElementType(4, "ushort", "float", "(float){0}", "{0}"),
+    FLOAT32: ElementType(5, "float", "float", "(float){0}", "{0}"),
 }
 
 
@@ -43,6 +45,8 @@ def widened_type(dtype: DType) -> DType:
 
 def literal(value: Any) -> str:
     """A NumPy scalar as C text that reads back to the same bits."""
+    if value.dtype == UINT32:
+        return f"{value}u"
     if value.dtype not in FLOAT_TYPES:
         return "INT_MIN" if value == np.int32(-(2**31)) else str(int(value))
     if math.isfinite(value):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from litenn.compiler.graph.dtypes import BOOL, ELEMENT_TYPES, FLOAT_TYPES, DType
+from litenn.compiler.graph.dtypes import BOOL, ELEMENT_TYPES, FLOAT_TYPES, UINT32, DType
 from litenn.compiler.graph.view import Layout, Shape, kept_shape
 
 if TYPE_CHECKING:
@@ -73,12 +73,20 @@ class Composite(Op):
         """The same result or results, given a `Target` and the inputs."""
 
 
+class Alarm(NamedTuple):
+    """If its `condition` holds for an element that a kernel computes, the next host read raises."""
+
+    condition: str  # C over the op's operands `{0}`, `{1}`, ..., and after those its result
+    fault: int  # the error's number, from `backend/faults.py`
+
+
 class Inline(Op):
     """An op whose every element is an expression, so that it fuses into whatever reads it."""
 
     cost: int = 1  # roughly, instructions for one element
     is_elementwise = False  # element i reads only element i of each input
     flow = Flow.ELEMENTS
+    alarms: tuple[Alarm, ...] = ()
 
     def reordered(self, order: Sequence[int]) -> Op | None:
         return self if self.is_elementwise else None
@@ -103,6 +111,8 @@ class Formula(Inline):
     dtype: DType | None = None  # of the result, if that is not the last operand's
     flow: Flow = Flow.ELEMENTS
     intel_cpu_code: str | None = None  # for floats, in the GPU's kernels on that runtime
+    uint32_code: str | None = None  # if `integer_code` takes its operands as ints
+    alarms: tuple[Alarm, ...] = ()
     is_elementwise = True
 
     def infer(self, *inputs: Node) -> Spec:
@@ -112,6 +122,7 @@ class Formula(Inline):
         dtype, traits = node.inputs[-1].dtype, body.writer.traits
         own = (
             (dtype == BOOL and self.bool_code)
+            or (dtype == UINT32 and self.uint32_code)
             or (dtype not in FLOAT_TYPES and self.integer_code)
             or (traits.loses_subtractions and not traits.is_cpu and self.intel_cpu_code)
             or self.code
@@ -129,6 +140,7 @@ class Convert(Inline):
     """To another element type. A 16-bit result is rounded even if it is never stored."""
 
     dtype: DType
+    alarms: tuple[Alarm, ...] = ()
     name = "cast"
     is_elementwise = True
 

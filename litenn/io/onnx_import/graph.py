@@ -13,11 +13,12 @@ from onnx.reference import ReferenceEvaluator
 from litenn.backend.device import Device
 from litenn.core.context import JitError
 from litenn.core.tensor import Tensor
-from litenn.io.onnx_import import wide_integers
 from litenn.io.onnx_import.registry import Array, Operator, Value, on_host
 
 Scope = MutableMapping[str, Value]
 WeightFinder = Callable[[str], Tensor]
+
+_NAMED_ERRORS = (ValueError, TypeError, IndexError, OverflowError, JitError)  # they get to say which node
 
 
 @dataclass
@@ -30,7 +31,6 @@ class Step:
     inputs: list[str]  # "" stands for one that is left out
     outputs: list[str]
     attributes: dict[str, Any]
-    may_wrap: bool  # whether its result is int32 in the file too
     spent: list[str] = field(default_factory=list)  # the values that nothing after this step reads
 
     @property
@@ -46,10 +46,7 @@ class Step:
         )
         return ReferenceEvaluator(onnx.helper.make_graph([self.node], "", inputs, outputs), {"": self.opset})
 
-    def run(
-        self, scope: Scope, saturated: set[str], find_weight: WeightFinder, device: Device
-    ) -> Sequence[Value]:
-        """`saturated` names the integer tensors that may hold a stand-in for a wider value."""
+    def run(self, scope: Scope, find_weight: WeightFinder, device: Device) -> Sequence[Value]:
         values = {name: scope[name] for name in self.inputs if name}
         if self.operator.folds and all(isinstance(value, np.ndarray) for value in values.values()):
             with np.errstate(all="ignore"):
@@ -62,21 +59,7 @@ class Step:
             name: functools.partial(graph.run, scope, find_weight, device)
             for name, graph in self.subgraphs.items()
         }
-        kind, function = (
-            self.node.op_type,
-            functools.partial(self.operator.function, **self.attributes | bodies),
-        )
-        results = function(*arguments)
-        if not self.may_wrap:
-            wide_integers.check_result(kind, function, arguments, results)
-        for name, argument in zip(self.inputs, arguments):
-            if name in saturated or (
-                isinstance(argument, Tensor) and wide_integers.is_too_wide(values[name])
-            ):
-                if wide_integers.computes(kind):
-                    wide_integers.check_unsaturated(f"ONNX's {kind}", argument)
-                else:
-                    saturated.update(self.outputs)
+        results = self.operator.function(*arguments, **self.attributes | bodies)
         return results if isinstance(results, tuple) else [results]
 
 
@@ -130,18 +113,13 @@ class Graph:
         weights = {name: find_weight(attribute) for name, attribute in self.weights.items()}
         own = self.constants | weights | dict(zip(self.inputs, inputs, strict=True))
         scope: Scope = ChainMap(own, outer)  # type: ignore[arg-type]
-        saturated: set[str] = set()
         for step in self.steps:
             try:
-                results = step.run(scope, saturated, find_weight, device)
-            except (ValueError, TypeError, IndexError, JitError) as error:
-                kind = next(
-                    each for each in (ValueError, TypeError, IndexError, JitError) if isinstance(error, each)
-                )
+                results = step.run(scope, find_weight, device)
+            except _NAMED_ERRORS as error:
+                kind = next(each for each in _NAMED_ERRORS if isinstance(error, each))
                 raise kind(f"in the {step.node.op_type} that gives {step.outputs[:1]}: {error}") from error
             own.update(zip(step.outputs, results))
             for name in step.spent:
                 del own[name]
-        for name in saturated.intersection(self.outputs):
-            wide_integers.check_unsaturated(f"the ONNX output {name!r}", scope[name])
         return [scope[name] for name in self.outputs]

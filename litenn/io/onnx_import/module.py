@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType
+from litenn.backend.device import Device
+from litenn.compiler.graph import FLOAT32, FLOAT_TYPES
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, tensor
-from litenn.core.trees import leaves, map_leaves
+from litenn.core.trees import map_leaves
 from litenn.core.widening import result_type, rounded, widened
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.reading import read_graph, read_model
 from litenn.io.onnx_import.registry import Value, on_device, on_host
-from litenn.io.onnx_import.wide_integers import is_too_wide
 from litenn.modules.module import Module
 
 
 class _Input(NamedTuple):
     name: str
-    dtype: DType
+    kind: int  # of its elements, by ONNX's number
     shape: tuple[int | str, ...] | None  # a free size has a name
     is_read_on_host: bool
 
@@ -28,18 +28,24 @@ class _Input(NamedTuple):
         shape = tuple(
             size.dim_value if size.dim_value > 0 else size.dim_param or "?" for size in kind.shape.dim
         )
-        return _Input(
-            proto.name, DTYPES[kind.elem_type], shape if kind.HasField("shape") else None, is_read_on_host
-        )
+        return _Input(proto.name, kind.elem_type, shape if kind.HasField("shape") else None, is_read_on_host)
 
-    def check(self, x: Value) -> None:
+    def converted(self, given: TensorLike, device: Device) -> Value:
+        """In the file's type."""
+        x = given if isinstance(given, Tensor) else np.asanyarray(given)
+        self._check(x)
+        if isinstance(x, Tensor) or not self.is_read_on_host:
+            return as_tensor(x, device, DTYPES[self.kind])
+        return on_host(x.astype(onnx.helper.tensor_dtype_to_np_dtype(self.kind)))
+
+    def _check(self, x: Value) -> None:
         if self.shape is not None and (
             x.ndim != len(self.shape)
             or any(isinstance(wanted, int) and size != wanted for size, wanted in zip(x.shape, self.shape))
         ):
             raise ValueError(f"the file gives the input {self.name!r} the shape {self.shape}, not {x.shape}")
-        if x.dtype in FLOAT_TYPES and self.dtype != FLOAT32:
-            raise TypeError(f"the input {self.name!r} takes {self.dtype}, not floats")
+        if (x.dtype.kind == "f" or x.dtype in FLOAT_TYPES) and DTYPES[self.kind] != FLOAT32:
+            raise TypeError(f"the input {self.name!r} takes {DTYPES[self.kind]}, not floats")
 
 
 class OnnxModule(Module):
@@ -64,19 +70,8 @@ class OnnxModule(Module):
         given = [*inputs, *(named[name] for name in names[len(inputs) :])]
         weights = {name: getattr(self, name) for name in self._graph.weights.values()}
         device = device_of(*weights.values(), *given)
-        values = []
-        for wanted, x in zip(self._inputs, given):
-            value: Value = (
-                on_host(x) if wanted.is_read_on_host and not isinstance(x, Tensor) else as_tensor(x, device)
-            )
-            wanted.check(value)
-            if isinstance(value, Tensor):
-                values.append(value.astype(wanted.dtype))
-            else:
-                values.append(value.astype(FLOAT32) if wanted.dtype == FLOAT32 else value)
+        values = [wanted.converted(x, device) for wanted, x in zip(self._inputs, given)]
         results = self._graph.run({}, lambda name: getattr(self, name), device, *values)
-        if any(map(is_too_wide, leaves(results))):
-            raise OverflowError("an output of this model does not fit int32, litenn's widest integer type")
         outputs = map_leaves(lambda value: on_device(value, device), tuple(results))
         operands = [x for name, x in weights.items() if name not in self._float32_buffers]
         outputs = rounded(widened(outputs), result_type(*given, *operands))
@@ -91,7 +86,7 @@ class OnnxModule(Module):
         }
         for graph in graphs:
             for name, array in list(graph.constants.items()):
-                if array.dtype == FLOAT32 and array.ndim and name not in wanted_on_host:
+                if array.dtype.kind == "f" and array.ndim and name not in wanted_on_host:
                     attribute = name.lstrip("_") or "weight"  # a Module passes over names that start so
                     while hasattr(self, attribute):
                         attribute += "_"

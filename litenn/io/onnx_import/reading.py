@@ -1,6 +1,7 @@
 """Reads a file into a `Graph`, or says all that stands in the way."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -14,7 +15,6 @@ from litenn.io.onnx_import import operators  # noqa: F401  (importing them fills
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.graph import Graph, Step
 from litenn.io.onnx_import.registry import OPERATORS, Array, on_host
-from litenn.io.onnx_import.wide_integers import int32_names
 
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29  # an operator that changes after this one is refused, since its meaning may differ
@@ -50,6 +50,9 @@ def read_model(path: str) -> onnx.ModelProto:
             typed = onnx.shape_inference.infer_shapes(model)
             names = [("", name) for name in used]
             model = onnx.inliner.inline_selected_functions(typed, names, inline_schema_functions=True)
+    if any(_asks_for_types(node) for node in _nodes(model.graph)):
+        with contextlib.suppress(onnx.shape_inference.InferenceError):
+            model = onnx.shape_inference.infer_shapes(model)
     try:
         onnx.load_external_data_for_model(model, os.path.dirname(path))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
@@ -69,7 +72,7 @@ class _Reader:
     def __init__(self, path: str, opset: int) -> None:
         self.path, self.opset = path, opset
         self.problems: set[str] = set()
-        self.int32_names: set[str] = set()
+        self.types: dict[str, onnx.TypeProto] = {}
 
     def graph(self, proto: onnx.GraphProto, outer_names: Collection[str]) -> Graph:
         constants = {each.name: self._array(each) for each in proto.initializer}
@@ -82,7 +85,7 @@ class _Reader:
                 self.problems.add(f"the input {each.name!r}, which is not a tensor")
         names = {"", *outer_names, *constants, *(each.name for each in inputs)}
         names.update(each.values.name for each in proto.sparse_initializer)
-        self.int32_names |= int32_names(proto)
+        self.types |= {each.name: each.type for each in (*proto.value_info, *proto.output)}
         steps = []
         for node in proto.node:
             self._check_defined(node.input, names)
@@ -116,15 +119,13 @@ class _Reader:
             *[f"its changes of opset {schema.since_version}"] * (schema.since_version > NEWEST_OPSET),
         ]
         self.problems.update(f"{kind} with {problem}" for problem in problems)
-        facts = {"opset": self.opset, "output_count": len(outputs)}
+        types = [copy.deepcopy(self.types.get(name, onnx.TypeProto())) for name in outputs]
+        facts = {"opset": self.opset, "output_count": len(outputs), "output_types": types}
         attributes |= {name: fact for name, fact in facts.items() if name in operator.signature.parameters}
         own_copy = onnx.NodeProto()  # a part of the model would keep all its weights in memory
         own_copy.CopyFrom(node if operator.folds else onnx.NodeProto(op_type=kind))
         own_copy.domain = ""
-        may_wrap = self.int32_names.issuperset(outputs)
-        return (
-            None if problems else Step(own_copy, self.opset, operator, inputs, outputs, attributes, may_wrap)
-        )
+        return None if problems else Step(own_copy, self.opset, operator, inputs, outputs, attributes)
 
     def _attribute(self, proto: AttributeProto, names: Collection[str]) -> Any:
         value = onnx.helper.get_attribute_value(proto)
@@ -163,6 +164,10 @@ def _opset(model: onnx.ModelProto) -> int:
     return max(
         (each.version for each in model.opset_import if each.domain in _STANDARD), default=OLDEST_OPSET
     )
+
+
+def _asks_for_types(node: onnx.NodeProto) -> bool:
+    return node.op_type in OPERATORS and "output_types" in OPERATORS[node.op_type].signature.parameters
 
 
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

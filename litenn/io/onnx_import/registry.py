@@ -7,7 +7,8 @@ opset and is an input now needs one parameter. Annotations decide the rest:
 - `int`, `float`, `bool`, `Ints`, `Floats` and `Array` are read on the host, as sizes and axes must be.
 - A `Literal` lists the values that an attribute may have.
 
-A function may also ask for the file's `opset`, and for the node's `output_count`.
+A function may also ask for the file's `opset`, for the node's `output_count`, and for its `output_types`,
+which are `TypeProto`s as far as the file gives them or they can be inferred.
 """
 
 import functools
@@ -21,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenn.backend.device import Device
+from litenn.compiler.graph import UINT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.core.widening import has_16_bits, takes_16_bits, widened
@@ -42,8 +44,10 @@ _READERS: dict[object, Callable[[Array], Any]] = {
 
 
 class Operator:
-    def __init__(self, function: Callable[..., Any], most_outputs: int | None, folds: bool) -> None:
-        self.function = operation(_without_rounding(function))
+    def __init__(
+        self, name: str, function: Callable[..., Any], most_outputs: int | None, folds: bool
+    ) -> None:
+        self.function = operation(_without_rounding(name, function))
         self.signature = inspect.signature(function)
         self.most_outputs, self.folds = most_outputs, folds
         self._parameters = list(self.signature.parameters.values())
@@ -94,29 +98,33 @@ def operator(name: str, outputs: int | None = 1, folds: bool = False) -> Callabl
     """
 
     def register(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, outputs, folds)
+        OPERATORS[name] = Operator(name, function, outputs, folds)
         return function
 
     return register
 
 
 def on_device(value: Value, device: Device | None = None) -> Tensor:
-    """Graphs write "no limit" as the largest int64, so the host's integers saturate."""
-    if isinstance(value, np.ndarray) and value.dtype == np.int64:
-        value = np.asarray(value.clip(-(2**31), 2**31 - 1))
-    return as_tensor(value, device)
+    if is_too_wide(value):
+        raise OverflowError("an int64 value does not fit int32, litenn's widest signed type")
+    return as_tensor(value, device, UINT32 if getattr(value, "dtype", None) == UINT32 else None)
+
+
+def is_too_wide(value: Value) -> bool:
+    """Whether it is an array on the host with integers that do not fit int32."""
+    is_wide = isinstance(value, np.ndarray) and value.dtype == np.int64 and value.size > 0
+    return bool(is_wide and not -(2**31) <= value.min() <= value.max() < 2**31)
 
 
 def on_host(value: Any) -> Array:
-    """An array in which, as on the device, all floats are of one type and so are all wide integers."""
+    """An array in which, as on the device, 16-bit floats are widened and signed integers have one type."""
     array = np.asarray(value)
-    if array.dtype in (np.bool_, np.uint8):
+    if array.dtype in (np.bool_, np.uint8, np.uint32, np.float64):
         return array
-    with np.errstate(over="ignore"):
-        return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
+    return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
 
 
-def _without_rounding(function: Callable[..., Any]) -> Callable[..., Any]:
+def _without_rounding(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """A graph is one op: its weights may have 16 bits, but what lies between its nodes is float32."""
 
     @takes_16_bits
@@ -124,6 +132,7 @@ def _without_rounding(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*inputs: Value, **attributes: Any) -> Any:
         return function(*(widened(inputs) if has_16_bits(inputs) else inputs), **attributes)
 
+    run.__name__ = name  # which errors and kernels go by
     return run
 
 

@@ -7,6 +7,7 @@ from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
 from litenn.ops.attention.dropout import Dropout
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.activations import as_softmax_of
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import exp
@@ -29,7 +30,8 @@ def composite_attention(
         scores = where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
     if causal:
         queries, keys = scores.shape[-2:]
-        is_past = positions((keys,), q.device) <= positions((queries, 1), q.device) + (keys - queries)
+        with unchecked():
+            is_past = positions((keys,), q.device) <= positions((queries, 1), q.device) + (keys - queries)
         scores = where(is_past, scores, -math.inf)
     weights = _weights(scores)
     return (dropout.of(weights) if dropout else weights) @ v

@@ -11,6 +11,7 @@ from litenn.core.context import no_grad
 from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
 from litenn.ops.arguments import check_images, per_axis
+from litenn.ops.checks import unchecked
 from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
 from litenn.ops.conv.windows import Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
@@ -128,15 +129,16 @@ def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     else:
         totals = taps.sum(TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
-    return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (rows[:, None] * columns)
+    return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (as_float(rows)[:, None] * columns)
 
 
 def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
     """For each window along one axis, how many of its taps fall on `x`; but at least 1, to divide by."""
     if not slide.is_padded:
         return wrap(graph.constant(slide.taps, (slide.windows,), INT32, x.device))
-    starts = positions((slide.windows,), x.device) * slide.stride - slide.before
-    return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
+    with unchecked():
+        starts = positions((slide.windows,), x.device) * slide.stride - slide.before
+        return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
 
 
 def _pool_slides(

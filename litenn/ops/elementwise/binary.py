@@ -6,33 +6,49 @@ from collections.abc import Callable
 
 import ml_dtypes
 
-from litenn.compiler.graph import BOOL, FLOAT32, FLOAT_TYPES, INT32, NARROW_TYPES, UINT8, DType, Flow
+from litenn.compiler.graph import BOOL, FLOAT32, FLOAT_TYPES, INT32, NARROW_TYPES, UINT8, UINT32, DType, Flow
 from litenn.core.arrays import as_array
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_number
+from litenn.ops.checks import Hazard
 from litenn.ops.elementwise import unary
 from litenn.ops.elementwise.formula import Elementwise, astype, promoted
 
 Binary = Callable[[TensorLike, TensorLike], Tensor]
 
+_BY_ZERO = Hazard(
+    "{1} == 0",
+    "an integer is divided by zero. Make the divisor safe first, as with nn.where(b == 0, 1, b)",
+    ZeroDivisionError,
+    (UINT8, INT32, UINT32),
+    lambda divisor: divisor == 0,
+)
+_QUOTIENT_OVERFLOWS = Hazard("({0} == INT_MIN) & ({1} == -1)", is_possible=lambda divisor: divisor == -1)
+_NEGATIVE_POWER = Hazard(
+    "{1} < 0",
+    "integers have no negative integer powers; write the exponent as a float",
+    ValueError,
+    is_possible=lambda exponent: exponent < 0,
+)
 
-def _binary(formula: Elementwise, least: DType = BOOL) -> Binary:
-    return operation(_on_one_type(formula, least))
+
+def _binary(formula: Elementwise, least: DType = BOOL, wraps: bool = False) -> Binary:
+    return operation(_on_one_type(formula, least, wraps))
 
 
-def _on_one_type(formula: Elementwise, least: DType) -> Binary:
+def _on_one_type(formula: Elementwise, least: DType, wraps: bool = False) -> Binary:
     """A function of operands of one type, for which `formula` must have code."""
     refused = [dtype for dtype, code in ((FLOAT32, formula.code), (BOOL, formula.bool_code)) if not code]
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
         if not (type(a) is Tensor and type(b) is Tensor and a.dtype is FLOAT32 is b.dtype):
-            a, b = promoted(a, b, least=least)
+            a, b = promoted(a, b, least=least, wraps=wraps)
         if a.dtype in refused:
             raise TypeError(f"{formula.name} does not take {a.dtype} tensors; convert them with astype")
-        return formula(a, b)
+        return formula(a, b) if a.dtype is FLOAT32 else formula.checked(a, b)
 
     binary.__name__ = binary.__qualname__ = formula.name
     return binary
@@ -57,26 +73,28 @@ def _as_stored(value: TensorLike, other: TensorLike) -> TensorLike:
 
 
 def _bitwise(name: str, symbol: str) -> Binary:
-    return _binary(
-        Elementwise(name, None, integer_code=f"{{0}} {symbol} {{1}}", bool_code=f"{{0}} {symbol} {{1}}")
-    )
+    code = f"{{0}} {symbol} {{1}}"
+    return _binary(Elementwise(name, None, integer_code=code, bool_code=code), wraps=True)
 
 
-def _rounding_down(name: str, rule: Rule) -> Binary:
+def _arithmetic(name: str, symbol: str, bools: str | None, rule: Rule) -> Elementwise:
+    """Integers are computed as uints, since the overflow of a signed int is undefined in C."""
+    integers, overflow = f"(uint){{0}} {symbol} (uint){{1}}", Hazard(f"{name}_overflows({{0}}, {{1}}, {{2}})")
+    return Elementwise(name, f"{{0}} {symbol} {{1}}", 1, integers, bools, rule=rule, hazards=[overflow])
+
+
+def _rounding_down(name: str, symbol: str, rule: Rule, *hazards: Hazard) -> Binary:
     floats, integers = (f"{name}_{kind}({{0}}, {{1}})" for kind in ("float", "int"))
-    return _binary(Elementwise(name, floats, 20, integer_code=integers, rule=rule), least=UINT8)
+    unsigned = f"{{0}} {symbol} max({{1}}, 1u)"  # a CPU would trap at 0
+    formula = Elementwise(name, floats, 20, integers, uint32_code=unsigned, rule=rule, hazards=hazards)
+    return _binary(formula, least=UINT8)
 
 
 def _extreme(name: str, symbol: str, bools: str) -> Binary:
     """Not fmin or fmax, which would hide a NaN."""
     floats = f"{{0}} {symbol} {{1}} || {{0}} != {{0}} ? {{0}} : {{1}}"
-    integers = f"{name[:3]}((int){{0}}, (int){{1}})"
-    return _binary(Elementwise(name, floats, integer_code=integers, bool_code=bools, rule=_extreme_rule))
-
-
-def _wrapping(symbol: str) -> str:
-    """Integer arithmetic that wraps around: overflow of a signed int is undefined in C."""
-    return f"(uint){{0}} {symbol} (uint){{1}}"
+    integers, unsigned = f"{name[:3]}((int){{0}}, (int){{1}})", f"{name[:3]}({{0}}, {{1}})"
+    return _binary(Elementwise(name, floats, 1, integers, bools, uint32_code=unsigned, rule=_extreme_rule))
 
 
 def _power_rule(grad: Tensor, out: Tensor, base: Tensor, exponent: Tensor) -> list[Tensor]:
@@ -104,26 +122,23 @@ def _atan2_rule(grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> list[Tensor]
     return [factor * x / unit, -factor * y / unit]
 
 
-ADD = Elementwise(
-    "add", "{0} + {1}", integer_code=_wrapping("+"), bool_code="{0} | {1}", rule=lambda grad, *_: [grad, grad]
-)
-SUBTRACT = Elementwise(
-    "subtract", "{0} - {1}", integer_code=_wrapping("-"), rule=lambda grad, *_: [grad, -grad]
-)
-MULTIPLY = Elementwise(
-    "multiply",
-    "{0} * {1}",
-    integer_code=_wrapping("*"),
-    bool_code="{0} & {1}",
-    rule=lambda grad, out, a, b: [grad * b, grad * a],
-)
+ADD = _arithmetic("add", "+", "{0} | {1}", lambda grad, *_: [grad, grad])
+SUBTRACT = _arithmetic("subtract", "-", None, lambda grad, *_: [grad, -grad])
+MULTIPLY = _arithmetic("multiply", "*", "{0} & {1}", lambda grad, out, a, b: [grad * b, grad * a])
 DIVIDE = Elementwise("divide", "{0} / {1}", 3, rule=lambda grad, out, a, b: [grad / b, -grad * out / b])
-_POWER = Elementwise("power", "pow({0}, {1})", 30, integer_code="power_int({0}, {1})", rule=_power_rule)
+_POWER = Elementwise(
+    "power",
+    "pow({0}, {1})",
+    30,
+    "power_int({0}, {1})",
+    rule=_power_rule,
+    hazards=[_NEGATIVE_POWER, Hazard("power_overflows({0}, {1})")],
+)
 
-add, subtract, multiply = map(_binary, (ADD, SUBTRACT, MULTIPLY))
+add, subtract, multiply = (_binary(formula, wraps=True) for formula in (ADD, SUBTRACT, MULTIPLY))
 divide, _power = _binary(DIVIDE, least=FLOAT32), _binary(_POWER, least=UINT8)
-floor_divide = _rounding_down("floor_divide", lambda *_: [None, None])
-remainder = _rounding_down("remainder", lambda grad, out, a, b: [grad, -grad * (a // b)])
+floor_divide = _rounding_down("floor_divide", "/", lambda *_: [None, None], _BY_ZERO, _QUOTIENT_OVERFLOWS)
+remainder = _rounding_down("remainder", "%", lambda grad, out, a, b: [grad, -grad * (a // b)], _BY_ZERO)
 minimum, maximum = _extreme("minimum", "<", "{0} & {1}"), _extreme("maximum", ">", "{0} | {1}")
 minimum.__doc__ = "The smaller of `a` and `b` at each element. A tie shares the gradient."
 maximum.__doc__ = "The larger of `a` and `b` at each element. A tie shares the gradient."
@@ -144,6 +159,7 @@ _NEGATE = Elementwise(
     integer_code="-(uint){0}",
     intel_cpu_code="copysign({0}, as_float(~as_int({0})))",  # or work-items swap their results at a barrier
     rule=lambda grad, out, x: [-grad],
+    hazards=[unary.LEAST_INT],
 )
 _INVERT = Elementwise("invert", "~{0}", bool_code="!{0}")
 _ATAN2 = Elementwise("atan2", "angle_of({0}, {1})", 24, rule=_atan2_rule)
@@ -157,7 +173,7 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
     if isinstance(exponent, float) and exponent in (0.5, -0.5):
         return unary.sqrt(base) if exponent > 0 else unary.rsqrt(base)
     if isinstance(exponent, int) and exponent < 0 and promoted(base, exponent, least=INT32)[0].dtype == INT32:
-        raise ValueError("power: integers have no negative integer powers; write the exponent as a float")
+        raise ValueError(f"power: {_NEGATIVE_POWER.problem}")
     return _power(base, exponent)
 
 
@@ -165,7 +181,7 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
 def negative(x: Tensor) -> Tensor:
     if x.dtype == BOOL:
         raise TypeError("a bool tensor has no negative; use ~ to invert it")
-    return _NEGATE(x)
+    return _NEGATE(x) if x.dtype == FLOAT32 else _NEGATE.checked(x)
 
 
 @operation

@@ -14,22 +14,45 @@ from litenn.compiler.graph import (
     BOOL,
     ELEMENT_TYPES,
     FLOAT32,
+    FLOAT_TYPES,
     INT32,
     NARROW_TYPES,
+    UINT8,
+    UINT32,
     Convert,
     DType,
     Formula,
     Node,
     Shape,
 )
-from litenn.core.arrays import as_dtype
+from litenn.core.arrays import as_array, as_dtype
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, wrap
 from litenn.core.widening import takes_16_bits
+from litenn.ops.checks import Hazard, guarded
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+def _float_outside(dtype: DType, inside: str) -> Hazard:
+    problem = f"a float is NaN or does not fit {dtype}. Use nn.clip and nn.nan_to_num first"
+    return Hazard(f"!({inside})", problem, types=tuple(FLOAT_TYPES))
+
+
+# By the type that is cast to. An integer that becomes an unsigned one wraps around, as in NumPy.
+_CAST_HAZARDS = {
+    UINT8: [_float_outside(UINT8, "{0} > -1.0f && {0} < 256.0f")],
+    UINT32: [_float_outside(UINT32, "{0} > -1.0f && {0} < 0x1p32f")],
+    INT32: [
+        _float_outside(INT32, "{0} >= -0x1p31f && {0} < 0x1p31f"),
+        Hazard("{0} > INT_MAX", "a uint32 does not fit int32. Take a remainder first", types=(UINT32,)),
+    ],
+}
+_NEGATIVE = Hazard("{0} < 0", "a negative int32 meets a uint32. Convert one of them with astype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +61,11 @@ class Elementwise(Primitive, Formula):
 
     rule: Rule | None = None
     gradient_reads: Sequence[int] | None = None
+    hazards: Sequence[Hazard] = ()
+
+    def checked(self, *inputs: Tensor) -> Tensor:
+        """Like a call, but if an integer has no right result, the next host read raises."""
+        return guarded(self, self.hazards, inputs[-1])(*inputs)
 
     def record(self, *inputs: Node) -> Node:
         if inputs[0].shape != inputs[-1].shape or len(inputs) > 2:
@@ -54,7 +82,7 @@ class Elementwise(Primitive, Formula):
 
 class Cast(Primitive, Convert):
     def record(self, x: Node) -> Node:
-        return graph.converted(x, self.dtype)
+        return graph.apply(self, x) if self.alarms else graph.converted(x, self.dtype)
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [grad]
@@ -66,8 +94,13 @@ CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}
 @operation
 @takes_16_bits
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """`x` in the element type `dtype`. Floats become integers by dropping their fraction."""
-    return CASTS[as_dtype(dtype)](x)
+    """`x` in the element type `dtype`. Floats become integers by dropping their fraction.
+
+    A value that does not fit raises at the next host read, but integers wrap around into uint8 and uint32.
+    """
+    target = as_dtype(dtype)
+    hazards = _CAST_HAZARDS.get(target)
+    return (guarded(CASTS[target], hazards, x) if hazards else CASTS[target])(x)
 
 
 def as_float(x: TensorLike, device: Device | None = None) -> Tensor:
@@ -79,8 +112,13 @@ def as_floats(*values: TensorLike) -> list[Tensor]:
     return promoted(*values, least=FLOAT32)
 
 
-def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = None) -> list[Tensor]:
-    """The operands as tensors of one type, never of 16 bits. A Python number brings only its kind."""
+def promoted(
+    *values: TensorLike, least: DType = BOOL, device: Device | None = None, wraps: bool = False
+) -> list[Tensor]:
+    """The operands as tensors of one type, never of 16 bits. A Python number brings only its kind.
+
+    A negative int32 beside a uint32 raises, unless the op `wraps`: its result is right modulo 2³² anyway.
+    """
     dtype, has_python_int, operands = least, False, []
     for value in values:
         if isinstance(value, (int, float)):
@@ -96,7 +134,7 @@ def promoted(*values: TensorLike, least: DType = BOOL, device: Device | None = N
     elif has_python_int and dtype == BOOL:
         dtype = INT32
     return [
-        (operand if operand.dtype == dtype else astype(operand, dtype))
+        (operand if operand.dtype == dtype else _promoted(operand, dtype, wraps))
         if isinstance(operand, Tensor)
         else wrap(_number(operand, dtype, device or device_of(*values)))
         for operand in operands
@@ -121,7 +159,13 @@ def unbroadcast(grad: Tensor, shape: Shape) -> Tensor:
     return as_float(grad).sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
 
 
+def _promoted(x: Tensor, dtype: DType, wraps: bool) -> Tensor:
+    return guarded(CASTS[dtype], [_NEGATIVE], x)(x) if dtype == UINT32 and not wraps else astype(x, dtype)
+
+
 def _number(value: float, dtype: DType, device: Device) -> graph.Node:
+    if dtype == FLOAT32 and abs(value) > _LARGEST_FLOAT:
+        value = as_array(value, FLOAT32).item()  # which raises unless it is infinite
     try:
         return graph.constant(value, (), dtype, device)
     except OverflowError:

@@ -1,6 +1,6 @@
-// Division that rounds down, as Python's does. Dividing by zero gives 0, as in NumPy.
+// Division that rounds down, as Python's does.
 int floor_divide_int(int a, int b) {
-    if (b == 0 || b == -1) return (int)((uint)a * (uint)b);  // INT_MIN / -1 would trap
+    if (b == 0 || b == -1) return (int)((uint)a * (uint)b);  // a / 0 and INT_MIN / -1 would trap
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
@@ -25,15 +25,36 @@ float floor_divide_float(float a, float b) {
     return rint((a - rest) / b) - (rest != 0.0f && (rest < 0.0f) != (b < 0.0f));
 }
 
-// By repeated squaring. A negative exponent gives the whole part of the true result.
-int power_int(int base, int exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
+// Whether `sum`, which is a + b modulo 2^32, has wrapped around. Its sign then differs from that of both.
+int add_overflows(int a, int b, int sum) {
+    return ((a ^ sum) & (b ^ sum)) < 0;
+}
+
+// Whether a - b has wrapped around. Adding b again then wraps back.
+int subtract_overflows(int a, int b, int difference) {
+    return add_overflows(difference, b, a);
+}
+
+// Whether a * b has wrapped around, which moves it by 2^32 or more. Floats show that, and quicker than longs.
+int multiply_overflows(int a, int b, int product) {
+    return fabs((float)a * (float)b - (float)product) > 0x1p30f;
+}
+
+// By repeated squaring, modulo 2^32.
+uint power_int(uint base, uint exponent) {
     uint result = 1, square = base;
-    for (uint bits = abs(exponent); bits != 0; bits >>= 1) {
+    for (uint bits = exponent; bits != 0; bits >>= 1) {
         if (bits & 1) result *= square;
         square *= square;
     }
     return result;
+}
+
+// Whether the power is no int. Unless the base is -1, 0 or 1, that shows within 32 factors.
+int power_overflows(int base, int exponent) {
+    long power = 1;
+    for (int factors = 0; factors < min(exponent, 32) && power == (int)power; factors++) power *= base;
+    return power != (int)power;
 }
 
 // An int that sorts as x does, with NaN on top. Unlike fmax, an integer max cannot lose a NaN.

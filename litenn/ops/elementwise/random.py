@@ -17,7 +17,7 @@ from litenn.core.operation import interceptable, named, on_host, operation
 from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.ops.arguments import as_int, check_rate
-from litenn.ops.checks import report_any
+from litenn.ops.checks import report_any, unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import Elementwise, as_float
 from litenn.ops.elementwise.unary import cos, exp, isfinite, log, log1p, sqrt
@@ -89,7 +89,8 @@ def randint(low: int, high: int, shape: ShapeLike) -> Tensor:
     as_array([low, high - 1])  # raises unless they fit int32
     sizes, device = as_shape(shape), discovery.get_current()
     span = as_tensor((high - low + 2**31) % 2**32 - 2**31, device)  # the bits of a uint
-    return low + _BELOW(_draw(_BITS, sizes, device), _draw(_BITS, sizes, device), span)
+    with unchecked():  # a draw above 2³¹ wraps around, and the sum wraps back
+        return low + _BELOW(_draw(_BITS, sizes, device), _draw(_BITS, sizes, device), span)
 
 
 @operation
@@ -155,7 +156,8 @@ def _fresh_key(device: Device) -> list[Tensor]:
 def key_of_step(key: list[Tensor], time: Tensor) -> list[Tensor]:
     """A loop counts on from its key. It scrambles that first, as a loop around it has counted too."""
     first, second = key
-    return [_BITS(first, second, filled(0, time)), second + time]
+    with unchecked():
+        return [_BITS(first, second, filled(0, time)), second + time]
 
 
 def _key(text: str) -> tuple[int, int]:

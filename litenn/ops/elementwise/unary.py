@@ -1,14 +1,17 @@
 """Element-wise functions of one tensor: a formula and a derivative each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from litenn.compiler.graph import BOOL
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.ops.checks import Hazard
 from litenn.ops.elementwise.formula import Elementwise, as_float
 
 Unary = Callable[[TensorLike], Tensor]
+
+LEAST_INT = Hazard("{0} == INT_MIN")  # whose negative is no int32
 
 
 def unary(
@@ -18,12 +21,16 @@ def unary(
     summary: str,
     cost: int = 1,
     integers: str | None = None,
+    hazards: Sequence[Hazard] = (),
 ) -> Unary:
     """An op from `code` and `gradient(grad, out, x)`. Without code for `integers`, they become floats."""
-    formula = Elementwise(name, code, cost, integers, rule=lambda grad, out, x: [gradient(grad, out, x)])
+    formula = Elementwise(
+        name, code, cost, integers, rule=lambda grad, out, x: [gradient(grad, out, x)], hazards=hazards
+    )
 
     def function(x: TensorLike) -> Tensor:
-        return formula(as_tensor(x) if integers else as_float(x))
+        x = as_tensor(x) if integers else as_float(x)
+        return formula.checked(x) if hazards else formula(x)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__, function.__module__ = summary, gradient.__module__  # where pickle will look for it
@@ -39,7 +46,9 @@ _ZERO = Elementwise("zero", "0.0f", cost=0)
 _ISNAN = Elementwise("isnan", "{0} != {0}", dtype=BOOL)
 _ISFINITE = Elementwise("isfinite", "fabs({0}) < INFINITY", dtype=BOOL)
 
-abs: Unary = unary("abs", "fabs({0})", lambda grad, out, x: grad * sign(x), "|x|.", integers="abs({0})")
+abs: Unary = unary(
+    "abs", "fabs({0})", lambda grad, out, x: grad * sign(x), "|x|.", integers="abs({0})", hazards=[LEAST_INT]
+)
 sign: Unary = unary(
     "sign",
     "{0} > 0.0f ? 1.0f : {0} < 0.0f ? -1.0f : {0}",
@@ -53,7 +62,12 @@ round = unary(
     "round", "rint({0})", _flat, "The nearest whole number; halves go to the even one.", integers="{0}"
 )
 square: Unary = unary(
-    "square", "{0} * {0}", lambda grad, out, x: 2 * grad * x, "x².", integers="(uint){0} * (uint){0}"
+    "square",
+    "{0} * {0}",
+    lambda grad, out, x: 2 * grad * x,
+    "x².",
+    integers="(uint){0} * (uint){0}",
+    hazards=[Hazard("multiply_overflows({0}, {0}, {1})")],
 )
 sqrt = unary("sqrt", "sqrt({0})", lambda grad, out, x: 0.5 * grad / out, "√x.", 4)
 rsqrt = unary("rsqrt", "rsqrt({0})", lambda grad, out, x: -0.5 * grad * out * square(out), "1/√x.", 4)

@@ -7,6 +7,7 @@ from litenn.compiler.graph import INT32, Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_choice, check_images, per_axis
+from litenn.ops.checks import checked_total
 from litenn.ops.conv.windows import Padding, Sizes, fold, slides_for, windows
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.views import transpose, with_shape
@@ -70,7 +71,7 @@ def fold2d(
         )
     order = "".join(groups)
     patches = _reordered(with_shape(columns, tuple(sizes[letter] for letter in order)), order, _AXES)
-    return _reordered(fold(patches, slides), "NCHW", data_format)
+    return _reordered(checked_total("fold2d", lambda taps: fold(taps, slides), patches), "NCHW", data_format)
 
 
 @operation

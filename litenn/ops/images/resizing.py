@@ -16,6 +16,7 @@ from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.arguments import check_choice, check_images, per_axis
+from litenn.ops.checks import unchecked
 from litenn.ops.conv.windows import Sizes
 from litenn.ops.elementwise.binary import minimum
 from litenn.ops.elementwise.formula import as_float
@@ -170,6 +171,7 @@ def resize2d_nearest(x: TensorLike, scale: float | Sequence[float]) -> Tensor:
         if factor == int(factor):
             x = repeat(x, int(factor), axis)
         else:
-            sources = (positions((int(size * factor),), x.device) * float(1 / factor)).astype(INT32)
+            with unchecked():
+                sources = (positions((int(size * factor),), x.device) * float(1 / factor)).astype(INT32)
             x = x[(*[slice(None)] * axis, minimum(sources, size - 1))]
     return x

@@ -6,6 +6,7 @@ from litenn.compiler.graph import INT32, inverse_order
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.ops.arguments import check_images, per_axis
+from litenn.ops.checks import unchecked
 from litenn.ops.conv.windows import Sizes
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_floats
@@ -67,8 +68,11 @@ def _sampled(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
     order, points = [*own, 2, 3, *shared], math.prod(x.shape[2:])
     table = with_shape(transpose(images, order), (tables, height * width, features))
 
-    rows, columns = (_neighbours(with_shape(at, (tables, points)), n) for at, n in ((y, height), (x, width)))
-    ids = [where((j < 0) | (i < 0), -1, j * width + i) for j, _ in rows for i, _ in columns]
+    with unchecked():  # a place that is NaN gives NaN, through its weights
+        rows, columns = (
+            _neighbours(with_shape(at, (tables, points)), n) for at, n in ((y, height), (x, width))
+        )
+        ids = [where((j < 0) | (i < 0), -1, j * width + i) for j, _ in rows for i, _ in columns]
     weights = [(down * across)[..., None] for _, down in rows for _, across in columns]
     found = gather(table, with_shape(stack(ids, 1), (tables, 4 * points)))
     corners = unstack(with_shape(found, (tables, 4, points, features)), 1)

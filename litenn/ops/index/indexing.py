@@ -9,7 +9,7 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, Shape, inverse_order
+from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, UINT32, Shape, inverse_order
 from litenn.core.arrays import as_array
 from litenn.core.cell import Cell, Output
 from litenn.core.context import context, forbid_in_jit, no_grad
@@ -18,8 +18,8 @@ from litenn.core.operation import derive, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_int
-from litenn.ops.checks import check_range
-from litenn.ops.elementwise.binary import where
+from litenn.ops.checks import check_range, unchecked
+from litenn.ops.elementwise.binary import minimum, where
 from litenn.ops.elementwise.formula import common_shape
 from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.reduce.primitives import INTEGER_MAX
@@ -39,13 +39,17 @@ def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Ten
     indices = as_tensor(values, device)
     if indices.size and indices.dtype in (BOOL, *FLOAT_TYPES):
         raise TypeError(f"{op}: indices must be integers, not {indices.dtype}")
+    if indices.dtype == UINT32:
+        with unchecked():
+            return minimum(indices, 2**31 - 1).astype(INT32)  # which is out of range for any tensor
     return indices if indices.dtype == INT32 else indices.astype(INT32)
 
 
 def from_front(op: str, indices: Tensor, size: int) -> Tensor:
     """Checked indices, in which -1 has become size - 1, and so on."""
     check_range(op, indices, size, lowest=-size)
-    return where(indices < 0, indices + size, indices)
+    with unchecked():
+        return where(indices < 0, indices + size, indices)
 
 
 @operation
@@ -190,7 +194,8 @@ class _Selection:
         for array, axis in zip(arrays, self.picked):
             size = self.shape[axis]
             at = from_front("x[...]", array, size)
-            ids = where((ids >= 0) & (at >= 0) & (at < size), ids * size + at, -1)
+            with unchecked():
+                ids = where((ids >= 0) & (at >= 0) & (at < size), ids * size + at, -1)
         return ids
 
     def result_order(self, rank: int) -> list[int]:

@@ -2,13 +2,12 @@
 
 import math
 
-from litenn.compiler.graph import FLOAT32, INT32, DType, inverse_order
-from litenn.core.context import context
+from litenn.compiler.graph import FLOAT32, INT32, UINT32, DType, inverse_order
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axis, as_int
-from litenn.ops.checks import check_fits, check_range
+from litenn.ops.checks import check_fits, check_range, checks_arithmetic, unchecked
 from litenn.ops.elementwise.formula import common_shape, promoted
 from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.index.indexing import as_indices, from_front
@@ -81,7 +80,7 @@ def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: in
     >>> nn.scatter_add([0, 0, 10], [2, 0, 2], 1)
     tensor([ 1,  0, 12], dtype=int32)
     """
-    x, values = promoted(x, values, device=device_of(x, indices, values))
+    x, values = promoted(x, values, device=device_of(x, indices, values), wraps=True)
     indices = as_indices("scatter_add", indices, x.device)
     if axis is None:
         return with_shape(scatter_add(with_shape(x, (x.size,)), indices, values), x.shape)
@@ -95,10 +94,11 @@ def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: in
 
     def total(dtype: DType) -> Tensor:
         sums = _sums_along(along, x.shape[along], ids, Broadcast(shape)(values.astype(dtype)))
-        return x + sums.sum([i for i in range(x.ndim) if sums.shape[i] != x.shape[i]], keepdims=True)
+        with unchecked():  # the result is checked as a whole
+            return x + sums.sum([i for i in range(x.ndim) if sums.shape[i] != x.shape[i]], keepdims=True)
 
-    result = total(FLOAT32 if x.dtype == FLOAT32 else INT32)
-    if x.dtype == INT32 and context.interceptor is None:
+    result = total(x.dtype if x.dtype in (FLOAT32, UINT32) else INT32)
+    if x.dtype == INT32 and checks_arithmetic():
         check_fits("scatter_add", result, total(FLOAT32))
     return result.astype(x.dtype)
 

@@ -12,6 +12,7 @@ from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.elementwise.random import random_bits
 from litenn.ops.index.gathering import gather
 from litenn.ops.index.sorting import Sort
+from litenn.ops.reduce.reductions import as_comparable
 from litenn.ops.shape.views import swapaxes, with_shape
 
 # Ints that sort as the elements do, rising or falling. -0 ties with 0.
@@ -20,7 +21,7 @@ _KEYS = {
         "key",
         f"{flip}sort_key({{0}} == 0.0f ? 0.0f : {{0}})",
         cost=3,
-        integer_code=f"{flip}(int){{0}}",
+        integer_code=f"{flip}{{0}}",
         dtype=INT32,
         flow=Flow.COMPARISON,
     )
@@ -74,7 +75,7 @@ def first_in_order(op: str, x: Tensor, count: int, axis: int, descending: bool) 
         return swapaxes(values, axis, -1), swapaxes(indices, axis, -1)
     *others, length = x.shape
     rows = with_shape(x, (math.prod(others), length))
-    _, origins = Sort(count).all(named(_KEYS[descending](rows), "keys"))
+    _, origins = Sort(count).all(named(_KEYS[descending](as_comparable(rows)), "keys"))
     return with_shape(_taken(rows, origins), (*others, count)), with_shape(origins, (*others, count))
 
 

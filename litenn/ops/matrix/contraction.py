@@ -22,6 +22,7 @@ from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.ops.checks import check_fits, checks_arithmetic, report_overflow
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.chunks import is_aligned, laid_out, pipelined_type, whole_chunks
@@ -32,6 +33,7 @@ from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
 _BEYOND_CACHES = 1 << 20  # floats
+_HIDES_OVERFLOW = 2.0**48  # if terms this large cancel, their rounding spoils an estimate in floats
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ class Contract(Primitive, Composite):
         return (
             graph.apply(self, a, b) if a.size and b.size else graph.constant(0, *self.infer(a, b), a.device)
         )
+
+    def checked(self, op: str, a: Tensor, b: Tensor) -> Tensor:
+        """Like a call, but if an int32 overflows, the next host read raises."""
+        result = self(a, b)
+        if result.dtype == INT32 and checks_arithmetic():
+            estimate, a, b = replace(self, precision="float32"), a.astype(FLOAT32), b.astype(FLOAT32)
+            check_fits(op, result, estimate(a, b))
+            report_overflow(op, estimate(abs(a), abs(b)) >= _HIDES_OVERFLOW)
+        return result
 
     def gradient(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
         return [
@@ -159,7 +170,7 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
         order = [*summed, *range(rank)]  # neighbouring results read neighbours, so they should run together
         a, b, summed = graph.permuted(a, order), graph.permuted(b, order), range(len(summed))
     dtype = graph.widened_type(a.dtype)
-    products = MULTIPLY.record(*(graph.converted(x, dtype if dtype == FLOAT32 else INT32) for x in (a, b)))
+    products = MULTIPLY.record(*(graph.converted(x, dtype if dtype.itemsize == 4 else INT32) for x in (a, b)))
     return graph.converted(graph.reshaped(_sum(products, summed), shape), dtype)
 
 

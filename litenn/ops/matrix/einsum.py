@@ -33,7 +33,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
     """
     if not isinstance(equation, str) or not operands:
         raise TypeError("einsum takes an equation such as 'ij,jk->ik', followed by its operands")
-    tensors = promoted(*operands)
+    tensors = promoted(*operands, wraps=True)
     op = f"einsum {equation!r} of {' and '.join(str(x.shape) for x in tensors)}"
     terms, result = _parsed(op, equation, [x.shape for x in tensors])
     sizes = _sizes(op, terms, [x.shape for x in tensors])
@@ -52,7 +52,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
         first, second = min(pairs, key=lambda pair: math.prod(sizes[letter] for letter in kept(*pair)))
         axes = kept(first, second) if len(waiting) > 2 else result
         b, a = waiting.pop(second), waiting.pop(first)
-        waiting.append(_Operand(Contract(a.axes, b.axes, axes)(a.x, b.x), axes))
+        waiting.append(_Operand(Contract(a.axes, b.axes, axes).checked("einsum", a.x, b.x), axes))
     x, axes = waiting[0]
     return transpose(x, [axes.index(letter) for letter in result])
 

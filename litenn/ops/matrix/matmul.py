@@ -16,7 +16,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     >>> nn.matmul(nn.ones((7, 2, 3)), nn.ones(3)).shape
     (7, 2)
     """
-    a, b = promoted(a, b)
+    a, b = promoted(a, b, wraps=True)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: the columns of {a.shape} must be as many as the rows of {b.shape}")
     batch_shape = common_shape(f"matmul of {a.shape} and {b.shape}", a.shape[:-2], b.shape[:-2])
@@ -31,7 +31,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
     rows, columns = "M" * (a.ndim > 1), "n" * (b.ndim > 1)
     (a, a_axes), (b, b_axes) = labelled(a, f"{rows}k"), labelled(b, f"k{columns}")
-    return Contract(a_axes, b_axes, batch + rows + columns)(a, b)
+    return Contract(a_axes, b_axes, batch + rows + columns).checked("matmul", a, b)
 
 
 @operation

@@ -49,7 +49,7 @@ _FROM_KEY = {
 
 @dataclass(frozen=True)
 class Reduction(Primitive, Composite):
-    """Of a float32 or int32 tensor."""
+    """Of a tensor with 32 bits an element. An extreme takes no uint32."""
 
     axes: tuple[int, ...]
     keepdims: bool = True

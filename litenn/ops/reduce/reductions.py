@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, DType, kept_shape
-from litenn.core.context import context, no_grad
+from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, UINT32, DType, kept_shape
+from litenn.core.context import no_grad
 from litenn.core.methods import Axes
 from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
 from litenn.ops.arguments import as_axes
-from litenn.ops.checks import check_fits
+from litenn.ops.checks import check_fits, checked_total, checks_arithmetic, unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float, promoted
 from litenn.ops.elementwise.unary import exp, isfinite, log, sqrt, square
@@ -126,10 +126,7 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """
     (x,) = promoted(x, least=INT32)
     axes = as_axes("prod", axis, x.shape)
-    product = Product(axes, bool(keepdims))(x)
-    if x.dtype == INT32 and context.interceptor is None:
-        check_fits("prod", product, prod(x.astype(FLOAT32), axes, keepdims))
-    return product
+    return checked_total("prod", Product(axes, bool(keepdims)), x)
 
 
 @operation
@@ -212,8 +209,22 @@ def finished(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 
 def sum_may_overflow(dtype: DType, count: int) -> bool:
-    """NumPy adds integers up in 64 bits. litenn has only 32. An exported file cannot raise."""
-    return dtype.kind in "iu" and context.interceptor is None and count * np.iinfo(dtype).max >= 2**31
+    """NumPy adds integers up in 64 bits. litenn has only 32, and only uint32 is meant to wrap around."""
+    return dtype in (UINT8, INT32) and checks_arithmetic() and count * np.iinfo(dtype).max >= 2**31
+
+
+def as_comparable(x: Tensor) -> Tensor:
+    """float32 or int32 values that are in the same order as those of `x`."""
+    if x.dtype != UINT32:
+        return x if x.dtype == FLOAT32 else x.astype(INT32)
+    with unchecked():
+        return (x ^ 2**31).astype(INT32)
+
+
+def from_comparable(x: Tensor, dtype: DType) -> Tensor:
+    if dtype != UINT32:
+        return x if dtype == FLOAT32 else x.astype(dtype)
+    return x.astype(UINT32) ^ 2**31
 
 
 def _extreme(op: str, x: Tensor, axis: Axes, keepdims: bool, largest: bool) -> Tensor:
@@ -221,7 +232,7 @@ def _extreme(op: str, x: Tensor, axis: Axes, keepdims: bool, largest: bool) -> T
     if not count_along(x, axes):
         raise ValueError(f"{op}: the shape {x.shape} has no elements along the axes {axes}")
     reduction = (Max if largest else Min)(axes, bool(keepdims))
-    return reduction(x) if x.dtype == FLOAT32 else reduction(x.astype(INT32)).astype(x.dtype)
+    return from_comparable(reduction(as_comparable(x)), x.dtype)
 
 
 def _position_of_extreme(op: str, x: Tensor, axis: Axes, keepdims: bool, largest: bool) -> Tensor:

@@ -11,6 +11,7 @@ from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_axes, as_axis, as_int, as_ints, check_choice
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.joining import concat
@@ -134,7 +135,8 @@ def _diagonals(op: str, x: Tensor) -> Tensor:
     """Column less row. As in NumPy, a vector counts as each row of a square matrix."""
     if not x.ndim:
         raise ValueError(f"{op}: x must be (..., rows, columns), not {x.shape}")
-    return positions(x.shape[-1:], x.device) - positions((x.shape[-min(x.ndim, 2)], 1), x.device)
+    with unchecked():
+        return positions(x.shape[-1:], x.device) - positions((x.shape[-min(x.ndim, 2)], 1), x.device)
 
 
 def _widths(pad_width: Any, x: Tensor) -> list[tuple[int, ...]]:

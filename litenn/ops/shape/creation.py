@@ -16,6 +16,7 @@ from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.core.widening import takes_16_bits
 from litenn.ops.arguments import as_int, as_number
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.views import broadcast_to
 
@@ -91,7 +92,9 @@ def arange(
         raise ValueError("arange: step must not be 0")
     own_type = as_array([start, stop, step]).dtype
     steps = positions((max(math.ceil((stop - start) / step), 0),), discovery.get_current()).astype(own_type)
-    return (start + steps * step).astype(own_type if dtype is None else dtype)
+    with unchecked():  # the product may wrap around, but the sum lies between start and stop
+        values = start + steps * step
+    return values.astype(own_type if dtype is None else dtype)
 
 
 @operation
@@ -106,7 +109,8 @@ def linspace(start: float, stop: float, num: int) -> Tensor:
     steps, last = positions((num,), discovery.get_current()), max(num - 1, 1)
     step = (stop - start) / last if last > 1 else 0.0  # from end to end could overflow, and is not needed
     # Each half counts from its own end, so that both ends are exact.
-    return where(steps <= last - steps, start + steps * step, stop - (last - steps) * step)
+    with unchecked():
+        return where(steps <= last - steps, start + steps * step, stop - (last - steps) * step)
 
 
 @operation

@@ -3,7 +3,7 @@
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of
 from litenn.ops.arguments import as_int
-from litenn.ops.checks import report_any
+from litenn.ops.checks import report_any, unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.unary import square
@@ -45,7 +45,8 @@ def irfft(spectrum: TensorLike, n: int | None = None) -> Tensor:
     n = as_int("irfft", "n, by default 2 · (bins - 1),", n, least=1)
     spectrum = _first(spectrum, -2, n // 2 + 1)
     # A bin stands for its mirror image too, unless it is its own. Then it has no imaginary part.
-    twice_bin = 2 * positions((spectrum.shape[-2], 1), spectrum.device)
+    with unchecked():
+        twice_bin = 2 * positions((spectrum.shape[-2], 1), spectrum.device)
     is_own_image, is_real = (twice_bin == 0) | (twice_bin == n), positions((2,), spectrum.device) == 0
     terms = where(is_own_image, where(is_real, spectrum, 0.0), 2 * spectrum) / n
     return with_shape(Fourier(n, n, 1, -1)(named(terms, "terms")), (*spectrum.shape[:-2], n))

@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, FLOAT_TYPES, INT32
+from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32, UINT32
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops.elementwise import formula, random
 from litenn.ops.elementwise.activations import sigmoid
-from litenn.ops.elementwise.binary import clip, minimum, where
+from litenn.ops.elementwise.binary import minimum, where
 from litenn.ops.elementwise.formula import Cast, Elementwise
 from litenn.ops.elementwise.unary import abs, erf, exp, floor, log, round, sin, sqrt, tanh
 from litenn.ops.shape.creation import filled
@@ -54,6 +52,19 @@ def _snake(x: Tensor, alpha: Tensor) -> Tensor:
     return x + sine * sine / where(alpha == 0, 1.0, alpha)
 
 
+def _wrapping_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By repeated squaring, as a runtime's `Pow` goes through floats."""
+    result = filled(1, base)
+    for bit in range(32):
+        result, base = where((exponent & 2**bit) != 0, result * base, result), base * base
+    return result
+
+
+_ON_UINT32: dict[str, Callable[..., Tensor]] = {
+    "negate": lambda x: 0 - x,
+    "power": _wrapping_power,
+    "relu": lambda x: x,
+}
 # Formulas that ONNX has no operator for.
 _COMPOSITES: dict[str, Callable[..., Tensor]] = {
     "expm1": lambda x: tanh(x / 2) * (exp(x) + 1),  # exp(x) - 1 would cancel
@@ -84,10 +95,12 @@ def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -
         return _division(graph, name, *operands)
     if name not in _OPERATORS:
         raise unknown_kernel(f"{name} at {':'.join(map(str, current_site()))}")
-    if dtype == FLOAT32 or (dtype == INT32 and name not in ("floor", "ceil", "round")):
-        return graph(_OPERATORS[name], *operands)
-    if name in ("floor", "ceil", "round"):
+    if dtype != FLOAT32 and name in ("floor", "ceil", "round"):
         return graph.name(operands[0])
+    if dtype == UINT32 and name in _ON_UINT32:
+        return graph.name(_ON_UINT32[name](*operands))
+    if dtype in (FLOAT32, INT32, UINT32):
+        return graph(_OPERATORS[name], *operands)
     if dtype == BOOL and name in _ON_BOOLS:
         return graph(_ON_BOOLS[name], *operands)
     # Runtimes have few operators for bools and bytes.
@@ -110,8 +123,7 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
             return graph.name(_floor_divide(a, b))
         rest = graph.tensor(graph("Mod", a, b, fmod=1), formula.common_shape(name, a.shape, b.shape), a)
         return graph.name(where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
-    is_zero = b == 0  # NumPy gives 0 there
-    top, bottom = (where(is_zero, instead, x.astype(INT32)) for instead, x in ((0, a), (1, b)))
+    top, bottom = formula.promoted(a, b, least=INT32)
     left = graph("Mod", top, bottom)
     result = left if name == "remainder" else graph("Div", graph("Sub", top, left), bottom)
     return graph.cast(result, a.dtype)
@@ -119,11 +131,6 @@ def _division(graph: Graph, name: str, a: Tensor, b: Tensor) -> str:
 
 @translates(Cast)
 def cast(graph: Graph, out: Tensor, op: Cast, x: Tensor) -> str:
-    if x.dtype in FLOAT_TYPES and out.dtype.kind in "iu":  # a cast of a float that does not fit is undefined
-        x = formula.as_float(x)
-        bounded = where(x != x, 0.0, clip(x, -(2.0**31), float(np.nextafter(np.float32(2**31), 0))))
-        whole = graph.cast(bounded, INT32)
-        return whole if out.dtype == INT32 else graph.cast(whole, out.dtype)
     return graph.cast(x, out.dtype)
 
 

@@ -5,11 +5,13 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from litenn.compiler.graph import FLOAT32, INT32
+import numpy as np
+
+from litenn.compiler.graph import INT32, UINT32
 from litenn.core.methods import Axes
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded
-from litenn.io.onnx_export.graph import Graph
+from litenn.io.onnx_export.graph import Graph, Operand, Refusal
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.modules.norms import _BatchNorm, _ChannelNorm
 from litenn.ops.arguments import as_axes
@@ -22,6 +24,7 @@ from litenn.ops.matrix.einsum import einsum
 from litenn.ops.reduce import norms, reductions
 from litenn.ops.reduce.cumsum import CumSum
 from litenn.ops.reduce.primitives import Max, Min, Product, Reduction, Sum
+from litenn.ops.shape.creation import filled
 
 _OPERATORS = {Sum: "ReduceSum", Product: "ReduceProd", Max: "ReduceMax", Min: "ReduceMin"}
 
@@ -30,7 +33,26 @@ _OPERATORS = {Sum: "ReduceSum", Product: "ReduceProd", Max: "ReduceMax", Min: "R
 def reduce(graph: Graph, out: Tensor, op: Reduction, x: Tensor) -> str | None:
     if not x.size:
         return None
-    return graph(_OPERATORS[type(op)], x, op.axes, keepdims=int(op.keepdims)) if op.axes else graph.name(x)
+    if not op.axes:
+        return graph.name(x)
+    if x.dtype != UINT32:
+        return graph(_OPERATORS[type(op)], x, op.axes, keepdims=int(op.keepdims))
+    # Runtimes reduce integers through floats, which do not wrap around.
+    if isinstance(op, Product):
+        raise Refusal("ONNX has no prod that wraps around as that of uint32 does")
+    rows = _as_rows(x, op.axes, out.size)
+    return graph.reshape(rows @ filled(1, rows[0]), out.shape)
+
+
+def _as_rows(x: Tensor, axes: Sequence[int], count: int) -> Tensor:
+    return x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes]).reshape(count, -1)
+
+
+def _without_uint32(graph: Graph, operator: str, xs: Sequence[Tensor], *rest: Operand, **options: str) -> str:
+    """For an operator that runtimes lack in that type. The low bits of an int64 wrap around alike."""
+    if xs[0].dtype != UINT32:
+        return graph(operator, *xs, *rest, **options)
+    return graph.cast(graph(operator, *(graph.cast(x, np.int64) for x in xs), *rest, **options), UINT32)
 
 
 @translates(reductions.mean)
@@ -44,11 +66,10 @@ def _location(op: Callable[..., Tensor], operator: str) -> None:
     @translates(op)
     def locate(graph: Graph, out: Tensor, x: TensorLike, axis: Axes, keepdims: bool) -> str:
         x = as_tensor(x)
-        x, axes = x if x.dtype == FLOAT32 else x.astype(INT32), sorted(as_axes(operator, axis, x.shape))
+        x, axes = reductions.as_comparable(x), sorted(as_axes(operator, axis, x.shape))
         if len(axes) == 1:
             return graph.cast(graph(operator, x, axis=axes[0], keepdims=int(keepdims)), INT32)
-        rows = x.transpose([*(i for i in range(x.ndim) if i not in axes), *axes]).reshape(out.size, -1)
-        return graph.reshape(op(rows, 1), out.shape)
+        return graph.reshape(op(_as_rows(x, axes, out.size), 1), out.shape)
 
 
 _location(reductions.argmax, "ArgMax")
@@ -71,7 +92,7 @@ def variance(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool, ddof: floa
 
 @translates(CumSum)
 def running_sum(graph: Graph, out: Tensor, op: CumSum, x: Tensor) -> str:
-    return graph("CumSum", x, op.axis)
+    return _without_uint32(graph, "CumSum", [x], op.axis)
 
 
 @translates(activations.softmax)
@@ -143,5 +164,9 @@ def _product(
     factors = promoted(*operands, least=INT32)
     if not all(x.size for x in factors):
         return None
-    result = graph(operator, *factors, **more)
+    result = (
+        graph(operator, *factors)
+        if operator == "MatMul"
+        else _without_uint32(graph, operator, factors, **more)
+    )
     return result if factors[0].dtype == out.dtype else graph.cast(result, out.dtype)

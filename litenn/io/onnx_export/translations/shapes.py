@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32
+from litenn.compiler.graph import BOOL, INT32
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
@@ -16,7 +16,9 @@ from litenn.ops.elementwise.random import rand
 from litenn.ops.fused import cyclic
 from litenn.ops.index import lookups, ordering
 from litenn.ops.index.gathering import Gather, Scatter
+from litenn.ops.index.indexing import as_indices
 from litenn.ops.reduce.primitives import SUM
+from litenn.ops.reduce.reductions import as_comparable, from_comparable
 from litenn.ops.shape import joining, slicing, views
 from litenn.ops.shape.arranging import roll, rot90
 from litenn.ops.shape.creation import Positions
@@ -104,7 +106,7 @@ def assign(graph: Graph, x: Tensor, value: TensorLike) -> Tensor | None:
 
 @translates(lookups.embedding)
 def embedding(graph: Graph, out: Tensor, ids: TensorLike, weight: TensorLike) -> str:
-    return graph("Gather", as_tensor(weight), graph.cast(as_tensor(ids), INT32))
+    return graph("Gather", as_tensor(weight), as_indices("embedding", ids))
 
 
 @translates(Gather)
@@ -143,9 +145,10 @@ def scatter(graph: Graph, out: Tensor, op: Scatter, values: Tensor, ids: Tensor)
 def topk(
     graph: Graph, out: Sequence[Tensor], op: str, x: Tensor, count: int, axis: int, descending: bool
 ) -> tuple[str, str]:
-    keys = x if x.dtype == FLOAT32 else x.astype(INT32)
+    keys = as_comparable(x)
     values, indices = graph.several("TopK", 2, keys, [count], axis=int(axis), largest=int(descending))
-    return graph.cast(values, x.dtype), graph.cast(indices, INT32)
+    chosen = from_comparable(graph.tensor(values, out[0].shape, keys), x.dtype)
+    return graph.name(chosen), graph.cast(indices, INT32)
 
 
 @rewrites(ordering.permutation)

@@ -1,16 +1,21 @@
 """Branches, loops and sequences. All but Scan run in Python, so jit records the path that was taken."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from litenn.core.context import JitError
 from litenn.core.tensor import Tensor
-from litenn.io.onnx_import.element_types import ElementType
+from litenn.io.onnx_import.element_types import DTYPES, ElementType
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Subgraph, Value, on_device, on_host, operator
 from litenn.ops.recurrent.scan import scan
 from litenn.ops.shape.arranging import flip
+from litenn.ops.shape.creation import zeros
 from litenn.ops.shape.joining import concat, split, stack, unstack
+
+Types = Sequence[onnx.TypeProto]
 
 
 @operator("If", outputs=None)
@@ -20,7 +25,11 @@ def branch(condition: bool, *, then_branch: Subgraph, else_branch: Subgraph) -> 
 
 @operator("Loop", outputs=None)
 def loop(
-    turns: int | None = None, condition: bool | None = None, *states: Value, body: Subgraph
+    turns: int | None = None,
+    condition: bool | None = None,
+    *states: Value,
+    body: Subgraph,
+    output_types: Types,
 ) -> tuple[Value, ...]:
     goes_on, collected = condition is not False, []
     for turn in itertools.count() if turns is None else range(turns):
@@ -30,7 +39,24 @@ def loop(
         goes_on = condition is None or bool(answer)
         states = tuple(results[: len(states)])
         collected.append([on_device(each) for each in results[len(states) :]])
-    return *states, *map(stack, zip(*collected))
+    return *states, *_stacked(collected, output_types[len(states) :])
+
+
+def _stacked(turns: Sequence[Sequence[Tensor]], types: Types, axes: Ints | None = None) -> list[Tensor]:
+    """What the turns gave, along a new first axis. With no turns, the file has to say what that would be.
+
+    Its `types` have the turns along `axes`. As in onnxruntime, a size that they leave open is 0.
+    """
+    if turns:
+        return [*map(stack, zip(*turns))]
+    stacks = []
+    for declared, axis in zip(types, axes or itertools.repeat(0)):
+        if not declared.tensor_type.HasField("shape"):
+            raise ValueError("it makes no turns, and the file does not give the shapes of its outputs")
+        sizes = [size.dim_value for size in declared.tensor_type.shape.dim]
+        del sizes[axis]
+        stacks.append(zeros((0, *sizes), DTYPES[declared.tensor_type.elem_type]))
+    return stacks
 
 
 @operator("Scan", outputs=None)
@@ -42,8 +68,9 @@ def scan_along_axes(
     scan_input_directions: Ints | None = None,
     scan_output_axes: Ints | None = None,
     scan_output_directions: Ints | None = None,
+    output_types: Types,
 ) -> tuple[Value, ...]:
-    count, zeros = len(inputs) - num_scan_inputs, itertools.repeat(0)
+    count, defaults = len(inputs) - num_scan_inputs, itertools.repeat(0)
 
     def step(states: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         results = [on_device(each, inputs[0].device) for each in body(*states, *items)]
@@ -52,7 +79,7 @@ def scan_along_axes(
     sequences = [
         _moved(flip(x, axis) if is_backward else x, axis, 0)
         for x, axis, is_backward in zip(
-            inputs[count:], scan_input_axes or zeros, scan_input_directions or zeros
+            inputs[count:], scan_input_axes or defaults, scan_input_directions or defaults
         )
     ]
     states = list(inputs[:count])
@@ -63,8 +90,8 @@ def scan_along_axes(
         for items in zip(*map(unstack, sequences), strict=True):
             states, rows = step(states, list(items))
             collected.append(rows)
-        stacks = [*map(stack, zip(*collected))]
-    outputs = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros)
+        stacks = _stacked(collected, output_types[count:], scan_output_axes)
+    outputs = zip(stacks, scan_output_axes or defaults, scan_output_directions or defaults)
     return *states, *(_moved(flip(y, 0) if is_backward else y, 0, axis) for y, axis, is_backward in outputs)
 
 
@@ -88,6 +115,8 @@ def sequence_of(*items: Value) -> list[Value]:
 @operator("SequenceInsert")
 def insert(sequence: Value, item: Value, position: int | None = None) -> list[Value]:
     place = len(sequence) if position is None else position
+    if abs(place) > len(sequence):
+        raise IndexError(f"the position {place} is out of range for a sequence of {len(sequence)}")
     return [*sequence[:place], item, *sequence[place:]]
 
 
@@ -110,7 +139,7 @@ def split_to_sequence(
     if sizes is not None and sizes.ndim:
         return split(x, np.cumsum(sizes)[:-1].tolist(), axis)
     size = 1 if sizes is None else sizes.item()
-    return split(x, range(size, x.shape[axis], size), axis)
+    return split(x, range(size, x.shape[axis], size), axis) if x.shape[axis] else []
 
 
 @operator("ConcatFromSequence")

@@ -3,14 +3,18 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import onnx
 
-from litenn.compiler.graph import BOOL, FLOAT32
-from litenn.core.tensor import Tensor
-from litenn.io.onnx_import.element_types import DTYPES, ElementType
-from litenn.io.onnx_import.registry import Flag, Value, on_device, on_host, operator
+from litenn.compiler.graph import BOOL, FLOAT32, INT32
+from litenn.core.operation import derive
+from litenn.core.tensor import Tensor, device_of, node_of
+from litenn.io.onnx_import.element_types import DTYPES, ROUNDED_TO, ElementType
+from litenn.io.onnx_import.operators.fractions import as_factor, check_digits, in_type_of
+from litenn.io.onnx_import.registry import Flag, Value, is_too_wide, on_device, on_host, operator
+from litenn.ops.checks import report_overflow, unchecked
 from litenn.ops.elementwise import activations, binary
 from litenn.ops.elementwise import unary as functions
 from litenn.ops.elementwise.binary import clip, where
@@ -24,11 +28,11 @@ def _function(name: str, slope: Callable[[Tensor], Tensor]) -> Callable[[Tensor]
     return unary(name, f"{name}({{0}})", lambda grad, out, x: grad * slope(x), name, cost=16)
 
 
-def _divide(a: Tensor, b: Tensor) -> Tensor:
+def divide(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == FLOAT32:
         return a / b
     below = a // b
-    return below + ((below < 0) & (below * b != a))  # integers round towards zero
+    return below + ((below < 0) & (a % b != 0))  # integers round towards zero
 
 
 _cosh: Callable[[Tensor], Tensor] = _function("cosh", lambda x: _sinh(x))
@@ -77,16 +81,20 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **dict.fromkeys(("And", "BitwiseAnd"), binary.bitwise_and),
     **dict.fromkeys(("Or", "BitwiseOr"), binary.bitwise_or),
     **dict.fromkeys(("Xor", "BitwiseXor"), binary.bitwise_xor),
-    "Div": _divide,
+    "Div": divide,
+    "Mul": binary.multiply,
+    "Sub": binary.subtract,
+}
+_SELECTING: dict[str, Callable[..., Tensor]] = {
+    "Clip": clip,
     "Equal": binary.equal,
     "Greater": binary.greater,
     "GreaterOrEqual": binary.greater_equal,
     "Less": binary.less,
     "LessOrEqual": binary.less_equal,
-    "Max": binary.maximum,
-    "Min": binary.minimum,
-    "Mul": binary.multiply,
-    "Sub": binary.subtract,
+    "Max": lambda *xs: functools.reduce(binary.maximum, xs),
+    "Min": lambda *xs: functools.reduce(binary.minimum, xs),
+    "Where": where,
 }
 
 
@@ -104,6 +112,23 @@ def _of_several(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., T
     return apply
 
 
+def _selecting(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Graphs write "no limit" as the largest int64. The largest int32 serves too, unless it turns up."""
+    ends = -(2**31), 2**31 - 1
+
+    def apply(*xs: Value) -> Tensor:
+        bounded = [np.asarray(x.clip(*ends)) if is_too_wide(x) else x for x in xs]
+        result = function(*(x if x is None else on_device(x, device_of(*xs)) for x in bounded))
+        for x in (*xs, result) if any(map(is_too_wide, xs)) else ():
+            if isinstance(x, Tensor) and x.dtype == INT32:
+                report_overflow(name, (x == ends[0]) | (x == ends[1]))
+        return result
+
+    return apply
+
+
+for _name, _select in _SELECTING.items():
+    operator(_name, folds=True)(_selecting(_name, _select))
 for _name, _unary in (_UNARY | _FOLDING_UNARY).items():
     operator(_name, folds=_name in _FOLDING_UNARY)(_of_one(_unary))
 for _name, _binary in _BINARY.items():
@@ -122,18 +147,17 @@ def remainder(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
 
 @operator("Pow", folds=True)
 def power(base: Tensor, exponent: Value) -> Tensor:
-    is_number = isinstance(exponent, np.ndarray) and not exponent.ndim  # small whole powers become products
-    return (base ** (exponent.item() if is_number else on_device(exponent, base.device))).astype(base.dtype)
+    if isinstance(exponent, np.ndarray) and not exponent.ndim:  # small whole powers become products
+        return in_type_of("Pow", base, base ** as_factor(exponent.item(), base))
+    return _power(base, on_device(exponent, base.device))
 
 
-@operator("Where", folds=True)
-def choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return where(condition, a, b)
-
-
-@operator("Clip", folds=True)
-def limit(x: Tensor, lowest: Tensor | None = None, highest: Tensor | None = None) -> Tensor:
-    return clip(x, lowest, highest)
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    if base.dtype == FLOAT32 or exponent.dtype != FLOAT32:
+        return base ** exponent.astype(base.dtype)
+    is_whole = (exponent == functions.floor(exponent)) & (exponent >= 0)
+    roots = in_type_of("Pow", where(is_whole, 1, base), base ** where(is_whole, 0.0, exponent))
+    return where(is_whole, base ** where(is_whole, exponent, 0.0).astype(base.dtype), roots)
 
 
 @operator("IsInf")
@@ -144,12 +168,26 @@ def is_infinite(x: Tensor, *, detect_negative: Flag = 1, detect_positive: Flag =
 # `saturate` and `round_mode` apply to 8-bit floats alone, which `to` cannot name.
 @operator("Cast", folds=True)
 def cast(x: Tensor, *, to: ElementType, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    if to in ROUNDED_TO:  # the gradient is not: it would vanish in float16, as nothing scales the loss
+        rounded = x.detach().astype(ROUNDED_TO[to]).astype(FLOAT32)
+        return derive(node_of(rounded), [x], lambda grad, out, x: [grad])
+    if to == onnx.TensorProto.DOUBLE and x.dtype.kind in "iu":
+        check_digits("Cast to double", x)
+    if to == onnx.TensorProto.INT32 and x.dtype != FLOAT32:
+        with unchecked():  # by the standard, a uint32 keeps its bits
+            return x.astype(INT32)
     return x.astype(DTYPES[to])
 
 
 @operator("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: Flag = 1, round_mode: str = "up") -> Value:
-    return x.astype(like.dtype) if isinstance(x, Tensor) else on_host(x.astype(like.dtype))
+def cast_like(
+    x: Value, like: Value, *, saturate: Flag = 1, round_mode: str = "up", output_types: list[onnx.TypeProto]
+) -> Value:
+    """`like` does not show whether it has 16 bits in the file."""
+    to: Any = output_types[0].tensor_type.elem_type or onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+    if isinstance(x, Tensor):
+        return cast(x, to=to)
+    return on_host(x.astype(onnx.helper.tensor_dtype_to_np_dtype(to)))
 
 
 @operator("Dropout", outputs=2)
@@ -158,7 +196,9 @@ def drop(
 ) -> tuple[Tensor, Tensor]:
     if not training_mode:
         return x, filled(True, x, BOOL)
-    scale = dropout(filled(1, x), 0.5 if ratio is None else ratio, seed)
+    if seed is not None and ratio != 0:
+        raise ValueError("in training mode, litenn cannot follow its seed. Remove that, and call nn.seed")
+    scale = dropout(filled(1, x), 0.5 if ratio is None else ratio)
     return x * scale, scale != 0
 
 
@@ -179,7 +219,8 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
-    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0.0)).astype(x.dtype)
+    bias, limit = as_factor(bias, x), lambd if x.dtype == FLOAT32 else math.floor(lambd)
+    return in_type_of("Shrink", x, where(x < -limit, x + bias, where(x > limit, x - bias, 0)))
 
 
 @operator("Elu")

@@ -6,24 +6,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32, INT32, DType, Reducer
+from litenn.compiler.graph import FLOAT32, Reducer
 from litenn.core.operation import derive
 from litenn.core.tensor import Tensor, node_of
 from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
 from litenn.ops.arguments import as_axis
+from litenn.ops.checks import checked_total, unchecked
 from litenn.ops.elementwise.binary import maximum, minimum, where
 from litenn.ops.index.gathering import Scatter
 from litenn.ops.index.gathering import gather as gather_rows
 from litenn.ops.index.indexing import from_front
 from litenn.ops.index.lookups import take_along_axis
 from litenn.ops.reduce.primitives import INTEGER_MAX, is_extreme
+from litenn.ops.reduce.reductions import as_comparable, from_comparable
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import unstack
 from litenn.ops.shape.views import expand_dims
 
 Reduction = Literal["none", "add", "max", "min"]
 _FLOAT_MAX = Reducer("max", "{0} > {1} || {0} != {0} ? {0} : {1}", -math.inf)
-_INTEGER_MAX = INTEGER_MAX._replace(identity=1 - 2**31)  # which can be negated
 
 
 @operator("Slice", folds=True)
@@ -73,7 +74,7 @@ def scatter_elements(
 def one_hot(indices: Tensor, depth: int, values: Tensor, *, axis: int = -1) -> Tensor:
     labels = expand_dims(indices.astype(int), axis)
     classes = positions((depth, *[1] * (indices.ndim - axis % labels.ndim)), indices.device)
-    return where((labels == classes) | (labels + depth == classes), values[1], values[0])
+    return where((labels == classes) | (labels == classes - depth), values[1], values[0])
 
 
 @operator("ReverseSequence")
@@ -106,18 +107,22 @@ def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: s
         return result
     row: Any = 0
     for size, along in zip(x.shape, index):
-        row = row * size + from_front("ONNX's scatter", along, size)
+        with unchecked():
+            row = row * size + from_front("ONNX's scatter", along, size)
     rows, features = math.prod(x.shape[: len(index)]), math.prod(x.shape[len(index) :])
     values, ids = updates.reshape(1, row.size, features), row.reshape(1, row.size)
     if reduction == "add":
-        return x + Scatter(rows)(values, ids).reshape(x.shape)
+        sums = checked_total("ONNX's scatter", lambda terms: Scatter(rows)(terms, ids), values)
+        return x + sums.reshape(x.shape)
+    keys, old = as_comparable(values), as_comparable(x)
     if reduction == "max":
-        return maximum(x, _largest_by_row(values, ids, rows).reshape(x.shape)).astype(x.dtype)
-    return minimum(x, -_largest_by_row(-values.astype(_wide(x)), ids, rows).reshape(x.shape)).astype(x.dtype)
+        return from_comparable(maximum(old, _largest_by_row(keys, ids, rows).reshape(x.shape)), x.dtype)
+    least = _in_reverse_order(_largest_by_row(_in_reverse_order(keys), ids, rows))
+    return from_comparable(minimum(old, least.reshape(x.shape)), x.dtype)
 
 
-def _wide(x: Tensor) -> DType:
-    return FLOAT32 if x.dtype == FLOAT32 else INT32
+def _in_reverse_order(keys: Tensor) -> Tensor:
+    return -keys if keys.dtype == FLOAT32 else ~keys  # the least int32 has no negative
 
 
 def _largest_by_row(values: Tensor, ids: Tensor, rows: int) -> Tensor:
@@ -127,6 +132,5 @@ def _largest_by_row(values: Tensor, ids: Tensor, rows: int) -> Tensor:
         is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
         return [is_chosen * gather_rows(grad / maximum(Scatter(rows)(is_chosen, ids), 1), ids), None]
 
-    values = values.astype(_wide(values))
-    reducer = _FLOAT_MAX if values.dtype == FLOAT32 else _INTEGER_MAX
+    reducer = _FLOAT_MAX if values.dtype == FLOAT32 else INTEGER_MAX
     return derive(node_of(Scatter(rows, reducer)(values.detach(), ids)), [values, ids], rule)

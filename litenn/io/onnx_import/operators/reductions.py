@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32
-from litenn.core.tensor import Tensor
+from litenn.compiler.graph import BOOL, FLOAT32, INT32
+from litenn.core.tensor import Tensor, as_tensor
+from litenn.io.onnx_import.operators.elementwise import divide
+from litenn.io.onnx_import.operators.fractions import as_factor, in_type_of
 from litenn.io.onnx_import.registry import Flag, Ints, operator
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise import activations
-from litenn.ops.elementwise.unary import abs, log, square
+from litenn.ops.elementwise.unary import abs, log, sqrt, square
 from litenn.ops.index import lookups
 from litenn.ops.index.ordering import first_in_order
 from litenn.ops.matrix.einsum import einsum
@@ -29,6 +31,8 @@ def _extreme(reduce: Reduction, is_largest: bool) -> Reduction:
     def extreme(x: Tensor, axes: Any, keepdims: bool) -> Tensor:
         if x.size:
             return reduce(x, axes, keepdims)
+        if x.dtype == INT32 and x.sum(axes).size:
+            raise OverflowError("for no elements, it is the end of an integer range that litenn may lack")
         if x.dtype in (BOOL, FLOAT32):
             ends: tuple[float, float] = (False, True) if x.dtype == BOOL else (-math.inf, math.inf)
         else:
@@ -36,6 +40,22 @@ def _extreme(reduce: Reduction, is_largest: bool) -> Reduction:
         return filled(ends[not is_largest], x.sum(axes, keepdims), x.dtype)
 
     return extreme
+
+
+def _mean(x: Tensor, axes: Any, keepdims: bool) -> Tensor:
+    if x.dtype == FLOAT32:
+        return x.mean(axes, keepdims)
+    total = x.astype(INT32).sum(axes, keepdims)  # a uint32 would wrap around
+    return divide(total, as_tensor(x.size // total.size if total.size else 1, x.device))
+
+
+def _length(x: Tensor, axes: Any, keepdims: bool) -> Tensor:
+    if x.dtype == FLOAT32:
+        return reductions.norm(x, axes, keepdims)
+    squares = square(x.astype(INT32)).sum(axes, keepdims)
+    root = sqrt(squares).astype(INT32)  # which may be one off
+    rest = squares - root * root
+    return root - (rest < 0) + (rest > 2 * root)
 
 
 _FOLDING: dict[str, Reduction] = {
@@ -46,19 +66,19 @@ _FOLDING: dict[str, Reduction] = {
 }
 _OTHERS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes, keepdims: abs(x).sum(axes, keepdims),
-    "ReduceL2": reductions.norm,
+    "ReduceL2": _length,
     "ReduceLogSum": lambda x, axes, keepdims: log(x.sum(axes, keepdims)),
     "ReduceLogSumExp": reductions.logsumexp,
-    "ReduceMean": reductions.mean,
+    "ReduceMean": _mean,
     "ReduceSumSquare": lambda x, axes, keepdims: square(x).sum(axes, keepdims),
 }
 
 
-def _reducing(reduce: Reduction) -> Callable[..., Tensor]:
+def _reducing(name: str, reduce: Reduction) -> Callable[..., Tensor]:
     def apply(
         x: Tensor, axes: Ints | None = None, *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0
     ) -> Tensor:
-        return reduce(x, axes or (() if noop_with_empty_axes else None), bool(keepdims)).astype(x.dtype)
+        return in_type_of(name, x, reduce(x, axes or (() if noop_with_empty_axes else None), bool(keepdims)))
 
     return apply
 
@@ -88,7 +108,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 
 for _name, _reduce in (_FOLDING | _OTHERS).items():
-    operator(_name, folds=_name in _FOLDING)(_reducing(_reduce))
+    operator(_name, folds=_name in _FOLDING)(_reducing(_name, _reduce))
 operator("ArgMax")(_locating(reductions.argmax))
 operator("ArgMin")(_locating(reductions.argmin))
 operator("Softmax")(_along_rows(activations.softmax))
@@ -131,10 +151,10 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     product = (a.swapaxes(-1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
-    result = product if alpha == 1 else alpha * product
+    result = product if alpha == 1 else as_factor(alpha, a) * product
     if c is not None and beta:
-        result = result + (c if beta == 1 else beta * c)
-    return result.astype(a.dtype)
+        result = result + (c if beta == 1 else as_factor(beta, a) * c)
+    return in_type_of("Gemm", product, result)
 
 
 @operator("Einsum")

@@ -9,7 +9,9 @@ import numpy as np
 
 from litenn.compiler.graph import INT32
 from litenn.core.tensor import Tensor, as_tensor
+from litenn.io.onnx_import.operators.fractions import as_factor, in_type_of
 from litenn.io.onnx_import.registry import Array, Flag, Floats, Ints, operator
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.unary import floor, round
 from litenn.ops.index.gathering import gather
@@ -45,7 +47,7 @@ def resize(
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Tensor:
     """Which pixels to read, and their weights, follow from the shapes. So the host works them out."""
-    dtype, axes = x.dtype, [axis % x.ndim for axis in axes or range(x.ndim)]
+    given, axes = x, [axis % x.ndim for axis in axes or range(x.ndim)]
     old_sizes = [x.shape[axis] for axis in axes]
     if scales:
         sizes = [int(np.float32(scale) * size) for scale, size in zip(scales, old_sizes, strict=True)]
@@ -75,8 +77,8 @@ def resize(
             weights /= np.where(weights.any(0), weights.sum(0), 1)
             x = (_take(x, axis, taps.clip(0, size - 1)) * _along(weights, x, axis)).sum(axis)
         if crops:
-            x = where(_along((at < 0) | (at > size - 1), x, axis), extrapolation_value, x)
-    return x.astype(dtype)
+            x = where(_along((at < 0) | (at > size - 1), x, axis), as_factor(extrapolation_value, x), x)
+    return in_type_of("Resize", given, x)
 
 
 def _coordinates(mode: str, size: int, count: int, scale: float, region: tuple[float, float]) -> Array:
@@ -142,20 +144,23 @@ def grid_sample(
     taps_by_axis = []
     for axis, size in enumerate(sizes):
         unit = (points[..., -1 - axis] + 1) / 2
-        taps = _taps_around(unit * (size - 1) if align_corners else unit * size - 0.5, mode)
-        taps_by_axis.append(
-            [(_bounded(at, size, padding_mode, align_corners), weight) for at, weight in taps]
-        )
+        with unchecked():  # a point far outside has no weight on the pixels that wrap around
+            taps = _taps_around(unit * (size - 1) if align_corners else unit * size - 0.5, mode)
+            taps_by_axis.append(
+                [(_bounded(at, size, padding_mode, align_corners), weight) for at, weight in taps]
+            )
     table = x.flatten(2).swapaxes(1, 2)
     total: Any = 0
     for corner in itertools.product(*taps_by_axis):
         row: Any = 0
         for size, (pixel, _) in zip(sizes, corner):
-            row = where((row >= 0) & (pixel >= 0) & (pixel < size), row * size + pixel, -1)  # -1 reads zeros
+            with unchecked():
+                row = where(
+                    (row >= 0) & (pixel >= 0) & (pixel < size), row * size + pixel, -1
+                )  # -1 reads zeros
         weight = math.prod(weight for _, weight in corner)
         total = total + gather(table, row) * (weight[..., None] if isinstance(weight, Tensor) else weight)
-    result: Tensor = total.swapaxes(1, 2).reshape(images, channels, *grid.shape[1:-1]).astype(x.dtype)
-    return result
+    return in_type_of("GridSample", x, total.swapaxes(1, 2).reshape(images, channels, *grid.shape[1:-1]))
 
 
 def _taps_around(at: Tensor, mode: str) -> list[tuple[Tensor, Any]]:

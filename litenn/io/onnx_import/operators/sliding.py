@@ -7,6 +7,7 @@ from typing import Literal
 from litenn.compiler.graph import FLOAT32, Shape, ceil_div
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.registry import Flag, Ints, operator
+from litenn.ops.checks import checked_total
 from litenn.ops.conv import convolution
 from litenn.ops.conv.pooling import max_pool2d
 from litenn.ops.conv.primitives import Convolve, InputGradient
@@ -234,6 +235,5 @@ def columns_to_image(
 ) -> Tensor:
     slides = _Window(tuple(image_shape), block_shape, strides, dilations, pads).slides
     channels = columns.shape[1] // math.prod(block_shape)
-    return fold(
-        columns.reshape(len(columns), channels, *block_shape, *(slide.windows for slide in slides)), slides
-    )
+    taps = columns.reshape(len(columns), channels, *block_shape, *(slide.windows for slide in slides))
+    return checked_total("Col2Im", lambda taps: fold(taps, slides), taps)

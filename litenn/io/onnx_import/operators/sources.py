@@ -1,13 +1,11 @@
 """Operators that make values from nothing: constants, ranges and random numbers."""
 
-from typing import Any
-
 import numpy as np
 
 from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_import.element_types import DTYPES, ElementType, FloatType
-from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, on_host, operator
+from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, operator
 from litenn.ops.elementwise.random import rand, randn
 from litenn.ops.shape.creation import positions
 
@@ -21,10 +19,11 @@ def constant(
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Array:
-    if value_ints is not None:
-        return np.array(value_ints, np.int64)
-    given: list[Any] = [value, value_float, value_floats, value_int]
-    return on_host(next(each for each in given if each is not None))
+    if value is not None:
+        return value
+    if value_int is not None or value_ints is not None:
+        return np.array(value_ints if value_int is None else value_int, np.int64)
+    return np.array(value_floats if value_float is None else value_float, np.float32)
 
 
 @operator("ConstantOfShape")

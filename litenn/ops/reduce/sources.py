@@ -5,13 +5,15 @@ import heapq
 from litenn.compiler import graph
 from litenn.compiler.graph import Inline, Kernel, Layout, Leaf, Node, Shape, View
 
+_MOST_VISITED = 192  # nodes. One kernel takes no more, and a search without end makes many sums quadratic
+
 
 def tiles_of_source(x: Node, layout: Layout) -> Shape | None:
     """(tiles, rows of a tile, columns), if such a product is the last thing that `x` has to wait for."""
     if [is_reduced for _, is_reduced in layout] != [True, False]:
         return None
     waiting, is_aligned = [(-x.serial, x)], {x: True}
-    while waiting:
+    while waiting and len(is_aligned) <= _MOST_VISITED:
         _, node = heapq.heappop(waiting)
         if not isinstance(op := node.op, Inline | View | Leaf):
             tiles = op.summed_layout if isinstance(op, Kernel) and is_aligned[node] else None

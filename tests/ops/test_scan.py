@@ -246,6 +246,46 @@ def test_a_carry_that_no_gradient_reaches_adds_no_nan():
     assert_like_python_loop(program, normal(3), normal(2, 3), modes=["eager"])
 
 
+def root_of_rest(loop, h, xs, w):
+    """The last step takes the root of 0, for a carry that nothing uses."""
+    return loop(lambda h, x: (nn.sqrt(h - x * w), h * x), h, xs)[1]
+
+
+def only_the_head_counts(loop, h, xs, w):
+    """Going back, the head has a gradient only in the last step, and its slope is infinite in the first."""
+    return loop(lambda c, x: ((nn.sqrt(c[1] - 5), c[1] + x * w), None), (h, h), xs, True)[0][0]
+
+
+def taking_turns(loop, h, xs, w):
+    """The gradient goes back and forth between two carries, and never meets the one that stays 0."""
+    return loop(lambda c, x: ((nn.sqrt(c[1] * w), c[0] * x), None), (h, nn.zeros(())), xs)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("program", "order"),
+    [
+        (root_of_rest, 1),
+        (only_the_head_counts, 1),
+        pytest.param(root_of_rest, 2, marks=pytest.mark.slow),
+        pytest.param(taking_turns, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_what_nothing_uses_sends_no_zeros_through_an_infinite_slope(program, order):
+    arrays = np.float32(5), np.float32([1, 1, 0.75, 0.5]), np.float32(1)
+    xs = [nn.tensor(x, requires_grad=True) for x in arrays]
+    assert all(nn.isfinite(x).all() for x in with_gradients(program(python_loop, *xs), xs, order))
+    assert_like_python_loop(program, *arrays, order=order, modes=["jit"])
+
+
+def test_a_backward_pass_in_stretches_drops_what_the_forward_pass_did():
+    def step(h, x):
+        return h + nn.dropout(x, 0.5), h + nn.dropout(x, 0.5)
+
+    xs = nn.tensor(np.eye(4), requires_grad=True)  # so that each column shows the draws of one step
+    ys = nn.scan(step, nn.zeros((16, 4)), nn.broadcast_to(xs[:, None], (4, 16, 4)))[1]
+    assert_close(np.diag(nn.grad(ys.sum(), [xs])[0].numpy()), ys.sum((0, 1)))
+
+
 def test_only_what_depends_on_a_weight_has_a_history():
     w, unused = (nn.tensor(2.0, requires_grad=True) for _ in range(2))
     (a, b, time), ys = nn.scan(

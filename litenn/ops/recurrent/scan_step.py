@@ -1,13 +1,14 @@
 """A recorded step, run over sequences. Its gradient is another such step, run the other way."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from litenn.compiler.graph import FLOAT32, Node
+from litenn.compiler import graph
+from litenn.compiler.graph import ARGUMENT, FLOAT32, Node
 from litenn.core import autograd
 from litenn.core.cell import Origin
 from litenn.core.context import context
@@ -17,7 +18,8 @@ from litenn.core.stepping import StepRecording
 from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.recurrent.scan_graph import Carried, LoopBuilder
-from litenn.ops.shape.creation import filled
+from litenn.ops.shape.creation import filled, positions
+from litenn.ops.shape.slicing import Pad, ranges_along, take_span
 
 
 class Value(NamedTuple):
@@ -30,6 +32,18 @@ class Value(NamedTuple):
 def value_of(x: Tensor) -> Value:
     cell = cell_of(x)
     return Value(cell.node, cell.source)
+
+
+class Stretch(NamedTuple):
+    """Some steps of a backward pass that are all alike."""
+
+    times: range
+    seeded: set[int]  # the places of the outputs that get a gradient
+    reached: set[int]  # those of the carries that hand one on
+
+    @property
+    def rows(self) -> range:
+        return self.times[:: self.times.step]
 
 
 @dataclass(frozen=True)
@@ -56,10 +70,14 @@ class Step:
         return [*self.new_carries, *self.terms, *self.ys]
 
     @cached_property
+    def _ancestors(self) -> list[set[Origin]]:
+        """For each output, all that its gradient passes through."""
+        return [autograd.ancestors(y.source) if y.source else set() for y in self.outputs]
+
+    @cached_property
     def _reaches(self) -> list[set[int]]:
         """For each output, the places of the inputs that get a gradient from it."""
-        reached = [autograd.ancestors(y.source) if y.source else set() for y in self.outputs]
-        return [{at for at, x in enumerate(self.inputs) if x.source in each} for each in reached]
+        return [{at for at, x in enumerate(self.inputs) if x.source in each} for each in self._ancestors]
 
     def tracked(self, inputs: Iterable[int]) -> tuple[set[int], set[int]]:
         """If these inputs require grad: the inputs that do so in some step, and the outputs."""
@@ -70,12 +88,26 @@ class Step:
                 return found, outputs
             found |= more
 
-    def reached(self, outputs: Iterable[int]) -> set[int]:
-        """If gradients arrive at these outputs: the outputs that get one in some step."""
-        found = set(outputs)
-        while more := {x for at in found for x in self._reaches[at] if x < len(self.carries)} - found:
-            found |= more
-        return found
+    def stretches(
+        self, arriving: Collection[int], tracked: Collection[int], times: range
+    ) -> Iterator[Stretch]:
+        """Cuts the backward pass, which goes through `times`, where other ops begin to get a gradient.
+
+        A carry without one cannot just be given zeros, as 0 times an infinite slope is NaN. Zeros do no harm
+        only in ops that real gradients pass through too. As a rule that holds at once, or after one step.
+        """
+        carries = set(tracked).intersection(range(len(self.carries)))
+        seeded, each_step = set(arriving), {at for at in arriving if at >= len(self.carries)}
+        while times and seeded:
+            reached = {x for at in seeded for x in self._reaches[at]} & carries
+            if self._passed(seeded) == self._passed(reached | each_step):
+                yield Stretch(times, seeded | reached, reached)
+                return
+            yield Stretch(times[:1], seeded, reached)
+            times, seeded = times[1:], reached | each_step
+
+    def _passed(self, outputs: Iterable[int]) -> set[Origin]:
+        return {origin for at in outputs for origin in self._ancestors[at]}
 
 
 def run_steps(step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor]:
@@ -128,9 +160,36 @@ def _gradient(
 ) -> list[Tensor | None]:
     if isinstance(grads, Tensor) or isinstance(outs, Tensor):
         grads, outs = [grads], [outs]  # type: ignore[list-item]
-    count, first_y = len(step.carries), len(step.carries) + len(step.terms)
+    count, first_shared = len(step.carries), len(step.carries) + len(step.items)
     arriving = {at: grad for at, grad in enumerate(grads) if grad is not None}
-    carried = [at for at in sorted(step.reached(arriving)) if at < count and at in tracked]
+    if not times:
+        return [arriving.get(at) if at < count else None for at in range(len(inputs))]
+    of_carries = {at: arriving[at] for at in arriving if at < count}
+    in_each_step = {at: arriving[at] for at in arriving if at >= count}
+    totals: dict[int, Tensor] = {}
+    for stretch in step.stretches(arriving, tracked, times[::-1]):
+        found = _walk_back(step, tracked, stretch, of_carries | in_each_step, outs, inputs)
+        of_carries = {at: found[at] for at in stretch.reached}
+        for at, part in found.items():
+            if count <= at < first_shared and part.shape != inputs[at].shape:
+                part = Pad(tuple(ranges_along(part.shape, 0, stretch.rows)), inputs[at].shape)(part)
+            if at >= count:
+                totals[at] = totals[at] + part if at in totals else part
+    totals |= of_carries
+    return [totals.get(at) for at in range(len(inputs))]
+
+
+def _walk_back(
+    step: Step,
+    tracked: Collection[int],
+    stretch: Stretch,
+    arriving: Mapping[int, Tensor],
+    outs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+) -> dict[int, Tensor]:
+    """The gradients by the inputs' places. Those of sequences have only the rows of this stretch."""
+    count, first_y = len(step.carries), len(step.carries) + len(step.terms)
+    carried = sorted(at for at in stretch.seeded | stretch.reached if at < count)
     stacks = {at: grad for at, grad in arriving.items() if at >= first_y}
 
     recording = StepRecording(step.time)
@@ -138,7 +197,7 @@ def _gradient(
         seeds = {at: recording.placeholder(outs[at].shape, FLOAT32, True, "carry_grad") for at in carried}
         seeds |= {at: recording.placeholder(x.shape[1:], x.dtype, True, "y_grad") for at, x in stacks.items()}
         seeds |= {at: grad for at, grad in arriving.items() if count <= at < first_y}
-        starts = [(source, seed) for at, seed in seeds.items() if (source := step.outputs[at].source)]
+        starts = [(source, seeds[at]) for at in sorted(stretch.seeded) if (source := step.outputs[at].source)]
         targets = {at: source for at, x in enumerate(step.inputs) if at in tracked and (source := x.source)}
         totals = autograd.propagate(starts, set(targets.values()))
         found = {at: value_of(as_float(totals[source])) for at, source in targets.items() if source in totals}
@@ -160,9 +219,26 @@ def _gradient(
         recording.readouts,
         step.saved,
     )
-    given = [as_float(arriving[at]) if at in arriving else filled(0, outs[at], FLOAT32) for at in carried]
-    given += stacks.values()
-    given += [x if at in tracked else x.detach() for at, x in enumerate(outs[len(outs) - count :])]
-    given += [*inputs[count:], *(from_cell(x.outer) for x in stand_ins)]
-    results = dict(zip([*carried, *of_shared, *of_items], run_steps(backward, given, times[::-1])))
-    return [results.get(at) for at in range(len(inputs))]
+    firsts = [as_float(arriving[at]) if at in arriving else filled(0, outs[at], FLOAT32) for at in carried]
+    sequences = [*stacks.values()]
+    sequences += [x if at in tracked else x.detach() for at, x in enumerate(outs[len(outs) - count :])]
+    sequences += inputs[count : count + len(step.items)]
+    shared = [*inputs[count + len(step.items) :], *(from_cell(x.outer) for x in stand_ins)]
+    times = range(len(stretch.times))[:: stretch.times.step]
+    if len(times) < len(sequences[0]):
+        backward, sequences = _for_some_rows(backward, sequences, stretch.rows)
+    return dict(
+        zip([*carried, *of_shared, *of_items], run_steps(backward, [*firsts, *sequences, *shared], times))
+    )
+
+
+def _for_some_rows(step: Step, sequences: Sequence[Tensor], rows: range) -> tuple[Step, list[Tensor]]:
+    """A loop counts its rows from 0. The step's own time, which its draws go by, becomes one more item."""
+    sequences = [*sequences, positions(sequences[0].shape[:1], step.time.device)]
+    step = replace(
+        step,
+        items=[*step.items, Value(step.time, None)],
+        time=graph.like(step.time, ARGUMENT, ()),
+        saved={x: graph.sliced(stack, ranges_along(stack.shape, 0, rows)) for x, stack in step.saved.items()},
+    )
+    return step, [take_span(x, 0, rows) for x in sequences]

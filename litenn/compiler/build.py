@@ -13,7 +13,7 @@ from litenn.compiler.description import Site, Sites, describe
 from litenn.compiler.graph import STORED, Check, Kernel, Node, Pick, Spec, is_packed, uncomputed
 from litenn.compiler.launches import GroupTooLarge
 from litenn.compiler.merging import launches_for, runs_for
-from litenn.compiler.passes.activations import activations
+from litenn.compiler.passes.activations import Rounding, rounding
 from litenn.compiler.passes.buffers import assign_slots, rows_in_place, safe_overwrites
 from litenn.compiler.passes.fuse import fuse
 from litenn.compiler.passes.lower import Lowering
@@ -68,8 +68,8 @@ def collector_paused() -> Iterator[None]:
 def build_for(job: Job, target: Target) -> tuple[Plan, dict[Node, int]]:
     """One try of `build`. A plan inside another is built by this, so that both are tried again together."""
     recorded = [node for node in uncomputed(job.outputs, set(job.inputs)) if node.base is node]
-    narrow = set() if job.keep_all else activations(recorded, job.outputs)
-    lowering = Lowering(target, job.inputs, set(job.numbers), narrow)
+    rounded = Rounding() if job.keep_all else rounding(recorded, job.outputs)
+    lowering = Lowering(target, job.inputs, set(job.numbers), rounded)
     lowering.copy(job.outputs)
     sites = Sites({lowering.twin[x].base: site for x, site in job.sites.items() if x in lowering.twin})
     twin = _exact_twins(lowering, (*job.inputs, *recorded), job.outputs)

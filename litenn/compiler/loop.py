@@ -11,7 +11,7 @@ from litenn.compiler.build import Job, build_for
 from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
 from litenn.compiler.graph import INT32, Check, Inline, Kernel, Node, Pick, Spec
 from litenn.compiler.launches import HostCall
-from litenn.compiler.passes.activations import activations
+from litenn.compiler.passes.activations import rounding
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.plan import Plan
 from litenn.compiler.sizes import SizeHistory
@@ -129,7 +129,7 @@ class _Step(NamedTuple):
     def lowered(self, target: Target) -> "_Step":
         """Lowering adds work that no step need repeat, such as rounding or rearranging a weight."""
         recorded = [x for x in graph.uncomputed(self.outputs, set(self.inputs)) if x.base is x]
-        lowering = Lowering(target, self.inputs, {self.time}, activations(recorded, self.outputs))
+        lowering = Lowering(target, self.inputs, {self.time}, rounding(recorded, self.outputs))
         lowering.copy([self.time, *self.outputs])
         outputs = list(dict.fromkeys(lowering.as_recorded(x).base for x in self.outputs))
         settled = functools.cache(lambda scope: replace(scope, is_mixed=False))  # the types are final

@@ -3,7 +3,16 @@
 import functools
 from collections.abc import Collection, Container, Iterable, Sequence
 
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, DType, Node, Scope, constant, current_scope
+from litenn.compiler.graph import (
+    FLOAT32,
+    FLOAT_TYPES,
+    DType,
+    Node,
+    Scope,
+    constant,
+    current_scope,
+    typed_like,
+)
 from litenn.core.cell import Cell, History, Origin, Output, clock
 from litenn.core.context import context, grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
@@ -172,6 +181,8 @@ def _backward_scope(forward: Scope) -> Scope:
 
 
 def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
+    if grad is not None:
+        typed_like(node_of(grad), value)
     role = scope.roles.get(value.base.serial) or value.base.role
     if role and grad is not None:
         scope.roles.setdefault(node_of(grad).base.serial, f"{role.removesuffix('_grad')}_grad")

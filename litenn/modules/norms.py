@@ -9,7 +9,7 @@ from litenn.core.widening import result_type, rounded, takes_16_bits
 from litenn.modules.initializers import Scalar
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, as_number
-from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.formula import as_float, typed_like
 from litenn.ops.elementwise.unary import rsqrt
 from litenn.ops.reduce.norms import layer_norm, rms_norm, standardize
 
@@ -56,7 +56,7 @@ class _ChannelNorm(Module):
         if x.ndim not in self._ranks or x.shape[1] != channels:
             raise ValueError(f"{type(self).__name__}: x must be {self._form.format(channels)}, not {x.shape}")
         y = self._standardize(x) * _along_channels(self.gamma, x) + _along_channels(self.beta, x)
-        return rounded(y, dtype)
+        return rounded(typed_like(y, x) if isinstance(self, _BatchNorm) else y, dtype)
 
     def _standardize(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -87,7 +87,7 @@ class _BatchNorm(_ChannelNorm):
         with no_grad():
             for running, batch in ((self.running_mean, mean), (self.running_var, variance)):
                 running.assign(self.momentum * running + (1 - self.momentum) * batch.reshape(running.shape))
-        return normal
+        return typed_like(normal, x)
 
 
 class BatchNorm2D(_BatchNorm):

@@ -9,6 +9,7 @@ from typing import Any
 from litenn.core.operation import named
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.unary import expm1, sqrt, square
 from litenn.ops.shape.creation import zeros_like
 from litenn.optim.groups import Trainables
@@ -87,7 +88,8 @@ class Adam(Optimizer):
         return _with_complements(betas) | logarithms | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
-        steps = named(slots["steps"].assign(slots["steps"] + 1).astype("float32"), "step")
+        with unchecked():
+            steps = named(slots["steps"].assign(slots["steps"] + 1).astype("float32"), "step")
         # 1 / (1 - βᵏ), through expm1: in float32, 1 - 0.999 has only four good digits.
         m_scale = named(-1 / expm1(steps * factors["log_beta_1"]), "m_correction")
         v_scale = named(-1 / expm1(steps * factors["log_beta_2"]), "v_correction")

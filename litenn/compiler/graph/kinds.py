@@ -40,6 +40,9 @@ class Flow(Enum):
 
     PRODUCT = "sums of products, whose results are activations"
     ELEMENTS = "each result from a few elements"
+    WIDENING = "the same, but the results are no activations, as those of exp are not in autocast"
+    ANGLE = "the same, from an angle, which needs all its digits however large it is"
+    CAST = "the same elements, which the program has asked to have in float32"
     COMPARISON = "whether elements are equal, or which is the larger"
     OTHER = "anything else, such as statistics"
 
@@ -67,6 +70,10 @@ class Composite(Op):
 
     takes_16_bits = False  # or else `lower` gets float32 inputs
     chooses_layout = False  # whether its result stays the view that `lower` gives
+
+    def unrounded(self) -> Composite:
+        """The same op, but in float32 whatever the precision was."""
+        return self
 
     @abstractmethod
     def lower(self, *target_and_inputs: Any, **_: Any) -> Node | list[Node]:

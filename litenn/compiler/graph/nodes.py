@@ -72,6 +72,13 @@ def named(node: Node, role: str) -> Node:
     return node
 
 
+def typed_like(node: Node, model: Node) -> Node:
+    """Under "mixed", `node` is an activation if and only if `model` is. The op under way has made it."""
+    if (scope := current_scope.get()).is_mixed and node.base.scope is scope:
+        scope.models.setdefault(node.base.serial, model.base.serial)
+    return node
+
+
 def pass_on_role(reader: Node, old: Node, new: Node) -> None:
     """The op of `reader` calls `new` what it called `old`."""
     roles = reader.scope.roles
@@ -137,7 +144,7 @@ def reshaped(node: Node, shape: Shape) -> Node:
 
 def broadcast(node: Node, shape: Shape) -> Node:
     if node.op is CONSTANT and node.shape != shape:
-        return constant(node.value, shape, node.dtype, node.device)
+        return like(node, CONSTANT, (), shape)
     return node if node.shape == shape else viewed(node, node.view.broadcast(shape))
 
 

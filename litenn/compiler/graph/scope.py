@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from litenn.compiler.graph.view import Shape
 
@@ -18,6 +18,7 @@ class Scope:
     shapes: dict[str, Shape] | None = None  # of the arguments, under `jit`
     is_mixed: bool = False  # whether its activations may be kept in bfloat16
     place: Callable[[], str] | None = None  # says where the user called it, under `check_nans`
+    models: dict[int, int] = field(default_factory=dict)  # by serials too; see `typed_like`
 
 
 NO_SCOPE = Scope("", {})

@@ -1,47 +1,88 @@
-"""Finds the values that "mixed" precision may keep in bfloat16."""
+"""Finds what "mixed" precision may round. It rounds nothing that PyTorch's autocast keeps in float32."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from litenn.compiler import graph
-from litenn.compiler.graph import ARGUMENT, CONSTANT, FLOAT32, Flow, Kernel, Node, Op
+from litenn.compiler.graph import ARGUMENT, BFLOAT16, CONSTANT, FLOAT32, Flow, Kernel, Node, Op
+
+_ELEMENT_BY_ELEMENT = (Flow.ELEMENTS, Flow.WIDENING, Flow.ANGLE, Flow.CAST)
 
 
-def activations(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
-    """The results of matrix products, and what follows from those alone, element by element.
+class Rounding(NamedTuple):
+    narrow: Collection[Node] = ()  # these are bfloat16, if they come to be stored
+    exact_products: Collection[Node] = ()  # these do not even round their operands
 
-    So statistics stay float32, and so does a sum with a float32 array, such as a grid of coordinates.
-    In a backward pass, one activation among the operands is enough.
+
+def rounding(nodes: Sequence[Node], outputs: Iterable[Node]) -> Rounding:
+    """`nodes` are in the order of recording, and none is a view."""
+    mixed = [node for node in nodes if node.scope.is_mixed and node.dtype == FLOAT32]
+    if not mixed:
+        return Rounding()
+    activations = _activations(mixed)
+    exact = _exact(nodes, outputs)
+    angles = _sources(nodes, (node for node in nodes if _flow(node) is Flow.ANGLE))
+    return Rounding(
+        {x for x in mixed if x.serial in activations and x not in exact and graph.unwidened(x) is x},
+        # Coordinates times frequencies. With an activation among the operands, the digits are gone already.
+        {
+            node
+            for node in angles
+            if node.scope.is_mixed
+            and _flow(node) is Flow.PRODUCT
+            and not any(x.base.serial in activations for x in node.inputs)
+        },
+    )
+
+
+def _activations(nodes: Sequence[Node]) -> set[int]:
+    """The serials of the values that autocast would give the type bfloat16.
+
+    Those are the results of matrix products, and what follows element by element from them and from numbers
+    alone. One float32 array among the operands makes the result float32, so a small update is never lost in
+    it. A node that is `typed_like` another, as a gradient is like its value, follows that one instead.
     """
-    found: set[Node] = set()
+    found: set[int] = set()
     for node in nodes:
-        if node.scope.is_mixed and node.dtype == FLOAT32 and _is_activation(node, found):
-            found.add(node)
-    return {node for node in found - _exact(nodes, outputs) if graph.unwidened(node) is node}
+        flow, model = _flow(node), node.scope.models.get(node.serial)
+        if flow is Flow.PRODUCT or graph.unwidened(node).dtype == BFLOAT16:
+            found.add(node.serial)
+        elif flow in (Flow.ELEMENTS, Flow.ANGLE):
+            arrays = [x.base.serial for x in node.inputs if x.dtype == FLOAT32 and not _is_number(x, node)]
+            if model in found if model is not None else arrays and found.issuperset(arrays):
+                found.add(node.serial)
+    return found
 
 
-def _is_activation(node: Node, found: set[Node]) -> bool:
-    if _flow(node) is not Flow.ELEMENTS:
-        return _flow(node) is Flow.PRODUCT
-    if graph.unwidened(node) is not node:
-        return True
-    floats = [x for x in node.inputs if x.dtype == FLOAT32 and x.base.op not in (CONSTANT, ARGUMENT)]
-    is_alone = node.scope.name.endswith("_grad") or all(x.base in found or x.view.repeats for x in floats)
-    return is_alone and any(x.base in found for x in floats)
+def _is_number(operand: Node, reader: Node) -> bool:
+    """A constant that another op has made is an array, such as the zeros that a state starts from."""
+    op = operand.base.op
+    return op is ARGUMENT or (op is CONSTANT and operand.scope is reader.scope)
 
 
 def _exact(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
-    """What reaches the program, or a kernel for float32, through no sum. That covers the weights' gradients.
+    """What reaches the program, a kernel for float32, a sine or a cast through no sum.
 
-    Arrays that are compared stay exact too, or a pool's gradient would not find its peak among the taps.
+    That covers the weights' gradients. Arrays that are compared stay exact too, or a pool's gradient would
+    not find its peak among the taps.
     """
-    seen, compared = set(outputs), set[Node]()
-    for node in reversed(nodes):
-        if isinstance(node.op, Kernel) or (node in seen and _flow(node) is Flow.ELEMENTS):
-            seen.update(x.base for x in node.inputs if x.dtype == FLOAT32)
+    ends, compared = [*outputs], set[Node]()
+    for node in nodes:
+        if isinstance(node.op, Kernel) or _flow(node) in (Flow.ANGLE, Flow.CAST):
+            ends += [x.base for x in node.inputs if x.dtype == FLOAT32]
         elif _flow(node) is Flow.COMPARISON:
             arrays = {x.base for x in node.inputs if x.op is not CONSTANT}
             compared.update(arrays if len(arrays) > 1 else ())
-    return seen | compared
+    return _sources(nodes, ends) | compared
+
+
+def _sources(nodes: Sequence[Node], ends: Iterable[Node]) -> set[Node]:
+    """The `ends`, and the floats that they follow from element by element."""
+    found = set(ends)
+    for node in reversed(nodes):
+        if node in found and _flow(node) in _ELEMENT_BY_ELEMENT:
+            found.update(x.base for x in node.inputs if x.dtype == FLOAT32)
+    return found
 
 
 def _flow(node: Node) -> Flow:

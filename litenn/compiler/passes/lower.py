@@ -20,20 +20,21 @@ from litenn.compiler.graph import (
     View,
     current_scope,
 )
+from litenn.compiler.passes.activations import Rounding
 from litenn.compiler.target import Target
 
 
 class Lowering:
     """In the copy, equal computations are one node. A recorded node's `twin` there has its values.
 
-    The twin of one of the `activations` is bfloat16, which rounds it only if it comes to be stored. A twin
+    The twin of an activation is bfloat16, which rounds it only if it comes to be stored. A twin
     may also be *reordered*: a view of a base whose axes lie in another order, such as with channels last.
     """
 
     def __init__(
-        self, target: Target, inputs: Iterable[Node], numbers: Collection[Node], activations: set[Node]
+        self, target: Target, inputs: Iterable[Node], numbers: Collection[Node], rounding: Rounding
     ) -> None:
-        self._target, self._numbers, self._activations = target, numbers, activations
+        self._target, self._numbers, self._rounding = target, numbers, rounding
         self._distinct: dict[object, Node] = {}
         self._results: dict[Node, list[Node]] = {}  # of the composite ops
         self._reordered: set[Node] = set()  # bases
@@ -77,8 +78,9 @@ class Lowering:
         for old, new in zip(node.inputs, inputs):
             graph.pass_on_role(node, old, new)
 
-        dtype = BFLOAT16 if node in self._activations else node.dtype
+        dtype = BFLOAT16 if node in self._rounding.narrow else node.dtype
         if isinstance(op, Composite):
+            op = op.unrounded() if node in self._rounding.exact_products else op
             results = self._lowered(node, op, inputs, dtype)
         else:
             results = [self._merged(node, op, inputs, shape, dtype)]

@@ -10,7 +10,7 @@ from litenn.ops.conv.windows import (
     slides_for,
     transposed_slides,
 )
-from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.formula import as_float, typed_like
 from litenn.ops.shape.views import with_shape
 
 
@@ -175,4 +175,4 @@ def add_channel_bias(op: str, x: Tensor, bias: TensorLike | None) -> Tensor:
     bias = as_float(bias, x.device)
     if bias.shape != x.shape[1:2]:
         raise ValueError(f"{op}: the bias must have the shape {x.shape[1:2]}, not {bias.shape}")
-    return named(x, "product") + with_shape(bias, (*bias.shape, *[1] * (x.ndim - 2)))
+    return typed_like(named(x, "product") + with_shape(bias, (*bias.shape, *[1] * (x.ndim - 2))), x)

@@ -15,7 +15,7 @@ from litenn.ops.checks import unchecked
 from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
 from litenn.ops.conv.windows import Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
-from litenn.ops.elementwise.formula import Elementwise, as_float
+from litenn.ops.elementwise.formula import Elementwise, as_float, typed_like
 from litenn.ops.index.gathering import gather
 from litenn.ops.reduce.primitives import unrolled
 from litenn.ops.shape.creation import positions
@@ -129,7 +129,8 @@ def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     else:
         totals = taps.sum(TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
-    return with_shape(totals, (*x.shape[:2], len(rows), len(columns))) / (as_float(rows)[:, None] * columns)
+    totals = with_shape(totals, (*x.shape[:2], len(rows), len(columns)))
+    return typed_like(totals / (as_float(rows)[:, None] * columns), x)
 
 
 def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:

@@ -6,7 +6,7 @@ All three are contractions, unless they are depthwise.
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from litenn.compiler import graph
@@ -44,6 +44,9 @@ class _Pass(Primitive, Composite):
     @property
     def pixels(self) -> str:
         return "yxz"[: len(self.slides)]
+
+    def unrounded(self) -> "_Pass":
+        return replace(self, precision="float32")
 
     def record(self, a: Node, b: Node) -> Node:
         return (

@@ -2,12 +2,13 @@
 
 import math
 
+from litenn.compiler.graph import Flow
 from litenn.core.context import no_grad
 from litenn.core.operation import derive, named, operation
 from litenn.core.tensor import Tensor, TensorLike, node_of
 from litenn.ops.arguments import as_axis, check_choice
 from litenn.ops.elementwise.binary import clip, where
-from litenn.ops.elementwise.formula import as_float
+from litenn.ops.elementwise.formula import as_float, typed_like
 from litenn.ops.elementwise.unary import erf, exp, expm1, log, square, unary
 
 # Not fmax, which would hide a NaN.
@@ -34,6 +35,7 @@ softplus = unary(
     lambda grad, out, x: grad * sigmoid(x),
     "log(1 + eˣ), without its overflow.",
     18,
+    flow=Flow.WIDENING,
 )
 _exact_gelu = unary(
     "gelu",
@@ -124,4 +126,6 @@ def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
 
 def below_peak(x: Tensor, axis: int) -> Tensor:
     """`x` less its largest value along `axis`: a softmax is the same, but `exp` cannot overflow."""
-    return named(x - named(x.detach().max(axis, keepdims=True), "peak"), "shifted") if x.size else x
+    if not x.size:
+        return x
+    return typed_like(named(x - named(x.detach().max(axis, keepdims=True), "peak"), "shifted"), x)

@@ -131,6 +131,7 @@ _POWER = Elementwise(
     "pow({0}, {1})",
     30,
     "power_int({0}, {1})",
+    flow=Flow.WIDENING,
     rule=_power_rule,
     hazards=[_NEGATIVE_POWER, Hazard("power_overflows({0}, {1})")],
 )

@@ -1,5 +1,6 @@
 """How element-wise ops meet their operands: type promotion, broadcasting, and the formula's node."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,15 +22,17 @@ from litenn.compiler.graph import (
     UINT32,
     Convert,
     DType,
+    Flow,
     Formula,
     Node,
     Shape,
 )
 from litenn.core.arrays import as_array, as_dtype
 from litenn.core.cell import Rule
+from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, wrap
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
 from litenn.core.widening import takes_16_bits
 from litenn.ops.checks import Hazard, guarded
 
@@ -89,6 +92,7 @@ class Cast(Primitive, Convert):
 
 
 CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}
+_STAY_FLOAT32 = Elementwise("cast", "{0}", cost=0, flow=Flow.CAST, rule=lambda grad, out, x: [grad])
 
 
 @operation
@@ -100,7 +104,21 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """
     target = as_dtype(dtype)
     hazards = _CAST_HAZARDS.get(target)
-    return (guarded(CASTS[target], hazards, x) if hazards else CASTS[target])(x)
+    result = (guarded(CASTS[target], hazards, x) if hazards else CASTS[target])(x)
+    return _STAY_FLOAT32(result) if target == FLOAT32 and _is_users_cast_in_mixed(result) else result
+
+
+def _is_users_cast_in_mixed(x: Tensor) -> bool:
+    """Ops call `astype` too, but only to be sure of a type."""
+    base, scope = node_of(x).base, graph.current_scope.get()
+    may_be_rounded = base.scope.is_mixed and base.buffer is None and context.recording is not None
+    return may_be_rounded and scope.op is inspect.unwrap(astype)
+
+
+def typed_like(result: Tensor, x: Tensor) -> Tensor:
+    """Under "mixed", a layer's `result` is an activation if `x` is, though its weights are float32."""
+    graph.typed_like(node_of(result), node_of(x))
+    return result
 
 
 def as_float(x: TensorLike, device: Device | None = None) -> Tensor:

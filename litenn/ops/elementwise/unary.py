@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from litenn.compiler.graph import BOOL
+from litenn.compiler.graph import BOOL, Flow
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.ops.checks import Hazard
@@ -22,10 +22,17 @@ def unary(
     cost: int = 1,
     integers: str | None = None,
     hazards: Sequence[Hazard] = (),
+    flow: Flow = Flow.ELEMENTS,
 ) -> Unary:
     """An op from `code` and `gradient(grad, out, x)`. Without code for `integers`, they become floats."""
     formula = Elementwise(
-        name, code, cost, integers, rule=lambda grad, out, x: [gradient(grad, out, x)], hazards=hazards
+        name,
+        code,
+        cost,
+        integers,
+        rule=lambda grad, out, x: [gradient(grad, out, x)],
+        hazards=hazards,
+        flow=flow,
     )
 
     def function(x: TensorLike) -> Tensor:
@@ -71,12 +78,16 @@ square: Unary = unary(
 )
 sqrt = unary("sqrt", "sqrt({0})", lambda grad, out, x: 0.5 * grad / out, "√x.", 4)
 rsqrt = unary("rsqrt", "rsqrt({0})", lambda grad, out, x: -0.5 * grad * out * square(out), "1/√x.", 4)
-exp: Unary = unary("exp", "$exp({0})", lambda grad, out, x: grad * out, "eˣ.", 6)
+exp: Unary = unary("exp", "$exp({0})", lambda grad, out, x: grad * out, "eˣ.", 6, flow=Flow.WIDENING)
 expm1 = unary("expm1", "$expm1({0})", lambda grad, out, x: grad * exp(x), "eˣ - 1, accurate near 0.", 10)
-log = unary("log", "$log({0})", lambda grad, out, x: grad / x, "The natural logarithm.", 10)
+log = unary(
+    "log", "$log({0})", lambda grad, out, x: grad / x, "The natural logarithm.", 10, flow=Flow.WIDENING
+)
 log1p = unary("log1p", "$log1p({0})", lambda grad, out, x: grad / (1 + x), "log(1 + x), accurate near 0.", 10)
-sin: Unary = unary("sin", "$sin({0})", lambda grad, out, x: grad * cos(x), "The sine.", 18)
-cos: Unary = unary("cos", "$cos({0})", lambda grad, out, x: -grad * sin(x), "The cosine.", 18)
+sin: Unary = unary("sin", "$sin({0})", lambda grad, out, x: grad * cos(x), "The sine.", 18, flow=Flow.ANGLE)
+cos: Unary = unary(
+    "cos", "$cos({0})", lambda grad, out, x: -grad * sin(x), "The cosine.", 18, flow=Flow.ANGLE
+)
 erf = unary(
     "erf",
     "$erf({0})",
@@ -84,7 +95,9 @@ erf = unary(
     "The error function.",
     14,
 )
-tan = unary("tan", "$tan({0})", lambda grad, out, x: grad * (1 + square(out)), "The tangent.", 20)
+tan = unary(
+    "tan", "$tan({0})", lambda grad, out, x: grad * (1 + square(out)), "The tangent.", 20, flow=Flow.ANGLE
+)
 tanh = unary(
     "tanh", "$bounded_tanh({0})", lambda grad, out, x: grad * (1 - square(out)), "The hyperbolic tangent.", 12
 )

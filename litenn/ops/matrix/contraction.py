@@ -55,6 +55,9 @@ class Contract(Primitive, Composite):
         sizes = self._sizes(a, b)
         return tuple([sizes[letter] for letter in self.result_axes]), graph.widened_type(a.dtype)
 
+    def unrounded(self) -> "Contract":
+        return replace(self, precision="float32")
+
     def record(self, a: Node, b: Node) -> Node:
         return (
             graph.apply(self, a, b) if a.size and b.size else graph.constant(0, *self.infer(a, b), a.device)
@@ -64,7 +67,7 @@ class Contract(Primitive, Composite):
         """Like a call, but if an int32 overflows, the next host read raises."""
         result = self(a, b)
         if result.dtype == INT32 and checks_arithmetic():
-            estimate, a, b = replace(self, precision="float32"), a.astype(FLOAT32), b.astype(FLOAT32)
+            estimate, a, b = self.unrounded(), a.astype(FLOAT32), b.astype(FLOAT32)
             check_fits(op, result, estimate(a, b))
             report_overflow(op, estimate(abs(a), abs(b)) >= _HIDES_OVERFLOW)
         return result

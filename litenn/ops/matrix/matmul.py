@@ -2,7 +2,7 @@
 
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike
-from litenn.ops.elementwise.formula import as_float, as_floats, common_shape, promoted
+from litenn.ops.elementwise.formula import as_float, as_floats, common_shape, promoted, typed_like
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.views import with_shape
 
@@ -49,4 +49,4 @@ def dense(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> 
     bias = as_float(bias, x.device)
     if bias.shape != weight.shape[:1]:
         raise ValueError(f"dense: the bias must have the shape {weight.shape[:1]}, not {bias.shape}")
-    return named(product, "product") + bias
+    return typed_like(named(product, "product") + bias, product)

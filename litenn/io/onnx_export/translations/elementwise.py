@@ -67,6 +67,7 @@ _ON_UINT32: dict[str, Callable[..., Tensor]] = {
 }
 # Formulas that ONNX has no operator for.
 _COMPOSITES: dict[str, Callable[..., Tensor]] = {
+    "cast": lambda x: x,
     "expm1": lambda x: tanh(x / 2) * (exp(x) + 1),  # exp(x) - 1 would cancel
     "gelu": lambda x: x * (erf(x / math.sqrt(2)) + 1) * 0.5,
     "isfinite": lambda x: abs(x) < math.inf,

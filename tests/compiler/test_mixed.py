@@ -167,6 +167,60 @@ def test_a_float32_block_inside_and_a_sum_with_float32_data_are_not_rounded():
         assert_close(result, expected, 1e-5)
 
 
+# Each takes a product of small whole numbers, which bfloat16 holds exactly, and a float32 row.
+STAYING_FLOAT32 = {
+    "a sum with a row": lambda product, row: product + row,
+    "a product with a row": lambda product, row: product * row,
+    "a sum with zeros": lambda product, row: nn.zeros(16) + product + 1 / 3,
+    "a cast": lambda product, row: product.astype("float32") + 1 / 3,
+    "a cast from 16 bits": lambda product, row: product.astype("bfloat16").astype("float32") + 1 / 3,
+    "exp": lambda product, row: nn.exp(product / 64),
+}
+
+
+def stored_totals(y):
+    """A costly value that two kernels read is stored."""
+    y = nn.erf(nn.erf(y / 32))
+    return nn.concat([abs(y).sum(0), y.sum(1)])
+
+
+def test_what_autocast_keeps_in_float32_is_not_rounded():
+    def totals(x, row):
+        ways = [*STAYING_FLOAT32.values(), lambda product, row: product + 1 / 3]
+        return [stored_totals(way(x @ x, row)) for way in ways]
+
+    x, row = nn.tensor(integers(16, 16, low=-1, high=2), "float32"), nn.tensor(normal(16))
+    with nn.precision("mixed"):
+        found = nn.jit(totals)(x, row)
+    errors = [abs(a - b).max().item() for a, b in zip(found, nn.jit(totals)(x, row))]
+    assert [name for name, error in zip(STAYING_FLOAT32, errors) if error > 1e-5] == []
+    assert errors[-1] > 1e-4  # a number leaves an activation one
+
+
+def test_the_gradient_of_a_float32_stream_keeps_small_updates():
+    """Each block adds 2⁻¹⁰ of the gradient to it, which bfloat16 would drop."""
+
+    def slope(x, bias):
+        stream = x + bias
+        for _ in range(4):
+            stream = stream + (stream @ nn.eye(16)) * 2**-10
+        return nn.grad((stream @ nn.eye(16)).sum(), [bias])[0]
+
+    with nn.precision("mixed"):
+        found = nn.jit(slope)(normal(16, 16), nn.tensor(normal(16), requires_grad=True))
+    assert_close(found, np.full(16, 16 * (1 + 2**-10) ** 4), 1e-4)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
+def test_not_even_the_factors_of_an_angle_are_rounded(tensor_cores, monkeypatch):
+    monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
+    places, rates = normal(64, 16), 20 * normal(16, 16)
+    with nn.precision("mixed"):
+        found = nn.jit(lambda places, rates: stored_totals(32 * nn.cos(places @ rates + 1)))(places, rates)
+    assert_close(found, stored_totals(nn.tensor(32 * np.cos(np.float64(places) @ rates + 1))), 0.01)
+
+
 @pytest.mark.many_barriers
 @pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
 def test_the_logits_and_their_gradient_share_one_16_bit_buffer(each_style):

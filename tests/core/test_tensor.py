@@ -141,6 +141,8 @@ def test_augmented_assignment_on_state_points_to_assign():
         (lambda: nn.max_pool2d(nn.zeros((1, 1, 4, 4)), padding="full"), ValueError, "'same', 'valid'"),
         (lambda: nn.cross_entropy(nn.zeros((2, 3)), [0.0, 1.0]), ValueError, "integer labels"),
         (lambda: nn.mse_loss(nn.zeros((2, 1)), nn.zeros(2)), ValueError, r"mse_loss.*\(2,\).*\(2, 1\)"),
+        (lambda: nn.pad(nn.zeros(2), 1, "edge", 5), ValueError, "no use for value=5"),
+        (lambda: nn.fused_bias_act(nn.zeros(2), act="elu", alpha=0.5), ValueError, "'elu' has none"),
         (lambda: nn.mse_loss(0, 0, reduction="avg"), ValueError, "'mean', 'sum', 'none'"),
         (lambda: nn.dropout(nn.zeros(2), 1.0), ValueError, r"\[0, 1\)"),
     ],

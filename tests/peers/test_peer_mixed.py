@@ -162,7 +162,7 @@ def round_operands_as_tensor_cores_do(monkeypatch):
     "names",
     [
         ("dense", "positions", "scaled residuals"),
-        ("plain residuals", "plain residuals"),
+        ("mlp", "positions", "post-norm", "plain residuals"),
         ("dense", "recurrence", "cast"),
         ("convolution", "attention", "softmax"),
     ],

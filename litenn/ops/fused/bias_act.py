@@ -63,9 +63,9 @@ def fused_bias_act(
     """
     check_choice("fused_bias_act", "act", act, _ACTIVATIONS)
     check_choice("fused_bias_act", "impl", impl, ("fused", "ref"))
-    function, slope, usual_gain = (
-        _leaky_relu(float(alpha)) if act == "lrelu" and alpha is not None else _ACTIVATIONS[act]
-    )
+    if alpha is not None and act != "lrelu":
+        raise ValueError(f"fused_bias_act: alpha is the slope of 'lrelu', and {act!r} has none")
+    function, slope, usual_gain = _ACTIVATIONS[act] if alpha is None else _leaky_relu(float(alpha))
     scale = usual_gain if gain is None else float(gain)
     x = as_float(x, device_of(x, b))
     if b is not None:

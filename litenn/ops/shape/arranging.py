@@ -108,6 +108,8 @@ def pad(x: TensorLike, pad_width: Any, mode: str = "constant", value: float = 0)
         places = [range(before, before + size) for size, (before, _) in zip(x.shape, widths)]
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths))
         return Pad(tuple(places), shape, as_array(value, x.dtype).item())(x)
+    if value != 0:
+        raise ValueError(f"pad: mode {mode!r} takes its elements from x, so it has no use for value={value}")
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]
         if not size and before + after:

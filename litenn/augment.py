@@ -32,17 +32,15 @@ def crop(x: TensorLike, size: int | Sequence[int], padding: int | Sequence[int] 
     count, channels, height, width = x.shape
     margins = per_axis("augment.crop", "padding", padding, 2, least=0)
     window = _as_window("crop", size, (height + 2 * margins[0], width + 2 * margins[1]))
+    axes = zip((2, 3), ("row", "column"), window, x.shape[2:], margins)
     with unchecked():
         rows, columns = (
             named(_along(axis, length, x) + _draw_below(whole + 2 * margin - length + 1, x) - margin, role)
-            for axis, role, length, whole, margin in zip(
-                (2, 3), ("row", "column"), window, x.shape[2:], margins
-            )
+            for axis, role, length, whole, margin in axes
         )
-        is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        sources = where(
-            is_inside, (_along(1, channels, x) * height + rows) * width + columns, -1
-        )  # -1 reads 0
+        places = (_along(1, channels, x) * height + rows) * width + columns
+    is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    sources = where(is_inside, places, -1)  # -1 reads 0
     table = x.reshape(count, channels * height * width, 1)
     picked = gather(table, sources.reshape(count, channels * window[0] * window[1]))
     return picked.reshape(count, channels, *window)

@@ -227,9 +227,8 @@ def _walk_back(
     times = range(len(stretch.times))[:: stretch.times.step]
     if len(times) < len(sequences[0]):
         backward, sequences = _for_some_rows(backward, sequences, stretch.rows)
-    return dict(
-        zip([*carried, *of_shared, *of_items], run_steps(backward, [*firsts, *sequences, *shared], times))
-    )
+    results = run_steps(backward, [*firsts, *sequences, *shared], times)
+    return dict(zip([*carried, *of_shared, *of_items], results))
 
 
 def _for_some_rows(step: Step, sequences: Sequence[Tensor], rows: range) -> tuple[Step, list[Tensor]]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from litenn.backend import discovery, fast_paths
 from litenn.backend.errors import DeviceError
+from litenn.backend.scratch import Scratch
 from litenn.compiler.codegen.lanes import with_working_shuffle
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.tensor_cores.probe import should_have_tensor_cores
@@ -72,8 +73,8 @@ def doctor(probes: Sequence[Probe], transcript: Transcript, patience: float = _P
     width = max(map(len, [_FAST_PATHS, *(probe.name for probe in probes)]))
     for index, (heading, record) in enumerate(devices):
         transcript.say(f"\n{heading}")
-        with tempfile.TemporaryDirectory() as cache:
-            for name, (text, is_fault, _) in _Examination(index, cache, patience).lines(probes, record):
+        with Scratch("doctor", Path(tempfile.gettempdir())) as cache:
+            for name, (text, is_fault, _) in _Examination(index, str(cache), patience).lines(probes, record):
                 lines = textwrap.indent(f"{'FAULT: ' * is_fault}{text}", " " * (width + 4)).lstrip()
                 transcript.say(f"  {name:{width}}  {lines}")
                 faults += is_fault

@@ -19,7 +19,7 @@ from litenn.io.onnx_export.loops import BODY_INPUTS, RANDOM, as_nodes
 from litenn.io.onnx_export.registry import rewrites
 from litenn.io.onnx_export.tracing import Port, Slot, Tracer
 from litenn.modules.members import modules_in
-from litenn.modules.module import Module
+from litenn.modules.module import Module, state_of
 from litenn.modules.norms import _BatchNorm
 from litenn.ops.arguments import as_axis
 
@@ -43,7 +43,7 @@ def write_model(
     arguments = map_leaves(as_slot, (example_inputs,) if is_single else example_inputs)
     inputs = [_port(place, x) for place, x in enumerate(examples)]
     owner = _module_of(model)
-    state = owner.state() if owner is not None else {}
+    state = state_of(owner) if owner is not None else {}
     names = {
         x._cell: name for name, x in reversed(state.items()) if not name.startswith(("input_", "output_"))
     }

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Collection, Container, Iterable, Sequence
 
+import numpy as np
+
 from litenn.compiler.graph import (
     FLOAT32,
     FLOAT_TYPES,
@@ -58,8 +60,9 @@ def grad(
     if len(targets) < len(xs):
         position = [x.requires_grad for x in xs].index(False)
         raise ValueError(f"grad: xs[{position}] does not require grad")
-    if not isinstance(y, Tensor):
+    if isinstance(y, float | np.ndarray | np.generic):  # an int may be the sum of no losses
         raise TypeError(f"grad: y must be a tensor, as a {type(y).__name__} has no history for gradients")
+    y = as_tensor(y)
     source = cell_of(y).source
     with grad_mode(create_graph):
         seed = _seed(y, grad)

@@ -40,7 +40,7 @@ PACKAGE = _table(
         "clone": "x.copy()",
         "manual_seed": "nn.seed",
         "from_numpy as_tensor FloatTensor LongTensor": "nn.tensor(data)",
-        "float32 float16 bfloat16 int32 uint32 uint8 bool": 'the name of the type as a string, such as "float32"',
+        "float32 float16 bfloat16 int32 uint32 uint8 bool": 'its name as a string, such as "float32"',
         "long int64": '"int32", which is the widest integer type',
         "cat concatenate": "nn.concat",
         "chunk": "nn.split(x, parts, axis)",

@@ -5,10 +5,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from checks import assert_close, normal
+from checks import assert_close, normal, replaced
 
 import litenn as nn
 from litenn.backend.traits import traits_of
+from litenn.ops import attention
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.elementwise.random import stream
 
@@ -30,7 +31,7 @@ def reference(q, k, v, dout, mask, causal):
 
 
 def composed(*arguments):
-    with mock.patch("litenn.ops.attention.suits_tiles", return_value=False):
+    with replaced(attention, "suits_tiles", lambda *_: False):
         return nn.attention(*arguments)
 
 

@@ -50,6 +50,17 @@ def counting():
     counts.builds += runtime.programs.builds
 
 
+@contextlib.contextmanager
+def replaced(module, name, value):
+    """Unlike `mock.patch`, it is simple enough for jit to watch."""
+    before = vars(module)[name]
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, before)
+
+
 def counters_are_zero(device):
     """As each kernel whose work-groups wait for each other must leave them."""
     counters = np.empty(COUNTERS, np.int32)

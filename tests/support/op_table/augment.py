@@ -1,9 +1,7 @@
 """The draws are an input here, one for each image. `test_augment.py` tests real ones."""
 
-from unittest import mock
-
 import numpy as np
-from checks import case, normal
+from checks import case, normal, replaced
 
 import litenn as nn
 
@@ -12,7 +10,7 @@ PERCENTS = np.int32([1, 55, 99]).reshape(3, 1, 1, 1)
 
 def row(augment, *options, reference, size=(4, 5)):
     def function(x, percents):
-        with mock.patch.object(nn.augment, "uniform", lambda shape, device: percents / 100):
+        with replaced(nn.augment, "uniform", lambda shape, device: percents / 100):
             return augment(x, *options)
 
     def each_image(x, percents):

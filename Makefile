@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
 OP_TESTS := tests/ops/test_ops.py tests/ops/test_matrix.py tests/ops/test_attention.py
+FAMILIES := gpu intel amd apple
+SLOW_NEEDS := .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distributed $(BIN)/mpiexec
 
-.PHONY: demo test test-peers test-slow test-portable test-rusticl test-long lint bench
+.PHONY: demo test test-peers test-slow test-portable test-rusticl test-pythons test-long lint bench
 
 demo: .venv/has-cpu
 	$(BIN)/python samples/fashion_mnist.py
@@ -15,18 +17,26 @@ test: .venv/has-test
 test-peers: .venv/has-test .venv/has-peers
 	$(PYTEST) -m "peer and not slow"
 
-test-slow: .venv/has-test .venv/has-peers .venv/has-browser .venv/has-distributed $(BIN)/mpiexec
+test-slow: $(SLOW_NEEDS)
 	$(PYTEST) -m "slow and not portable"
 
 test-portable: .venv/has-test .venv/has-peers
 	$(PYTEST) -m portable
-	for family in gpu intel amd apple; do LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) || exit; done
+	part=0; for family in $(FAMILIES); do \
+	    LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) --part=$$part/$(words $(FAMILIES)) || exit; part=$$((part + 1)); \
+	done
 
 test-rusticl: | $(BIN)/pip
-	.ci/test-rusticl .venv/trixie
+	.ci/test-rusticl .venv/trixie --part=0/4
 
-test-long: .venv/has-test .venv/has-peers
-	$(PYTEST) -m "hypothesis" --hypothesis-profile=long
+test-pythons:
+	.ci/test-pythons .venv/pythons
+
+test-long: $(SLOW_NEEDS)
+	$(PYTEST) -m hypothesis --hypothesis-profile=long
+	$(PYTEST) -m sweep --full-sweeps
+	for family in $(FAMILIES); do LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) || exit; done
+	.ci/test-rusticl .venv/trixie
 
 lint: .venv/has-test .venv/has-distributed .venv/has-lint
 	$(BIN)/ruff check

@@ -1,5 +1,7 @@
+import collections
 import contextlib
 import os
+import zlib
 
 import numpy as np
 import pytest
@@ -22,14 +24,38 @@ settings.register_profile("long", max_examples=500, **_RELAXED)
 settings.load_profile("quick")
 
 
-@pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--full-sweeps", action="store_true", help="run all cases of the tests marked `sweep`")
+    parser.addoption("--part", metavar="K/N", help="run only part K of N of each test's cases, from 0")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     is_cpu = False
     with contextlib.suppress(nn.DeviceError, ValueError):  # each test will fail for want of the device
         is_cpu = nn.devices.get_current().traits.is_cpu
     for item in filter(lambda item: item.get_closest_marker("many_barriers"), items):
         if is_cpu and item.callspec.params.get("each_style") != "cpu":
             item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.sweep(2))
+    yield  # `-m` selects
+    left_out = set(left_out_of_samples(items, config.option.part, config.option.full_sweeps))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def left_out_of_samples(items, given_part, is_full):
+    """Each sweep starts at another case. The choice shifts along a table, so that it meets every column."""
+    sweeps = collections.defaultdict(list)
+    for item in items:
+        marker, name = item.get_closest_marker("sweep"), item.nodeid.partition("[")[0]
+        if given_part:
+            sweeps[(name, *map(int, given_part.split("/")))].append(item)
+        elif marker and item.get_closest_marker("slow") and not is_full:
+            sweeps[name, 0, marker.args[0]].append(item)
+    for (name, part, parts), cases in sweeps.items():
+        start = part + (zlib.crc32(name.encode()) if given_part or len(cases) >= parts else 0)
+        yield from (case for at, case in enumerate(cases) if (at + at // parts - start) % parts)
 
 
 @pytest.fixture(scope="session", autouse=True)

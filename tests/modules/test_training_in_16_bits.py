@@ -47,6 +47,7 @@ OPTIMIZERS = {
         for dtype in TYPES
     ],
 )
+@pytest.mark.sweep(4)
 def test_a_converted_module_gives_what_its_rounded_weights_give_in_float32(name, dtype):
     def run(model, x):
         outputs = leaves(model(x))

@@ -22,6 +22,7 @@ def through_a_product(x):
 
 
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)
+@pytest.mark.sweep(8)
 def test_op(row, monkeypatch):
     def passes(*xs):
         leaves = [x for x in xs if x.requires_grad]

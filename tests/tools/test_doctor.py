@@ -260,6 +260,7 @@ def test_the_checks_use_every_template(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", checks.ALL)
+@pytest.mark.sweep(4)
 def test_the_checks_pass_with_all_paths_off(check, each_style, device, monkeypatch):
     monkeypatch.setattr(device, "traits", fast_paths.without(device.traits, FAST_PATHS))
     assert doctor._compare(check) == doctor.Finding("ok")

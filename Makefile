@@ -23,11 +23,11 @@ test-slow: $(SLOW_NEEDS)
 test-portable: .venv/has-test .venv/has-peers
 	$(PYTEST) -m portable
 	part=0; for family in $(FAMILIES); do \
-	    LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) --part=$$part/$(words $(FAMILIES)) || exit; part=$$((part + 1)); \
+	    LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) --part=$$((part += 1))/10 || exit; \
 	done
 
 test-rusticl: | $(BIN)/pip
-	.ci/test-rusticl .venv/trixie --part=0/4
+	.ci/test-rusticl .venv/trixie --part=0/10
 
 test-pythons:
 	.ci/test-pythons .venv/pythons

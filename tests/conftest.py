@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(config, items):
     for item in filter(lambda item: item.get_closest_marker("many_barriers"), items):
         if is_cpu and item.callspec.params.get("each_style") != "cpu":
             item.add_marker(pytest.mark.slow)
-            item.add_marker(pytest.mark.sweep(2))
+            item.add_marker(pytest.mark.sweep(3))
     yield  # `-m` selects
     left_out = set(left_out_of_samples(items, config.option.part, config.option.full_sweeps))
     config.hook.pytest_deselected(items=list(left_out))

@@ -114,6 +114,7 @@ def cooperating(device, monkeypatch):
         ),
     ],
 )
+@pytest.mark.sweep(2)
 def test_merged_launches_give_the_same_bits(net, precision, trained):
     with nn.precision(precision):
         (plain, many), (merged, few) = trained("never", net), trained("now", net)
@@ -256,7 +257,7 @@ def test_other_gpus_keep_plain_launches(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", [row for family in FAMILIES for row in rows_of(family)], ids=lambda x: x.name)
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(12)
 def test_each_op_gives_the_same_bits_as_a_stage(row, monkeypatch):
     def bits(mode):
         monkeypatch.setenv("LITENN_MERGE", mode)

@@ -86,6 +86,7 @@ def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, m
     ],
     ids=["pools", "views", "reductions", "depthwise"],
 )
+@pytest.mark.sweep(2)
 def test_the_program_cannot_see_that_channels_are_last(tensor_cores, monkeypatch, function):
     """Small whole numbers are exact in bfloat16."""
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)

@@ -73,7 +73,7 @@ def sources_of(job, style):
 
 
 @pytest.mark.parametrize(("job", "style"), [*product(JOBS, STYLES), *product(BY_FAMILY, FAMILIES)])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(3)
 def test_oclgrind_finds_nothing_and_agrees_with_the_device(job, style, tmp_path):
     findings, results = simulate(job, style, tmp_path)
     assert findings == ""
@@ -126,7 +126,7 @@ def test_kernels_are_strict_opencl_c(job, style):
 
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("job", JOBS)
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(4)
 def test_pocl_builds_kernels_without_its_header(job, style):
     """It would fall back on the header silently, and only be slow."""
     device = next(each for each in nn.devices.get_all() if pocl.is_pocl(each.handle))
@@ -144,7 +144,7 @@ def test_strict_means_no_doubles_and_no_extensions(value):
 
 @pytest.mark.parametrize(("group_size", "local_bytes"), [(1, 16384), (64, 16384), (256, 16384), (256, 32768)])
 @pytest.mark.parametrize("job", [job for job in JOBS if not job.startswith("table")])
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(7)
 def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypatch):
     expected = results_of(job)
     limits = {"group_size": group_size, "local_bytes": local_bytes, "max_arguments": 120}

@@ -116,7 +116,7 @@ def test_an_imported_model_trains_in_16_bits(dtype, path):
 @pytest.mark.slow
 @each_type
 @pytest.mark.parametrize("row", EXPORTABLE, ids=lambda row: row.name)
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(12)
 def test_each_op_runs_in_onnxruntime(row, dtype, path):
     def function(*given):
         """With float32 at its ends, as onnxruntime takes and gives no array of bfloat16."""

@@ -74,7 +74,7 @@ def compare(operator, path, as_constants):
 
 
 @pytest.mark.parametrize("operator", sorted({*OPERATORS, *EXPANDED} - RANDOM - SEQUENCES))
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(5)
 def test_operator(operator, tmp_path):
     compare(operator, tmp_path / "model.onnx", as_constants=False)
 

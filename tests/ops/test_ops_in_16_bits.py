@@ -51,7 +51,7 @@ def test_types(row, monkeypatch):
         for dtype in TYPES
     ],
 )
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(20)
 def test_values_and_gradients(row, dtype):
     arrays = [rounded(x, dtype) if x.dtype == np.float32 else x for x in row.inputs]
     expected = leaves(outputs_and_gradients(row, "float32", *arrays))

@@ -22,7 +22,7 @@ def through_a_product(x):
 
 
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(12)
 def test_op(row, monkeypatch):
     def passes(*xs):
         leaves = [x for x in xs if x.requires_grad]

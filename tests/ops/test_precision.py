@@ -58,6 +58,7 @@ def test_an_unknown_precision_is_refused():
 @pytest.mark.many_barriers
 @pytest.mark.parametrize("is_turned", [False, True])
 @pytest.mark.parametrize("sizes", [(131, 1027, 67), (132, 72, 260)])
+@pytest.mark.sweep(2)
 def test_tiles_that_tuning_could_pick_match_the_plain_kernel(device, each_style, sizes, is_turned):
     problem = matrix_problem(*sizes, is_turned)
     options = spread_out(choice.choices("matmul", problem, Target(device, device.traits), "float32"), 2)

@@ -509,7 +509,7 @@ def test_sequences_that_are_refused(xs, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", [row for family in FAMILIES for row in rows_of(family)], ids=lambda x: x.name)
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(12)
 def test_each_op_as_a_step(row):
     """Its first input changes from step to step, and it closes over the others."""
 

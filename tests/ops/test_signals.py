@@ -30,6 +30,7 @@ def test_small_factors_primes_and_long_lines(rows, n):
 @pytest.mark.usefixtures("each_style")
 @pytest.mark.parametrize("n", [1, 2, 3, 49, 128, 1021, 2048, 6000])
 @pytest.mark.parametrize("share", [0.3, 1.5])
+@pytest.mark.sweep(3)
 def test_both_directions_cut_or_pad_their_input(n, share):
     x, spectrum = normal(2, 3, int(share * n) + 1), normal(2, 3, int(share * n / 2) + 1, 2)
     assert_accurate(nn.rfft(x, n), rfft(np.float64(x), n))

@@ -4,7 +4,8 @@ import _signal  # type: ignore[import-not-found]  # `signal` wraps it in convers
 import contextvars
 import functools
 import sys
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from threading import get_ident, main_thread
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -16,6 +17,7 @@ R = TypeVar("R")
 Handler = Callable[[int, Any], object]
 
 _SIGNALS = sorted(_signal.valid_signals())
+_last_seen: tuple[list[object], Mapping[int, Handler]] = [], {}
 
 
 def will_change(owner: object, *attributes: str) -> None:
@@ -34,18 +36,12 @@ def roll_back(since: int = 0) -> None:
 
 def uninterrupted(action: Callable[..., R], *arguments: Any) -> R:
     """Run what must be seen whole or not at all. Signals wait for its end, but a second Ctrl-C does not."""
-    caught: dict[int, Callable[[], object]] = {}
-
-    def hold_back(handler: Handler, number: int, frame: Any) -> None:
-        if number == _signal.SIGINT and caught.pop(number, None):
-            handler(number, frame)
-        else:
-            caught[number] = functools.partial(handler, number, frame)
-
+    receiver = _HoldBack()
     try:
-        return _with_signals_to(hold_back, action, arguments)
+        return receiver.run(action, arguments)
     finally:
-        _call_all([*caught.values()])
+        if receiver.caught:
+            _call_all([*receiver.caught.values()])
 
 
 def indivisible(function: Callable[P, R]) -> Callable[P, R]:
@@ -61,48 +57,66 @@ def indivisible(function: Callable[P, R]) -> Callable[P, R]:
 
 def hidden_from_signals(action: Callable[..., R], *arguments: Any) -> R:
     """Make a recording, which changes no tensor yet. A signal's handler runs at once, but outside it."""
+    return _StepOutside().run(action, arguments)
 
-    def run_outside(handler: Handler, number: int, frame: Any) -> None:
+
+class _Receiver(ABC):
+    """Takes the place of all handlers for a while."""
+
+    _handlers: Mapping[int, Handler] = {}
+    _is_over = False
+
+    def run(self, action: Callable[..., R], arguments: Any) -> R:
+        if get_ident() != main_thread().ident:
+            return action(*arguments)
+        handlers = self._handlers = _python_handlers()
+        try:
+            for number in handlers:
+                _signal.signal(number, self)
+            return action(*arguments)
+        finally:
+            self._is_over = True
+            for number, handler in handlers.items():
+                _signal.signal(number, handler)
+
+    def __call__(self, number: int, frame: Any) -> None:
+        # A handler that raises may keep those after it from being put back. Then this stands in for them.
+        call = functools.partial(self._handlers[number], number, frame)
+        call() if self._is_over else self._receive(number, call)
+
+    @abstractmethod
+    def _receive(self, number: int, handle: Callable[[], object]) -> None: ...
+
+
+class _HoldBack(_Receiver):
+    caught: Mapping[int, Callable[[], object]] = {}
+
+    def _receive(self, number: int, handle: Callable[[], object]) -> None:
+        if number == _signal.SIGINT and number in self.caught:
+            self.caught = {other: each for other, each in self.caught.items() if other != number}
+            handle()
+        else:
+            self.caught = {**self.caught, number: handle}
+
+
+class _StepOutside(_Receiver):
+    def _receive(self, number: int, handle: Callable[[], object]) -> None:
         hook = sys.gettrace()
         try:
             sys.settrace(None)
             with unrecorded():
-                contextvars.Context().run(handler, number, frame)
+                contextvars.Context().run(handle)
         finally:
             sys.settrace(hook)
 
-    return _with_signals_to(run_outside, action, arguments)
 
-
-def _with_signals_to(receiver: Callable[..., None], action: Callable[..., R], arguments: Any) -> R:
-    handlers = _handlers() if get_ident() == main_thread().ident else ()
-    is_over = False
-
-    def receive(number: int, frame: Any) -> None:
-        """A handler that raises may keep those after it from being put back. Then this stands in for them."""
-        handler = dict(handlers)[number]
-        handler(number, frame) if is_over else receiver(handler, number, frame)
-
-    try:
-        for number, _ in handlers:
-            _signal.signal(number, receive)
-        return action(*arguments)
-    finally:
-        is_over = True
-        for number, handler in handlers:
-            _signal.signal(number, handler)
-
-
-def _handlers() -> tuple[tuple[int, Handler], ...]:
-    """The signals that run Python code."""
+def _python_handlers() -> Mapping[int, Handler]:
+    """By their signals. Every replay asks, so the last answer is kept."""
     global _last_seen
     found = [*map(_signal.getsignal, _SIGNALS)]
     if found != _last_seen[0]:
-        _last_seen = found, tuple((number, each) for number, each in zip(_SIGNALS, found) if callable(each))
+        _last_seen = found, {number: each for number, each in zip(_SIGNALS, found) if callable(each)}
     return _last_seen[1]
-
-
-_last_seen: tuple[list[object], tuple[tuple[int, Handler], ...]] = [], ()
 
 
 def _call_all(calls: list[Callable[[], object]]) -> None:

@@ -1,6 +1,7 @@
 """The ops that change a tensor, or move it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from litenn.backend import discovery
@@ -61,14 +62,15 @@ def convert_all(tensors: Sequence[Tensor], dtype: DType) -> None:
             compute_soon(node_of(cell.grad))
 
 
+training = SimpleNamespace(steps=0)  # that all optimizers have taken
+
+
 class LiveState(dict[str, Tensor]):
     """A model's own tensors by name. It is easily mistaken for a snapshot of them."""
 
-    steps_taken = 0  # by all optimizers
-
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__(tensors)
-        self.steps_before = LiveState.steps_taken
+        self.steps_before = training.steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -91,7 +93,7 @@ def assign_all(
     optional: Collection[str] = (),
 ) -> Skipped:
     """Assign each tensor the value of its name: all of them or, if any does not fit, none."""
-    is_outdated = isinstance(values, LiveState) and values.steps_before < LiveState.steps_taken
+    is_outdated = isinstance(values, LiveState) and values.steps_before < training.steps
     if is_outdated and values and all(x is tensors.get(name) for name, x in values.items()):
         raise ValueError(
             f"{op} would change nothing: state() gives the live tensors, which training has changed since. "

@@ -23,7 +23,7 @@ from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.elementwise.unary import sqrt, square
-from litenn.ops.state import LiveState, assign_all
+from litenn.ops.state import assign_all, training
 from litenn.optim.groups import Groups, Trainables, parse
 from litenn.optim.options import LearningRate, Option, options_of
 from litenn.optim.schedules import Schedule
@@ -261,7 +261,7 @@ class Optimizer(ExplainsKeywords, ABC):
             factors += rate / (1 + decay * step) if decay else rate, *numbers.values()
         will_change(self, "_iteration")
         self.__dict__["_iteration"] = step + 1
-        LiveState.steps_taken += 1
+        training.steps += 1
         return factors
 
     def _scheduled(self, lr: float | Schedule, step: int) -> float:

@@ -64,6 +64,7 @@ _ON_UINT32: dict[str, Callable[..., Tensor]] = {
     "negate": lambda x: 0 - x,
     "power": _wrapping_power,
     "relu": lambda x: x,
+    "where": lambda mask, a, b: a * mask + b * ~mask,  # older runtimes have no Where for it
 }
 # Formulas that ONNX has no operator for.
 _COMPOSITES: dict[str, Callable[..., Tensor]] = {

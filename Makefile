@@ -18,7 +18,7 @@ test-peers: .venv/has-test .venv/has-peers
 	$(PYTEST) -m "peer and not slow"
 
 test-slow: $(SLOW_NEEDS)
-	$(PYTEST) -m "slow and not portable"
+	$(PYTEST) -m "slow and not (portable or long)"
 
 test-portable: .venv/has-test .venv/has-peers
 	$(PYTEST) -m portable
@@ -34,7 +34,7 @@ test-pythons:
 
 test-long: $(SLOW_NEEDS)
 	$(PYTEST) -m hypothesis --hypothesis-profile=long
-	$(PYTEST) -m sweep --full-sweeps
+	$(PYTEST) -m "sweep or long" --full-sweeps
 	for family in $(FAMILIES); do LITENN_KERNELS=$$family $(PYTEST) $(OP_TESTS) || exit; done
 	.ci/test-rusticl .venv/trixie
 

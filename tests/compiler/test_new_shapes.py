@@ -141,6 +141,7 @@ def bits(tensors):
 @pytest.mark.many_barriers
 @pytest.mark.parametrize("kind", ["attention", "convolution"])
 @pytest.mark.usefixtures("each_style")
+@pytest.mark.sweep(2)
 def test_what_ran_before_changes_no_bit(kind):
     model, ids = Texts(kind), integers(6, 37, high=50)
     fresh, seasoned = nn.jit(loss_and_grads), nn.jit(loss_and_grads)

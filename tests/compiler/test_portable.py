@@ -73,7 +73,7 @@ def sources_of(job, style):
 
 
 @pytest.mark.parametrize(("job", "style"), [*product(JOBS, STYLES), *product(BY_FAMILY, FAMILIES)])
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(4)
 def test_oclgrind_finds_nothing_and_agrees_with_the_device(job, style, tmp_path):
     findings, results = simulate(job, style, tmp_path)
     assert findings == ""
@@ -144,7 +144,7 @@ def test_strict_means_no_doubles_and_no_extensions(value):
 
 @pytest.mark.parametrize(("group_size", "local_bytes"), [(1, 16384), (64, 16384), (256, 16384), (256, 32768)])
 @pytest.mark.parametrize("job", [job for job in JOBS if not job.startswith("table")])
-@pytest.mark.sweep(7)
+@pytest.mark.sweep(10)
 def test_a_device_with_low_limits(job, group_size, local_bytes, device, monkeypatch):
     expected = results_of(job)
     limits = {"group_size": group_size, "local_bytes": local_bytes, "max_arguments": 120}

@@ -36,7 +36,7 @@ def spilling(sources, card):
 
 @each_card
 @pytest.mark.parametrize("net", NETS)
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(7)
 def test_no_kernel_of_a_benchmark_net_spills(net, card):
     sources = kernels_of_net(net, card.family, **card.traits)
     with nn.precision("mixed"):
@@ -79,7 +79,7 @@ def test_an_array_that_outgrows_the_registers_counts_as_a_spill(card):
 
 @pytest.mark.parametrize("name", ["Arc A770", "gfx1030"])
 @pytest.mark.parametrize("job", [job for job in JOBS if job != "merged"])  # only NVIDIA's cards merge
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(6)
 def test_every_template_compiles(job, name):
     card = CARDS[name]
     with dry_run(card.family, **card.traits) as sources:

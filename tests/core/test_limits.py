@@ -84,6 +84,7 @@ def test_a_chain_of_ten_thousand_ops(wrap):
 
 
 @pytest.mark.parametrize(("wrap", "steps"), [("", 3000), ("nn.jit", 100_000)])
+@pytest.mark.long
 def test_memory_stays_flat(wrap, steps):
     code = f"""
         model = nn.Sequential(nn.Dense(4, 8), nn.BatchNorm1D(8), nn.relu, nn.Dropout(0.1), nn.Dense(8, 3))

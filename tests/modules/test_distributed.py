@@ -201,6 +201,7 @@ def test_a_checkpoint_resumes_exactly_and_its_weights_load_alone(tmp_path):
         ("weights", "Call world.broadcast(model)"),
     ],
 )
+@pytest.mark.sweep(2)
 def test_one_ranks_failure_ends_the_job_with_its_cause(tmp_path, how, cause):
     job = mpiexec(2, mpi_jobs.__file__, "fail", tmp_path, how)
     assert job.returncode != 0

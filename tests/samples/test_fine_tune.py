@@ -42,6 +42,7 @@ def run(monkeypatch, *arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_shipped_data_is_learnt(tmp_path, monkeypatch, capsys):
     run(monkeypatch, "--steps", 60, "--output", tmp_path / "clothes.onnx")
     assert float(capsys.readouterr().out.splitlines()[1].split()[-1]) > 0.7

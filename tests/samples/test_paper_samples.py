@@ -43,6 +43,7 @@ def test_both_language_models_learn(run):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_cyclic_net_beats_the_plain_one(run):
     plain, cyclic, _ = run("cyclic_fashion")
     assert cyclic[0] > max(plain[0], 0.83)
@@ -50,6 +51,7 @@ def test_the_cyclic_net_beats_the_plain_one(run):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_r1_settles_the_point_and_both_gans_draw_the_ring(run):
     _, point, point_with_r1, ring, ring_with_r1, _ = run("r1_penalty")
     assert point_with_r1[0] < 0.01 < 0.5 < point[0]

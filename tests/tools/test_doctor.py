@@ -323,6 +323,7 @@ def test_only_a_file_that_was_asked_for_must_be_written(tmp_path, monkeypatch, c
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_doctor_passes_the_real_devices(tmp_path):
     command, variables = (
         [sys.executable, "-m", "litenn", "doctor"],

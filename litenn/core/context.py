@@ -42,6 +42,7 @@ class _Context(threading.local):
     # While `pending` is set, an exporter gets `(key, function, args, kwargs)` of each op, and calls it.
     interceptor: Callable[..., Any] | None = None
     inspector: Inspector | None = None
+    paused_hook: Callable[..., Any] | None = None  # a watch's, while an op runs without it
     last_backward = -1  # when that pass ran, by the clock of histories
     has_read_list = False  # whether NumPy has read a list of tensors with a history since then
 
@@ -65,7 +66,12 @@ def setting(mode: str, value: object) -> Iterator[None]:
 @contextmanager
 def unrecorded() -> Iterator[None]:
     """Ops in this block run by themselves, whatever op or recording is under way."""
-    with setting("recording", None), setting("pending", None), setting("changes", []):
+    with (
+        setting("recording", None),
+        setting("pending", None),
+        setting("changes", []),
+        setting("paused_hook", None),
+    ):
         yield
 
 

@@ -19,6 +19,7 @@ from litenn.compiler.graph import (
 )
 from litenn.core.cell import History, Output, Rule
 from litenn.core.context import context
+from litenn.core.hooks import is_inert, unwatched
 from litenn.core.interrupts import roll_back
 from litenn.core.tensor import Tensor, cell_of, node_of, wrap
 from litenn.core.torch_names import refuse_keywords
@@ -59,6 +60,8 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
                 return cast(R, context.interceptor(body, body, args, kwargs))
             given = (*zip(parameters, args), *kwargs.items())
             scope.shapes = {name: x.shape for name, x in given if isinstance(x, Tensor)}
+            if is_inert([*args, *kwargs.values()]):
+                body = functools.partial(unwatched, body)
             result = body(*args, **kwargs)
             if isinstance(result, Tensor):
                 scope.roles.setdefault(result._cell.node.base.serial, "out")

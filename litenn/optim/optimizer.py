@@ -13,6 +13,7 @@ import numpy as np
 from litenn.backend.device import Device
 from litenn.compiler.graph import FLOAT32, NARROW_TYPES
 from litenn.core.context import forbid_in_jit, no_grad, watches
+from litenn.core.hooks import unwatched
 from litenn.core.interrupts import indivisible, will_change
 from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
@@ -157,6 +158,12 @@ class Optimizer(ExplainsKeywords, ABC):
         for watch in watches():
             for name in ("_gradients", "_factor_names"):
                 watch.note(Place(self, SLOT, name), f"an option of {self._name}")
+        if type(self).__module__ == _RULES and not self._is_made_inside_jit():  # so no code is the user's
+            unwatched(self._update_all)
+        else:
+            self._update_all()
+
+    def _update_all(self) -> None:
         with no_grad():
             grads = self._gradients.collect()
             factors_on = self._factors_for_step()

@@ -369,6 +369,35 @@ def test_recordings_share_their_copy_of_an_array_and_a_huge_one_warns():
     assert peak < data.nbytes / 4
 
 
+@pytest.mark.parametrize("place", ["after an op", "forward", "backward", "backward in a scan", "an operand"])
+def test_the_users_code_around_and_inside_ops(place):
+    settings, w = Settings(), nn.tensor(1.0, requires_grad=True)
+    plain = nn.custom_gradient(lambda x: x * settings.rate, lambda grad, out, x: grad)
+    sloped = nn.custom_gradient(lambda x: x + 0, lambda grad, out, x: grad * settings.rate)
+
+    class Operand:
+        def __array__(self, dtype=None, copy=None):
+            return np.array(settings.rate)
+
+    def after_an_op():
+        x = w * 1
+        return x * settings.rate
+
+    def slope_of_a_scan():
+        last, _ = nn.scan(lambda carry, x: (sloped(carry), None), w, nn.ones(1))
+        return nn.grad(last, [w])[0]
+
+    operand = Operand()
+    read = {
+        "after an op": after_an_op,
+        "forward": lambda: plain(w),
+        "backward": lambda: nn.grad(sloped(w), [w])[0],
+        "backward in a scan": slope_of_a_scan,
+        "an operand": lambda: w * operand,
+    }[place]
+    assert values_after(read, lambda: setattr(settings, "rate", 3.0)) == (2, 3)
+
+
 def test_the_length_of_batches(capsys):
     batches = nn.data.Batches(np.ones(4), batch_size=2)
     assert values_after(lambda: len(batches), lambda: list(batches), capsys) == (2, 2, 1)

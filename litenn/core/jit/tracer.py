@@ -10,13 +10,12 @@ from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
 from litenn.compiler.description import Site
+from litenn.core.hooks import Hook, WatchHook
 from litenn.core.jit import places, trust
 from litenn.core.jit.mentions import Line, Path, lines_of
 from litenn.core.jit.places import ABSENT, Place
 from litenn.core.jit.watch import Watch
 from litenn.core.sites import is_own
-
-Hook = Callable[[FrameType, Any, Any], Any]
 
 
 def call_watched(watch: Watch, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -33,7 +32,7 @@ def call_watched(watch: Watch, function: Callable[..., Any], args: Any, kwargs: 
         watch.finish()
 
 
-class _Tracer:
+class _Tracer(WatchHook):
     def __init__(self, watch: Watch, earlier: Hook | None) -> None:
         self.watch, self.earlier = watch, earlier
         self.is_on, self.has_fired = True, False

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from litenn.core.context import context, watches
+from litenn.core.hooks import unwatched
 from litenn.core.jit.places import ATTRIBUTE, Place
 from litenn.core.torch_names import MODULE, advise
 
@@ -20,7 +21,7 @@ class Watched:
     def __getattribute__(self, name: str) -> Any:
         if context.recording is not None and name != "__class__":
             for watch in context.recording.watches:
-                watch.report(self, name, sys._getframe(1))
+                unwatched(watch.report, self, name, sys._getframe(1))
         try:
             return object.__getattribute__(self, name)
         except AttributeError as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from litenn.core.cell import Rule
 from litenn.core.context import no_grad
+from litenn.core.hooks import watched
 from litenn.core.operation import derive, derive_all, operation
 from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
 from litenn.core.widening import takes_16_bits
@@ -31,7 +32,7 @@ def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -
         tensors = [each for each in inputs if isinstance(each, Tensor)]
         others = {place: each for place, each in enumerate(inputs) if not isinstance(each, Tensor)}
         with no_grad():
-            result = forward(*inputs, **options)
+            result = watched(forward, *inputs, **options)
         is_one = not isinstance(result, list | tuple)
         results = [result] if is_one else result
         if not all(isinstance(each, Tensor) for each in results):
@@ -44,7 +45,7 @@ def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -
             arguments: list[Any] = list(saved)
             for place, other in others.items():
                 arguments.insert(place, other)
-            return _checked(name, backward(grad, out, *arguments, **options), arguments)
+            return _checked(name, watched(backward, grad, out, *arguments, **options), arguments)
 
         if is_one:
             return derive(node_of(result), tensors, rule)

@@ -11,7 +11,7 @@ import torch
 
 import litenn as nn
 from litenn.backend.opencl import cl
-from litenn.compiler.merging import RUNS_BEFORE_MERGING
+from litenn.runtime.merging import RUNS_BEFORE_MERGING
 from litenn.tools.console import SPELLED
 
 BURSTS = 5

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from litenn.compiler.graph import INT32
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import INT32
 from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where

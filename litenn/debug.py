@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.compiler.graph import BFLOAT16
 from litenn.core import trees
 from litenn.core.context import setting
 from litenn.core.readouts import read_out
 from litenn.core.tensor import Tensor, node_of
+from litenn.graph import BFLOAT16
 from litenn.tools.nans import NanFinder
 
 __all__ = ["check_nans", "no_jit", "print"]

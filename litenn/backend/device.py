@@ -26,7 +26,7 @@ COUNTERS = 1 << 14
 _exhaust = deque[object](maxlen=0).extend
 
 
-Launch = tuple[cl.CommandQueue, cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
+Enqueue = tuple[cl.CommandQueue, cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
 """A kernel whose arguments are set, with its global and local size. `starmap` would copy a named tuple."""
 
 
@@ -54,7 +54,7 @@ class Runtime:
         self._launches_done = 0  # as of the last download
         self.faults = Faults(self._copies)
 
-    def run(self, launches: Sequence[Launch], descriptions: Sequence[object]) -> None:
+    def run(self, launches: Sequence[Enqueue], descriptions: Sequence[object]) -> None:
         """Enqueue launches. The loop runs in C, so it is quick and Ctrl-C cannot stop it halfway."""
         waiting = iter(launches[self._timed.run(launches, descriptions) :] if events.observers else launches)
         try:
@@ -116,7 +116,7 @@ class Runtime:
     def _timed(self) -> events.TimedQueue:
         return events.TimedQueue(self.queue)
 
-    def _run_again(self, launches: Sequence[Launch]) -> None:
+    def _run_again(self, launches: Sequence[Enqueue]) -> None:
         """Drivers allocate lazily, so a launch can be the first to find the memory full."""
         try:
             self.queue.finish()

@@ -9,7 +9,7 @@ import numpy as np
 from litenn.backend.copies import Copies
 from litenn.backend.memory import Block, Buffer
 
-Explain = Callable[[int], Exception]  # makes the error, given the value at fault
+Explain = Callable[[int, int], Exception]  # makes the error, given the value at fault and its limit
 
 _explanations: list[Explain] = []
 _numbering = threading.Lock()
@@ -26,8 +26,8 @@ class Report:
     """Where the checks that one thread has launched since its last read put the first fault."""
 
     def __init__(self, block: Block) -> None:
-        self.block, self.memory = block, block.memory  # the check's number, and the value at fault
-        self.fault: tuple[int, int] | None = None
+        self.block, self.memory = block, block.memory  # the check's number, the value at fault, and its limit
+        self.fault: list[int] | None = None
         self.told: list[threading.Thread] = []
 
 
@@ -48,7 +48,7 @@ class Faults:
         """For checks that are about to be launched."""
         own = self._own
         if own.report is None:
-            report = Report(own.spare or self._copies.block_of(np.zeros(2, np.int32)))
+            report = Report(own.spare or self._copies.block_of(np.zeros(3, np.int32)))
             self._unsettled.add(weakref.ref(report, self._unsettled.discard))
             own.report, own.spare = report, None
         return own.report
@@ -73,9 +73,9 @@ class Faults:
         reports: list[Report] = [*filter(None, [own.report]), *buffer.suspects]
         for report in reports:
             if report.fault is None and self._is_unsettled(report):
-                found = np.empty(2, np.int32)
+                found = np.empty(3, np.int32)
                 self._copies.download(report.block, found, 0)
-                report.fault = (int(found[0]), int(found[1])) if found[0] else None
+                report.fault = found.tolist() if found[0] else None
             if own.report is report:
                 own.report = None
                 if report.fault is None:
@@ -83,8 +83,8 @@ class Faults:
                     own.spare = report.block
             if report.fault is not None and threading.current_thread() not in report.told:
                 report.told.append(threading.current_thread())
-                number, value = report.fault
-                raise _explanations[number - 1](value)
+                number, value, limit = report.fault
+                raise _explanations[number - 1](value, limit)
 
     def _is_unsettled(self, report: Report) -> bool:
         return weakref.ref(report) in self._unsettled

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from litenn.backend.source import Source
 from litenn.compiler.codegen.drafts import Call
 from litenn.compiler.codegen.naming import op_names
-from litenn.compiler.graph import Formula, Kernel, Leaf, Node, Reduce, Shape, by_serial
 from litenn.compiler.passes.fuse import Group
+from litenn.graph import Formula, Kernel, Leaf, Node, Reduce, Shape, by_serial
 
 
 class Site(NamedTuple):

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from litenn.backend.memory import Block
-from litenn.compiler import graph
-from litenn.compiler.build import Job, build_for
-from litenn.compiler.codegen import Body, Call, Expression, Index, KernelWriter
-from litenn.compiler.graph import INT32, Check, Inline, Kernel, Node, Pick, Spec
-from litenn.compiler.launches import HostCall
+from litenn import graph
+from litenn.backend.traits import Traits
+from litenn.compiler.build import Options, compile_program
+from litenn.compiler.codegen import Body, Expression, HostCall, Index, KernelWriter
+from litenn.compiler.literals import SizeHistory
 from litenn.compiler.passes.activations import rounding
 from litenn.compiler.passes.lower import Lowering
-from litenn.compiler.plan import Plan
-from litenn.compiler.sizes import SizeHistory
+from litenn.compiler.plan import Plan, Repeat
 from litenn.compiler.target import Target
+from litenn.graph import INT32, Check, Inline, Kernel, Node, Pick, Program, Span, Spec
 
 _history = SizeHistory()
 
@@ -40,11 +39,11 @@ class Loop(Kernel):
 
     name = "scan"
 
-    def __init__(self, body: LoopBody, times: range) -> None:
+    def __init__(self, body: LoopBody, times: Span) -> None:
         self._times = times
         self._specs: list[Spec] = [(x.shape, x.dtype) for x in body.carries]
-        self._specs += [((len(times), *x.shape), x.dtype) for x in body.rows]
-        self._step = _Step.of(body)
+        self._specs += [((times.size, *x.shape), x.dtype) for x in body.rows]
+        self._step = _RowProgram.of(body)
         self._form = (times, *self._step.form())
         self._hash = hash(self._form)
 
@@ -57,23 +56,21 @@ class Loop(Kernel):
     def infer(self, *inputs: Node) -> list[Spec]:
         return [*self._specs, ((), INT32)]
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
-        whole, target = self._step, Target(node.device, writer.traits)
+    def write(self, writer: KernelWriter, node: Node) -> HostCall:
+        whole, traits = self._step, writer.traits
         results = dict(zip((*whole.carries, *whole.stacks), writer.results))
         operands = dict(zip((*whole.carries, *whole.sequences, *whole.shared), node.inputs))
         needed = whole.only_for([x for x, result in results.items() if result in writer.storage.in_memory])
-        step = needed.lowered(target)
+        step = needed.lowered(Target(node.device, traits))
         hoisted = step.invariants()
-        before = _plan(target, step.shared, [], hoisted) if hoisted else None
-        each = _plan(target, [*step.inputs, *hoisted], [step.time], step.outputs)
-        runner = _Runner(before, each, self._times, len(step.carries), len(step.sequences), len(step.shared))
+        before = _plan(Program(step.shared, [], hoisted), traits) if hoisted else None
+        each = _plan(Program([*step.inputs, *hoisted], [step.time], step.outputs), traits)
+        repeat = Repeat(before, each, self._times, len(step.carries), len(step.sequences), len(step.shared))
         reads = [operands[x].base for x in (*needed.carries, *needed.sequences, *needed.shared)]
-        return HostCall.of(
-            self.name, runner.run, [*reads, *(results[x] for x in (*needed.carries, *needed.stacks))]
-        )
+        return HostCall(repeat, (*reads, *(results[x] for x in (*needed.carries, *needed.stacks))))
 
 
-class _Step(NamedTuple):
+class _RowProgram(NamedTuple):
     """A body that reads and writes its own rows. A sequence or stack has the shape of one, not the length."""
 
     time: Node
@@ -84,7 +81,7 @@ class _Step(NamedTuple):
     outputs: list[Node]  # the new carries, then effects
 
     @staticmethod
-    def of(body: LoopBody) -> "_Step":
+    def of(body: LoopBody) -> "_RowProgram":
         """A copy, which keeps no buffer alive."""
         time = body.time
         carries, sequences, shared, stacks = (
@@ -97,7 +94,7 @@ class _Step(NamedTuple):
         outputs += [
             _standing_for(x, _WriteRow(), time, stack, copy[x]) for x, stack in zip(body.rows, stacks)
         ]
-        return _Step(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
+        return _RowProgram(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
 
     @property
     def inputs(self) -> list[Node]:
@@ -105,16 +102,16 @@ class _Step(NamedTuple):
 
     def form(self) -> list[object]:
         """Equal for steps that compute the same."""
-        starts = [self.time, *self.inputs]
-        nodes = [*starts, *graph.uncomputed(self.outputs, set(starts))]
-        place = {node: at for at, node in enumerate(nodes)}
-        form: list[object] = [len(self.carries), len(self.sequences), len(self.shared), len(self.stacks)]
-        for x in nodes:
-            form += (type(x.op), x.op, x.shape, x.dtype, repr(x.value), x.scope.name, x.scope.is_mixed)
-            form += map(place.get, x.inputs)
-        return [*form, tuple(map(place.get, self.outputs))]
+        program = Program(self.inputs, [self.time], self.outputs)
+        return [
+            len(self.carries),
+            len(self.sequences),
+            len(self.shared),
+            *program.form,
+            *program.literals.values(),
+        ]
 
-    def only_for(self, wanted: Iterable[Node]) -> "_Step":
+    def only_for(self, wanted: Iterable[Node]) -> "_RowProgram":
         """Without the carries and stacks that neither the `wanted` ones nor the checks need."""
         writers = dict(zip((*self.carries, *self.stacks), self.outputs))
         checks, kept = self.outputs[len(writers) :], set(wanted)
@@ -126,7 +123,7 @@ class _Step(NamedTuple):
                 return self._replace(carries=carries, stacks=stacks, outputs=outputs)
             kept |= read
 
-    def lowered(self, target: Target) -> "_Step":
+    def lowered(self, target: Target) -> "_RowProgram":
         """Lowering adds work that no step need repeat, such as rounding or rearranging a weight."""
         recorded = [x for x in graph.uncomputed(self.outputs, set(self.inputs)) if x.base is x]
         lowering = Lowering(target, self.inputs, {self.time}, rounding(recorded, self.outputs))
@@ -135,8 +132,8 @@ class _Step(NamedTuple):
         settled = functools.cache(lambda scope: replace(scope, is_mixed=False))  # the types are final
         for node in graph.uncomputed(outputs):
             node.scope = settled(node.scope)
-        twins = ([lowering.twin[x] for x in each] for each in self[1:-1])
-        return _Step(lowering.twin[self.time], *twins, outputs)  # type: ignore[call-arg]
+        copies = ([lowering.lowered[x] for x in each] for each in self[1:-1])
+        return _RowProgram(lowering.lowered[self.time], *copies, outputs)  # type: ignore[call-arg]
 
     def invariants(self) -> list[Node]:
         """What the steps read of all that is computed from the shared values alone."""
@@ -154,10 +151,10 @@ def _standing_for(model: Node, op: Inline, *inputs: Node) -> Node:
     return node
 
 
-def _plan(target: Target, inputs: Sequence[Node], numbers: Sequence[Node], outputs: Sequence[Node]) -> Plan:
-    plan, slots = build_for(Job(inputs, numbers, outputs, {}, _history), target)
-    places = [slots[x] - len(inputs) for x in outputs if not isinstance(x.op, Check)]
-    assert places == [*range(len(plan.output_sizes))]  # which is how `_Runner` hands out blocks
+def _plan(program: Program, traits: Traits) -> Plan:
+    plan = compile_program(program, traits, Options(_history))
+    slots = [plan.results[program.places[x]] for x in program.outputs if not isinstance(x.op, Check)]
+    assert slots == [*range(plan.input_count, plan.input_count + len(plan.output_bytes))]  # as a loop runs it
     return plan
 
 
@@ -204,46 +201,3 @@ class _WriteRow(Check):
 def _in_row(body: Body, node: Node, index: Index) -> Index:
     time = body.index(body.value(node.inputs[0], Index()), size=2**31 // node.size)
     return Index.combine((time, index), (node.size, 1))
-
-
-class _Runner(NamedTuple):
-    before: Plan | None  # computes the invariants
-    each: Plan
-    times: range
-    carry_count: int
-    sequence_count: int
-    shared_count: int
-
-    def run(self, *blocks: Block) -> None:
-        """`blocks` are the loop's inputs and results. Each carry goes back and forth between two."""
-        runtime, count = self.each.device.runtime, self.carry_count
-        results = count + self.sequence_count + self.shared_count
-        first, last = blocks[:count], blocks[results : results + count]
-        fixed = [*blocks[count:results], *blocks[results + count :]]
-        taken: list[Block] = []
-
-        def take(sizes: Iterable[int]) -> list[Block]:
-            start = len(taken)
-            taken.extend(map(runtime.pool.take, sizes))
-            return taken[start:]
-
-        try:
-            if self.before is not None:
-                hoisted, shared = (
-                    take(self.before.output_sizes),
-                    blocks[results - self.shared_count : results],
-                )
-                self.before.launches.enqueue([*shared, *hoisted, *take(self.before.scratch_sizes)], [])
-                fixed += hoisted
-            spare = take(self.each.output_sizes[:count])  # an inner loop's checks give more outputs
-            scratch = take([*self.each.output_sizes[count:], *self.each.scratch_sizes])
-            new, old = (last, spare) if len(self.times) % 2 else (spare, last)
-            now = [*first, *fixed, *new, *scratch]
-            following, after_that = [*new, *fixed, *old, *scratch], [*old, *fixed, *new, *scratch]
-            enqueue = self.each.launches.enqueue
-            for time in self.times:
-                runtime.throttle()
-                enqueue(now, [time])
-                now, following, after_that = following, after_that, following
-        finally:
-            runtime.pool.dropped += reversed(taken)

@@ -1,41 +1,46 @@
-"""A compiled graph: its launches, and the buffers that one run of them takes."""
+"""What the compiler makes of a program. It is plain data: no node, no buffer and no built kernel."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from litenn.backend.device import Device
-from litenn.backend.memory import Block, Buffer
-from litenn.compiler.launches import Slots
-
-
-class Enqueues(Protocol):
-    def enqueue(self, blocks: Sequence[Block], numbers: Sequence[Any]) -> None: ...
+from litenn.backend.traits import Traits
+from litenn.compiler.codegen.drafts import Call, Draft, HostCall
+from litenn.compiler.description import Description
+from litenn.graph import DType, Span
 
 
-class Plan:
-    def __init__(self, device: Device, launches: Enqueues, slots: Slots) -> None:
-        self.device, self.launches, self._runtime = device, launches, device.runtime
-        self.output_sizes, self.scratch_sizes = slots.output_sizes, slots.scratch_sizes
+class Launch(NamedTuple):
+    call: Call | HostCall
+    jobs: Sequence[Draft]  # the same work, or none if it cannot share a launch
+    description: Description | None  # of a kernel
 
-    def run(
-        self, inputs: list[Buffer], numbers: Sequence[Any], spares: Sequence[Buffer | None] = ()
-    ) -> list[Buffer]:
-        """Enqueue all launches, and return the outputs. Each is a new buffer, unless it has a spare."""
-        runtime = self._runtime
-        pool = runtime.pool
-        with self.device.lock:
-            runtime.throttle()
-            outputs = [spare or Buffer(pool, size) for size, spare in zip_longest(self.output_sizes, spares)]
-            blocks = [buffer.block for buffer in inputs + outputs]
-            if self.scratch_sizes:
-                scratch = pool.borrow(self.scratch_sizes)
-                try:
-                    self.launches.enqueue(blocks + scratch.blocks, numbers)
-                finally:
-                    pool.put_back(scratch)
-            else:
-                self.launches.enqueue(blocks, numbers)
-            runtime.queue.flush()  # or a driver that batches would start only when the host waits
-            runtime.faults.pass_on(inputs, outputs)
-        return outputs
+
+Round = list[Launch]  # none of which needs another
+Run = list[Round]  # that can be merged into one launch
+
+
+class Plan(NamedTuple):
+    """Its buffers are numbered: inputs, then outputs, then temporaries. Any size in it may be free."""
+
+    traits: Traits
+    runs: Sequence[Run]
+    input_count: int
+    output_bytes: Sequence[int]
+    scratch_bytes: Sequence[int]
+    number_types: Sequence[DType]
+    results: Mapping[int, int]  # for the places of nodes in the program, their buffers
+
+
+class Repeat(NamedTuple):
+    """The host's work for a loop. It takes the carries, sequences and shared values, and then its results."""
+
+    before: Plan | None  # computes what no step need repeat
+    each: Plan
+    times: Span
+    carry_count: int
+    sequence_count: int
+    shared_count: int
+
+
+def launches_of(run: Run) -> list[Launch]:
+    return [launch for together in run for launch in together]

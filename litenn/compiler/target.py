@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from litenn.backend.device import Device
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen.gpu_loops import lanes_for
-from litenn.compiler.graph import Layout, Shape, ceil_div, layout_of, row_count, size_class
+from litenn.graph import Layout, Shape, ceil_div, decided, layout_of, powers_of_two, row_count, size_class
 
+ELEMENTS_IN_FLIGHT = 4  # for each of a GPU's work-items; with fewer, memory waits for requests
+_NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
+_LONG_PART = 32
 _TERM_CYCLES = 156  # that a GPU's lane waits for each term of a sum
 
 
@@ -34,23 +36,43 @@ class Target(NamedTuple):
         return _split(layout, self.traits) if any(is_reduced for _, is_reduced in layout) else None
 
 
+def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
+    """How many work-items share one row."""
+    columns = row_count(tuple((size, not is_reduced) for size, is_reduced in layout))
+    most = group_size
+    if not layout[-1][1]:
+        neighbours = min(size_class(layout[-1][0]), _NEIGHBOURS, 2 * _NEIGHBOURS // pack)
+        most = max(group_size // neighbours, 1)
+    return max(
+        lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * ELEMENTS_IN_FLIGHT <= columns + 3
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def _split(layout: Layout, traits: Traits) -> Split | None:
     outer = next(axis for axis, (_, is_reduced) in enumerate(layout) if is_reduced)
     sizes = tuple(size for size, _ in layout)
     before, size, after = sizes[:outer], sizes[outer], sizes[outer + 1 :]
-    wanted = min(_parts_wanted(layout, traits), size)
-    if wanted < 2:
+    if (wanted := decided(_parts_wanted, layout, size, traits)) < 2:
         return None
-    wanted = size_class(wanted + 1) // 2  # so that near sizes are split alike
-    divisors = [parts for parts in range(max(wanted // 2, 2), 4 * wanted) if size % parts == 0]
-    parts = min(divisors, key=lambda parts: abs(math.log(parts / wanted)), default=wanted)
+    # Padding wastes little of a long axis, and with no search for a divisor its sizes stay in one class.
+    parts = wanted if size >= _LONG_PART * wanted else decided(_divisor_near, wanted, size)
     length = ceil_div(size, parts)
     inner = tuple(axis + 1 for axis, (_, is_reduced) in enumerate(layout) if is_reduced)
     return Split(sizes, (*before, parts * length, *after), (*before, parts, length, *after), inner, outer)
 
 
-def _parts_wanted(layout: Layout, traits: Traits) -> int:
+def _divisor_near(wanted: int, size: int) -> int:
+    divisors = [parts for parts in range(max(wanted // 2, 2), 4 * wanted) if size % parts == 0]
+    return min(divisors, key=lambda parts: abs(math.log(parts / wanted)), default=wanted)
+
+
+def _parts_wanted(layout: Layout, most: int, traits: Traits) -> int:
+    """A power of two, so that near sizes are split alike."""
+    return size_class(min(_parts_to_fill_device(layout, traits), most) + 1) // 2
+
+
+def _parts_to_fill_device(layout: Layout, traits: Traits) -> int:
     rows = row_count(layout)
     columns = math.prod(size for size, _ in layout) // rows
     if traits.is_cpu:

@@ -3,7 +3,6 @@
 import decimal
 import math
 import numbers
-import operator
 import reprlib
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from litenn.compiler.graph import (
+from litenn.graph import (
     ELEMENT_TYPES,
     FLOAT32,
     FLOAT_TYPES,
@@ -20,6 +19,7 @@ from litenn.compiler.graph import (
     UINT32,
     DType,
     Shape,
+    as_size,
 )
 
 MAX_RANK = 8
@@ -131,7 +131,7 @@ def check_size(shape: Shape) -> None:
 
 def as_shape(shape: ShapeLike) -> Shape:
     try:
-        sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+        sizes = tuple(map(as_size, shape)) if np.iterable(shape) else (as_size(shape),)
     except TypeError:
         raise TypeError(f"a shape is an int or a tuple of ints, not {shape!r}") from None
     if any(size < 0 for size in sizes) or len(sizes) > MAX_RANK:

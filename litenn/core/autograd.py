@@ -2,10 +2,19 @@
 
 import functools
 from collections.abc import Collection, Container, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from litenn.compiler.graph import (
+from litenn.core.cell import Cell, History, Origin, Output, clock
+from litenn.core.context import context, forbid_reuse, grad_mode, no_grad, precision
+from litenn.core.interrupts import will_change
+from litenn.core.operation import described_by, operation
+from litenn.core.reuse.descriptions import Description
+from litenn.core.reuse.tapes import Unrepeatable
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
+from litenn.core.widening import takes_16_bits
+from litenn.graph import (
     FLOAT32,
     FLOAT_TYPES,
     DType,
@@ -15,15 +24,21 @@ from litenn.compiler.graph import (
     current_scope,
     typed_like,
 )
-from litenn.core.cell import Cell, History, Origin, Output, clock
-from litenn.core.context import context, grad_mode, no_grad, precision
-from litenn.core.interrupts import will_change
-from litenn.core.operation import operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
-from litenn.core.widening import takes_16_bits
+
+
+def _describe_backward(call: Description, y: Tensor, grad: object = None, **others: object) -> None:
+    if grad is not None or others or type(y) is not Tensor:
+        raise Unrepeatable
+    _start_pass()
+    call.add_backward_pass(cell_of(y).source)
+
+
+def _start_pass() -> None:
+    context.last_backward, context.has_read_list = next(clock), False
 
 
 @operation
+@described_by(_describe_backward)
 @takes_16_bits
 def backward(y: Tensor, grad: TensorLike | None = None) -> None:
     """Add the gradient of `y` into `.grad` of each leaf. A `y` of several elements needs their `grad`."""
@@ -56,6 +71,7 @@ def grad(
     """
     if not isinstance(xs, list | tuple) or not all(isinstance(x, Tensor) for x in xs):
         raise TypeError("grad: xs must be a list or tuple of tensors, such as [x]")
+    forbid_reuse()
     targets = [target for x in xs if (target := cell_of(x).source) is not None]
     if len(targets) < len(xs):
         position = [x.requires_grad for x in xs].index(False)
@@ -121,7 +137,7 @@ def propagate(
     seeds: Iterable[tuple[Origin, Tensor]], targets: Collection[Origin] | None
 ) -> dict[Origin, Tensor]:
     """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded."""
-    context.last_backward, context.has_read_list = next(clock), False
+    _start_pass()
     totals: dict[Origin, Tensor] = {}
     for start, seed in seeds:
         totals[start] = _added(totals.get(start), seed)
@@ -179,8 +195,7 @@ def _as_type(grad: Tensor, dtype: DType) -> Tensor:
 
 
 def _backward_scope(forward: Scope) -> Scope:
-    name = f"{forward.name.removesuffix('_grad')}_grad"
-    return Scope(name, dict(forward.roles), None, forward.shapes, forward.is_mixed, forward.place)
+    return replace(forward, roles=dict(forward.roles), models={}, is_gradient=True)
 
 
 def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:

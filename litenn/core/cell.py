@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from litenn.compiler.graph import Node, current_scope
 from litenn.core.context import JitError, context
+from litenn.graph import Node, current_scope
 
-if TYPE_CHECKING:
-    from litenn.core.jit.recording import Recording
-    from litenn.core.tensor import Tensor
-
-Rule = Callable[..., Sequence["Tensor | None"]]
+Tensor = Any  # which stands on this file
+Rule = Callable[..., Sequence[Tensor]]
 """`rule(grad, out, *inputs)` gives a gradient or None for each input, and is itself written with ops."""
 
 clock = itertools.count()
@@ -30,21 +27,21 @@ class Cell:
         "lacks_history",
         "node",
         "origin",
-        "recording",
         "requires_grad",
         "role",
         "serial",
+        "trace",
         "tracked_since",
     )
 
-    def __init__(self, node: Node, origin: Origin | None, recording: Recording | None) -> None:
+    def __init__(self, node: Node, origin: Origin | None, trace: Any) -> None:
         self.node = node
         self.origin = origin  # None in a leaf
         self.requires_grad = origin is not None
         self._grad: Tensor | partial[Tensor] | None = None
         self.is_state = False  # of a module or an optimizer
         self.role = ""  # what that calls it
-        self.recording = recording  # in which it was made
+        self.trace = trace  # the `Trace` in which it was made
         self.serial = next(clock)
         self.tracked_since = 0  # when `requires_grad` was last switched on
         self.lacks_history = False  # whether it stems from a tensor that requires grad by an unrecorded op
@@ -74,7 +71,7 @@ class Cell:
 
 
 class History:
-    """One op as it ran: the values that it saw and gave, and its gradient rule."""
+    """One primitive as it ran: the values that it saw and gave, and its gradient rule."""
 
     __slots__ = ("inputs", "outputs", "precision", "rule", "scope", "serial")
 
@@ -86,7 +83,7 @@ class History:
         self.inputs = inputs
         self.outputs = outputs
         self.precision = context.precision  # its gradient has the same, wherever the backward pass runs
-        self.serial = next(clock)
+        self.serial: float = next(clock)
 
 
 class Output(NamedTuple):

@@ -5,43 +5,26 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from litenn.compiler.graph import Node
-
-if TYPE_CHECKING:
-    from litenn.core.cell import Cell, History
-    from litenn.core.jit.recording import Recording
-    from litenn.core.jit.watch import Watch
-    from litenn.core.tensor import Tensor
+from litenn.graph import Node
 
 
 class JitError(RuntimeError):
     """A jitted function, or that of a scan, did something that a replay could not repeat."""
 
 
-class Inspector(Protocol):
-    """Is shown all that the ops compute."""
-
-    assigned: list[Cell]  # by the op under way
-
-    def run_op(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Runs each op that the user calls."""
-
-    def check_gradient(
-        self, history: History, arrived: Sequence[Tensor], total: Tensor, leaves: bool
-    ) -> None:
-        """The rule of `history` has added to `total`, which `leaves` the user's op or lies within it."""
-
-
 class _Context(threading.local):
-    grad_enabled = jit_enabled = True
+    """The types of some modes stand above this file, so only their comments name them."""
+
+    grad_enabled = jit_enabled = checks_arithmetic = True
     precision = "float32"
-    recording: Recording | None = None
+    trace: Any = None  # the innermost `Trace`
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
-    # While `pending` is set, an exporter gets `(key, function, args, kwargs)` of each op, and calls it.
-    interceptor: Callable[..., Any] | None = None
-    inspector: Inspector | None = None
+    # That of a trace gets `(key, function, args, kwargs)` of each op and primitive, and may call it.
+    interpreter: Callable[..., Any] | None = None
+    inspector: Any = None  # an `Inspector`
+    draws: list[Any] | None = None  # what the eager op under way has asked of the host; see `on_host`
     paused_hook: Callable[..., Any] | None = None  # a watch's, while an op runs without it
     last_backward = -1  # when that pass ran, by the clock of histories
     has_read_list = False  # whether NumPy has read a list of tensors with a history since then
@@ -67,7 +50,9 @@ def setting(mode: str, value: object) -> Iterator[None]:
 def unrecorded() -> Iterator[None]:
     """Ops in this block run by themselves, whatever op or recording is under way."""
     with (
-        setting("recording", None),
+        setting("trace", None),
+        setting("interpreter", None),
+        setting("draws", None),
         setting("pending", None),
         setting("changes", []),
         setting("paused_hook", None),
@@ -105,12 +90,17 @@ def precision(name: str) -> Iterator[None]:
         context.precision = before
 
 
-def watches() -> Sequence[Watch]:
-    """Those of the recordings under way. litenn's code tells them what it reads of Python's state."""
-    return () if context.recording is None else context.recording.watches
+def watches() -> Sequence[Any]:
+    """The `Watch` of each trace under way. litenn's code tells them what it reads of Python's state."""
+    return () if context.trace is None else context.trace.watches
 
 
 def forbid_in_jit(action: str, cure: str) -> None:
-    if context.recording is not None:
-        subject = context.recording.subject
+    if context.trace is not None:
+        subject = context.trace.subject
         raise JitError(f"{subject} cannot {action}, because a replay runs no Python. {cure}")
+
+
+def forbid_reuse() -> None:
+    """The eager op under way depends on more than its arguments' types and shapes, so its Python must run."""
+    context.draws = None

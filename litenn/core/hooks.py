@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import FrameType, NoneType
 from typing import Any, TypeVar
 
-from litenn.core.context import context, setting
+from litenn.core.context import context, forbid_reuse, setting
 from litenn.core.tensor import Tensor
 
 R = TypeVar("R")
@@ -39,6 +39,7 @@ def unwatched(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 
 def watched(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     """Call the user's `function` from inside an op."""
+    forbid_reuse()
     if (hook := context.paused_hook) is None:
         return function(*args, **kwargs)
     with setting("paused_hook", None):

@@ -24,7 +24,7 @@ def will_change(owner: object, *attributes: str) -> None:
     """If the op or replay that is under way fails, the attributes get their present values back."""
     if context.inspector is not None and "node" in attributes:
         context.inspector.assigned.append(cast(Cell, owner))
-    if context.recording is None:
+    if context.trace is None:
         for attribute in attributes:
             context.changes.append((owner, attribute, getattr(owner, attribute)))
 
@@ -50,7 +50,7 @@ def indivisible(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         call = functools.partial(function, *args, **kwargs)
-        return uninterrupted(call) if context.recording is None else call()
+        return uninterrupted(call) if context.trace is None else call()
 
     return run
 

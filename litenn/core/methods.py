@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 if TYPE_CHECKING:
     from litenn.backend.discovery import DeviceLike
-    from litenn.core.tensor import Tensor, TensorLike
 
+Tensor = TypeVar("Tensor")  # which stands on this file
+TensorLike = Union["Methods[Any]", ArrayLike]
 Axes = int | Sequence[int] | None
 
 
-class Methods:
+class Methods(Generic[Tensor]):
     """One that has no docstring here is the function of its name in `nn`, with the tensor as `x`."""
 
     __slots__ = ()

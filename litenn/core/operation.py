@@ -1,15 +1,27 @@
 """What every op is written with."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, get_args
 
+import numpy as np
+
+from litenn import graph
 from litenn.backend.device import Device
-from litenn.compiler import eager, graph
-from litenn.compiler.graph import (
+from litenn.core.cell import Cell, History, clock
+from litenn.core.context import context
+from litenn.core.hooks import is_inert, unwatched
+from litenn.core.interrupts import roll_back
+from litenn.core.reuse.descriptions import Description
+from litenn.core.reuse.recipes import Recipe
+from litenn.core.reuse.tapes import Unrepeatable
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, device_of, node_of
+from litenn.core.torch_names import refuse_keywords
+from litenn.core.widening import has_16_bits, in_float32
+from litenn.graph import (
     ARGUMENT,
-    FLOAT_TYPES,
     NO_SCOPE,
     DType,
     Node,
@@ -17,48 +29,70 @@ from litenn.compiler.graph import (
     constant,
     current_scope,
 )
-from litenn.core.cell import History, Output, Rule
-from litenn.core.context import context
-from litenn.core.hooks import is_inert, unwatched
-from litenn.core.interrupts import roll_back
-from litenn.core.tensor import Tensor, cell_of, node_of, wrap
-from litenn.core.torch_names import refuse_keywords
-from litenn.core.widening import has_16_bits, in_float32
+from litenn.runtime import eager
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CALLS_REMEMBERED = 1 << 14
+_calls_seen: set[int] = set()  # their keys' hashes
+
+
+class Inspector(Protocol):
+    """Is shown all that the ops compute."""
+
+    assigned: list[Cell]  # by the op under way
+
+    def run_op(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs each op that the user calls."""
+
+    def check_gradient(
+        self, history: History, arrived: Sequence[Tensor], total: Tensor, leaves: bool
+    ) -> None:
+        """The rule of `history` has added to `total`, which `leaves` the user's op or lies within it."""
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function an op. The ops that it calls only add to a graph, which runs fused when it returns.
 
-    It sees 16-bit tensors as float32, unless it is marked `@takes_16_bits`.
+    It sees 16-bit tensors as float32, unless it is marked `@takes_16_bits`. What it does must follow from its
+    arguments alone, or it must call `forbid_reuse`.
     """
-    parameters = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
+    signature = inspect.signature(function).parameters if inspect.isfunction(function) else {}
+    parameters, data_places = list(signature), _data_places(signature)
     is_method = function.__name__ in ("__call__", "forward", "step")
     widens = not hasattr(function, "takes_16_bits")
+    describe = getattr(function, "describe", _describe_arguments)
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        call = None
+        if context.pending is None and context.inspector is None:
+            if np.ndarray in map(type, args):
+                args = _uploaded(args, data_places, kwargs)  # type: ignore[assignment]
+            try:
+                describe(call := Description(function), *args, **kwargs)
+            except Unrepeatable:
+                call = None
+            if call is not None and (recipe := eager.find(tuple(call.key))):
+                return cast(R, _repeated(recipe, call))
         body: Callable[..., R] = function
         if widens and (has_16_bits(args) or (kwargs and has_16_bits(kwargs.values()))):
             body = functools.partial(in_float32, run)
-        if current_scope.get() is not NO_SCOPE and context.pending is not None and not context.interceptor:
+        if current_scope.get() is not NO_SCOPE and context.pending is not None and not context.interpreter:
             return body(*args, **kwargs)
         owner = type(args[0]) if is_method else function
         scope = Scope(owner.__name__, {}, owner, None, context.precision == "mixed")
-        for name, argument in (*zip(parameters, args), *kwargs.items()) if kwargs else zip(parameters, args):
-            if type(argument) is Tensor:
-                scope.roles[cell_of(argument).node.base.serial] = name
+        given = (*zip(parameters, args), *kwargs.items())
+        scope.roles |= {cell_of(x).node.base.serial: name for name, x in given if type(x) is Tensor}
         token = current_scope.set(scope)
         try:
-            if context.inspector is not None and context.interceptor is None:
+            if context.inspector is not None and context.interpreter is None:
                 body = functools.partial(context.inspector.run_op, body)
             if context.pending is None:
-                return _eagerly(body, args, kwargs, scope)
-            if context.interceptor is not None:
-                return cast(R, context.interceptor(body, body, args, kwargs))
-            given = (*zip(parameters, args), *kwargs.items())
+                return _eagerly(functools.partial(body, *args, **kwargs), scope, call)
+            if context.interpreter is not None:
+                return cast(R, context.interpreter(body, body, args, kwargs))
             scope.shapes = {name: x.shape for name, x in given if isinstance(x, Tensor)}
             if is_inert([*args, *kwargs.values()]):
                 body = functools.partial(unwatched, body)
@@ -76,12 +110,13 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     return run
 
 
-def _eagerly(function: Callable[..., R], args: Any, kwargs: Any, scope: Scope) -> R:
+def _eagerly(body: Callable[[], R], scope: Scope, call: Description | None) -> R:
+    """A call that comes for the second time leaves a recipe. Most that come once never come again."""
     pending: list[Node] = []
-    has_history = False
+    has_history, since = False, next(clock)
     try:
-        context.pending = pending
-        result = function(*args, **kwargs)
+        context.pending, context.draws = pending, []
+        result = body()
         context.pending = None
         for each in result if isinstance(result, (tuple, list)) else (result,):
             if isinstance(each, Tensor):
@@ -90,16 +125,71 @@ def _eagerly(function: Callable[..., R], args: Any, kwargs: Any, scope: Scope) -
                     pending.append(base)
                     scope.roles.setdefault(base.serial, "out")
                 has_history |= cell.origin is not None
-        if pending:
-            # A backward pass may want what was stored on the way.
-            eager.compute(pending, keep_all=has_history)
+        runs = eager.compute(pending, keep_all=has_history)  # a backward pass may want what was stored
+        if call is not None and _has_come_before(key := tuple(call.key)):
+            with contextlib.suppress(Unrepeatable):
+                eager.keep(key, Recipe(call, since, runs, result))
         return result
     except BaseException:
         context.pending = None
         roll_back()  # or state would hold a value that is too large to compute, or half of a step
         raise
     finally:
+        context.draws = None
         context.changes.clear()
+
+
+def _repeated(recipe: Recipe, call: Description) -> Any:
+    try:
+        return recipe.repeat(call)
+    except BaseException:
+        roll_back()
+        raise
+    finally:
+        context.changes.clear()
+
+
+def _has_come_before(key: object) -> bool:
+    if len(_calls_seen) > _CALLS_REMEMBERED:
+        _calls_seen.clear()
+    count = len(_calls_seen)
+    _calls_seen.add(hash(key))
+    return len(_calls_seen) == count
+
+
+def _describe_arguments(call: Description, /, *args: Any, **kwargs: Any) -> None:
+    call.add_arguments(args)
+    if kwargs:
+        call.key += kwargs
+        call.add_arguments(kwargs.values())
+
+
+def _data_places(parameters: Mapping[str, inspect.Parameter]) -> list[int]:
+    """Those of the parameters that become tensors as they are. A `value` takes the type of its target."""
+    takes_data = (
+        all(kind in get_args(x.annotation) for kind in get_args(TensorLike)) for x in parameters.values()
+    )
+    return [
+        at for at, (name, is_data) in enumerate(zip(parameters, takes_data)) if is_data and name != "value"
+    ]
+
+
+def _uploaded(args: Sequence[Any], places: Sequence[int], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    device = device_of(*args, *kwargs.values())
+    return tuple(
+        as_tensor(x, device) if at in places and type(x) is np.ndarray and x.ndim else x
+        for at, x in enumerate(args)
+    )
+
+
+def described_by(describe: Callable[..., None]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Under `@operation`: `describe(description, *arguments)` says all that a call depends on."""
+
+    def mark(function: Callable[P, R]) -> Callable[P, R]:
+        vars(function)["describe"] = describe
+        return function
+
+    return mark
 
 
 def named(x: Tensor, role: str) -> Tensor:
@@ -108,62 +198,16 @@ def named(x: Tensor, role: str) -> Tensor:
     return x
 
 
-def interceptable(function: Callable[P, R]) -> Callable[P, R]:
-    """Let an exporter translate a function that is not an op."""
+def interpretable(function: Callable[P, R]) -> Callable[P, R]:
+    """Let an interpreter see a function that is not an op."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        if context.interceptor is None:
+        if context.interpreter is None:
             return function(*args, **kwargs)
-        return cast(R, context.interceptor(function, function, args, kwargs))
+        return cast(R, context.interpreter(function, function, args, kwargs))
 
     return run
-
-
-def derive(
-    node: Node, inputs: Sequence[Tensor], rule: Rule | None, reads: Sequence[int] | None = None
-) -> Tensor:
-    """The tensor for `node`, which was computed from `inputs` and sends its gradient back by `rule`.
-
-    `reads` lists the only inputs whose values the rule needs. The others, and `out`, then hold no memory
-    along a chain of ops.
-    """
-    if rule is None or node.dtype not in FLOAT_TYPES:
-        return wrap(node)
-    history, lacks_history = _history(rule, inputs, (node,))
-    if history is not None and reads is not None and any(type(each) is Output for _, each in history.inputs):
-        history.outputs = (graph.hollow(node),)
-        history.inputs = [
-            (value if position in reads else graph.hollow(value), source)
-            for position, (value, source) in enumerate(history.inputs)
-        ]
-    result = wrap(node, None if history is None else Output(history, 0))
-    result._cell.lacks_history = lacks_history
-    return result
-
-
-def derive_all(nodes: Sequence[Node], inputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
-    """Like `derive` for several results. The rule's `grad` and `out` are lists; an unused grad is None."""
-    history, lacks_history = _history(rule, inputs, nodes)
-    results = [
-        wrap(node, Output(history, position) if history and node.dtype in FLOAT_TYPES else None)
-        for position, node in enumerate(nodes)
-    ]
-    for each in results:
-        each._cell.lacks_history = lacks_history and each.dtype in FLOAT_TYPES
-    return results
-
-
-def _history(rule: Rule, inputs: Sequence[Tensor], outputs: Sequence[Node]) -> tuple[History | None, bool]:
-    """What to record of an op, and whether some of its results' history is missing."""
-    cells = [cell_of(each) for each in inputs]
-    requires_grad = lacks_history = False
-    for cell in cells:
-        requires_grad |= cell.requires_grad
-        lacks_history |= cell.lacks_history
-    if requires_grad and context.grad_enabled:
-        return History(rule, [(cell.node, cell.source) for cell in cells], outputs), lacks_history
-    return None, lacks_history or requires_grad
 
 
 def as_constants(values: Sequence[Any], dtypes: Sequence[DType]) -> Callable[[Device], list[Node]]:
@@ -177,15 +221,21 @@ def on_host(
 
     The result is a function that gives those numbers as nodes on a device.
     """
-    recording = context.recording
-    if recording is None:
-        return as_constants(action(), dtypes)
-    first = recording.add_action(action, dtypes)
+    trace = context.trace
+    values = action() if trace is None else ()
+    first = 0 if trace is None else trace.add_action(action, dtypes)
+    made: list[Node] = []
+    if trace is None and context.draws is not None:
+        context.draws.append((action, made))
 
     @functools.cache
     def on_device(device: Device) -> list[Node]:
         nodes = [Node(ARGUMENT, (), (), dtype, device) for dtype in dtypes]
-        recording.numbers.update((node, first + position) for position, node in enumerate(nodes))
+        for node, value in zip(nodes, values):
+            node.value = value
+        if trace is not None:
+            trace.numbers.update((node, first + position) for position, node in enumerate(nodes))
+        made.extend(nodes)
         return nodes
 
     return on_device

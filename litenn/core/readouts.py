@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from litenn.compiler import eager
-from litenn.compiler.graph import Node
 from litenn.core.context import context
 from litenn.core.tensor import download
+from litenn.graph import Node
+from litenn.runtime import eager
 
 
 class Readout(NamedTuple):
@@ -18,13 +18,13 @@ class Readout(NamedTuple):
 
 
 def read_out(action: Callable[..., None], nodes: Sequence[Node]) -> None:
-    if context.recording is None:
+    if context.trace is None:
         eager.compute(
             [*(context.pending or ()), *nodes], keep_all=True
         )  # together, or a loop would run twice
         action(*map(download, nodes))
     else:
-        context.recording.readouts.append(Readout(action, nodes))
+        context.trace.readouts.append(Readout(action, nodes))
 
 
 def joined(readouts: Iterable[Readout]) -> Readout:

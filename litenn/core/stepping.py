@@ -1,46 +1,35 @@
-"""Records one step of a loop, eagerly or inside another recording."""
+"""Traces one step of a loop, eagerly or inside another trace."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from litenn.compiler.graph import FLOAT_TYPES, NO_SCOPE, STORED, DType, Node, Scope, Shape, current_scope
 from litenn.core.cell import Cell, History, Output
-from litenn.core.context import JitError, context, watches
-from litenn.core.jit.recording import Recording, StandIn
+from litenn.core.context import JitError, context
 from litenn.core.tensor import Tensor, wrap
+from litenn.core.trace import Trace, Tracer
+from litenn.graph import FLOAT_TYPES, STORED, DType, Node, Scope, Shape
 
 
-class StepRecording(Recording):
-    """The step's inputs are nodes with no values. Each tensor that it reaches outside gets a stand-in."""
+class StepTrace(Trace):
+    """The step's inputs are nodes with no values. Each tensor that it reaches outside gets a tracer."""
 
     subject = "the function of a scan"
 
     def __init__(self, time: Node) -> None:
         super().__init__()
         self.time = time  # the step's place along axis 0
-        self._parent, self._outer_pending = context.recording, context.pending
-        self.enclosing = () if self._parent is None else (self._parent, *self._parent.enclosing)
-        self.watches = (self.watch, *watches())
         self._starts: list[History] = []  # where the gradients of the inputs end
 
     @contextmanager
     def inside(self) -> Iterator[None]:
         """Ops in this block belong to the step."""
-        token = current_scope.set(NO_SCOPE)
-        try:
-            with _recording_into(self, []):
-                yield
-        finally:
-            current_scope.reset(token)
+        with super().inside():
+            yield
         for start in self._starts:  # the loop's own gradient goes on from there
             start.rule = lambda *_: ()
-
-    def outside(self) -> AbstractContextManager[None]:
-        """Ops in this block run once, before the loop."""
-        return _recording_into(self._parent, self._outer_pending)
 
     def placeholder(self, shape: Shape, dtype: DType, requires_grad: bool, role: str) -> Tensor:
         node = Node(STORED, (), shape, dtype, self.time.device)
@@ -48,14 +37,14 @@ class StepRecording(Recording):
         is_tracked = requires_grad and context.grad_enabled and dtype in FLOAT_TYPES
         return wrap(node, self._origin(self.start) if is_tracked else None)
 
-    def finish(self) -> list[StandIn]:
-        """Check what the step has changed. Hand over the stand-ins, which in a cycle would hold memory."""
+    def finish(self) -> list[Tracer]:
+        """Check what the step has changed. Hand over the tracers, which in a cycle would hold memory."""
         for note in self.watch.notes:
             if note.is_read and note.has_changed():  # so the next step would differ
                 self.watch.suspect(f"changes `{note.name}`", note.site)
         self.watch.close()
-        stand_ins, self.stand_ins = list(self.stand_ins.values()), {}
-        for each in stand_ins:
+        tracers, self.tracers = list(self.tracers.values()), {}
+        for each in tracers:
             if each.grad_is_written:
                 _refuse_gradients()
             is_changed = each.node is not each.input or each.requires_grad != each.outer.requires_grad
@@ -64,20 +53,16 @@ class StepRecording(Recording):
                     f"{self.subject} changed a tensor of shape {each.node.shape} from outside that takes "
                     "part in gradients. Pass it in the carry instead"
                 )
-        self._parent, self._outer_pending, self.enclosing = None, None, ()
-        self.watches = ()
-        return stand_ins
+        return tracers
 
-    def capture(self, outer: Cell) -> StandIn:
-        if self._parent is not None and outer.recording is not self._parent:
-            outer = self._parent.capture(outer)
-        is_new, stand_in = outer not in self.stand_ins, super().capture(outer)
-        if is_new and outer.origin is not None:
+    def capture(self, outer: Cell) -> Tracer:
+        count, tracer = len(self.tracers), super().capture(outer)
+        if len(self.tracers) > count and (outer := tracer.outer).origin is not None:
             made = outer.origin.history if isinstance(outer.origin, Output) else outer.origin
-            stand_in.origin = stand_in.first_origin = self._origin(made.serial)
-        return stand_in
+            tracer.origin = tracer.first_origin = self._origin(made.serial)
+        return tracer
 
-    def read_grad(self, owner: StandIn) -> NoReturn:
+    def read_grad(self, owner: Tracer) -> NoReturn:
         _refuse_gradients()
 
     def add_action(self, action: Callable[[], Sequence[Any]], dtypes: Sequence[DType]) -> NoReturn:
@@ -86,22 +71,12 @@ class StepRecording(Recording):
             "steps run no Python. Do that outside, or write a Python loop"
         )
 
-    def _origin(self, serial: int) -> Output:
+    def _origin(self, serial: float) -> Output:
         """Of a value that was made at the time `serial`, by ops that the step cannot see."""
         start = History(_refuse_gradients, (), ())
         start.serial = serial
         self._starts.append(start)
         return Output(start, 0)
-
-
-@contextmanager
-def _recording_into(recording: Recording | None, pending: list[Node] | None) -> Iterator[None]:
-    before = context.recording, context.pending
-    context.recording, context.pending = recording, pending
-    try:
-        yield
-    finally:
-        context.recording, context.pending = before
 
 
 def _refuse_gradients(*_: Any) -> NoReturn:

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from litenn import graph
 from litenn.backend import discovery
 from litenn.backend.device import Device
-from litenn.compiler import eager, graph
-from litenn.compiler.graph import BFLOAT16, FLOAT32, FLOAT_TYPES, DType, Node, Shape
 from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_size
 from litenn.core.cell import Cell, Origin, clock
-from litenn.core.context import JitError, context, forbid_in_jit
+from litenn.core.context import JitError, context, forbid_in_jit, forbid_reuse
 from litenn.core.methods import Methods
 from litenn.core.numpy_results import NumpyOperand, lost_history, note_read
 from litenn.core.torch_names import advise_for_tensor
+from litenn.graph import BFLOAT16, FLOAT32, FLOAT_TYPES, DType, Node, Shape, Symbolic
+from litenn.runtime import eager
 
 _SEQUENCES = (list, tuple, deque)
 
 
-class Tensor(Methods, NumpyOperand):
+class Tensor(Methods["Tensor"], NumpyOperand):
     """An array of `shape` and `dtype` on a device: zeros, or the values of the initializer `init`.
 
     Tensors are values. Only `assign` and `x[index] = value` change one, and they change no other. With
@@ -57,12 +58,12 @@ class Tensor(Methods, NumpyOperand):
         self.requires_grad = requires_grad
 
     def _start(self, node: Node, origin: Origin | None) -> None:
-        if node.size > MAX_SIZE:
+        trace = context.trace
+        self._cell = Cell(node, origin, trace)
+        if trace is not None:
+            trace.track(self)
+        elif node.size > MAX_SIZE:
             check_size(node.shape)
-        recording = context.recording
-        self._cell = Cell(node, origin, recording)
-        if recording is not None:
-            recording.track(self)
 
     @property
     def shape(self) -> Shape:
@@ -79,8 +80,8 @@ class Tensor(Methods, NumpyOperand):
     @property
     def dtype(self) -> DType:
         cell = self._cell
-        if context.recording is not None and cell.recording is None:
-            context.recording.capture(cell)  # `Module.astype` may change it before a replay
+        if context.trace is not None and cell.trace is None:
+            context.trace.capture(cell)  # `Module.astype` may change it before a replay
         return cell.node.dtype
 
     @property
@@ -190,7 +191,7 @@ class Tensor(Methods, NumpyOperand):
         return id(self)
 
     def __repr__(self) -> str:
-        if context.recording is not None or self._cell.recording is not None:
+        if context.trace is not None or self._cell.trace is not None:
             return f"tensor(shape={self.shape}, dtype={self.dtype}, recorded by jit)"
         array = self.numpy().astype(FLOAT32) if self.dtype == BFLOAT16 else self.numpy()
         values = np.array2string(array, separator=", ", prefix="tensor(")
@@ -200,10 +201,10 @@ class Tensor(Methods, NumpyOperand):
         return format(self.item(), spec) if spec else repr(self)
 
     def __copy__(self) -> Tensor:
-        twin = self.detach()
-        twin.requires_grad = self._is_copied_as_trainable()
-        twin._cell.is_state, twin._cell.role = self._cell.is_state, self._cell.role
-        return twin
+        same = self.detach()
+        same.requires_grad = self._is_copied_as_trainable()
+        same._cell.is_state, same._cell.role = self._cell.is_state, self._cell.role
+        return same
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.__copy__()  # values never change, so the two can share one
@@ -232,7 +233,7 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool
     """
     if isinstance(data, Tensor):
         result = data.detach() if dtype is None else data.detach().astype(dtype)
-    elif _holds_tensors(data):
+    elif type(data) is Symbolic or _holds_tensors(data):
         result = as_tensor(data, dtype=dtype)
     else:
         result = _from_host(data, upload(as_array(data, dtype), discovery.get_current()))
@@ -248,6 +249,9 @@ def as_tensor(value: TensorLike, device: Device | None = None, dtype: DTypeLike 
         return value if dtype is None else value.astype(dtype)
     if _holds_tensors(value):
         return as_tensor(Tensor._stacked(value), dtype=dtype)
+    if type(value) is Symbolic and isinstance(value, int | float):
+        own = as_array(graph.example(value), dtype).dtype
+        return wrap(graph.constant(value, (), own, device or discovery.get_current()))
     array, device = as_array(value, dtype), device or discovery.get_current()
     return _from_host(
         value, upload(array, device) if array.ndim else graph.constant(array, (), array.dtype, device)
@@ -282,6 +286,7 @@ def upload(array: NDArray[Any], device: Device) -> Node:
 
 
 def download(node: Node) -> NDArray[Any]:
+    forbid_reuse()
     first_byte = 0
     if node.buffer is None:
         if node.base is not node and not node.view.is_contiguous:
@@ -309,15 +314,15 @@ def from_cell(cell: Cell) -> Tensor:
 
 
 def cell_of(x: Tensor) -> Cell:
-    """The cell that ops read and write. While `jit` records, a stand-in shields each cell from outside."""
-    cell, recording = x._cell, context.recording
-    if cell.recording is recording:
+    """The cell that ops read and write. While `jit` records, a tracer shields each cell from outside."""
+    cell, trace = x._cell, context.trace
+    if cell.trace is trace:
         return cell
-    if recording is not None and (cell.recording is None or cell.recording in recording.enclosing):
-        return recording.capture(cell)
-    assert cell.recording is not None
+    if trace is not None and (cell.trace is None or cell.trace in trace.enclosing):
+        tracer: Cell = trace.capture(cell)
+        return tracer
     raise JitError(
-        f"this tensor was computed inside {cell.recording.subject} and has no value outside; return it"
+        f"this tensor was computed inside {cell.trace.subject} and has no value outside; return it"
     )
 
 

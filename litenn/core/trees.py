@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from litenn.core.context import watches
+from litenn.graph import Symbolic, pinned
 
 Opens = Callable[[Any], bool]
 Path = tuple[tuple[type, Any], ...]
@@ -82,11 +83,11 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, opens: Opens = holds_d
         return type(tree)(*mapped.values()) if hasattr(tree, "_fields") else type(tree)(mapped.values())
     if isinstance(tree, MappingProxyType):
         return MappingProxyType(mapped)
-    twin = copy.copy(tree)
-    put: Any = operator.setitem if isinstance(twin, Mapping | deque) else object.__setattr__
+    same = copy.copy(tree)
+    put: Any = operator.setitem if isinstance(same, Mapping | deque) else object.__setattr__
     for key, value in mapped.items():
-        put(twin, key, value)
-    return twin
+        put(same, pinned(key) if type(key) is Symbolic else key, value)
+    return same
 
 
 def describe(describe_leaf: Callable[[Any], object], tree: Any, opens: Opens = holds_data) -> object:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES, DType
 from litenn.core import trees
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES, DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Tree = TypeVar("Tree")

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from litenn.compiler.graph import INT32
 from litenn.core.operation import on_host
 from litenn.core.tensor import Tensor, wrap
 from litenn.distributed.buckets import summed
 from litenn.distributed.team import team
+from litenn.graph import INT32
 from litenn.ops.elementwise.random import stream
 from litenn.ops.shape.creation import zeros_like
 from litenn.optim.optimizer import Gradient, Gradients, Optimizer

@@ -10,17 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from litenn import graph
 from litenn.backend.device import Device
 from litenn.backend.memory import Block
 from litenn.backend.pinned import PinnedFloats
-from litenn.compiler import graph
-from litenn.compiler.codegen import Call, Draft, KernelWriter
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
-from litenn.compiler.launches import HostCall
+from litenn.compiler.codegen import Draft, HostCall, KernelWriter
 from litenn.core.context import context
 from litenn.core.tensor import Tensor, node_of, wrap
 from litenn.data.share import share
 from litenn.distributed.team import team
+from litenn.graph import FLOAT32, Kernel, Node, Spec, contiguous_view
 from litenn.ops.elementwise.formula import CASTS
 
 _BUCKETS = 4
@@ -64,17 +63,17 @@ def _exchanged(number: int, nodes: Sequence[Node], by_rows: bool) -> Node:
     parts = tuple(node if graph.packed(node) is node else _early(graph.copied(node)) for node in nodes)
     bucket = parts[0] if len(parts) == 1 else _early(graph.apply(_Pack(), *parts))
     # One replay may have several steps under way, so each gets its own memory. Eager ones take turns.
-    make_ops = _reused_ops if context.recording is None else _new_ops
+    make_ops = _reused_ops if context.trace is None else _new_ops
     send, receive = make_ops(bucket.device, number, bucket.size, by_rows)
     total = graph.apply(receive, _early(graph.apply(send, bucket)))
-    if context.recording is not None:
-        context.recording.effects.append(total)  # other ranks wait for it, even if this one has no use for it
+    if context.trace is not None:
+        context.trace.effects.append(total)  # other ranks wait for it, even if this one has no use for it
     return total
 
 
 def _early(node: Node) -> Node:
     """Move `node` forward in the recorded order, to right after the last of its inputs."""
-    node.serial = math.nextafter(max(each.serial for each in node.inputs), math.inf)  # type: ignore[assignment]
+    node.serial = math.nextafter(max(each.serial for each in node.inputs), math.inf)
     return node
 
 
@@ -124,8 +123,8 @@ class _Send(Kernel):
     def infer(self, bucket: Node) -> Spec:
         return (), FLOAT32
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
-        return HostCall.of(self.name, self.pinned.start_download, [node.inputs[0].base])
+    def write(self, writer: KernelWriter, node: Node) -> HostCall:
+        return HostCall(self.pinned.start_download, (node.inputs[0].base,))
 
 
 @dataclass(frozen=True)
@@ -140,8 +139,8 @@ class _Receive(Kernel):
     def infer(self, sent: Node) -> Spec:
         return (self.size,), FLOAT32
 
-    def write(self, writer: KernelWriter, node: Node) -> Call:
-        return HostCall.of(self.name, self._receive, [node])
+    def write(self, writer: KernelWriter, node: Node) -> HostCall:
+        return HostCall(self._receive, (node,))
 
     def _receive(self, total: Block) -> None:
         own = self.pinned.downloaded()

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from litenn.backend import discovery
-from litenn.compiler.graph import INT32
 from litenn.core.context import forbid_in_jit
 from litenn.core.operation import on_host, operation
 from litenn.core.tensor import Tensor, TensorLike, compute_soon, node_of, wrap
@@ -15,6 +14,7 @@ from litenn.data.share import share
 from litenn.distributed.averaging import AveragedGradients
 from litenn.distributed.buckets import summed
 from litenn.distributed.team import team
+from litenn.graph import INT32
 from litenn.modules.module import Module
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float

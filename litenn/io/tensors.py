@@ -10,10 +10,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from litenn.compiler.graph import BFLOAT16, FLOAT32, NARROW_TYPES
 from litenn.core.arrays import type_for, unboxed
 from litenn.core.context import forbid_in_jit
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import BFLOAT16, FLOAT32, NARROW_TYPES
 from litenn.io.atomic import PathLike, write_atomically
 
 Arrays = dict[str, NDArray[Any]]

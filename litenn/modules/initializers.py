@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
+from litenn.graph import Shape
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.random import rand, randn
 from litenn.ops.elementwise.unary import rsqrt, square

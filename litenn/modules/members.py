@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from litenn.core import trees
 from litenn.core.context import watches
 from litenn.core.jit.jitted import Jitted
-from litenn.core.jit.places import Place, namespace, whole
-from litenn.core.jit.watched import Watched
 from litenn.core.tensor import Tensor
+from litenn.core.watch.places import Place, namespace, whole
+from litenn.core.watch.watched import Watched
 
 if TYPE_CHECKING:
     from litenn.modules.module import Module
@@ -116,7 +116,7 @@ def _members(module: Module) -> Iterator[Member]:
 
 def _from_outside(module: Module) -> list[object]:
     found = [each.value for each in _members(module)]
-    return [x for x in found if not isinstance(x, Tensor) or x._cell.recording is None]
+    return [x for x in found if not isinstance(x, Tensor) or x._cell.trace is None]
 
 
 _MEMBERS = whole(_from_outside)

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from litenn.compiler.graph import FLOAT_TYPES
 from litenn.core.arrays import as_dtype
 from litenn.core.context import forbid_in_jit
-from litenn.core.jit.places import namespace
-from litenn.core.jit.watched import Watched
-from litenn.core.operation import interceptable
+from litenn.core.operation import interpretable
+from litenn.core.reuse.descriptions import Description
 from litenn.core.sites import users_frame
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state
 from litenn.core.torch_names import ExplainsKeywords
+from litenn.core.watch.places import namespace
+from litenn.core.watch.watched import Watched
+from litenn.graph import FLOAT_TYPES
 from litenn.modules.members import (
     hidden_layers,
     hidden_weights,
@@ -104,7 +105,12 @@ class Module(ExplainsKeywords, Watched):
         convert_all([x for x in tensors if x.dtype in FLOAT_TYPES and x.dtype != target], target)
         return self
 
-    @interceptable
+    def __reuse_key__(self, call: Description) -> None:
+        """A layer of litenn's own, whose `forward` is an op, reads nothing but its attributes."""
+        call.key += vars(self)
+        call.add_arguments(vars(self).values())
+
+    @interpretable
     def is_training(self) -> bool:
         """Whether dropout and batch norm act as in training. A new module's do."""
         return self._training

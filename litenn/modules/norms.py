@@ -2,7 +2,7 @@
 
 import math
 
-from litenn.core.context import context, no_grad
+from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.core.widening import result_type, rounded, takes_16_bits
@@ -77,7 +77,7 @@ class _BatchNorm(_ChannelNorm):
         if not self.is_training() or not x.size:
             scale = rsqrt(self.running_var + self.eps)
             return (x - _along_channels(self.running_mean, x)) * _along_channels(scale, x)
-        if x.size == x.shape[1] and context.interceptor is None:
+        if x.size == x.shape[1]:
             raise ValueError(
                 f"{type(self).__name__} got one value for each channel while training, so it would give beta "
                 "whatever x is. Call set_training(False) to predict, or leave out a last batch of one with "

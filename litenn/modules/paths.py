@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from litenn.core.jit.watched import Watched
 from litenn.core.sites import is_own
+from litenn.core.watch.watched import Watched
 from litenn.modules.members import walk
 
 if TYPE_CHECKING:

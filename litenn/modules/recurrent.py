@@ -13,7 +13,7 @@ from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import dropout
 from litenn.ops.matrix.matmul import dense
-from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, Cell, recurrence
+from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, GatedCell, recurrence
 from litenn.ops.recurrent.lengths import as_lengths, inside
 from litenn.ops.shape.joining import concat, split
 from litenn.ops.shape.views import broadcast_to
@@ -22,7 +22,7 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Recurrent(Module):
-    _cell: Cell
+    _cell: GatedCell
     weight_ih_l0: Tensor
 
     def __init__(
@@ -133,7 +133,7 @@ class GRU(_Recurrent):
 
 @operation
 def gated_layer(
-    cell: Cell,
+    cell: GatedCell,
     x: Tensor,
     weight_ih: Tensor,
     weight_hh: Tensor,

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import Shape
 from litenn.modules.initializers import RandomNormal, fans, uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_choice

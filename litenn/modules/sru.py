@@ -3,10 +3,10 @@
 import math
 from functools import partial
 
-from litenn.compiler.graph import Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded, takes_16_bits
+from litenn.graph import Shape
 from litenn.modules.initializers import uniform_with
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, check_rate

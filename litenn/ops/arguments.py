@@ -1,17 +1,17 @@
 """Checks and normalises the options that many ops share."""
 
-import operator
 from collections.abc import Collection, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
 
 from litenn.core.methods import Axes
+from litenn.graph import as_size
 
 
 def as_int(op: str, name: str, value: Any, least: int | None = None) -> int:
     try:
-        number = operator.index(value)
+        number = as_size(value)
     except TypeError:
         raise TypeError(f"{op}: {name} must be an int, not {value!r}") from None
     if least is not None and number < least:
@@ -21,7 +21,7 @@ def as_int(op: str, name: str, value: Any, least: int | None = None) -> int:
 
 def as_ints(op: str, name: str, values: Any, least: int | None = None) -> tuple[int, ...]:
     """An option that is one int or several."""
-    several = type(values) is tuple or (type(values) is not int and np.iterable(values))
+    several = type(values) is tuple or (not isinstance(values, int) and np.iterable(values))
     return tuple([as_int(op, name, each, least) for each in (values if several else (values,))])
 
 

@@ -1,25 +1,23 @@
 """Checks on values that live on the device. The kernel goes on, and the next host read raises."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from litenn import graph
 from litenn.backend import faults
-from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Expression, Index, code
-from litenn.compiler.graph import CONSTANT, FLOAT32, INT32, Alarm, Check, Convert, DType, Formula, Node
-from litenn.core.context import context, no_grad
+from litenn.core.context import context, no_grad, setting
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, compute_soon, node_of
+from litenn.graph import CONSTANT, FLOAT32, INT32, Alarm, Check, Convert, DType, Formula, Node
 
 MakeError = Callable[[str], Exception]
 ElementOp = TypeVar("ElementOp", bound=Formula | Convert)
 
 _OVERFLOW = "a result does not fit int32. Compute it in float32, or in uint32 if it is meant to wrap around"
-_checks_arithmetic = ContextVar("checks_arithmetic", default=True)
 
 
 class Hazard(NamedTuple):
@@ -32,7 +30,7 @@ class Hazard(NamedTuple):
     is_possible: Callable[[Any], bool] = lambda _: True  # given the last operand, if that is a constant
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _CheckRange(Check):
     lowest: int
     end: int
@@ -48,22 +46,17 @@ class _CheckRange(Check):
         is_first = code("atomic_cmpxchg({0}, 0, {1}) == 0", report, number)
         with body.branch(code("({0} < {1} || {0} >= {2}) && {3}", value, lowest, end, is_first)):
             body.effect(code("{0}[1] = {1}", report, value))
+            body.effect(code("{0}[2] = {1}", report, end))
         return value
 
 
-@contextmanager
-def unchecked() -> Iterator[None]:
+def unchecked() -> AbstractContextManager[None]:
     """In this block, int32 arithmetic and casts are not checked. It is for litenn's own indices."""
-    token = _checks_arithmetic.set(False)
-    try:
-        yield
-    finally:
-        _checks_arithmetic.reset(token)
+    return setting("checks_arithmetic", False)
 
 
 def checks_arithmetic() -> bool:
-    """An exported file cannot raise."""
-    return _checks_arithmetic.get() and context.interceptor is None
+    return context.checks_arithmetic
 
 
 def guarded(op: ElementOp, hazards: Sequence[Hazard], last_operand: Tensor) -> ElementOp:
@@ -83,7 +76,7 @@ def guarded(op: ElementOp, hazards: Sequence[Hazard], last_operand: Tensor) -> E
 
 def check_range(op: str, indices: Tensor, size: int, lowest: int = 0) -> None:
     """Have the next host read raise IndexError unless all `indices` lie in [lowest, size)."""
-    _record(_index_check(_at_site(op), lowest, size), indices)
+    _record(_CheckRange(lowest, size, _index_fault(_at_site(op))), indices)
 
 
 def check_fits(op: str, result: Tensor, estimate: Tensor) -> None:
@@ -114,7 +107,7 @@ def report_any(op: str, is_bad: Tensor, problem: str, kind: MakeError = ValueErr
 
 def check_never(happens: Tensor, kind: MakeError, message: str) -> None:
     """Have the next host read raise if any element of `happens` is true."""
-    _record(_zero_check(kind, message), happens.astype(INT32))
+    _record(_CheckRange(0, 1, _fault(kind, message)), happens.astype(INT32))
 
 
 def _at_site(op: str) -> str:
@@ -130,21 +123,16 @@ def _with_alarms(op: Any, hazards: Sequence[Hazard], title: str) -> Any:
 
 @functools.cache
 def _fault(kind: MakeError, message: str) -> int:
-    return faults.number_of(lambda _: kind(message))
+    return faults.number_of(lambda *_: kind(message))
 
 
 @functools.cache
-def _index_check(title: str, lowest: int, end: int) -> _CheckRange:
-    def explain(value: int) -> Exception:
+def _index_fault(title: str) -> int:
+    def explain(value: int, end: int) -> Exception:
         shown = f"{value} or more" if value == 2**31 - 1 else value  # as `as_indices` cuts larger ones down
         return IndexError(f"{title}: the index or label {shown} is out of range for size {end}")
 
-    return _CheckRange(lowest, end, faults.number_of(explain))
-
-
-@functools.cache
-def _zero_check(kind: MakeError, message: str) -> _CheckRange:
-    return _CheckRange(0, 1, _fault(kind, message))
+    return faults.number_of(explain)
 
 
 def _record(op: _CheckRange, values: Tensor) -> None:
@@ -154,7 +142,7 @@ def _record(op: _CheckRange, values: Tensor) -> None:
 
 def run_check(check: Node) -> None:
     """Have it computed, though nothing reads it."""
-    if context.recording is None:
+    if context.trace is None:
         compute_soon(check)
     else:
-        context.recording.effects.append(check)
+        context.trace.effects.append(check)

@@ -115,7 +115,7 @@ def bind() -> None:
         "__le__": binary.less_equal,
         "__gt__": binary.greater,
         "__ge__": binary.greater_equal,
-        "__getitem__": indexing.getitem,
+        "__getitem__": indexing.read,
         "__setitem__": _setitem,
         "__iter__": indexing.rows,
         "_stacked": staticmethod(joining.stack),

@@ -1,19 +1,22 @@
 """The ops that change a tensor, or move it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from litenn import graph
 from litenn.backend import discovery
+from litenn.backend.device import Device
 from litenn.backend.discovery import DeviceLike
-from litenn.compiler import graph
-from litenn.compiler.graph import DType, current_scope
 from litenn.core.cell import Cell
-from litenn.core.context import forbid_in_jit
+from litenn.core.context import forbid_in_jit, forbid_reuse
 from litenn.core.interrupts import indivisible, will_change
-from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, upload
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, download, node_of, upload
 from litenn.core.widening import takes_16_bits
+from litenn.graph import DType, Node, current_scope
 from litenn.ops.shape.views import check_broadcasts_to
 
 
@@ -39,11 +42,21 @@ def assign(x: Tensor, value: TensorLike) -> Tensor:
 @takes_16_bits
 def to(x: Tensor, device: DeviceLike) -> Tensor:
     """`x` on `device`, given as itself, its index or a part of its name. Gradients flow back."""
-    node, target = node_of(x), discovery.find(device)
-    if target is not x.device:
+    return _Move(discovery.find(device))(x)
+
+
+@dataclass
+class _Move(Primitive):
+    target: Device
+
+    def record(self, x: Node) -> Node:
+        if self.target is x.device:
+            return x
         forbid_in_jit("move a tensor to another device", "Move it before the call")
-        node = upload(x.numpy(), target)
-    return derive(node, [x], lambda grad, out, x: [to(grad, x.device)])
+        return upload(download(x), self.target)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [to(grad, x.device)]
 
 
 @indivisible
@@ -51,6 +64,7 @@ def to(x: Tensor, device: DeviceLike) -> Tensor:
 @takes_16_bits
 def convert_all(tensors: Sequence[Tensor], dtype: DType) -> None:
     """Change the type of each tensor and of its gradient, in place: of all or, on a failure, of none."""
+    forbid_reuse()
     for x in tensors:
         cell = cell_of(x)
         will_change(cell, "node", "grad")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from litenn.compiler.graph import FLOAT_TYPES
 from litenn.core.tensor import Tensor, cell_of
+from litenn.graph import FLOAT_TYPES
 from litenn.optim.options import Option, options_of
 
 if TYPE_CHECKING:

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import FLOAT32, NARROW_TYPES
 from litenn.core.context import forbid_in_jit, no_grad, watches
 from litenn.core.hooks import unwatched
 from litenn.core.interrupts import indivisible, will_change
-from litenn.core.jit.places import SLOT, Place
 from litenn.core.operation import as_constants, named, on_host, operation
+from litenn.core.reuse.descriptions import Description
+from litenn.core.reuse.tapes import Unrepeatable
 from litenn.core.tensor import Tensor, TensorLike, mark_as_state, tensor, wrap
 from litenn.core.torch_names import OPTIMIZER, ExplainsKeywords, advise
+from litenn.core.watch.places import SLOT, Place
+from litenn.graph import FLOAT32, NARROW_TYPES
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import as_float
@@ -162,6 +164,14 @@ class Optimizer(ExplainsKeywords, ABC):
             unwatched(self._update_all)
         else:
             self._update_all()
+
+    def __reuse_key__(self, call: Description) -> None:
+        """All that `step` reads, but for the numbers that the host passes anew each time."""
+        if type(self._gradients) is not Gradients:
+            raise Unrepeatable
+        call.key += (weakref.ref(self), self._factor_names, *self._dtypes, *map(len, self._slots))
+        slots = (slot for own in self._slots for slot in own.values())
+        call.add_arguments((*self._tensors, *(each.grad for each in self._tensors), *slots))
 
     def _update_all(self) -> None:
         with no_grad():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from litenn.core.context import forbid_in_jit, watches
-from litenn.core.jit.places import ENTRY, Place
+from litenn.core.watch.places import ENTRY, Place
 
 if TYPE_CHECKING:
     from litenn.optim.optimizer import Optimizer

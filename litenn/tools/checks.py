@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import litenn as nn
-from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, Cell, recurrence
+from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, GatedCell, recurrence
 from litenn.ops.recurrent.sru import sru_recurrence
 from litenn.tools import references
 from litenn.tools.references import Array, softmax, windows
@@ -174,7 +174,7 @@ def attention_in_16_bits() -> Pairs:
 
 
 def lstm_and_gru() -> Pairs:
-    def outputs(cell: Cell, from_input: nn.Tensor, weight: nn.Tensor) -> nn.Tensor:
+    def outputs(cell: GatedCell, from_input: nn.Tensor, weight: nn.Tensor) -> nn.Tensor:
         bias = nn.zeros((1, *weight.shape[:2]))
         return recurrence(cell, from_input[:, :, None], weight[None], bias)[0][:, :, 0]
 

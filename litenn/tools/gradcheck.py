@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES
 from litenn.core import autograd
 from litenn.core.context import forbid_in_jit, grad_mode
 from litenn.core.tensor import Tensor, as_tensor, device_of, upload, wrap
 from litenn.core.widening import has_16_bits
+from litenn.graph import FLOAT32, FLOAT_TYPES
 from litenn.ops.arguments import as_int
 from litenn.ops.elementwise.random import stream
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from litenn.backend import events
 from litenn.backend.device import Device
-from litenn.compiler.graph import Shape
 from litenn.core.jit.jitted import jit
 from litenn.core.tensor import Tensor, as_tensor
+from litenn.graph import Shape
 from litenn.ops.shape.creation import positions
 
 _SECONDS_A_BURST = 0.03

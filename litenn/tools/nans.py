@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler import eager
-from litenn.compiler.graph import FLOAT_TYPES, Node, Scope, current_scope
 from litenn.core import trees
 from litenn.core.cell import Cell, History
 from litenn.core.context import context, no_grad
-from litenn.core.jit.recording import Recording
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of, wrap
+from litenn.core.trace import Trace
+from litenn.graph import FLOAT_TYPES, Node, Scope, current_scope
 from litenn.modules.paths import layer_path, modules_under_way
 from litenn.ops.checks import check_never
 from litenn.ops.elementwise.binary import maximum, where
 from litenn.ops.elementwise.unary import isfinite, isnan
+from litenn.runtime import eager
 
 _FINITE, _INFINITE, _NAN = range(3)
 _INFINITIES_KEPT = 1024
@@ -32,8 +32,8 @@ class NanFinder:
 
     def __init__(self) -> None:
         self.assigned: list[Cell] = []
-        self._infinities: deque[tuple[int, Describe]] = deque(maxlen=_INFINITIES_KEPT)  # by a node's serial
-        self._had_nan: weakref.WeakKeyDictionary[Recording, Node] = weakref.WeakKeyDictionary()
+        self._infinities: deque[tuple[float, Describe]] = deque(maxlen=_INFINITIES_KEPT)  # by a node's serial
+        self._had_nan: weakref.WeakKeyDictionary[Trace, Node] = weakref.WeakKeyDictionary()
 
     def run_op(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         scope = current_scope.get()
@@ -46,7 +46,7 @@ class NanFinder:
         finally:
             assigned, self.assigned = self.assigned, outer
         results = [node_of(x) for x in trees.leaves(result) if isinstance(x, Tensor)]
-        if context.recording is None:  # an optimizer's step has no arguments
+        if context.trace is None:  # an optimizer's step has no arguments
             given += [node_of(cell.grad) for cell in assigned if cell.grad is not None]
         viewed = {x.base for x in given if isinstance(x, Node)} if not assigned else ()
         made = [x for x in (*results, *(cell.node for cell in assigned)) if x.base not in viewed]
@@ -58,7 +58,7 @@ class NanFinder:
     ) -> None:
         scope, given = history.scope, [*map(node_of, arrived), *(node for node, _ in history.inputs)]
         if leaves:
-            name = f"the gradient of {scope.name.removesuffix('_grad')}"
+            name = f"the gradient of {scope.op_name}"
             self._check(functools.partial(_title, scope, name), [node_of(total)], given)
         elif source := self._source_of_infinity(given):
             self._infinities.append((node_of(total).base.serial, source))
@@ -69,8 +69,8 @@ class NanFinder:
         results = [x for x in dict.fromkeys(results) if x.dtype in FLOAT_TYPES and x.size]
         if not results:
             return
-        if context.recording is not None:
-            self._record_check(context.recording, title, results)
+        if context.trace is not None:
+            self._record_check(context.trace, title, results)
             return
         assert context.pending is not None
         eager.compute([*context.pending, *results], keep_all=context.grad_enabled)
@@ -87,12 +87,12 @@ class NanFinder:
             cause = f". It was given an infinity that stems from {source()}" if source else ""
             raise FloatingPointError(f"{title()} gave the first NaN{cause}")
 
-    def _record_check(self, recording: Recording, title: Describe, results: Sequence[Node]) -> None:
+    def _record_check(self, trace: Trace, title: Describe, results: Sequence[Node]) -> None:
         """Kernels may run in another order than their ops, so each check knows of those before it."""
         has_nan = _worst(results) == _NAN
-        had_nan = wrap(self._had_nan[recording]) if recording in self._had_nan else np.False_
+        had_nan = wrap(self._had_nan[trace]) if trace in self._had_nan else np.False_
         check_never(has_nan > had_nan, FloatingPointError, f"{title()} gave the first NaN")
-        self._had_nan[recording] = node_of(has_nan | had_nan)
+        self._had_nan[trace] = node_of(has_nan | had_nan)
 
     def _source_of_infinity(self, given: Iterable[Any]) -> Describe | None:
         serials = {x.base.serial for x in given if isinstance(x, Node)}

@@ -37,7 +37,7 @@ class KernelProfile:
         return amount * self.launches / self.seconds if self.seconds else 0.0  # some clocks are coarse
 
 
-class Span(NamedTuple):
+class TimedLaunch(NamedTuple):
     """One launch. It starts this many seconds after its device's first."""
 
     kernel: KernelProfile
@@ -47,7 +47,7 @@ class Span(NamedTuple):
 
 class Timeline:
     def __init__(self) -> None:
-        self.spans: list[Span] = []
+        self.spans: list[TimedLaunch] = []
         self._kernels: dict[object, KernelProfile] = {}
         self._origins: dict[Device, int] = {}
         self._stages: dict[Callable[[], Source], dict[KernelProfile, None]] = {}
@@ -64,7 +64,9 @@ class Timeline:
                 source.name, printable(str(source)), 0, 0.0, device, description
             )
         kernel = self._kernels[key]
-        span = Span(kernel, 1e-9 * (start - self._origins.setdefault(device, start)), 1e-9 * (end - start))
+        span = TimedLaunch(
+            kernel, 1e-9 * (start - self._origins.setdefault(device, start)), 1e-9 * (end - start)
+        )
         kernel.launches += 1
         kernel.seconds += span.seconds
         kernel.sites.update(dict.fromkeys(sites))

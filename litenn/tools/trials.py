@@ -5,14 +5,15 @@ import time
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.device import Device
-from litenn.compiler import eager, graph
-from litenn.compiler.build import Job, build
-from litenn.compiler.graph import FLOAT32, NARROW_TYPES, View
 from litenn.core.tensor import node_of, upload, wrap
+from litenn.graph import FLOAT32, NARROW_TYPES, View
 from litenn.ops.matrix.choice import Choice
 from litenn.ops.matrix.contraction import plain_product, tiled_product
 from litenn.ops.matrix.problem import Problem
+from litenn.runtime import eager
+from litenn.runtime.binding import executable
 
 _BURST_SECONDS = 0.004
 _LAUNCHES_A_BURST = 50
@@ -38,7 +39,8 @@ class Trial:
         """The time of one run, or infinity if the result differs from the plain kernel's."""
         a, b = self._operands
         result = tiled_product(choice, a, b, self._shape).base
-        plan, slots = build(Job([a.base, b.base], [], [result], {}))
+        program = graph.Program([a.base, b.base], [], [result])
+        plan = executable(program)
         buffers = [buffer for x in (a, b) if (buffer := x.base.buffer)]
 
         def burst(count: int) -> float:
@@ -49,7 +51,10 @@ class Trial:
             return (time.perf_counter() - start) / count
 
         found = graph.stored(
-            (buffers + plan.run(buffers, []))[slots[result]], self._shape, FLOAT32, self._device
+            (buffers + plan.run(buffers, []))[plan.results[program.places[result]]],
+            self._shape,
+            FLOAT32,
+            self._device,
         )
         if not (wrap(found) == self._expected).min():
             return math.inf

@@ -9,11 +9,11 @@ from litenn.backend import discovery
 from litenn.backend.cache import cache_folder
 from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
-from litenn.compiler.launches import GroupTooLarge
 from litenn.compiler.target import Target
 from litenn.ops.matrix import tuning
 from litenn.ops.matrix.choice import Choice, choices
 from litenn.ops.matrix.tuning import Entry
+from litenn.runtime.launches import GroupTooLarge
 from litenn.tools.isolation import ChildTimedOut, isolated
 from litenn.tools.trials import Trial
 from litenn.tools.units import counted, duration

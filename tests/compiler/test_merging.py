@@ -15,7 +15,7 @@ import litenn as nn
 from litenn.backend import traits
 from litenn.backend.programs import Programs
 from litenn.compiler.codegen import stages
-from litenn.compiler.merging import RUNS_BEFORE_MERGING
+from litenn.runtime.merging import RUNS_BEFORE_MERGING
 
 
 class Attending(nn.Module):

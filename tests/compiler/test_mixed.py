@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from narrow import rounded
 
 import litenn as nn
-from litenn.compiler.graph import contiguous_view
+from litenn.graph import contiguous_view
 from litenn.ops.matrix import chunks
 
 

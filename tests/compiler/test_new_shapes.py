@@ -11,11 +11,11 @@ from emitted import dry_run
 
 import litenn as nn
 from litenn.backend.source import key_of
-from litenn.compiler import eager
 from litenn.compiler.codegen import memo
-from litenn.compiler.sizes import SizeHistory
+from litenn.compiler.literals import SizeHistory
 from litenn.core.jit import jitted
 from litenn.core.operation import named, operation
+from litenn.runtime import eager
 
 
 class Texts(nn.Module):

@@ -10,8 +10,8 @@ from litenn.compiler.codegen.expressions import Buffer, Variable, code, text_of
 from litenn.compiler.codegen.printing import Printer
 from litenn.compiler.codegen.statements import Assign, Declare, Effect, Loop
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import uncomputed
 from litenn.compiler.passes.lower import Lowering
+from litenn.graph import uncomputed
 
 X = Buffer("x", "float", is_fixed=True)
 A, B = (Variable(name, "float", is_fixed=True) for name in "ab")

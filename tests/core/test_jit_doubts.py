@@ -143,7 +143,7 @@ def test_training_the_slow_way_gives_the_plain_result_and_compiles_no_more():
         for _ in range(2):
             step()
         with counting() as counts, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("litenn.compiler.reuse.build", None)
+            patch.setattr("litenn.runtime.reuse.executable", None)
             for _ in range(8):
                 step()
         return weight.numpy(), counts.builds

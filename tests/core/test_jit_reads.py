@@ -21,7 +21,7 @@ import numpy as np
 import pytest
 
 import litenn as nn
-from litenn.core.jit import mentions
+from litenn.core.watch import mentions
 
 
 class Settings:
@@ -212,7 +212,7 @@ def test_it_is_followed_where_no_instruction_is_known(make, read, monkeypatch):
     instructions = mentions.dis.get_instructions
     renamed = lambda code: [each._replace(opname="NEW") for each in instructions(code)]  # noqa: E731
     monkeypatch.setattr(mentions.dis, "get_instructions", renamed)
-    monkeypatch.setattr("litenn.core.jit.tracer.lines_of", mentions.lines_of.__wrapped__)
+    monkeypatch.setattr("litenn.core.watch.lines.lines_of", mentions.lines_of.__wrapped__)
     settings = make()
     settings.rate = 2.0
     assert values_after(lambda: read(settings), lambda: setattr(settings, "rate", 3.0)) == (2, 3)

@@ -7,7 +7,7 @@ from checks import normal
 from test_ops import CASES
 
 import litenn as nn
-from litenn.compiler.graph import BFLOAT16
+from litenn.graph import BFLOAT16
 from litenn.ops.conv import primitives
 
 pytestmark = pytest.mark.slow

@@ -9,10 +9,12 @@ from checks import assert_close, case, check, integers, normal
 from emitted import FAMILIES, dry_run, rows_of
 
 import litenn as nn
+from litenn import graph
 from litenn.backend.device import Runtime
-from litenn.compiler import build, eager, graph, loop
+from litenn.compiler import loop
 from litenn.core import trees
 from litenn.ops.recurrent import scan_graph
+from litenn.runtime import binding, eager
 
 
 def python_loop(f, carry, xs, reverse=False, stack=nn.stack):
@@ -459,7 +461,7 @@ def test_it_holds_no_memory_afterwards(device):
 
     gc.collect()
     before = device.runtime.pool.stats().in_use
-    with build.collector_paused():
+    with binding.collector_paused():
         assert in_use() == before
 
 

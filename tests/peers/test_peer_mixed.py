@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import litenn as nn
-from litenn.compiler import graph
+from litenn import graph
 from litenn.ops.matrix.contraction import Contract
 
 pytestmark = pytest.mark.peer

@@ -13,9 +13,9 @@ import litenn as nn
 from litenn.backend.device import Runtime
 from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
-from litenn.compiler import eager
 from litenn.compiler.codegen import lanes
 from litenn.ops.matrix import choice
+from litenn.runtime import eager
 
 FAMILIES = [each.name for each in pkgutil.iter_modules(op_table.__path__)]
 

@@ -14,8 +14,9 @@ from emitted import FAMILIES, both_passes, rows_of
 
 import litenn as nn
 from litenn.backend import device, memory
+from litenn.compiler import buffers
+from litenn.compiler import runs as merge
 from litenn.compiler.codegen import stages
-from litenn.compiler.passes import buffers, merge
 
 
 def eager_and_jitted(function, *arrays):

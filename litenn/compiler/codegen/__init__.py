@@ -1,7 +1,7 @@
 """Turns fused groups into statements, and prints those as OpenCL C. Ops write their code with these."""
 
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.drafts import Call, Draft
+from litenn.compiler.codegen.drafts import Draft, HostCall
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.items import for_each_item
@@ -9,9 +9,9 @@ from litenn.compiler.codegen.writer import KernelWriter, Setting, Storage
 
 __all__ = [
     "Body",
-    "Call",
     "Draft",
     "Expression",
+    "HostCall",
     "Index",
     "KernelWriter",
     "Setting",

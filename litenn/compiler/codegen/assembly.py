@@ -11,7 +11,7 @@ from litenn.compiler.codegen.drafts import Blank, Draft, Parameter, Special
 from litenn.compiler.codegen.expressions import Code, Variable, parts, words_in
 from litenn.compiler.codegen.printing import Printer
 from litenn.compiler.codegen.statements import Statement, Verbatim
-from litenn.compiler.graph import Node
+from litenn.graph import Node
 
 
 class Accessor(NamedTuple):

@@ -3,9 +3,22 @@
 import numpy as np
 
 from litenn.compiler.codegen.drafts import Blank
-from litenn.compiler.codegen.expressions import Expression, Size, Variable
+from litenn.compiler.codegen.expressions import BlankVariable, Expression, Variable
 from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, FLOAT_TYPES, Formula, Node, literal, widened_type
+from litenn.graph import (
+    CONSTANT,
+    ELEMENT_TYPES,
+    FLOAT_TYPES,
+    Formula,
+    Node,
+    example,
+    is_free,
+    lifted,
+    literal,
+    pinned,
+    value_key,
+    widened_type,
+)
 
 Number = int | np.generic
 
@@ -24,6 +37,9 @@ class BlankWriter:
 
     def constant(self, value: Number, name: str) -> Variable | str:
         """A literal, until the kernel is wanted with another value here."""
+        if is_free(value) and (isinstance(value, int) or value not in (0, 1)):
+            return self._once(value, name, is_argument=True)
+        value = pinned(value)
         if value in (0, 1) or not np.isfinite(value):
             return literal(value) if isinstance(value, np.generic) else str(value)
         return self._once(value, name, is_argument=False)
@@ -47,23 +63,24 @@ class BlankWriter:
         """
         formula = str(reader.op.code) if reader and isinstance(reader.op, Formula) else ""
         operands = reader.inputs if reader else ()
-        value = widened_type(node.dtype).type(node.value)
+        value = lifted(widened_type(node.dtype).type, node.value)
         is_divisor = formula == "{0} / {1}" and operands[1] is node
         is_folded = {each.op for each in operands} == {CONSTANT} and value not in (0, 1)
         if is_divisor or is_folded or not self.specialize:
             return self._once(value, role, is_argument=True)
         is_exact = node.dtype not in FLOAT_TYPES or not ("/" in formula or "(" in formula)
-        return self.constant(value, role) if is_exact else literal(value)
+        return self.constant(value, role) if is_exact else literal(pinned(value))
 
     def _once(self, value: Number, name: str, is_argument: bool) -> Variable:
         """The same blank for the same number, so that what is computed from it is computed once."""
-        if (key := (name, repr(value), is_argument)) not in self._shared:
+        if (key := (name, value_key(value), is_argument)) not in self._shared:
             self._shared[key] = self._blank(value, name, is_argument)
         return self._shared[key]
 
     def _blank(self, value: Number, name: str, is_argument: bool) -> Variable:
-        number = value if isinstance(value, np.generic) else np.int32(value)
+        value = value if is_free(value) else example(value)
+        number = value if isinstance(value, np.generic) else lifted(np.int32, value)
         label = free_name(name, {each.label for each in self._blanks})
-        variable = Size(label, ELEMENT_TYPES[number.dtype].stored, is_fixed=True)
+        variable = BlankVariable(label, ELEMENT_TYPES[number.dtype].stored, is_fixed=True)
         self._blanks[variable] = Blank(label, number, is_argument)
         return variable

@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
 
+from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers, packs
-from litenn.compiler.codegen.expressions import Code, Expression, Size, Variable, code
+from litenn.compiler.codegen.expressions import BlankVariable, Code, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.statements import Assign, Branch, Declare, Effect, Loop, Statement, Verbatim
 from litenn.compiler.codegen.tidy import hoisted
-from litenn.compiler.graph import (
+from litenn.compiler.codegen.writer import KernelWriter
+from litenn.graph import (
     ARGUMENT,
     BOOL,
     CONSTANT,
     ELEMENT_TYPES,
     FLOAT_TYPES,
     NARROW_TYPES,
+    UINT32,
     Check,
     Convert,
     DType,
+    Formula,
     Inline,
     Node,
     Shape,
     View,
+    is_free,
 )
 
-if TYPE_CHECKING:
-    from litenn.compiler.codegen.writer import KernelWriter
-
-_NEAR = range(2, 16)  # strides at which neighbouring work-items share cache lines, unless each has a pack
+_NEAR = 16  # at smaller strides, neighbouring work-items share cache lines, unless each has a pack
 _CACHED = 1 << 14  # elements
 
 
@@ -47,7 +47,7 @@ class Body:
         self.pack: Axis | None = None  # counts through the pack at hand
         self.packed: set[Node] = set()  # the arrays that are moved in packs
         self.hinders_packs = False  # as a view does whose rows are no multiple of a pack
-        self._known: ChainMap[object, Expression] = ChainMap()
+        self._known: dict[object, Expression] = {}
         self._held: dict[Node, Expression] = {}
         self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
         self._readers: list[Node] = []  # the op that is being emitted, after the one that reads it
@@ -178,13 +178,15 @@ class Body:
                 self.writer.constant(abs(index.offset), "shift"),
             )
             if total
+            else self.writer.constant(index.offset, "place")
+            if is_free(index.offset)
             else str(index.offset)
         )
 
     def index(self, value: Expression, size: int, label: str = "at") -> Index:
         """An index for `value`, which the caller knows to lie in [0, size)."""
         held = self.let(label, value)
-        if isinstance(held, Size):
+        if isinstance(held, BlankVariable):
             held = self.declare(Variable(label), held)
         if isinstance(held, Variable):
             return Index.of([(Axis(held, size), 1)])
@@ -231,7 +233,7 @@ class Body:
     def _block(self, statement: Statement) -> Iterator[None]:
         outer = self.statements, self._known
         self.statements.append(statement)
-        self.statements, self._known = statement.body, self._known.new_child()
+        self.statements, self._known = statement.body, self._known.copy()
         yield
         self.statements, self._known = outer
 
@@ -258,7 +260,7 @@ class Body:
             self.packed.add(node)
             return self.writer.place(buffer, Index.combine([which], [self.pack.size])), self.pack.variable
         step = dict(index.terms).get(self.pack, 0) if self.pack else 0
-        self.hinders_packs |= step in _NEAR and index.highest > _CACHED
+        self.hinders_packs |= 1 < step < _NEAR and index.highest > _CACHED
         return (self.writer.place(buffer, index),)
 
     def _is_loaded(self, node: Node) -> bool:
@@ -280,7 +282,11 @@ class Body:
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
         assert isinstance(op, Inline)
         self._readers = [*self._readers[-1:], node]
-        value = op.emit(self, node, index)
+        if isinstance(op, Formula | Convert):
+            template = _template(op, node.inputs[-1].dtype, self.writer.traits)
+            value = self.result(template, *[self.value(x, index) for x in node.inputs])
+        else:
+            value = op.emit(self, node, index)
         for condition, fault in op.alarms:
             flag = self._flags.setdefault(fault, Variable(f"{op.name}_fails"))
             holds = code(condition, *[self.value(x, index) for x in node.inputs], value)
@@ -295,3 +301,18 @@ class Body:
         value = self._let(variable, code(self.writer.decoded(dtype, "{0}"), bits, type="float"))
         self._bits[value, dtype] = bits
         return value
+
+
+def _template(op: Formula | Convert, dtype: DType, traits: Traits) -> str:
+    """The C text of an element-wise op whose last operand has this type."""
+    if isinstance(op, Convert):
+        target = ELEMENT_TYPES[op.dtype]
+        return target.from_float if dtype in FLOAT_TYPES else target.from_integer
+    own = (
+        (dtype == BOOL and op.bool_code)
+        or (dtype == UINT32 and op.uint32_code)
+        or (dtype not in FLOAT_TYPES and op.integer_code)
+        or (traits.loses_subtractions and not traits.is_cpu and op.intel_cpu_code)
+        or op.code
+    )
+    return str(own).replace("$", "vector_" * traits.is_cpu)

@@ -7,7 +7,7 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.codegen.loops import Block, RowLoops, count
-from litenn.compiler.graph import Layout, Node, ceil_div
+from litenn.graph import Layout, Node, ceil_div
 
 _RUN = 4096  # elements that make a work-item worth starting
 _BLOCK = 512  # elements that are worth the divisions which find them
@@ -40,7 +40,7 @@ class _CpuLoops(RowLoops):
     def _declare_run(self) -> None:
         """Declare the outer axes, and the work-item's steps from `first` to `last`."""
         body, run = self.body, self.group
-        if not self._own or (self._runs == 1 and not self.may_vary(self._own[:1])):
+        if not self._own or (not self.may_vary(self._own[:1]) and self._runs == 1):
             self.declare_coordinates(self.group, self._outer)
             return
         axis, extent = self._own[0], self.extent(self._own[0])

@@ -5,14 +5,14 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from litenn.backend.source import Source
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen.local_memory import LocalArray
-from litenn.compiler.graph import ELEMENT_TYPES, Node, Shape, literal
+from litenn.graph import ELEMENT_TYPES, Node, Shape, is_free, literal
 
 
 class Special(Enum):
@@ -20,11 +20,22 @@ class Special(Enum):
     COUNTERS = "the ints by which work-groups wait for each other"
 
 
+class Slot(NamedTuple):
+    """Takes a node's place in a finished plan: one of its buffers or, if `is_number`, of its numbers."""
+
+    position: int
+    is_number: bool
+    value: float  # tells apart the values that take turns in one buffer
+
+
+Operand = Node | Slot | Special
+
+
 class Call(NamedTuple):
     """All that it takes to launch a kernel."""
 
     source: Source
-    arguments: tuple[Node | np.generic | Special, ...]
+    arguments: tuple[Operand | np.generic, ...]
     global_size: Shape
     local_size: Shape | None
     by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
@@ -33,6 +44,17 @@ class Call(NamedTuple):
     @property
     def buffers(self) -> list[Node]:
         return [x for at, x in enumerate(self.arguments) if isinstance(x, Node) and at not in self.by_value]
+
+
+class HostCall(NamedTuple):
+    """Takes a launch's place: the host's work once the launches before it are enqueued."""
+
+    work: Any  # a function, or the `Repeat` of a loop. It gets the block of each argument
+    arguments: tuple[Node | Slot, ...]
+
+    @property
+    def buffers(self) -> list[Node]:
+        return [x for x in self.arguments if isinstance(x, Node)]
 
 
 class Parameter(NamedTuple):
@@ -68,7 +90,7 @@ class Blank(NamedTuple):
 class Draft(NamedTuple):
     preamble: tuple[str, ...]  # macros, and the functions of jobs
     parameters: tuple[Parameter, ...]
-    operands: tuple[Node | Special, ...]  # one for each parameter
+    operands: tuple[Operand, ...]  # one for each parameter
     blanks: tuple[Blank, ...]
     body: str
     group_size: int
@@ -132,8 +154,9 @@ class Kernels:
     def _within_limit(self, draft: Draft) -> Draft:
         """A number takes half the room of a pointer. Those that find none become literals."""
         room = 2 * (self._traits.max_arguments - len(draft.parameters))
-        if not (surplus := draft.arguments[max(room, 0) :]):
+        if len(draft.arguments) <= room:
             return draft
+        surplus = sorted(draft.arguments, key=lambda x: not is_free(x.value))[max(room, 0) :]
         return draft._replace(
             blanks=tuple(x._replace(is_argument=False) if x in surplus else x for x in draft.blanks)
         )

@@ -38,7 +38,7 @@ class Buffer(Variable):
     """A parameter that points to global memory."""
 
 
-class Size(Variable):
+class BlankVariable(Variable):
     """A number that is known now, but stays a `Blank` in the text."""
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Code(NamedTuple):
 Expression = Variable | Code | str  # text is a literal
 
 
-class Slot(NamedTuple):
+class Gap(NamedTuple):
     """One place of an operand in a template."""
 
     before: str
@@ -66,7 +66,7 @@ class Slot(NamedTuple):
 
 
 class Form(NamedTuple):
-    slots: list[Slot]
+    slots: list[Gap]
     end: str
     precedence: int
 
@@ -116,7 +116,7 @@ def form_of(template: str) -> Form:
     slots, is_conditional = [], False
     for before, position, after in zip(texts, positions, texts[1:]):
         is_conditional |= any(operator in before for operator in ("?", "&&", "||"))
-        slots.append(Slot(before, position, _needed_between(before, after), is_conditional))
+        slots.append(Gap(before, position, _needed_between(before, after), is_conditional))
     depths = itertools.accumulate((each in "([") - (each in ")]") for each in template)
     outermost = "".join(each for each, depth in zip(template, depths) if not depth).split()
     alone = _UNARY if template[0] in "-!~(" else _ATOM

@@ -7,12 +7,13 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
 from litenn.compiler.codegen.drafts import Draft
 from litenn.compiler.codegen.expressions import Variable, code
-from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows, lanes_for
+from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows
 from litenn.compiler.codegen.loops import Loops, RowLoops
 from litenn.compiler.codegen.statements import Declare, Statement, Verbatim
 from litenn.compiler.codegen.writer import KernelWriter
-from litenn.compiler.graph import FLOAT32, NARROW_TYPES, Check, Layout, Node, Reduce, literal, row_count
 from litenn.compiler.passes.fuse import Group
+from litenn.compiler.target import lanes_for
+from litenn.graph import FLOAT32, NARROW_TYPES, Check, Layout, Node, Reduce, example, literal, row_count
 
 _GROUP_ID = code("get_group_id(0)", type=None)
 
@@ -35,8 +36,8 @@ def _summary(group: Group, loops: Loops) -> str:
     kept = [x for x in group.members if x in writer.storage.in_memory]
     written = [each for x in kept for each in (x.op.targets(x) if isinstance(x.op, Check) else [x])]
     results = ", ".join(dict.fromkeys(writer.output(node).label for node in written))
-    count = row_count(group.layout or ())
-    rows = f"{count} row{'s' * (count > 1)} of {group.size // count}"
+    count = example(row_count(group.layout or ()))
+    rows = f"{count} row{'s' * (count > 1)} of {example(group.size) // count}"
     sizes = rows if group.layout else f"the shape {naming.shape_of(group)}"
     work = f"Writes {results}" if results else "Checks values"
     work += f", over {sizes}" * writer.specialize
@@ -86,18 +87,18 @@ def _write_loops(
             body.compute_and_store(list(group.members), loops.element_index)
         return loops
 
-    stages = group.stages
+    phases = group.phases
     if traits.is_cpu:
         rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
     else:
-        passes = sum(not all(_is_row_step(node, group) for node in stage) for stage in stages)
+        passes = sum(not all(_is_row_step(node, group) for node in phase) for phase in phases)
         rows = GpuRows(body, layout, number, pack, lanes_for(fewest, traits.group_size, pack), passes)
     with rows.whole_kernel():
-        for stage in stages:
-            if steps := [node for node in stage if _is_row_step(node, group)]:
+        for phase in phases:
+            if steps := [node for node in phase if _is_row_step(node, group)]:
                 rows.row_values(steps)
                 _store_rows(steps, rows)
-            _write_pass([node for node in stage if not _is_row_step(node, group)], rows)
+            _write_pass([node for node in phase if not _is_row_step(node, group)], rows)
     return rows
 
 

@@ -8,19 +8,20 @@ from litenn.compiler.codegen.expressions import Code, Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
 from litenn.compiler.codegen.lanes import combining_function
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops
-from litenn.compiler.graph import (
+from litenn.compiler.target import ELEMENTS_IN_FLIGHT
+from litenn.graph import (
     Layout,
     Node,
     Reduce,
     Reducer,
     ceil_div,
+    is_free,
     powers_of_two,
-    row_count,
+    roughly,
     size_class,
+    surely_divides,
 )
 
-_ELEMENTS_IN_FLIGHT = 4  # for each work-item; with fewer, memory waits for requests
-_NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
 _RAGGED_REPEATS = 16  # held of a ragged row across the batch: more build for seconds, and gain nothing
 
 
@@ -28,8 +29,8 @@ class GpuElements(Loops):
     def __init__(self, body: Body, layout: Layout, group: Expression, pack: int) -> None:
         super().__init__(body, layout, group, pack)
         traits = body.writer.traits
-        fills_device = self.rows >= traits.resident_items * _ELEMENTS_IN_FLIGHT
-        self._repeats = ceil_div(_ELEMENTS_IN_FLIGHT, pack) if fills_device else 1
+        fills_device = roughly(self.rows) >= traits.resident_items * ELEMENTS_IN_FLIGHT
+        self._repeats = ceil_div(ELEMENTS_IN_FLIGHT, pack) if fills_device else 1
         self.groups = ceil_div(self.rows, traits.group_size * self._repeats)
         owned = self._repeats * pack
         self.ownership = f"One work-item owns {f'{owned} elements' if owned > 1 else 'one element'}."
@@ -46,25 +47,14 @@ class GpuElements(Loops):
                 place = code("{0} + {1} * {2}", place, repeat, width)
             body.declare(flat, place)
             # Without a check, all of a work-item's loads can be on their way together.
-            if not body.writer.specialize or self._repeats == 1 or self.rows % (width * self._repeats):
+            is_exact = self._repeats > 1 and surely_divides(width * self._repeats, self.rows)
+            if not (body.writer.specialize and is_exact):
                 blocks.enter_context(
                     body.branch(code("{0} < {1}", flat, body.writer.argument(self.rows, "count")))
                 )
             self.declare_coordinates(flat, self.axes)
             with body.each_in(self.pack):
                 yield
-
-
-def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
-    """How many work-items share one row."""
-    columns = row_count(tuple((size, not is_reduced) for size, is_reduced in layout))
-    most = group_size
-    if not layout[-1][1]:
-        neighbours = min(size_class(layout[-1][0]), _NEIGHBOURS, 2 * _NEIGHBOURS // pack)
-        most = max(group_size // neighbours, 1)
-    return max(
-        lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * _ELEMENTS_IN_FLIGHT <= columns + 3
-    )
 
 
 class GpuRows(RowLoops):
@@ -79,7 +69,7 @@ class GpuRows(RowLoops):
         if self.may_vary(self.column_axes) or self.columns % lanes:
             self._repeats = size_class(self._repeats)  # rows of about the same length get the same text
         most_held = max(powers_of_two(body.writer.traits.family.spare_registers), default=1)
-        self._is_ragged = self.columns != self._repeats * lanes
+        self._is_ragged = is_free(self.columns) or self.columns != self._repeats * lanes
         if self._is_ragged and self.may_vary(self.column_axes):
             most_held = min(most_held, _RAGGED_REPEATS)
         self._holds_row = body.writer.specialize and passes > 1 and self._repeats * pack <= most_held
@@ -120,7 +110,7 @@ class GpuRows(RowLoops):
             if self._holds_row:
                 body.note("#pragma unroll  // fully, so that the row stays in registers from pass to pass")
             else:
-                body.note(f"#pragma unroll {_ELEMENTS_IN_FLIGHT * (4 if self._is_sparse else 1)}")
+                body.note(f"#pragma unroll {ELEMENTS_IN_FLIGHT * (4 if self._is_sparse else 1)}")
             if self._holds_row:
                 counter = first if self._lanes > 1 else column
                 blocks.enter_context(body.loop(counter, "0", str(self._repeats * self._lanes), self._lanes))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn.compiler.codegen.expressions import Variable
+from litenn.graph import example
 
 
 class Axis(NamedTuple):
@@ -29,7 +30,9 @@ class Index:
         for axis, stride in terms:
             strides[axis] = strides.get(axis, 0) + stride
         kept = [(axis, stride) for axis, stride in strides.items() if stride and axis.size > 1]
-        return Index(tuple(sorted(kept, key=lambda term: (-abs(term[1]), term[0].variable.serial))), offset)
+        return Index(
+            tuple(sorted(kept, key=lambda term: (-abs(example(term[1])), term[0].variable.serial))), offset
+        )
 
     @staticmethod
     def combine(coordinates: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:

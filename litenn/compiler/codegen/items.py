@@ -4,7 +4,7 @@ import textwrap
 
 from litenn.compiler.codegen.drafts import Draft
 from litenn.compiler.codegen.writer import KernelWriter
-from litenn.compiler.graph import ceil_div
+from litenn.graph import ceil_div
 
 
 def for_each_item(writer: KernelWriter, comment: str, count: int, text: str) -> Draft:

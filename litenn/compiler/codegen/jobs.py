@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from litenn.compiler.codegen import local_memory
-from litenn.compiler.codegen.drafts import Blank, Draft, Parameter, Special
+from litenn.compiler.codegen.drafts import Blank, Draft, Operand, Parameter, Special
 from litenn.compiler.codegen.expressions import Variable, code, words_in
 from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.graph import INT32, Node
+from litenn.graph import INT32, is_free, lifted
 
 _PLACE = [Variable(name, is_fixed=True) for name in ("group_in_launch", "first_group")]
 GROUP_IN_JOB = code("{0} - {1}", *_PLACE)
@@ -46,7 +46,7 @@ class Caller:
         for job in jobs:
             if _key(job) not in self._functions:
                 self._functions[_key(job)] = job._replace(name=self._free(job.name))
-        self._parameters: dict[tuple[Node | Special, bool], Parameter] = {}
+        self._parameters: dict[tuple[Operand, bool], Parameter] = {}
         self._blanks: list[Blank] = []
 
     def branches(self, jobs: Sequence[Draft], are_fixed: Sequence[bool] = ()) -> list[str]:
@@ -58,8 +58,8 @@ class Caller:
                 return call
             groups, condition = groups + job.groups, ""
             if position < len(jobs) - 1:
-                is_literal = all(are_fixed[: position + 1])
-                first_group = str(groups) if is_literal else self.argument("job_end", np.int32(groups))
+                is_literal = all(are_fixed[: position + 1]) and not is_free(groups)
+                first_group = str(groups) if is_literal else self.argument("job_end", groups)
                 condition = f"if (group < {first_group}) "
             lines += [f"{'} else ' * bool(position)}{condition}{{", *(f"    {line}" for line in call)]
         return [*lines, "}"]
@@ -84,11 +84,12 @@ class Caller:
             functions=tuple(job.name for job in own),
         )
 
-    def argument(self, label: str, value: np.generic) -> str:
-        self._blanks.append(Blank(self._free(label), value, is_argument=True))
+    def argument(self, label: str, value: int | np.generic) -> str:
+        number = value if isinstance(value, np.generic) else lifted(np.int32, value)
+        self._blanks.append(Blank(self._free(label), number, is_argument=True))
         return f"${self._blanks[-1].name}"
 
-    def operand(self, operand: Node | Special, parameter: Parameter) -> str:
+    def operand(self, operand: Operand, parameter: Parameter) -> str:
         """The kernel's own name for it."""
         key = operand, parameter.is_pointer  # a fill takes its node both as a number and as a buffer
         if key not in self._parameters:
@@ -102,7 +103,9 @@ class Caller:
         arguments = ["group", first_group, *["local_memory"] * bool(job.local_arrays)]
         arguments += [self.operand(*each) for each in zip(job.operands, job.parameters)]
         arguments += [
-            str(x.value) if is_fixed and x.value.dtype == INT32 else self.argument(x.name, x.value)
+            str(x.value)
+            if is_fixed and x.value.dtype == INT32 and not is_free(x.value)
+            else self.argument(x.name, x.value)
             for x in job.arguments
         ]
         call = f"{self._functions[_key(job)].name}({', '.join(arguments)});"

@@ -11,7 +11,7 @@ from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.source import Source
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers, templates
-from litenn.compiler.graph import Reducer
+from litenn.graph import Reducer
 
 _SUB_GROUP_SIZES = {"": "1", "ptx": "32", "amdgcn": "32", "khr": "(int)get_max_sub_group_size()"}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.graph import ceil_div
+from litenn.graph import ceil_div
 
 _UNIT = 16  # bytes in an element of the array that jobs share
 _COMPILERS_BYTES = 64  # on NVIDIA's consumer cards, the compiler adds up to 12 of its own

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis, Index
-from litenn.compiler.graph import Layout, Node, Reducer
+from litenn.graph import Layout, Node, Reducer, is_free
 
 Block = AbstractContextManager[None]
 
@@ -49,7 +49,8 @@ class Loops(ABC):
 
     def may_vary(self, axes: Sequence[Axis]) -> bool:
         """Whether their sizes are arguments from the start. The batch is the outermost axis, as a rule."""
-        return any(not self.body.writer.specialize or axis == self.axes[0] for axis in axes)
+        is_general = not self.body.writer.specialize
+        return any(is_general or axis is self.axes[0] or is_free(axis.size) for axis in axes)
 
     def size_of(self, axes: Sequence[Axis], value: int, name: str) -> Variable | str:
         """A number that follows from the sizes of `axes`."""

@@ -4,19 +4,23 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from litenn.compiler.codegen.drafts import Call, Draft, Special
+from litenn.compiler.codegen.drafts import Call, Draft, HostCall, Operand
 from litenn.compiler.codegen.writer import Setting
-from litenn.compiler.graph import CONSTANT, Node, by_serial
 from litenn.compiler.passes.fuse import Group
+from litenn.graph import CONSTANT, Node, by_serial, value_key
 
 _DRAFTS_KEPT = 1024
-_drafts: OrderedDict[object, tuple[Draft, list[int | Special]]] = OrderedDict()
+_drafts: OrderedDict[object, tuple[Draft, list[int | Operand]]] = OrderedDict()
 _lock = threading.Lock()
 
 
 def remembered(
-    group: Group, results: Sequence[Node], setting: Setting, is_job: bool, write: Callable[[], Draft | Call]
-) -> Draft | Call:
+    group: Group,
+    results: Sequence[Node],
+    setting: Setting,
+    is_job: bool,
+    write: Callable[[], Draft | Call | HostCall],
+) -> Draft | Call | HostCall:
     """What `write` gives for `group`, or gave for an equal one."""
     structure, places = _structure(group, results, setting)
     key = (setting.traits, setting.specialize, is_job, *structure)
@@ -24,7 +28,7 @@ def remembered(
         known = _drafts.pop(key, None)
     if known is None:
         draft = write()
-        if isinstance(draft, Call):
+        if not isinstance(draft, Draft):
             return draft
         known = draft._replace(operands=()), [places[x] if isinstance(x, Node) else x for x in draft.operands]
     with _lock:
@@ -45,7 +49,13 @@ def _structure(
     parts: list[object] = []
     for node in ops:
         roles = node.scope.roles
-        parts += (type(node.op), node.op, node.shape, node.dtype, node.op is CONSTANT and repr(node.value))
+        parts += (
+            type(node.op),
+            node.op,
+            node.shape,
+            node.dtype,
+            node.op is CONSTANT and value_key(node.value),
+        )
         parts += (node in group.members, node in in_memory, roles.get(node.serial))
         for operand in node.inputs:
             if operand not in places:

@@ -5,8 +5,21 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from litenn.compiler.graph import COPY, FUSION_BARRIER, STORED, Kernel, Node, Op, Reduce, Scope, Shape
 from litenn.compiler.passes.fuse import Group
+from litenn.graph import (
+    COPY,
+    FUSION_BARRIER,
+    STORED,
+    Kernel,
+    Node,
+    Op,
+    Reduce,
+    Scope,
+    Shape,
+    example,
+    expressions_in,
+    is_free,
+)
 
 _OPS_IN_NAME, _OPS_IN_COMMENT = 3, 6
 _VAGUE = {role + suffix for role in ("x", "a", "b", "out") for suffix in ("", "_grad")}
@@ -61,9 +74,9 @@ def scopes_of(nodes: Iterable[Node]) -> dict[str, Scope]:
 
 def kernel_name(groups: Sequence[Group], specialize: bool) -> str:
     """The ops that it works for, the role of its result, and its shape: `dense_x_grad_8x64`."""
-    largest = max(groups, key=lambda group: group.size)
+    largest = max(groups, key=lambda group: example(group.size))
     kernel, ops = largest.kernel, _served(groups)
-    if kernel and not kernel.fuses_stores:
+    if kernel and not kernel.has_epilogue:
         return kernel.name if "_" in kernel.name else f"{kernel.name}_kernel"
     names = [name for name in ops if f"{name}_grad" not in ops][:_OPS_IN_NAME]
     role = identifier([*largest.members][0 if kernel else -1].role or "").removeprefix("new_")
@@ -81,7 +94,9 @@ def title(groups: Sequence[Group]) -> str:
     """A line for each op: its name, the shapes that the user gave it, and what it computes."""
     served, lines = dict(list(_served(groups).items())[:_OPS_IN_COMMENT]), []
     for name, scope in served.items():
-        given = ", ".join(f"{identifier(role)} {shape}" for role, shape in (scope.shapes or {}).items())
+        given = ", ".join(
+            f"{identifier(role)} {example(shape)}" for role, shape in (scope.shapes or {}).items()
+        )
         call = name.removesuffix("_grad") + (given and f" of {given}")
         summary = _summary(scope.op)
         lines.append(
@@ -89,6 +104,8 @@ def title(groups: Sequence[Group]) -> str:
         )
     if others := [name for name in scopes_of(steps(groups)) if name not in served]:
         lines.append(f"Fused in are steps of {', '.join(others)}.")
+    if any(map(is_free, expressions_in([node.shape for node in steps(groups)]))):
+        lines.append("It serves a class of sizes, of which these are one example.")
     return "\n".join(map(wrapped, lines))
 
 
@@ -108,7 +125,7 @@ def shape_of(group: Group) -> Shape:
     """What its loops go through, less the axes of size 1 that an op has added for its own work."""
     first = next(iter(group.members))
     shape = first.inputs[0].shape if isinstance(first.op, Reduce) else first.shape
-    return tuple(size for size in shape if size > 1 or len(shape) <= 4)
+    return tuple(size for size in example(shape) if size > 1 or len(shape) <= 4)
 
 
 def wrapped(comment: str) -> str:
@@ -119,7 +136,7 @@ def steps(groups: Sequence[Group]) -> list[Node]:
     """The largest group's come first. In a group, a kernel of its own comes first, then the rest in order."""
     return [
         node
-        for group in sorted(groups, key=lambda group: -group.size)
+        for group in sorted(groups, key=lambda group: -example(group.size))
         for node in sorted(group.ops, key=lambda node: (not isinstance(node.op, Kernel), node.serial))
         if isinstance(node.op, Op) or node in group.members
     ]

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from litenn.compiler.codegen.expressions import Buffer, Code, Expression, Variable, text_of
-from litenn.compiler.codegen.statements import FUSED_STORE, Assign, Branch, Declare, Loop, Statement, Verbatim
+from litenn.compiler.codegen.statements import EPILOGUE, Assign, Branch, Declare, Loop, Statement, Verbatim
 
 _TYPES = "bool char uchar short ushort int uint long ulong half float double quad"
 _KEYWORDS = """asm auto break case complex const constant continue default do else enum extern false for
@@ -77,7 +77,7 @@ class Printer:
                 yield from self._block(f"if ({values[0]}) " if values else "", statement.body)
             case Verbatim(_, text):
                 for line in text.splitlines():
-                    indent, mark, _ = line.partition(FUSED_STORE)
+                    indent, mark, _ = line.partition(EPILOGUE)
                     yield from [indent + each for each in self.lines(statement.body)] if mark else [line]
             case _:
                 yield f"{' = '.join(values)};"

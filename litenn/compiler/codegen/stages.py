@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from litenn.backend.device import COUNTERS
 from litenn.backend.driver import TWO_GROUPS_A_UNIT
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers, templates
 from litenn.compiler.codegen.drafts import Draft, Parameter, Special
 from litenn.compiler.codegen.jobs import Caller
+from litenn.graph import lifted
 
 PATIENCE = 1 << 18  # looks at a counter, which take a GPU about a tenth of a second
 _WAITING = ("wait_for_shares", "may_start", "count_share", "leave")
@@ -31,16 +30,16 @@ def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Tra
     """Where work-groups do not cooperate, which is on a CPU, one work-item does everything."""
     jobs = [job for together in rounds for job in together]
     caller, counts = Caller(jobs, _OWN_NAMES, in_stages=True), [sum(x.groups for x in own) for own in rounds]
-    groups = min(max(counts), most_groups(traits)) if traits.groups_cooperate else 1
+    groups = lifted(min, lifted(max, 0, *counts), most_groups(traits)) if traits.groups_cooperate else 1
     if traits.groups_cooperate:
         caller.operand(Special.COUNTERS, Parameter("volatile __global int*", "counters"))
     body = templates.render(
         "compiler/codegen/stages.cl",
         rounds=[
-            _Round(caller.argument(f"round{number}_groups", np.int32(count)), "\n".join(caller.branches(own)))
+            _Round(caller.argument(f"round{number}_groups", count), "\n".join(caller.branches(own)))
             for number, (count, own) in enumerate(zip(counts, rounds), 1)
         ],
-        groups=traits.groups_cooperate and caller.argument("groups", np.int32(groups)),
+        groups=traits.groups_cooperate and caller.argument("groups", groups),
         room=TWO_GROUPS_A_UNIT if traits.compute_capability else "",
     )
     owner = "A work-group owns a share of each round" if traits.groups_cooperate else "One work-item does all"

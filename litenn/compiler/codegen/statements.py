@@ -62,9 +62,9 @@ class Branch(Statement):
 
 @dataclass
 class Verbatim(Statement):
-    """Hand-written text: a comment, a pragma or a template. Its body stands where it says `FUSED_STORE`."""
+    """Hand-written text: a comment, a pragma or a template. Its body stands where it says `EPILOGUE`."""
 
     text: str
 
 
-FUSED_STORE = "FUSED_STORE"
+EPILOGUE = "EPILOGUE"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from litenn.compiler.codegen.statements import FUSED_STORE
+from litenn.compiler.codegen.statements import EPILOGUE
 
 _PACKAGE = Path(__file__).parents[2]
 _environment = jinja2.Environment(
@@ -13,7 +13,7 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     auto_reload=False,
 )
-_environment.globals["store"] = FUSED_STORE
+_environment.globals["epilogue"] = EPILOGUE
 # So that no index is left with "* 1", "/ 1" or "+ 0".
 _environment.filters["times"] = lambda term, factor: term if str(factor) == "1" else f"{term} * {factor}"
 _environment.filters["over"] = lambda term, divisor: term if str(divisor) == "1" else f"{term} / {divisor}"

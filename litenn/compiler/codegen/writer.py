@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import nullcontext
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from litenn.backend import macros
 from litenn.backend.device import COUNTERS
@@ -12,16 +11,14 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.assembly import Accessor, Assembly
 from litenn.compiler.codegen.blanks import BlankWriter
-from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.drafts import Draft, Special
 from litenn.compiler.codegen.expressions import Buffer, Expression, Variable, code
-from litenn.compiler.codegen.index import Axis, Index
+from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.local_memory import LocalArray
 from litenn.compiler.codegen.naming import Roles
-from litenn.compiler.codegen.printing import free_name
-from litenn.compiler.codegen.statements import Branch, Statement, Verbatim
+from litenn.compiler.codegen.statements import Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
-from litenn.compiler.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, Reduce, widened_type
+from litenn.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, is_free, widened_type
 
 _SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
 
@@ -49,7 +46,7 @@ class KernelWriter(BlankWriter):
     ) -> None:
         super().__init__(setting.specialize)
         self.traits, self.storage = setting.traits, setting.storage
-        self.results = results  # of a `Kernel` op: its own, then those of ops fused into its stores
+        self.results = results  # of a `Kernel` op: its own, then those of the ops in its epilogue
         self.name, self.title, self.roles = name, title, roles
         self.held_floats = 0
         self._buffers: dict[Node, Buffer] = {}
@@ -58,7 +55,7 @@ class KernelWriter(BlankWriter):
         self._accessors: dict[tuple[Any, ...], Accessor] = {}
         self._written: set[Node] = set()
         self._macros: list[str] = []
-        self._store: list[Statement] = []
+        self.epilogue: list[Statement] = []
         self._report = Buffer("fault_report")
         self._local_arrays: list[LocalArray] = []
 
@@ -134,7 +131,7 @@ class KernelWriter(BlankWriter):
     def strides(self, strides: Sequence[int], name: str, are_free: bool = False) -> list[Variable | str]:
         """Free ones, and all on a CPU, are arguments from the start, unless they are small."""
         large = self.argument if are_free or self.traits.is_cpu else self.constant
-        kinds = [large if abs(step) > _SMALL_STRIDE else self.constant for step in strides]
+        kinds = [large if is_free(step) or abs(step) > _SMALL_STRIDE else self.constant for step in strides]
         return [kind(step, f"{name}_stride{axis}") for axis, (kind, step) in enumerate(zip(kinds, strides))]
 
     def place(self, buffer: Variable, index: Index) -> Expression:
@@ -172,42 +169,9 @@ class KernelWriter(BlankWriter):
             f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){offset}]",
         )
 
-    def tile_totals(self) -> dict[str, Node]:
-        """The reductions that are fused into a template's stores, by their roles.
-
-        For each, the template declares a vector `own_<role>`, and gets a parameter `partial_<role>`.
-        """
-        totals: dict[str, Node] = {}
-        for node in self.results:
-            if isinstance(node.op, Reduce):
-                totals[free_name(self.roles.of_output(node).removeprefix("partial_"), totals)] = node
-        return totals
-
-    def store(self, body: Body, index: Index, pack: Axis | None = None) -> None:
-        """Fill in a template's `FUSED_STORE`: take `dot_product` through the fused ops, to `index`.
-
-        With a `pack`, there is an array of `dot_products` instead.
-        """
-        product = Variable("dot_products" if pack else "dot_product", "float", is_fixed=True)
-        within = pack.variable if pack and pack.size > 1 else "0"
-        own, totals = code("{0}[{1}]", product, within, type="float") if pack else product, self.tile_totals()
-        with body.each_in(pack) if pack else nullcontext():
-            body.hold(self.results[0], body.rounded(self.results[0], own))
-            for role, node in totals.items():
-                self.output(node, f"partial_{role}")
-                c_type, term = ELEMENT_TYPES[node.dtype].computed, body.value(node.inputs[0], index, node)
-                total = code(
-                    f"(({c_type}*)&{{0}})[{{1}}]", Variable(f"own_{role}", is_fixed=True), within, type=c_type
-                )
-                body.assign(total, code(cast(Reduce, node.op).reducer.code, total, term, type=c_type))
-            body.compute_and_store([x for x in self.results if x not in totals.values()], index)
-        self._store = tidied(body.finished())
-        if isinstance(self._store[0], Verbatim):  # a pragma must open a block
-            self._store = [Branch([], body=self._store)]
-
     def finish(self, comment: str, body: str | list[Statement], groups: int, group_size: int) -> Draft:
         """The kernel, for `groups` work-groups. Its `body` is statements, or a filled-in template."""
-        statements = [Verbatim([], body, body=self._store)] if isinstance(body, str) else tidied(body)
+        statements = [Verbatim([], body, body=self.epilogue)] if isinstance(body, str) else tidied(body)
         assembly = Assembly(statements, self._macros, self._accessors.values())
         buffers = sorted(self._buffers.items(), key=lambda item: item[0] not in self._written)
         others = sorted(self._others.items(), key=lambda item: not isinstance(item[0], Buffer))

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from litenn.compiler import graph
-from litenn.compiler.graph import ARGUMENT, BFLOAT16, CONSTANT, FLOAT32, Flow, Kernel, Node, Op
+from litenn import graph
+from litenn.graph import ARGUMENT, BFLOAT16, CONSTANT, FLOAT32, Flow, Formula, Kernel, Node, Op
 
 _ELEMENT_BY_ELEMENT = (Flow.ELEMENTS, Flow.WIDENING, Flow.ANGLE, Flow.CAST)
 
@@ -35,14 +35,14 @@ def rounding(nodes: Sequence[Node], outputs: Iterable[Node]) -> Rounding:
     )
 
 
-def _activations(nodes: Sequence[Node]) -> set[int]:
+def _activations(nodes: Sequence[Node]) -> set[float]:
     """The serials of the values that autocast would give the type bfloat16.
 
     Those are the results of matrix products, and what follows element by element from them and from numbers
     alone. One float32 array among the operands makes the result float32, so a small update is never lost in
     it. A node that is `typed_like` another, as a gradient is like its value, follows that one instead.
     """
-    found: set[int] = set()
+    found: set[float] = set()
     for node in nodes:
         flow, model = _flow(node), node.scope.models.get(node.serial)
         if flow is Flow.PRODUCT or graph.unwidened(node).dtype == BFLOAT16:
@@ -57,6 +57,13 @@ def _activations(nodes: Sequence[Node]) -> set[int]:
 def _is_number(operand: Node, reader: Node) -> bool:
     """A constant that another op has made is an array, such as the zeros that a state starts from."""
     op = operand.base.op
+    if (
+        operand.base.inputs
+        and operand.base.inputs[0].op is CONSTANT
+        and isinstance(op, Formula)
+        and not op.cost
+    ):
+        return _is_number(operand.base.inputs[0], reader)
     return op is ARGUMENT or (op is CONSTANT and operand.scope is reader.scope)
 
 
@@ -64,7 +71,7 @@ def _exact(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:
     """What reaches the program, a kernel for float32, a sine or a cast through no sum.
 
     That covers the weights' gradients. Arrays that are compared stay exact too, or a pool's gradient would
-    not find its peak among the taps.
+    not find its maximum among the taps.
     """
     ends, compared = [*outputs], set[Node]()
     for node in nodes:

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from litenn.backend.traits import Traits
-from litenn.compiler.graph import (
+from litenn.compiler.passes.roots import Reads, Tree, find_roots
+from litenn.graph import (
     FUSION_BARRIER,
     STORED,
     Kernel,
@@ -21,7 +22,6 @@ from litenn.compiler.graph import (
     layout_of,
     row_count,
 )
-from litenn.compiler.passes.roots import Place, Tree, find_roots
 
 _LARGEST_GROUP = 192  # ops
 
@@ -56,14 +56,14 @@ class Group:
         return {node for each in self.members.values() for node in each.reads if node not in self.members}
 
     @property
-    def stages(self) -> list[list[Node]]:
+    def phases(self) -> list[list[Node]]:
         """Each is some steps done once a row, then one pass over the row. Its reductions serve the next."""
-        stage_of: dict[Node, int] = {}
+        phase_of: dict[Node, int] = {}
         for node, tree in self.members.items():
-            ready = [stage_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in stage_of]
-            stage_of[node] = max(ready, default=0)
-        count = max(stage_of.values()) + 1
-        return [[node for node in stage_of if stage_of[node] == stage] for stage in range(count)]
+            ready = [phase_of[each] + isinstance(each.op, Reduce) for each in tree.reads if each in phase_of]
+            phase_of[node] = max(ready, default=0)
+        count = max(phase_of.values()) + 1
+        return [[node for node in phase_of if phase_of[node] == phase] for phase in range(count)]
 
 
 def fuse(
@@ -93,7 +93,7 @@ class _Grouping:
         if isinstance(op, Pick):
             group = self._group_of[node.inputs[0]]
         else:
-            aligned = [self._source(each) for each, access in tree.reads.items() if access is Place.SAME]
+            aligned = [self._source(each) for each, access in tree.reads.items() if access is Reads.SAME]
             siblings = {self._last_reader[each] for each in aligned if each in self._last_reader}
             candidates = (
                 ()
@@ -120,7 +120,7 @@ class _Grouping:
         group.op_count += len(tree.ops)
         group.layout = None if group.kernel else group.layout or layout
         self._group_of[node] = group
-        self._last_reader.update((self._source(x), group) for x, at in tree.reads.items() if at is Place.SAME)
+        self._last_reader.update((self._source(x), group) for x, at in tree.reads.items() if at is Reads.SAME)
 
     def _source(self, node: Node) -> Node | Group:
         """Partial sums that stem from one product's stores count as one array, to be finished together."""
@@ -135,7 +135,7 @@ class _Grouping:
     def _open(self, node: Node, size: int, is_update: bool) -> Group:
         op = node.op
         group = Group(size, self._clock, updates_state=is_update and not isinstance(op, Kernel | Reduce))
-        group.is_closed = op is FUSION_BARRIER or (isinstance(op, Kernel) and not op.fuses_stores)
+        group.is_closed = op is FUSION_BARRIER or (isinstance(op, Kernel) and not op.has_epilogue)
         self.groups.append(group)
         return group
 
@@ -161,7 +161,7 @@ def _lines_up(group: Group, tree: Tree, size: int, layout: Layout | None) -> boo
     in_registers = [(node, access) for node, access in tree.reads.items() if node in group.members]
     if size == group.size:
         return all(
-            access == (Place.SAME if node.size == size else group.layout) for node, access in in_registers
+            access == (Reads.SAME if node.size == size else group.layout) for node, access in in_registers
         )
     is_per_row = layout is None and group.layout is not None and size == row_count(group.layout)
-    return is_per_row and all(access is Place.SAME and node.size == size for node, access in in_registers)
+    return is_per_row and all(access is Reads.SAME and node.size == size for node, access in in_registers)

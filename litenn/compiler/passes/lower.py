@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from litenn.compiler import graph
-from litenn.compiler.graph import (
+from litenn import graph
+from litenn.compiler.passes.activations import Rounding
+from litenn.compiler.target import Target
+from litenn.graph import (
     ARGUMENT,
     BFLOAT16,
     COPY,
@@ -20,14 +22,12 @@ from litenn.compiler.graph import (
     View,
     current_scope,
 )
-from litenn.compiler.passes.activations import Rounding
-from litenn.compiler.target import Target
 
 
 class Lowering:
-    """In the copy, equal computations are one node. A recorded node's `twin` there has its values.
+    """In the copy, equal computations are one node. A recorded node's `lowered` one has its values.
 
-    The twin of an activation is bfloat16, which rounds it only if it comes to be stored. A twin
+    An activation's is bfloat16, which rounds it only if it comes to be stored. A lowered node
     may also be *reordered*: a view of a base whose axes lie in another order, such as with channels last.
     """
 
@@ -38,17 +38,17 @@ class Lowering:
         self._distinct: dict[object, Node] = {}
         self._results: dict[Node, list[Node]] = {}  # of the composite ops
         self._reordered: set[Node] = set()  # bases
-        self.twin: dict[Node, Node] = {}
+        self.lowered: dict[Node, Node] = {}
         for node in inputs:
-            self.twin[node] = self._new(node, STORED, (), node.shape, node.dtype)
+            self.lowered[node] = self._new(node, STORED, (), node.shape, node.dtype)
 
     def copy(self, roots: Iterable[Node]) -> None:
-        for node in graph.uncomputed(roots, self.twin):
+        for node in graph.uncomputed(roots, self.lowered):
             if isinstance(node.op, Pick) and node.inputs[0] in self._results:
-                self.twin[node] = self._results[node.inputs[0]][node.op.position]
-                graph.pass_on_role(node, node, self.twin[node])
+                self.lowered[node] = self._results[node.inputs[0]][node.op.position]
+                graph.pass_on_role(node, node, self.lowered[node])
             elif isinstance(node.op, View):
-                self.twin[node] = self._view(node, self.twin[node.base])
+                self.lowered[node] = self._view(node, self.lowered[node.base])
             else:
                 token = current_scope.set(node.scope)
                 try:
@@ -57,10 +57,10 @@ class Lowering:
                     current_scope.reset(token)
 
     def as_recorded(self, node: Node) -> Node:
-        """Its twin, but with the type and the strides that it was recorded with."""
-        base = self.twin[node.base]
+        """Its lowered node, but with the type and the strides that it was recorded with."""
+        base = self.lowered[node.base]
         if base.dtype == node.dtype and graph.is_packed(base):
-            return self.twin[node]
+            return self.lowered[node]
         plain = Node(COPY, (base,), base.shape, node.dtype, node.device)
         plain.scope = node.scope
         graph.pass_on_role(node, node, plain)
@@ -68,7 +68,9 @@ class Lowering:
 
     def _copy_op(self, node: Node) -> None:
         op, shape = node.op, node.shape
-        inputs = tuple(self.as_recorded(x) if isinstance(op, Kernel) else self.twin[x] for x in node.inputs)
+        inputs = tuple(
+            self.as_recorded(x) if isinstance(op, Kernel) else self.lowered[x] for x in node.inputs
+        )
         order = self._order_of(inputs) if self._reordered and op is not COPY else None
         if order and isinstance(op, Op) and (reordered := op.reordered(order)):
             op, inputs = reordered, tuple(self._adopted(graph.permuted(x, order)) for x in inputs)
@@ -81,7 +83,7 @@ class Lowering:
         dtype = BFLOAT16 if node in self._rounding.narrow else node.dtype
         if isinstance(op, Composite):
             op = op.unrounded() if node in self._rounding.exact_products else op
-            results = self._lowered(node, op, inputs, dtype)
+            results = self._decomposed(node, op, inputs, dtype)
         else:
             results = [self._merged(node, op, inputs, shape, dtype)]
         if order:
@@ -90,7 +92,7 @@ class Lowering:
         if isinstance(op, Composite) and isinstance(op.infer(*inputs), list):
             self._results[node] = results
         else:
-            self.twin[node] = results[0]
+            self.lowered[node] = results[0]
 
     def _order_of(self, inputs: Sequence[Node]) -> list[int] | None:
         """How a reordered input lies, if possible a whole one. The result had best lie the same way."""
@@ -98,25 +100,25 @@ class Lowering:
         order = min(views, key=lambda view: view.repeats).order if views else []
         return order if order != sorted(order) else None
 
-    def _lowered(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
+    def _decomposed(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
         if not op.takes_16_bits:
             inputs = tuple(graph.converted(each, graph.widened_type(each.dtype)) for each in inputs)
         found = op.lower(self._target, *inputs)
         results = found if isinstance(found, list) else [found]
-        results = [graph.copied(each) if each.base in self.twin else each for each in results]
+        results = [graph.copied(each) if each.base in self.lowered else each for each in results]
         results = results if op.chooses_layout else [*map(graph.packed, results)]
         if results[0].dtype != dtype and not isinstance(found, list):
             results = [_stored_as(dtype, results[0])]
         if node.role:
             node.scope.roles[results[0].base.serial] = node.role
-            for step in graph.uncomputed(results, self.twin):
+            for step in graph.uncomputed(results, self.lowered):
                 if isinstance(step.op, Kernel | Reduce):
                     node.scope.roles.setdefault(step.serial, f"partial_{node.role.removeprefix('partial_')}")
         self.copy(results)
-        return [self.twin[each] for each in results]
+        return [self.lowered[each] for each in results]
 
     def _view(self, node: Node, whole: Node) -> Node:
-        """The twin of a view, given that of its base."""
+        """The lowered node of a view, given that of its base."""
         view = node.view if graph.is_packed(whole) else node.view.through(whole.view)
         if view is None:
             view, whole = node.view, self._adopted(graph.packed(whole))
@@ -124,13 +126,13 @@ class Lowering:
         return self._merged(node, view, (whole.base,), node.shape, whole.dtype)
 
     def _adopted(self, node: Node) -> Node:
-        """The twin of a node that was made from twins."""
+        """The lowered node of one that was made from lowered nodes."""
         self.copy([node])
-        return self.twin[node]
+        return self.lowered[node]
 
     def _merged(self, node: Node, op: object, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
         op = ARGUMENT if node in self._numbers else op
-        key = node if op is ARGUMENT else (type(op), op, inputs, shape, dtype, repr(node.value))
+        key = node if op is ARGUMENT else (type(op), op, inputs, shape, dtype, graph.value_key(node.value))
         if key not in self._distinct:
             self._distinct[key] = self._new(node, op, inputs, shape, dtype)
         return self._distinct[key]
@@ -139,13 +141,13 @@ class Lowering:
         copy = Node(op, inputs, shape, dtype, node.device)  # type: ignore[arg-type]
         copy.value, copy.scope = node.value, node.scope
         graph.pass_on_role(node, node, copy)
-        self.twin[copy] = copy
+        self.lowered[copy] = copy
         return copy
 
 
 def _stored_as(dtype: DType, result: Node) -> Node:
     """Most ops can write their result in any float type. The others get a copy after them."""
     base = result.base
-    is_free = base.op.fuses_stores if isinstance(base.op, Kernel) else isinstance(base.op, Composite | Inline)
+    is_free = base.op.has_epilogue if isinstance(base.op, Kernel) else isinstance(base.op, Composite | Inline)
     op, inputs = (base.op, base.inputs) if is_free else (COPY, (base,))
     return graph.viewed(Node(op, inputs, base.shape, dtype, base.device), result.view)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from litenn.compiler.graph import (
+from litenn.graph import (
     ARGUMENT,
     FLOAT32,
     FUSION_BARRIER,
@@ -30,12 +30,12 @@ _LARGEST_TREE = 48  # ops
 _MOST_OPERANDS = 16
 
 
-class Place(Enum):
+class Reads(Enum):
     SAME = "element i reads element i"
     ELSEWHERE = "any other pattern"
 
 
-Access = Place | Layout  # a layout means that each element reads the value of its row
+Access = Reads | Layout  # a layout means that each element reads the value of its row
 
 
 class Tree(NamedTuple):
@@ -96,7 +96,7 @@ def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node
     if readers[node] > 1:
         bytes_read = sum(each.nbytes for each in tree.reads)
         bytes_if_stored = (2 if node.dtype in NARROW_TYPES else 4) * node.size
-        return tree.cost <= _CHEAP and bytes_read <= 1.5 * bytes_if_stored
+        return tree.cost <= _CHEAP and 2 * bytes_read <= 3 * bytes_if_stored
     return True
 
 
@@ -105,12 +105,12 @@ def _tree(node: Node, inlined: dict[Node, Tree]) -> Tree:
     reads: dict[Node, Access] = {}
     ops = {node}
     for operand in node.inputs:
-        inner = inlined.get(operand) or Tree({operand: Place.SAME}, frozenset())
+        inner = inlined.get(operand) or Tree({operand: Reads.SAME}, frozenset())
         ops |= inner.ops
         for source, access in inner.reads.items():
-            if outer is not Place.SAME:
-                access = outer if access is Place.SAME else Place.ELSEWHERE
-            reads[source] = access if reads.get(source, access) == access else Place.ELSEWHERE
+            if outer is not Reads.SAME:
+                access = outer if access is Reads.SAME else Reads.ELSEWHERE
+            reads[source] = access if reads.get(source, access) == access else Reads.ELSEWHERE
     return Tree(reads, frozenset(ops))
 
 
@@ -121,7 +121,7 @@ def _access(node: Node) -> Access:
         repeated = [axis for axis, stride in enumerate(op.strides) if stride == 0 and op.shape[axis] > 1]
         distinct = op._replace(shape=tuple(1 if i in repeated else size for i, size in enumerate(op.shape)))
         if distinct.merged() != contiguous_view(node.base.shape).merged():
-            return Place.ELSEWHERE
-        return layout_of(op.shape, repeated) if repeated else Place.SAME
+            return Reads.ELSEWHERE
+        return layout_of(op.shape, repeated) if repeated else Reads.SAME
     is_aligned = isinstance(op, Reduce) or (isinstance(op, Inline) and op.is_elementwise)
-    return Place.SAME if is_aligned else Place.ELSEWHERE
+    return Reads.SAME if is_aligned else Reads.ELSEWHERE

@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
-from litenn.compiler.graph import COPY, NARROW_TYPES, Node
 from litenn.compiler.passes.fuse import Group
+from litenn.graph import COPY, NARROW_TYPES, Node, roughly
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
 _TINY = 1 << 11  # elements that take a CPU less time than a launch
 _MOST_POSTPONED = 512
 _MOST_OPS = 2048  # in one launch, for the sake of the driver's compiler
 
-Launch = list[Group]
+Jobs = list[Group]  # that share a launch
 
 
 def schedule(
     groups: Sequence[Group], updates: Mapping[Node, Node], traits: Traits, specialize: bool
-) -> list[Launch]:
+) -> list[Jobs]:
     """Small groups wait until a large one needs them, then run in as few rounds as their order allows."""
-    launches: list[Launch] = []
+    launches: list[Jobs] = []
     rounds: list[list[Group]] = []  # each may run once the one before it has
     round_of: dict[Group, int] = {}  # counted from the start of the plan
     rounds_run = 0
@@ -42,7 +42,7 @@ def schedule(
                 rounds.append([])
             rounds[first_round - rounds_run].append(group)
             round_of[group] = first_round
-            may_wait = group.size <= _SMALL or group.updates_state
+            may_wait = roughly(group.size) <= _SMALL or group.updates_state
             run_rounds_before(rounds_run + len(rounds) - _MOST_POSTPONED if may_wait else first_round + 1)
         else:
             run_rounds_before(first_round)
@@ -56,16 +56,20 @@ def schedule(
 def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
     """Each new mix of jobs is one more kernel to build. That pays only where launches are what takes time."""
     is_last = group.updates_state or not group.is_needed
-    return group.kernel is None and (is_last or (specialize and (not traits.is_cpu or group.size <= _TINY)))
+    return group.kernel is None and (
+        is_last or (specialize and (not traits.is_cpu or roughly(group.size) <= _TINY))
+    )
 
 
 def _is_preparation(group: Group) -> bool:
     is_rearranging = all(node.op is COPY or node.dtype in NARROW_TYPES for node in group.members)
-    return is_rearranging and not group.needs and not group.updates_state and group.size <= 4 * _SMALL
+    return (
+        is_rearranging and not group.needs and not group.updates_state and roughly(group.size) <= 4 * _SMALL
+    )
 
 
-def _launches(groups: Sequence[Group], traits: Traits) -> list[Launch]:
-    launches: list[Launch] = []
+def _launches(groups: Sequence[Group], traits: Traits) -> list[Jobs]:
+    launches: list[Jobs] = []
     operands: set[Node] = set()
     op_count = 0
     for group in groups:

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Sequence
 
 from litenn.compiler.description import Site
-from litenn.core.jit.notes import Note
-from litenn.core.jit.places import ARRAY
-from litenn.core.jit.watch import Doubt
 from litenn.core.sites import current_site
+from litenn.core.watch.notes import Note
+from litenn.core.watch.places import ARRAY
+from litenn.core.watch.watch import Doubt
 
 _RECORDINGS_BEFORE_WARNING = 10
 _LARGE_ARRAY = 1 << 24  # bytes, which take about a millisecond to compare

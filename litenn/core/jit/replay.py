@@ -10,91 +10,77 @@ from functools import partial
 from sys import getrefcount
 from typing import Any
 
-from litenn.backend.device import Device
+from litenn import graph
 from litenn.backend.memory import Buffer
-from litenn.compiler import eager, graph
-from litenn.compiler.build import Job
-from litenn.compiler.graph import DType, Node, Shape, View
-from litenn.compiler.plan import Plan
-from litenn.compiler.reuse import Plans
+from litenn.compiler.description import Site
 from litenn.core.cell import Cell, cut_history
-from litenn.core.context import JitError, context
+from litenn.core.context import context
 from litenn.core.interrupts import roll_back, uninterrupted
-from litenn.core.jit.recording import Recording, StandIn
+from litenn.core.locations import Location
 from litenn.core.readouts import joined
 from litenn.core.tensor import Tensor, from_cell
-
-
-@dataclass(slots=True)
-class _Place:
-    """Where a value is after a run: in which of the plan's buffers, and through which view."""
-
-    slot: int
-    shape: Shape
-    dtype: DType
-    device: Device
-    view: View | None
-
-    def node(self, buffer: Buffer) -> Node:
-        base = graph.stored(buffer, self.shape, self.dtype, self.device)
-        return base if self.view is None else graph.viewed(base, self.view)
-
-    def tensor(self, buffer: Buffer) -> Tensor:
-        """As a gradient."""
-        cell = Cell(self.node(buffer), None, None)
-        cell.lacks_history = True
-        return from_cell(cell)
+from litenn.core.trace import Trace, Tracer
+from litenn.graph import Node, Program, Symbolic
+from litenn.graph.evaluation import Sizes, Template
+from litenn.runtime import eager
+from litenn.runtime.binding import Executable
+from litenn.runtime.reuse import Bound
 
 
 @dataclass(slots=True)
 class _Result:
-    value: _Place
+    value: Location
     has_history: bool
     requires_grad: bool
     lacks_history: bool
-    grad: _Place | None
+    grad: Location | None
 
-    def tensor(self, buffers: Sequence[Buffer]) -> Tensor:
+    def tensor(self, buffers: Sequence[Buffer], sizes: Sizes) -> Tensor:
         value, grad = self.value, self.grad
-        cell = Cell(value.node(buffers[value.slot]), cut_history() if self.has_history else None, None)
+        cell = Cell(value.node(buffers[value.slot], sizes), cut_history() if self.has_history else None, None)
         cell.requires_grad, cell.lacks_history = self.requires_grad, self.lacks_history
         if grad is not None:
-            cell.grad = grad.tensor(buffers[grad.slot])
+            cell.grad = grad.gradient(buffers[grad.slot], sizes)
         return from_cell(cell)
 
 
 @dataclass(slots=True)
 class _GradWrite:
-    """A port's new `.grad`. It is left as `partial(make, buffer)`, as most gradients are never looked at."""
+    """A port's new `.grad`. It is left as `partial(make, ...)`, as most gradients are never looked at."""
 
     port: int
-    make: Callable[[Buffer], Tensor] | None  # None if it has none
+    make: Callable[[Buffer, Sizes], Tensor] | None  # None if it has none
     slot: int
     output: int | None  # its place among the plan's outputs, if no other value shares that
     adds_to_old: bool
 
 
+Compile = Callable[[Program, dict[Node, Site]], Bound]
+
+
 class Replay:
     """Cells from outside are numbered as *ports*. Some are fixed; others come with each call."""
 
-    def __init__(self, recording: Recording, results: Sequence[Cell], plans: Plans) -> None:
-        stand_ins, self._result_count = list(recording.stand_ins.values()), len(results)
-        action, shown = joined(recording.readouts)
-        self._read_out = action if recording.readouts else None
-        results = [*results, *(Cell(node, None, recording) for node in shown)]
-        self._actions = [(action, len(dtypes)) for action, dtypes in recording.actions]
-        self._argument_ports, self._grad_ports = recording.argument_ports, recording.grad_ports
-        self._captured = {each.outer: each.port for each in stand_ins if each.is_captured}
-        self._fixed = [each.outer if each.is_captured else None for each in stand_ins]
+    def __init__(self, trace: Trace, wanted: Sequence[Cell | Symbolic], compile: Compile) -> None:
+        tracers, self._result_count = list(trace.tracers.values()), len(wanted)
+        self._numbers_returned = Template([(at, x) for at, x in enumerate(wanted) if type(x) is Symbolic])
+        results = [x for x in wanted if type(x) is not Symbolic and isinstance(x, Cell)]
+        action, shown = joined(trace.readouts)
+        self._read_out = action if trace.readouts else None
+        results = [*results, *(Cell(node, None, trace) for node in shown)]
+        self._actions = [(action, len(dtypes)) for action, dtypes in trace.actions]
+        self._argument_ports, self._grad_ports = trace.argument_ports, trace.grad_ports
+        self._captured = {each.outer: each.port for each in tracers if each.is_captured}
+        self._fixed = [each.outer if each.is_captured else None for each in tracers]
 
-        assigned = [each for each in stand_ins if each.node is not each.input]
-        new_cells = [cell for cell in results if not isinstance(cell, StandIn)]
+        assigned = [each for each in tracers if each.node is not each.input]
+        new_cells = [cell for cell in results if not isinstance(cell, Tracer)]
         grads = {
             cell: None if cell.grad is None else cell.grad._cell.node
-            for cell in (*(each for each in stand_ins if each.grad_is_written), *new_cells)
+            for cell in (*(each for each in tracers if each.grad_is_written), *new_cells)
         }
         values = [*(cell.node for cell in (*assigned, *new_cells)), *filter(None, grads.values())]
-        self._compile(recording, values, assigned, plans)
+        self._compile(trace, values, compile)
 
         overwritten = {each for each in assigned if self._is_in_place(each)}
         self._writes = [(each.port, self._place(each.node)) for each in assigned if each not in overwritten]
@@ -107,21 +93,21 @@ class Replay:
                 each.input in self._slot_of,
                 each in overwritten,
             )
-            for each in stand_ins
+            for each in tracers
         ]
         grad_places = {cell: None if node is None else self._place(node) for cell, node in grads.items()}
         self._grad_writes = self._plan_grad_writes(
-            {each.port: grad_places[each] for each in stand_ins if each in grads}, values
+            {each.port: grad_places[each] for each in tracers if each in grads}, values
         )
         self._flag_writes = [
             (each.port, each.requires_grad, each.origin is not each.first_origin)
-            for each in stand_ins
+            for each in tracers
             if each.requires_grad != each.outer.requires_grad or each.origin is not each.first_origin
         ]
         self._changes_state = bool(assigned or self._grad_writes or self._flag_writes or self._actions)
         self._results = [
             cell.port
-            if isinstance(cell, StandIn)
+            if isinstance(cell, Tracer)
             else _Result(
                 self._place(cell.node),
                 cell.origin is not None,
@@ -169,34 +155,44 @@ class Replay:
         return buffers + self._constants
 
     def run(
-        self, cells: Sequence[Cell], arguments: Sequence[Tensor], finish: Callable[[], None] | None = None
-    ) -> list[Tensor] | None:
+        self,
+        cells: Sequence[Cell],
+        arguments: Sequence[Tensor],
+        sizes: Sizes,
+        finish: Callable[[], None] | None,
+    ) -> list[Any] | None:
         """The results, or None if the cells do not fit. `finish` runs if and only if the step is taken."""
         if self._changes_state or finish:
-            buffers = uninterrupted(self._step, cells, finish)
+            buffers = uninterrupted(self._step, cells, sizes, finish)
         elif (buffers := self._inputs(cells)) is not None and self._plan is not None:
-            buffers += self._plan.run(buffers, self._fixed_numbers)
+            buffers += self._plan.run(buffers, self._fixed_numbers, sizes)
         if buffers is None:
             return None
-        results = []
+        results: list[Any] = []
         for each in self._results:
-            results.append(_holder(cells[each], arguments) if isinstance(each, int) else each.tensor(buffers))
+            results.append(
+                _holder(cells[each], arguments) if isinstance(each, int) else each.tensor(buffers, sizes)
+            )
         for position, is_port, owner in self._returned_grads:
             (cells[owner] if is_port else results[owner]._cell).grad = results[position]
+        for position, number in self._numbers_returned(sizes):
+            results.insert(position, number)
         if self._read_out:
             self._read_out(*(x.numpy() for x in results[self._result_count :]))
         return results
 
-    def _step(self, cells: Sequence[Cell], finish: Callable[[], None] | None) -> list[Buffer] | None:
+    def _step(
+        self, cells: Sequence[Cell], sizes: Sizes, finish: Callable[[], None] | None
+    ) -> list[Buffer] | None:
         # Another thread may take a value that is about to be overwritten. It must not read that in between.
         with self._lock:
             if (buffers := self._inputs(cells)) is not None:
-                self._launch(cells, buffers)
+                self._launch(cells, buffers, sizes)
                 if finish:
                     finish()
         return buffers
 
-    def _launch(self, cells: Sequence[Cell], buffers: list[Buffer]) -> None:
+    def _launch(self, cells: Sequence[Cell], buffers: list[Buffer], sizes: Sizes) -> None:
         """Launch, and hand the new values to their tensors."""
         changes = context.changes
         earlier = len(changes)
@@ -209,7 +205,7 @@ class Replay:
             spares, grad_writes = self._take_old_grads(cells)
             if self._plan is not None:
                 numbers += self._fixed_numbers
-                buffers += self._plan.run(buffers, numbers, spares)
+                buffers += self._plan.run(buffers, numbers, sizes, spares)
         except BaseException:
             roll_back(earlier)  # an optimizer has counted a step that did not happen
             for write in self._grad_writes:
@@ -219,9 +215,9 @@ class Replay:
         finally:
             del changes[earlier:]
         for port, place in self._writes:
-            cells[port].node = place.node(buffers[place.slot])
+            cells[port].node = place.node(buffers[place.slot], sizes)
         for write in grad_writes:
-            cells[write.port]._grad = write.make and partial(write.make, buffers[write.slot])
+            cells[write.port]._grad = write.make and partial(write.make, buffers[write.slot], sizes)
         for port, requires_grad, has_new_history in self._flag_writes:
             cells[port].requires_grad = requires_grad
             cells[port].origin = cut_history() if has_new_history else cells[port].origin
@@ -231,7 +227,7 @@ class Replay:
 
         Returns those buffers by output, and the writes that remain.
         """
-        spares: list[Buffer | None] = [None] * len(self._plan.output_sizes) if self._plan else []
+        spares: list[Buffer | None] = [None] * self._plan.output_count if self._plan else []
         remaining = []
         for write in self._grad_writes:
             old = cells[write.port]._grad
@@ -250,42 +246,24 @@ class Replay:
             return cell not in self._captured and ports.setdefault(cell, port) == port
         return cells[port] is cell
 
-    def _compile(
-        self, recording: Recording, values: Sequence[Node], assigned: Sequence[StandIn], plans: Plans
-    ) -> None:
-        bases = dict.fromkeys(node.base for node in (*values, *recording.effects))
-        used = {*bases, *(each for node in graph.uncomputed(bases) for each in node.inputs)}
-        if len({node.device for node in used}) > 1:
-            raise JitError("a jitted function works on one device; use one function for each")
-        stand_ins = [each for each in recording.stand_ins.values() if each.input in used]
-        constants = sorted((node for node in used if node.buffer is not None), key=lambda node: node.serial)
-        inputs = [*(each.input for each in stand_ins), *constants]
-        numbers = [node for node in recording.numbers if node in used]
-        self._input_count = len(inputs)
-        self._constants = [node.buffer for node in constants if node.buffer is not None]
-        places = [recording.numbers[node] for node in numbers]
+    def _compile(self, trace: Trace, values: Sequence[Node], compile: Compile) -> None:
+        program = trace.program(values)
+        self._input_count = len(program.inputs)
+        self._constants = [node.buffer for node in program.inputs if node.buffer is not None]
+        places = [trace.numbers[node] for node in program.numbers]
         takes_all = places == [*range(sum(count for _, count in self._actions))]
         self._number_places = None if takes_all else places
-        self._slot_of = {node: slot for slot, node in enumerate(inputs)}
-        self._plan: Plan | None = None
+        self._slot_of = {node: slot for slot, node in enumerate(program.inputs)}
+        self._plan: Executable | None = None
         self._fixed_numbers: Sequence[Any] = ()
-        self._lock = next((node.device.lock for node in used), nullcontext())
-
-        outputs = [node for node in bases if node not in self._slot_of]
-        updates = {
-            each.node: each.input
-            for each in assigned
-            if each.node in bases
-            and each.node not in self._slot_of
-            and each.input in used
-            and each.input not in bases
-        }
-        if outputs:
-            job = Job(inputs, numbers, outputs, updates, sites=recording.sites)
-            self._plan, slots, self._fixed_numbers = plans.get(job)
+        self._lock = next((node.device.lock for node in (*program.inputs, *program.outputs)), nullcontext())
+        if program.outputs:
+            self._plan, slots, self._fixed_numbers = compile(program, trace.sites)
             self._slot_of |= slots
 
-    def _plan_grad_writes(self, places: dict[int, _Place | None], values: Sequence[Node]) -> list[_GradWrite]:
+    def _plan_grad_writes(
+        self, places: dict[int, Location | None], values: Sequence[Node]
+    ) -> list[_GradWrite]:
         first_output = self._input_count
         sharers = Counter(self._slot_of[node.base] for node in values)
         outputs = {
@@ -293,7 +271,7 @@ class Replay:
         }
         read = {owner for owner, _ in self._grad_ports}
         writes = [
-            _GradWrite(port, place.tensor, place.slot, outputs.get(place.slot), port in read)
+            _GradWrite(port, place.gradient, place.slot, outputs.get(place.slot), port in read)
             if place
             else _GradWrite(port, None, 0, None, port in read)
             for port, place in places.items()
@@ -301,14 +279,11 @@ class Replay:
         # The pool hands out first what it got last. In this order, each gradient keeps its block.
         return sorted(writes, key=lambda write: -write.slot)
 
-    def _is_in_place(self, stand_in: StandIn) -> bool:
-        return self._slot_of.get(stand_in.node, -1) == self._slot_of.get(stand_in.input)
+    def _is_in_place(self, tracer: Tracer) -> bool:
+        return self._slot_of.get(tracer.node, -1) == self._slot_of.get(tracer.input)
 
-    def _place(self, node: Node) -> _Place:
-        base = node.base
-        return _Place(
-            self._slot_of[base], base.shape, base.dtype, base.device, None if base is node else node.view
-        )
+    def _place(self, node: Node) -> Location:
+        return Location(node, self._slot_of)
 
 
 def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tuple[int, bool, int]]:
@@ -316,7 +291,7 @@ def _returned_grads(results: Sequence[Cell], owners: Iterable[Cell]) -> list[tup
     positions = {cell: position for position, cell in enumerate(results)}
     return [
         (positions[owner.grad._cell], True, owner.port)
-        if isinstance(owner, StandIn)
+        if isinstance(owner, Tracer)
         else (positions[owner.grad._cell], False, positions[owner])
         for owner in owners
         if owner.grad is not None and owner.grad._cell in positions

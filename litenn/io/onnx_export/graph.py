@@ -4,6 +4,7 @@ Runtimes have few operators for 16 bits. So only weights, inputs and outputs hav
 all between them is float32, and rounded where litenn rounds it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,21 +13,43 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import CONSTANT, FLOAT32, INT32, NARROW_TYPES, STORED, DType, Node, Pick, Shape
-from litenn.core.operation import derive, derive_all
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, download, node_of
+from litenn.graph import (
+    CONSTANT,
+    FLOAT32,
+    INT32,
+    NARROW_TYPES,
+    STORED,
+    DType,
+    Node,
+    Pick,
+    Shape,
+    example,
+    expressions_in,
+    lifted,
+    pinned,
+)
 
 Array = NDArray[Any]
-Operand = Any  # a name, a tensor, a node, NumPy data, Python ints (which become int64), or None
+Operand = Any  # a name, a tensor, a node, NumPy data, Python ints or free sizes (which become int64), or None
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """One ONNX node. Its attributes are fixed, while its constant inputs may follow the batch size."""
 
     operator: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+
+
+class Constant(NamedTuple):
+    """An array that has free sizes among its elements."""
+
+    elements: list[Any]
+    shape: Shape
+    dtype: DType
 
 
 class Refusal(ValueError):
@@ -37,14 +60,17 @@ def unknown_kernel(name: str) -> Refusal:
     return Refusal(f"ONNX has no counterpart of the kernel {name!r}; for export, write it with built-in ops")
 
 
-def _refuse_gradient(*_: Tensor) -> NoReturn:
-    raise Refusal("a gradient inside the model cannot pass a pool, a batch norm, a recurrent layer or a scan")
+class _Translated(Primitive):
+    def gradient(self, *_: object) -> NoReturn:
+        raise Refusal(
+            "a gradient inside the model cannot pass a pool, a batch norm, a recurrent layer or a scan"
+        )
 
 
 class Graph:
     def __init__(self, name_of_weight: Callable[[Node], str | None]) -> None:
-        self.steps: list[Step] = []
-        self.constants: dict[str, Array] = {}
+        self.steps: list[Operation] = []
+        self.constants: dict[str, Array | Constant] = {}
         self.names: dict[Node, str] = {}
         self.is_recurrent = False
         self.loop_length = 0  # of the first scan
@@ -57,7 +83,7 @@ class Graph:
     def several(self, operator: str, count: int, *inputs: Operand, **attributes: Any) -> tuple[str, ...]:
         names = tuple(map(self.name, inputs))
         outputs = tuple(f"/{operator}_{len(self.steps)}{f'_{i}' * (count > 1)}" for i in range(count))
-        self.steps.append(Step(operator, names, outputs, attributes))
+        self.steps.append(Operation(operator, names, outputs, {k: pinned(x) for k, x in attributes.items()}))
         return outputs
 
     def cast(self, value: Operand, dtype: DTypeLike) -> str:
@@ -75,11 +101,11 @@ class Graph:
         operator, to = (
             ("Cast", {"to": element_type(x.dtype)}) if x.dtype in NARROW_TYPES else ("Identity", {})
         )
-        self.steps.append(Step(operator, (self.name(x),), (name,), to))
+        self.steps.append(Operation(operator, (self.name(x),), (name,), to))
 
     def count(self, shape: Shape) -> str:
         """Each element's own flat index."""
-        numbers = self("Range", *map(INT32.type, (0, np.prod(shape), 1)))
+        numbers = self("Range", *(lifted(INT32.type, each) for each in (0, math.prod(shape), 1)))
         return numbers if len(shape) == 1 else self.reshape(numbers, shape)
 
     def reshape(self, value: Operand, shape: Shape) -> str:
@@ -93,11 +119,11 @@ class Graph:
 
     def tensor(self, name: str, shape: Shape, like: Tensor) -> Tensor:
         """The result of a node that stands for several ops, and so has no gradient rule of its own."""
-        return derive(self.node(name, shape, like.dtype, like.device), [like], _refuse_gradient)
+        return self.tensors([self.node(name, shape, like.dtype, like.device)], [like])[0]
 
     def tensors(self, nodes: Sequence[Node], inputs: Sequence[Tensor]) -> list[Tensor]:
         """Likewise for several results, of any types."""
-        return derive_all(nodes, inputs, _refuse_gradient)
+        return _Translated().with_history(nodes, inputs)
 
     def name(self, value: Operand) -> str:
         if value is None or isinstance(value, str):
@@ -105,8 +131,12 @@ class Graph:
         if not isinstance(value, Tensor | Node):
             name = f"/constant_{len(self.constants)}"
             is_typed = isinstance(value, np.ndarray | np.generic)
-            array = np.asarray(value, None if is_typed else np.int64)
+            array = np.asarray(example(value), None if is_typed else np.int64)
             self.constants[name] = array.astype(FLOAT32) if array.dtype in NARROW_TYPES else array
+            if expressions_in(value):
+                self.constants[name] = Constant(
+                    list(value) if array.ndim else [value], array.shape, array.dtype
+                )
             return name
         node = node_of(value) if isinstance(value, Tensor) else value
         if node not in self.names:
@@ -118,22 +148,13 @@ class Graph:
         if name := self._name_of_weight(node):
             return self.widened(name, node.dtype)
         if node.op is CONSTANT:
-            return self._filled(node.value, node.shape)
+            return self("Expand", node.value, node.shape) if node.shape else self.name(node.value)
         if node.buffer is None and node.op is STORED:  # it comes into the step of a scan, which defines it
             return f"/step_input_{len(self.names)}"
         if node.buffer is None:
             maker = node.base.inputs[0] if isinstance(node.base.op, Pick) else node.base
             raise unknown_kernel(getattr(maker.op, "name", "view"))
-        array = download(node)
-        # These two can follow the batch size, as np.zeros((len(x), 8)) and np.arange(len(x)) must.
-        if array.size and (array == array.flat[0]).all():
-            return self._filled(array.flat[0], array.shape)
-        if array.size and array.dtype != bool and (array.ravel() == np.arange(array.size)).all():
-            return self.cast(self.count(array.shape), array.dtype)
-        return self.name(array)
-
-    def _filled(self, value: np.generic, shape: Shape) -> str:
-        return self("Expand", value, shape) if shape else self.name(value)
+        return self.name(download(node))
 
 
 def element_type(dtype: DTypeLike) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import onnx
 from onnx import helper
 
-from litenn.compiler.graph import widened_type
 from litenn.core.tensor import Tensor
-from litenn.io.onnx_export.graph import Graph, Step, element_type
+from litenn.graph import widened_type
+from litenn.io.onnx_export.graph import Graph, Operation, element_type
 from litenn.ops.recurrent import scan_step
 
 BODY_INPUTS = "BodyInputs"  # no operator: it opens a body, and its outputs are the carries and the items
@@ -23,8 +23,8 @@ def add_scan(
     end = len(graph.steps)
     for inner, outer in zip(body.shared, inputs[count:]):
         if inner.node in graph.names:
-            graph.steps.append(Step("Identity", (graph.name(outer),), (graph.names[inner.node],), {}))
-    graph.steps.append(Step(BODY_INPUTS, (), tuple(names[:count]), {}))
+            graph.steps.append(Operation("Identity", (graph.name(outer),), (graph.names[inner.node],), {}))
+    graph.steps.append(Operation(BODY_INPUTS, (), tuple(names[:count]), {}))
     graph.steps[start:] = [*graph.steps[end:], *graph.steps[start:end]]
     return graph.several(
         "Scan",
@@ -39,7 +39,7 @@ def add_scan(
     )
 
 
-def as_nodes(steps: Sequence[Step]) -> list[onnx.NodeProto]:
+def as_nodes(steps: Sequence[Operation]) -> list[onnx.NodeProto]:
     nodes: list[onnx.NodeProto] = []
     for step in steps:
         if step.operator == "Scan":
@@ -49,7 +49,7 @@ def as_nodes(steps: Sequence[Step]) -> list[onnx.NodeProto]:
     return nodes
 
 
-def _close_body(nodes: list[onnx.NodeProto], scan: Step) -> None:
+def _close_body(nodes: list[onnx.NodeProto], scan: Operation) -> None:
     """Move into the body what differs from step to step. It reads all else from outside."""
     start = next(at for at, node in enumerate(nodes) if scan.inputs[-1] in node.output)
     (opening, *later), inside = nodes[start:], []

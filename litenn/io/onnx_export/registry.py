@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from litenn.core.context import context
+from litenn.core.context import setting
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, cell_of, node_of, wrap
 from litenn.io.onnx_export.graph import Graph
@@ -37,11 +37,8 @@ def translates(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         @rewrites(*ops)
         def run(graph: Graph, *arguments: Any) -> Any:
-            interceptor, context.interceptor = context.interceptor, None
-            try:
+            with setting("interpreter", None):
                 out: Any = Primitive.__call__(*arguments) if isinstance(ops[0], type) else ops[0](*arguments)
-            finally:
-                context.interceptor = interceptor
             if not isinstance(out, tuple | list) and not out.size:
                 return out  # a constant
             names = function(graph, out, *arguments)
@@ -54,7 +51,7 @@ def translates(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def intercept(
+def interpret(
     graph: Graph, key: object, op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     if key in _TRANSLATIONS:
@@ -66,6 +63,6 @@ def intercept(
 
 
 def _named(graph: Graph, out: Tensor, name: str) -> Tensor:
-    """A node of its own, so that no shortcut for some sizes can make two traces differ."""
+    """A node of its own, so that no shortcut for some sizes can make two graphs differ."""
     graph.names.setdefault(node_of(out), name)  # a gradient may read it
     return wrap(graph.node(name, out.shape, out.dtype, out.device), cell_of(out).source)

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import STORED, DType, Node, Shape
 from litenn.core.arrays import as_dtype
 from litenn.core.cell import Cell
-from litenn.core.context import JitError, context
-from litenn.core.jit.recording import Recording
+from litenn.core.context import JitError
 from litenn.core.tensor import Tensor, node_of, wrap
+from litenn.core.trace import Trace
 from litenn.core.trees import map_leaves
+from litenn.graph import STORED, DType, Node, Shape
 from litenn.io.onnx_export import translations  # noqa: F401  (importing them fills the table)
-from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step
-from litenn.io.onnx_export.registry import intercept
+from litenn.io.onnx_export.graph import Graph, Refusal
+from litenn.io.onnx_export.registry import interpret
+from litenn.ops.checks import unchecked
 
 
 class Port(NamedTuple):
@@ -25,62 +26,54 @@ class Port(NamedTuple):
     dtype: DType
 
 
-class Trace(NamedTuple):
+class Translation(NamedTuple):
     inputs: list[Port]
     outputs: list[Port]
-    steps: list[Step]
-    constants: dict[str, Array]
+    graph: Graph
     weights: dict[str, Node]
-    is_recurrent: bool
-    loop_length: int
 
 
-class Tracer:
+class _ExportTrace(Trace):
+    def track(self, tensor: Tensor) -> Tensor:
+        """Another runtime has other limits on a tensor's size."""
+        return tensor
+
+
+class Translator:
     def __init__(
         self, model: Callable[..., Any], arguments: Any, weight_names: dict[Cell, str], device: Device
     ) -> None:
-        """`arguments` is a tree with a `Slot` for each input."""
+        """`arguments` is a tree with an `InputMark` for each input."""
         self._model, self._arguments, self._device = model, arguments, device
         self._weight_names = weight_names
 
-    def trace(self, inputs: Sequence[Port], translate: bool = True) -> Trace:
+    def run(self, inputs: Sequence[Port], translate: bool = True) -> Translation:
         """Without `translate`, the ops only check their arguments."""
-        recording = Recording()
         weights: dict[str, Node] = {}
-        graph = Graph(functools.partial(self._name_of_weight, recording, weights))
-        before = context.pending
-        context.pending, context.recording = [], recording
-        context.interceptor = functools.partial(intercept, graph) if translate else None
+        graph = Graph(lambda node: self._name_of_weight(trace, weights, node))
+        trace = _ExportTrace(functools.partial(interpret, graph) if translate else None)
         try:
-            results = self._results(graph, inputs)
-            outputs = [Port(f"output_{i}", x.shape, x.dtype) for i, x in enumerate(results)]
-            for port, x in zip(outputs if translate else (), results):
-                graph.add_output(port.name, x)
+            with trace.inside(), unchecked():  # a file cannot raise
+                results = self._results(graph, inputs)
+                outputs = [Port(f"output_{i}", x.shape, x.dtype) for i, x in enumerate(results)]
+                for port, x in zip(outputs if translate else (), results):
+                    graph.add_output(port.name, x)
         except JitError as error:
             raise Refusal(f"a model is recorded for export as it is for jit, and {error}") from error
         finally:
-            context.pending, context.recording, context.interceptor = before, None, None
-            recording.watch.undo()
-        for cell, stand_in in recording.stand_ins.items():
-            if stand_in.node is not stand_in.input:
+            trace.watch.undo()
+        for cell, tracer in trace.tracers.items():
+            if tracer.node is not tracer.input:
                 name = self._weight_names.get(cell, "a tensor")
                 raise Refusal(
                     f"the model changes {name} as it runs, and an ONNX file keeps no state. "
                     "If a batch norm does that, call set_training(False) on it first"
                 )
-        return Trace(
-            list(inputs),
-            outputs,
-            graph.steps,
-            graph.constants,
-            weights,
-            graph.is_recurrent,
-            graph.loop_length,
-        )
+        return Translation(list(inputs), outputs, graph, weights)
 
     def _results(self, graph: Graph, inputs: Sequence[Port]) -> list[Tensor]:
         def as_argument(leaf: Any) -> Any:
-            if not isinstance(leaf, Slot):
+            if not isinstance(leaf, InputMark):
                 return leaf
             name, shape, given = inputs[leaf.position]
             dtype = as_dtype(given)
@@ -94,17 +87,17 @@ class Tracer:
             raise Refusal(f"the model must return tensors, not {[type(each).__name__ for each in leaves]}")
         return [wrap(node_of(each)) for each in results]
 
-    def _name_of_weight(self, recording: Recording, weights: dict[str, Node], node: Node) -> str | None:
+    def _name_of_weight(self, trace: Trace, weights: dict[str, Node], node: Node) -> str | None:
         if node.buffer is None and node.op is STORED:
-            for cell, stand_in in recording.stand_ins.items():
-                if stand_in.input is node:
+            for cell, tracer in trace.tracers.items():
+                if tracer.input is node:
                     name = self._weight_names.get(cell, f"/weight_{len(weights)}")
                     weights[name] = cell.node
                     return name
         return None
 
 
-class Slot:
+class InputMark:
     """Marks where in the model's arguments an input goes."""
 
     def __init__(self, position: int) -> None:

@@ -12,12 +12,14 @@ from onnx import helper, numpy_helper
 from litenn.core.arrays import as_array
 from litenn.core.tensor import Tensor, device_of, download
 from litenn.core.trees import map_leaves
+from litenn.graph import example, is_symbolic
 from litenn.io.atomic import PathLike, write_atomically
-from litenn.io.onnx_export.free_axes import Axes, FreeAxis, General, Varies, generalize
-from litenn.io.onnx_export.graph import Array, Graph, Refusal, Step, element_type
+from litenn.io.onnx_export.cases import Axes, Case, Cases, Varies, find_cases, first_place
+from litenn.io.onnx_export.graph import Array, Constant, Graph, Operation, Refusal, element_type
 from litenn.io.onnx_export.loops import BODY_INPUTS, RANDOM, as_nodes
 from litenn.io.onnx_export.registry import rewrites
-from litenn.io.onnx_export.tracing import Port, Slot, Tracer
+from litenn.io.onnx_export.sizes import SizeNodes
+from litenn.io.onnx_export.tracing import InputMark, Port, Translator
 from litenn.modules.members import modules_in
 from litenn.modules.module import Module, state_of
 from litenn.modules.norms import _BatchNorm
@@ -33,24 +35,25 @@ def write_model(
         raise TypeError(f"onnx.export takes a module or a function first, not a {type(model).__name__}")
     examples: list[Any] = []
 
-    def as_slot(leaf: Any) -> Any:
+    def as_mark(leaf: Any) -> Any:
         if not hasattr(type(leaf), "__array__"):
             return leaf
         examples.append(leaf)
-        return Slot(len(examples) - 1)
+        return InputMark(len(examples) - 1)
 
     is_single = not isinstance(example_inputs, tuple | list)
-    arguments = map_leaves(as_slot, (example_inputs,) if is_single else example_inputs)
+    arguments = map_leaves(as_mark, (example_inputs,) if is_single else example_inputs)
     inputs = [_port(place, x) for place, x in enumerate(examples)]
     owner = _module_of(model)
     state = state_of(owner) if owner is not None else {}
     names = {
         x._cell: name for name, x in reversed(state.items()) if not name.startswith(("input_", "output_"))
     }
-    tracer = Tracer(model, arguments, names, device_of(*state.values(), *examples))
+    translator = Translator(model, arguments, names, device_of(*state.values(), *examples))
     try:
         with _inference_mode(owner):
-            general = generalize(tracer, inputs, _checked_axes(batch_axes, inputs))
+            found = find_cases(translator, inputs, _checked_axes(batch_axes, inputs))
+        proto = _model(found, type(model if owner is None else owner).__name__)
     except Refusal as error:
         raise ValueError(f"onnx.export: {error}") from None
     except Varies as error:
@@ -58,9 +61,7 @@ def write_model(
             f"onnx.export: the batch axis cannot stay free, because {error}. "
             f"Name the right axes in batch_axes, or fix all sizes with batch_axes={[None] * len(inputs)}"
         ) from error
-    write_atomically(
-        path, _model(general, type(model if owner is None else owner).__name__).SerializeToString()
-    )
+    write_atomically(path, proto.SerializeToString())
 
 
 def _port(place: int, x: Any) -> Port:
@@ -115,54 +116,52 @@ def _refuse_training(graph: Graph, module: Module) -> None:
         )
 
 
-def _model(general: General, title: str) -> onnx.ModelProto:
+def _model(found: Cases, title: str) -> onnx.ModelProto:
     arrays: dict[str, Array] = {}
-    nodes = _nodes(general, general.exceptions, "", arrays)
+    nodes = _nodes(found, found.cases, "", arrays)
     if (size := sum(array.nbytes for array in arrays.values())) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
         raise ValueError(f"onnx.export: the weights take {size:,} bytes, and one ONNX file holds only 2 GB")
     graph = helper.make_graph(
         nodes,
         title,
-        [_value_info(general, ports) for ports in zip(*(each.inputs for each in general.traces))],
-        [_value_info(general, ports) for ports in zip(*(each.outputs for each in general.traces))],
+        [_value_info(found, ports) for ports in zip(*(each.translation.inputs for each in found.cases))],
+        [_value_info(found, ports) for ports in zip(*(each.translation.outputs for each in found.cases))],
         [numpy_helper.from_array(array, name) for name, array in arrays.items()],
     )
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="litenn")
 
 
-def _nodes(
-    general: General,
-    exceptions: Sequence[tuple[FreeAxis, int, General]],
-    scope: str,
-    arrays: dict[str, Array],
-) -> list[onnx.NodeProto]:
+def _nodes(found: Cases, cases: Sequence[Case], scope: str, arrays: dict[str, Array]) -> list[onnx.NodeProto]:
     """The names of its values begin with `scope`. The constants and weights that it reads go to `arrays`."""
-    trace = general.traces[0]
-    outputs = [port.name for port in trace.outputs]
-    if exceptions:
-        (free, size, own), *others = exceptions
+    first, *others = cases
+    translation = first.translation
+    outputs = [port.name for port in translation.outputs]
+    if others:
         branches = {
             name: helper.make_graph(
-                _nodes(each, rest, f"{scope}/{name}/", arrays),
+                _nodes(own, rest, f"{scope}/{name}/", arrays),
                 name,
                 [],
                 [
-                    helper.make_tensor_value_info(
-                        f"{scope}/{name}/{port.name}", element_type(port.dtype), None
-                    )
-                    for port in trace.outputs
+                    helper.make_tensor_value_info(f"{scope}/{name}/{x.name}", element_type(x.dtype), None)
+                    for x in translation.outputs
                 ],
             )
-            for name, each, rest in (("then_branch", own, own.exceptions), ("else_branch", general, others))
+            for name, own, rest in (
+                ("then_branch", found._replace(is_complete=True), [first]),
+                ("else_branch", found, others),
+            )
         }
-        graph, (place, axis) = Graph(lambda node: None), free.place
-        has_size = graph("Equal", graph("Gather", graph("Shape", trace.inputs[place].name), axis), size)
-        steps, constants = [*graph.steps, Step("If", (has_size,), tuple(outputs), branches)], graph.constants
+        graph = Graph(lambda node: None)
+        applies = _applies(graph, first, _axis_sizes(graph, found, {}))
+        steps = [*graph.steps, Operation("If", (applies,), tuple(outputs), branches)]
     else:
-        steps, constants = _with_free_sizes(general)
+        graph, steps = _with_free_sizes(found, first)
+    constants = {name: x for name, x in graph.constants.items() if not isinstance(x, Constant)}
+    if not others:
         steps, needed = _without_waste(steps, constants, outputs)
-        weights = {name: download(node) for name, node in trace.weights.items() if name in needed}
+        weights = {name: download(node) for name, node in translation.weights.items() if name in needed}
         constants = {name: array for name, array in constants.items() if name in needed} | weights
 
     def scoped(name: str) -> str:
@@ -174,47 +173,42 @@ def _nodes(
     )
 
 
-def _with_free_sizes(general: General) -> tuple[list[Step], dict[str, Array]]:
-    """The trace's steps, after those that compute its varying constants from the inputs' shapes."""
-    trace, polynomials = general.traces[0], dict(general.polynomials)
-    constants, graph = dict(trace.constants), Graph(lambda node: None)
-    graph.steps, graph.constants = list(trace.steps), constants  # so that new names follow on
-    has_units = any(each.unit > 1 for each in general.free)
-    for step in trace.steps:
-        if step.operator == "Reshape" and step.inputs[1] in polynomials and not has_units:
-            sizes = np.array([each.constants[step.inputs[1]] for each in general.traces])
-            varies = (sizes != sizes[0]).any(0)
-            if varies.sum() == 1:
-                constants[step.inputs[1]] = np.where(varies, -1, sizes[0])
-                del polynomials[step.inputs[1]]
-    counts: list[str] = []
-    renamed: dict[str, str] = {}
-    for each in general.free:
-        place, axis = each.place
-        port = trace.inputs[place]
-        shape = graph("Shape", port.name)
-        counts.append(graph("Gather", shape, axis))
-        if each.unit > 1:  # a size that is no multiple of it fails here, rather than giving wrong results
-            counts[-1] = graph("Div", counts[-1], each.unit)
-            units = [each.unit if i == axis else 1 for i in range(len(port.shape))]
-            rounded = graph("Mul", graph("Div", shape, units), units)
-            renamed[port.name] = graph("Reshape", renamed.get(port.name, port.name), rounded)
-    for name, (terms, is_reciprocal) in polynomials.items():
-        parts = []
-        for powers, factor in terms.items():
-            bases = [graph.cast(count, factor.dtype) for count, n in zip(counts, powers) for _ in range(n)]
-            parts.append(functools.reduce(functools.partial(graph, "Mul"), bases, graph.name(factor)))
-        total = functools.reduce(functools.partial(graph, "Add"), parts)
-        renamed[name] = graph("Reciprocal", total) if is_reciprocal else total
-    own = [
-        step._replace(inputs=tuple(renamed.get(name, name) for name in step.inputs)) for step in trace.steps
-    ]
-    return graph.steps[len(own) :] + own, constants
+def _axis_sizes(graph: Graph, found: Cases, renamed: dict[str, str]) -> list[str]:
+    places = [(f"input_{place}", axis) for place, axis in map(first_place, found.free)]
+    return [graph("Gather", graph("Shape", renamed.get(name, name)), axis) for name, axis in places]
+
+
+def _applies(graph: Graph, case: Case, axes: Sequence[str]) -> str:
+    tests = (SizeNodes(graph, region, axes).membership() for region in case.regions)
+    return functools.reduce(functools.partial(graph, "Or"), tests)
+
+
+def _with_free_sizes(found: Cases, case: Case) -> tuple[Graph, list[Operation]]:
+    """Its steps, after those that compute its varying constants from the inputs' shapes."""
+    graph, renamed = case.translation.graph, dict[str, str]()
+    own = graph.steps.copy()
+    if not found.is_complete:  # at any other size a reshape fails, rather than giving wrong results
+        misfit = graph.cast(graph("Not", _applies(graph, case, _axis_sizes(graph, found, {}))), np.int64)
+        for port in case.translation.inputs:
+            if port.shape:
+                renamed[port.name] = graph(
+                    "Reshape", port.name, graph("Add", graph("Shape", port.name), misfit)
+                )
+    axes, shapes = _axis_sizes(graph, found, renamed), {x.inputs[1] for x in own if x.operator == "Reshape"}
+    for name, constant in list(graph.constants.items()):
+        if isinstance(constant, Constant):
+            free = [is_symbolic(x) for x in constant.elements]
+            if name in shapes and sum(free) == 1:
+                graph.constants[name] = np.where(free, -1, example(constant.elements))
+            else:
+                renamed[name] = SizeNodes(graph, case.regions[0], axes).constant(constant)
+    later = [step._replace(inputs=tuple(renamed.get(name, name) for name in step.inputs)) for step in own]
+    return graph, graph.steps[len(own) :] + later
 
 
 def _without_waste(
-    steps: Sequence[Step], constants: dict[str, Array], outputs: Sequence[str]
-) -> tuple[list[Step], set[str]]:
+    steps: Sequence[Operation], constants: dict[str, Array], outputs: Sequence[str]
+) -> tuple[list[Operation], set[str]]:
     """Each distinct constant and step once, if the outputs need it. Also the names that those read."""
     first: dict[object, Any] = {}
     same = {name: first.setdefault((x.dtype, x.shape, x.tobytes()), name) for name, x in constants.items()}
@@ -236,14 +230,16 @@ def _without_waste(
     return kept[::-1], needed
 
 
-def _value_info(general: General, ports: Sequence[Port]) -> onnx.ValueInfoProto:
-    """`ports` are the same input or output in each trace."""
-    labels = {}
-    for number, each in enumerate(general.free):
-        place, axis = each.place
-        sizes = tuple(trace.inputs[place].shape[axis] for trace in general.traces)
-        labels[sizes] = "batch" if len(general.free) == 1 else f"size_{number}"
-    shape = [
-        sizes[0] if len(set(sizes)) == 1 else labels.get(sizes) for sizes in zip(*(p.shape for p in ports))
-    ]
+def _value_info(found: Cases, ports: Sequence[Port]) -> onnx.ValueInfoProto:
+    """`ports` are the same input or output in each case."""
+
+    def label(sizes: Sequence[int]) -> int | str | None:
+        for number in range(len(found.free)):
+            axes = (case.regions[0].sizes[number] for case in found.cases)
+            if all(size is axis for size, axis in zip(sizes, axes)):
+                return "batch" if len(found.free) == 1 else f"size_{number}"
+        return sizes[0] if all(type(size) is int and size == sizes[0] for size in sizes) else None
+
+    has_one_rank = len({len(port.shape) for port in ports}) == 1
+    shape = [*map(label, zip(*(port.shape for port in ports)))] if has_one_rank else None
     return helper.make_tensor_value_info(ports[0].name, element_type(ports[0].dtype), shape)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from onnx import TensorProto
 
-from litenn.compiler.graph import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, UINT8, UINT32, DType
+from litenn.graph import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, UINT8, UINT32, DType
 
 DTYPES: dict[int, DType] = {
     **dict.fromkeys(

@@ -22,7 +22,7 @@ _NAMED_ERRORS = (ValueError, TypeError, IndexError, OverflowError, JitError)  # 
 
 
 @dataclass
-class Step:
+class Application:
     """One node."""
 
     node: onnx.NodeProto
@@ -67,7 +67,7 @@ class Step:
 class Graph:
     inputs: list[str]
     outputs: list[str]
-    steps: list[Step]
+    steps: list[Application]
     constants: dict[str, Array]
     weights: dict[str, str] = field(default_factory=dict)  # the module's name for each
 

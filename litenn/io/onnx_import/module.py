@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, tensor
 from litenn.core.trees import map_leaves
 from litenn.core.widening import result_type, rounded, widened
+from litenn.graph import FLOAT32, FLOAT_TYPES
 from litenn.io.onnx_import.element_types import DTYPES
 from litenn.io.onnx_import.reading import read_graph, read_model
 from litenn.io.onnx_import.registry import Value, on_device, on_host

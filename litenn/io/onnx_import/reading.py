@@ -13,7 +13,7 @@ from onnx import AttributeProto, numpy_helper
 
 from litenn.io.onnx_import import operators  # noqa: F401  (importing them fills the table)
 from litenn.io.onnx_import.element_types import DTYPES
-from litenn.io.onnx_import.graph import Graph, Step
+from litenn.io.onnx_import.graph import Application, Graph
 from litenn.io.onnx_import.registry import OPERATORS, Array, on_host
 
 OLDEST_OPSET = 11
@@ -99,7 +99,7 @@ class _Reader:
         self._check_defined(outputs, names)
         return Graph([each.name for each in inputs], outputs, steps, constants)
 
-    def _step(self, node: onnx.NodeProto, names: Collection[str]) -> Step | None:
+    def _step(self, node: onnx.NodeProto, names: Collection[str]) -> Application | None:
         kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
         attributes = {each.name: self._attribute(each, names) for each in node.attribute}
         if kind not in OPERATORS or not onnx.defs.has(kind, self.opset):
@@ -125,7 +125,7 @@ class _Reader:
         own_copy = onnx.NodeProto()  # a part of the model would keep all its weights in memory
         own_copy.CopyFrom(node if operator.folds else onnx.NodeProto(op_type=kind))
         own_copy.domain = ""
-        return None if problems else Step(own_copy, self.opset, operator, inputs, outputs, attributes)
+        return None if problems else Application(own_copy, self.opset, operator, inputs, outputs, attributes)
 
     def _attribute(self, proto: AttributeProto, names: Collection[str]) -> Any:
         value = onnx.helper.get_attribute_value(proto)

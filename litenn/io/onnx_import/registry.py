@@ -22,10 +22,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from litenn.backend.device import Device
-from litenn.compiler.graph import UINT32
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.core.widening import has_16_bits, takes_16_bits, widened
+from litenn.graph import UINT32
 
 Array = NDArray[Any]
 Ints = list[int]

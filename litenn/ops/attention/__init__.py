@@ -2,11 +2,10 @@
 
 import math
 
-from litenn.compiler.graph import BOOL, FLOAT32
-from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import result_type, rounded, takes_16_bits, widened
+from litenn.graph import BOOL, FLOAT32, example
 from litenn.ops.arguments import check_rate
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.attention.dropout import Dropout
@@ -43,7 +42,7 @@ def attention(
     check_rate("attention", "dropout", dropout)
     given, dtype, mask = result_type(q, k, v), result_type(q, k, v, mask), widened(mask)
     q, k, v = promoted(q, k, v, least=FLOAT32, device=device_of(q, k, v, mask))
-    op = f"attention of q {q.shape}, k {k.shape} and v {v.shape}"
+    op = "attention of q {}, k {} and v {}".format(*example((q.shape, k.shape, v.shape)))
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ValueError(f"{op}: the shapes must be (..., Tq, D), (..., Tk, D) and (..., Tk, Dv)")
     batch = common_shape(op, q.shape[:-2], k.shape[:-2], v.shape[:-2])
@@ -51,11 +50,11 @@ def attention(
         mask = as_tensor(mask, q.device)
         if mask.dtype not in (BOOL, FLOAT32):
             raise TypeError(f"attention: a mask is bool (True allows) or float (added), not {mask.dtype}")
-        batch = common_shape(f"{op}, with the mask {mask.shape}", batch, mask.shape[:-2])
+        batch = common_shape(f"{op}, with the mask {example(mask.shape)}", batch, mask.shape[:-2])
         check_broadcasts_to("attention (mask and scores)", mask.shape, (*batch, q.shape[-2], k.shape[-2]))
     if scale is None:
         scale = 1 / math.sqrt(max(q.shape[-1], 1))
     drawn = Dropout.draw(float(dropout), batch, q.shape[-2], k.shape[-2], q.device) if dropout else None
-    if context.interceptor is None and suits_tiles(q, k, v, mask, batch):  # an exporter wants the parts
+    if suits_tiles(q, k, v, mask, batch):
         return rounded(tiled_attention(q, k, v, mask, causal, float(scale), drawn, batch, given), dtype)
     return rounded(composite_attention(q, k, v, mask, causal, scale, drawn), dtype)

@@ -2,13 +2,12 @@
 
 import math
 
-from litenn.compiler.graph import BOOL
-from litenn.core.context import no_grad
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor
+from litenn.graph import BOOL
 from litenn.ops.attention.dropout import Dropout
 from litenn.ops.checks import unchecked
-from litenn.ops.elementwise.activations import as_softmax_of
+from litenn.ops.elementwise.activations import Softmax
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import exp
 from litenn.ops.shape.creation import positions
@@ -33,17 +32,15 @@ def composite_attention(
         with unchecked():
             is_past = positions((keys,), q.device) <= positions((queries, 1), q.device) + (keys - queries)
         scores = where(is_past, scores, -math.inf)
-    weights = _weights(scores)
+    weights = _SoftmaxOrZeros(-1)(scores) if scores.size else scores
     return (dropout.of(weights) if dropout else weights) @ v
 
 
-def _weights(scores: Tensor) -> Tensor:
-    """A softmax that gives zeros, rather than NaN, for a row that is all -inf."""
-    if not scores.size:
-        return scores
-    with no_grad():
-        peak = scores.max(-1, keepdims=True)
-        powers = exp(scores - where(peak == -math.inf, 0.0, peak))
+class _SoftmaxOrZeros(Softmax):
+    """Gives zeros, rather than NaN, for a row that is all -inf."""
+
+    def decompose(self, scores: Tensor) -> Tensor:
+        largest = scores.max(-1, keepdims=True)
+        powers = exp(scores - where(largest == -math.inf, 0.0, largest))
         total = powers.sum(-1, keepdims=True)
-        weights = powers * where(total == 0, 0.0, 1 / total)
-    return as_softmax_of(scores, weights, -1)
+        return powers * where(total == 0, 0.0, 1 / total)

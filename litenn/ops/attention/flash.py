@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, DType, Node, Shape, View, contiguous_view
-from litenn.core import autograd
+from litenn import graph
 from litenn.core.context import context
-from litenn.core.primitive import Primitive
+from litenn.core.operation import interpretable
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
+from litenn.graph import FLOAT32, DType, Node, Shape, Span, View, contiguous_view
 from litenn.ops.attention import tensor_cores, tiles
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.attention.dropout import Dropout
 from litenn.ops.attention.passes import Options
+from litenn.ops.composed import Arrays, Grads, HandFused
 from litenn.ops.shape.slicing import take_span
 from litenn.ops.shape.views import Broadcast, broadcast_to
 
@@ -20,6 +20,7 @@ _FEWEST_ROWS = 16  # with fewer queries or keys the scores are small, and tiles 
 _MOST_FEATURES = 256
 
 
+@interpretable
 def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Shape) -> bool:
     """A mask that is trained has a gradient as large as the scores, so tiles would save nothing."""
     head_sizes, traits = (q.shape[-1], v.shape[-1]), q.device.traits
@@ -34,15 +35,14 @@ def suits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, batch: Sha
 
 
 @dataclass
-class FlashAttention(Primitive):
-    """Of the inputs called `names`, which all have the same batch.
+class FlashAttention(HandFused):
+    """Its inputs all have the same batch.
 
     Its first result is the attention. The others are for the backward pass: that same result as the kernel
     stored it, and each query's softmax.
     """
 
     options: Options
-    names: tuple[str, ...]
 
     def record_all(self, *inputs: Node) -> list[Node]:
         known = self._as_stored(dict(zip(self.names, inputs)))
@@ -52,16 +52,15 @@ class FlashAttention(Primitive):
         compute_soon(*results.values())
         return [_widened(results["out"]), *results.values()]
 
-    def gradient(self, grads: list[Tensor], outs: list[Tensor], *inputs: Tensor) -> Sequence[Tensor | None]:
-        if context.grad_enabled:
-            return self._composed_gradient(grads[0], dict(zip(self.names, inputs)))
-        tensors = (*zip(self.names, inputs), *zip(self._results, outs[1:]), ("dout", grads[0]))
+    def backward(self, arrays: Arrays, grads: Grads, outs: Sequence[Tensor]) -> Arrays:
+        assert grads[0] is not None
+        tensors = (*arrays.items(), *zip(self._results, outs[1:]), ("dout", grads[0]))
         known = self._as_stored({name: node_of(x) for name, x in tensors})
         first = self._launch("backward_queries", known, {"dq": known["q"].view, "means": known["peaks"].view})
         del known["out"]
         like = {"dk": known["k"].view, "dv": known["v"].view}
         second = self._launch("backward_keys", known | {"means": first["means"]}, like)
-        return [wrap(_widened(node)) for node in (first["dq"], *second.values())]
+        return {name: wrap(_widened(node)) for name, node in zip("qkv", (first["dq"], *second.values()))}
 
     @property
     def _results(self) -> tuple[str, ...]:
@@ -77,14 +76,11 @@ class FlashAttention(Primitive):
         kind = tensor_cores.TensorCorePass if self.options.cores else tiles.Float32Pass
         return kind.launch(name, self.options, inputs, like)
 
-    def _composed_gradient(self, grad: Tensor, inputs: dict[str, Tensor]) -> list[Tensor | None]:
-        """It can be differentiated again. Twins keep apart the gradients of inputs that are related."""
-        q, k, v = twins = [inputs[name].astype(FLOAT32) for name in "qkv"]
+    def composed(self, arrays: Arrays) -> list[Tensor]:
         causal, scale, rate, *_ = self.options
-        dropout = Dropout(rate, inputs["query_draws"], inputs["key_draws"]) if rate else None
-        out = composite_attention(q, k, v, inputs.get("mask"), causal, scale, dropout)
-        found = iter(autograd.grad(out, [x for x in twins if x.requires_grad], grad, create_graph=True))
-        return [next(found) if x.requires_grad else None for x in twins]
+        dropout = Dropout(rate, arrays["query_draws"], arrays["key_draws"]) if rate else None
+        q, k, v = (arrays[name] for name in "qkv")
+        return [composite_attention(q, k, v, arrays.get("mask"), causal, scale, dropout)]
 
 
 def _widened(result: Node) -> Node:
@@ -103,7 +99,7 @@ def tiled_attention(
     batch: Shape,
     given: DType,
 ) -> Tensor:
-    cores, features = tensor_cores.cores_for(node_of(q), node_of(v), scale, given), range(v.shape[-1])
+    cores, features = tensor_cores.cores_for(node_of(q), node_of(v), scale, given), Span(v.shape[-1])
     rows = map(tensor_cores.in_whole_chunks, (q, k, v)) if cores else (q, k, v)
     inputs = {name: broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in zip("qkv", rows)}
     if mask is not None:
@@ -111,5 +107,5 @@ def tiled_attention(
     if dropout:
         inputs |= {"query_draws": dropout.query_draws, "key_draws": dropout.key_draws}
     options = Options(causal, scale, dropout.rate if dropout else 0.0, context.precision, cores)
-    out, *_ = FlashAttention(options, tuple(inputs)).all(*inputs.values())
-    return out if out.shape[-1] == len(features) else take_span(out, out.ndim - 1, features)
+    out, *_ = FlashAttention(tuple(inputs), options).all(*inputs.values())
+    return out if out.shape[-1] == features.size else take_span(out, out.ndim - 1, features)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend import macros
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter
-from litenn.compiler.graph import (
+from litenn.graph import (
     FLOAT32,
     DType,
     Kernel,
@@ -104,8 +104,10 @@ class AttentionPass(Kernel):
         heads, lengths = math.prod(q.shape[:-2]), {"queries": q.shape[-2], "keys": k.shape[-2]}
         what, owned, _ = _PASSES[self.stage]
         comment = (
-            f"{what}, for {heads} heads of {lengths['queries']} queries and {lengths['keys']} keys.\n"
-            f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
+            "{}, for {} heads of {} queries and {} keys.\n".format(
+                what, *graph.example((heads, *lengths.values()))
+            )
+            + f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
         )
         return writer.finish(comment, body, heads * ceil_div(lengths[owned], own_rows), group_size)
 

@@ -12,7 +12,7 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.lanes import combining_function
 from litenn.compiler.codegen.local_memory import usable_bytes
-from litenn.compiler.graph import BOOL, Node, Reducer, ceil_div
+from litenn.graph import BOOL, Node, Reducer, ceil_div
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.reduce.primitives import SUM

@@ -7,12 +7,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Draft, Index, KernelWriter, Variable, for_each_item, templates
+from litenn.compiler.codegen.epilogue import write_epilogue
 from litenn.compiler.codegen.index import Axis
-from litenn.compiler.graph import FLOAT32, FUSION_BARRIER, Kernel, Node, Shape, Spec, ceil_div, powers_of_two
 from litenn.compiler.target import Target
+from litenn.graph import FLOAT32, FUSION_BARRIER, Kernel, Node, Shape, Span, Spec, ceil_div, powers_of_two
 from litenn.ops.conv.windows import Slide
 from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import padded
@@ -60,7 +61,7 @@ class _Depthwise(Kernel):
 
 class _Filter(_Depthwise):
     name = "depthwise_conv"
-    fuses_stores = True
+    has_epilogue = True
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         (image, filters), (height, width) = node.inputs, node.shape[-2:]
@@ -73,7 +74,7 @@ class _Filter(_Depthwise):
             Axis(Variable(name, is_fixed=True), size)
             for name, size in (("plane", planes), ("y", height), ("x", width))
         ]
-        writer.store(Body(writer, writer.results), Index.row_major(axes))
+        write_epilogue(Body(writer, writer.results), Index.row_major(axes))
         is_small = self.down.taps * self.across.taps <= _MOST_TAPS_UNROLLED
         code = templates.render("ops/conv/depthwise_filter.cl", vector=vector, is_small=is_small)
         comment = f"A filter for each channel. An item is {'a column of ' * (self.lanes > 1)}a band of rows."
@@ -146,7 +147,7 @@ def _width(traits: Traits, across: Slide) -> int:
 def _laid_out(target: Target, image: Node, down: Slide, across: Slide) -> Node:
     """The padded image as (N, C, y, x % stride, x // stride): neighbouring windows read neighbours."""
     planes, length = image.shape[:2], ceil_div(across.span, across.stride)
-    places = [*map(range, planes), *(range(each.before, each.before + each.size) for each in (down, across))]
+    places = [*map(Span, planes), *(Span(each.before, each.before + each.size) for each in (down, across))]
     image = graph.reshaped(image, (*planes, down.size, across.size))
     image = padded(image, places, (*planes, down.span, length * across.stride))
     by_phase = graph.reshaped(

@@ -29,7 +29,7 @@ for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
         for (int k = 0; k < WIDTH; k++) {
             const int x = left + k;
             const float dot_product = ((float*)&sums[r])[k];
-            {{ store | indent(12) }}
+            {{ epilogue | indent(12) }}
         }
     }
 }

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FUSION_BARRIER, DType, Node, Shape
+from litenn import graph
+from litenn.graph import FUSION_BARRIER, DType, Node, Shape, Span
 from litenn.ops.matrix.chunks import laid_out, whole_chunks
 from litenn.ops.matrix.contraction import Contract, plain_product
 from litenn.ops.shape.slicing import padded
@@ -13,13 +13,13 @@ from litenn.ops.shape.slicing import padded
 class ChannelsFirst:
     """As the program has them. Images are (N, group, channel, pixels), and weights (group, out, in, taps)."""
 
-    def image(self, x: Node, places: Sequence[range], sizes: Shape) -> Node:
+    def image(self, x: Node, places: Sequence[Span], sizes: Shape) -> Node:
         """With its pixels at `places` among zeros."""
-        return padded(graph.unwidened(x), [*map(range, x.shape[:3]), *places], (*x.shape[:3], *sizes))
+        return padded(graph.unwidened(x), [*map(Span, x.shape[:3]), *places], (*x.shape[:3], *sizes))
 
     def weight(self, x: Node, taps: Shape) -> Node:
         """With zeros added up to so many `taps`."""
-        return padded(x, [*map(range, x.shape)], (*x.shape[:3], *taps))
+        return padded(x, [*map(Span, x.shape)], (*x.shape[:3], *taps))
 
     def order(self, channels: str, places: str) -> str:
         """The letters of some channels and of their pixels or taps, from the outermost in."""
@@ -38,10 +38,10 @@ class ChannelsLast(ChannelsFirst):
 
     dtype: DType
 
-    def image(self, x: Node, places: Sequence[range], sizes: Shape) -> Node:
+    def image(self, x: Node, places: Sequence[Span], sizes: Shape) -> Node:
         shape = (*x.shape[:2], self._room(x.shape[2]), *sizes)
         order = [0, *range(3, len(shape)), 1, 2]
-        return laid_out(x, self.dtype, order, shape, [*map(range, x.shape[:3]), *places])
+        return laid_out(x, self.dtype, order, shape, [*map(Span, x.shape[:3]), *places])
 
     def weight(self, x: Node, taps: Shape) -> Node:
         shape = (x.shape[0], *map(self._room, x.shape[1:3]), *taps)

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from litenn.compiler import graph
-from litenn.compiler.graph import INT32
-from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
+from litenn import graph
+from litenn.core.operation import operation
+from litenn.core.primitive import Decomposed, Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
+from litenn.graph import INT32, Node
 from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
@@ -120,14 +121,18 @@ def _means_of_bins(x: Tensor, axis: int, bins: int) -> Tensor:
     return swapaxes(totals / (ends - starts).reshape(-1, 1, 1, 1), axis, 0)
 
 
+class _SumOfTaps(Primitive):
+    def record(self, taps: Node) -> Node:
+        return unrolled(taps, ADD, TAP_AXES)
+
+    def gradient(self, grad: Tensor, out: Tensor, taps: Tensor) -> list[Tensor]:
+        return [Broadcast(taps.shape)(grad)]
+
+
 @operation
 def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
-    if tap_count <= MOST_TAPS_UNROLLED:
-        node = unrolled(node_of(taps), ADD, TAP_AXES)
-        totals = derive(node, [taps], lambda grad, out, taps: [Broadcast(taps.shape)(grad)])
-    else:
-        totals = taps.sum(TAP_AXES, keepdims=True)
+    totals = _SumOfTaps()(taps) if tap_count <= MOST_TAPS_UNROLLED else taps.sum(TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
     totals = with_shape(totals, (*x.shape[:2], len(rows), len(columns)))
     return typed_like(totals / (as_float(rows)[:, None] * columns), x)
@@ -152,15 +157,20 @@ def _pool_slides(
 
 @operation
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    is_short = math.prod(slide.taps for slide in slides) <= MOST_TAPS_UNROLLED
-    with no_grad():
-        taps = windows(x, slides, -math.inf)
-        peaks = (
-            wrap(unrolled(node_of(taps), _LARGER, TAP_AXES))
-            if is_short
-            else taps.max(TAP_AXES, keepdims=True)
-        )
-        if any(slide.is_padded for slide in slides):
-            peaks = where(real_taps(x, slides).max((0, 1), keepdims=True), peaks, 0.0)
-    result = derive(node_of(peaks), [x], lambda grad, out, x: [unpooled(grad, out, x, slides)])
-    return with_shape(result, (*x.shape[:2], *(slide.windows for slide in slides)))
+    return with_shape(_MaxOfTaps(slides)(x), (*x.shape[:2], *(slide.windows for slide in slides)))
+
+
+@dataclass
+class _MaxOfTaps(Decomposed):
+    slides: Sequence[Slide]
+
+    def decompose(self, x: Tensor) -> Tensor:
+        taps = windows(x, self.slides, -math.inf)
+        is_short = math.prod(slide.taps for slide in self.slides) <= MOST_TAPS_UNROLLED
+        maxima = wrap(unrolled(node_of(taps), _LARGER, TAP_AXES)) if is_short else taps.max(TAP_AXES, True)
+        if any(slide.is_padded for slide in self.slides):
+            return where(real_taps(x, self.slides).max((0, 1), keepdims=True), maxima, 0.0)
+        return maxima
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [unpooled(grad, out, x, self.slides)]

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, Composite, Flow, Node, Shape, Spec, ceil_div
+from litenn import graph
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, Composite, Flow, Node, Shape, Span, Spec, ceil_div
 from litenn.ops.conv import depthwise
 from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast, DepthwiseLast
 from litenn.ops.conv.windows import Slide, strided_windows
 from litenn.ops.matrix.chunks import pipelined_type
 from litenn.ops.matrix.contraction import Contract
-from litenn.ops.shape.slicing import ranges_along
+from litenn.ops.shape.slicing import spans_along
 
 Operand = tuple[Node, str]  # with a letter for each axis
 
@@ -80,7 +80,7 @@ class _Pass(Primitive, Composite):
         return graph.permuted(strided_windows(image, slides), map(letters.index, order)), order
 
     def _input_patches(self, layout: ChannelsFirst, x: Node) -> Operand:
-        places = [range(slide.before, slide.before + slide.size) for slide in self.slides]
+        places = [Span(slide.before, slide.before + slide.size) for slide in self.slides]
         image = layout.image(self._grouped(x, 1), places, tuple(slide.span for slide in self.slides))
         return self._patches(layout, image, self.slides, "c")
 
@@ -147,11 +147,11 @@ class WeightGradient(_Pass):
     def _gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
         """If `dy` has to be laid out anyway, the padded copy for the input's gradient can serve here too."""
         axes = self._phases
-        is_whole = all(axis.places[0] >= 0 and axis.places[-1] < axis.slide.span for axis in axes)
+        is_whole = all(axis.places.start >= 0 and axis.places.last < axis.slide.span for axis in axes)
         if isinstance(layout, ChannelsLast) and is_whole:
             image = self._padded_gradient(layout, dy)
-            return graph.sliced(image, [*map(range, image.shape[:3]), *(axis.places for axis in axes)])
-        return layout.image(self._grouped(dy, 1), [*map(range, dy.shape[2:])], dy.shape[2:])
+            return graph.sliced(image, [*map(Span, image.shape[:3]), *(axis.places for axis in axes)])
+        return layout.image(self._grouped(dy, 1), [*map(Span, dy.shape[2:])], dy.shape[2:])
 
 
 class InputGradient(_Pass):
@@ -171,7 +171,7 @@ class InputGradient(_Pass):
 
     def record(self, a: Node, b: Node) -> Node:
         whole = super().record(a, b)
-        return graph.sliced(whole, [*map(range, whole.shape[:2]), *(axis.wanted for axis in self._phases)])
+        return graph.sliced(whole, [*map(Span, whole.shape[:2]), *(axis.wanted for axis in self._phases)])
 
     def gradient(self, grad: Tensor, out: Tensor, dy: Tensor, weight: Tensor) -> list[Tensor]:
         return [self._sibling(Convolve, grad, weight), self._sibling(WeightGradient, grad, dy)]
@@ -187,8 +187,8 @@ class InputGradient(_Pass):
         kernel = graph.reshaped(
             kernel, (*channels, *(size for a in axes for size in (a.slide.taps, a.period)))
         )
-        flipped = [each for a in axes for each in (range(a.slide.taps)[::-1], range(a.period))]
-        kernel = graph.sliced(kernel, [*map(range, channels), *flipped])
+        flipped = [each for a in axes for each in (Span(a.slide.taps)[::-1], Span(a.period))]
+        kernel = graph.sliced(kernel, [*map(Span, channels), *flipped])
 
         is_strided = any(axis.period > 1 for axis in axes)
         if self._is_depthwise(target, layout, dy.shape[1], shape[1]) and (
@@ -207,8 +207,8 @@ class _Phases(NamedTuple):
 
     period: int  # how many phases there are
     slide: Slide  # of the convolution over the padded `dy`
-    places: range  # of `dy` in its padding
-    wanted: range  # the pixels of the result that belong to the input
+    places: Span  # of `dy` in its padding
+    wanted: Span  # the pixels of the result that belong to the input
 
     @staticmethod
     def of(forward: Slide) -> "_Phases":
@@ -218,8 +218,8 @@ class _Phases(NamedTuple):
         first, skipped = divmod(forward.before, period)
         slide = Slide(forward.windows, taps, 1, forward.dilation, 0, ceil_div(skipped + forward.size, period))
         start = (taps - 1) * forward.dilation - first
-        places = range(start, start + forward.windows * spread, spread)
-        return _Phases(period, slide, places, range(skipped, skipped + forward.size))
+        places = Span(start, start + forward.windows * spread, spread)
+        return _Phases(period, slide, places, Span(skipped, skipped + forward.size))
 
 
 def _depthwise_phases(target: Target, image: Node, kernel: Node, axes: Sequence[_Phases]) -> Node:
@@ -236,7 +236,7 @@ def _depthwise_phases(target: Target, image: Node, kernel: Node, axes: Sequence[
 
 def _first(x: Node, axis: int, channels: int) -> Node:
     """Without the channels that a layout has added."""
-    return graph.sliced(x, ranges_along(x.shape, axis, range(channels)))
+    return graph.sliced(x, spans_along(x.shape, axis, Span(channels)))
 
 
 def _interleaved(first: str, second: str) -> str:

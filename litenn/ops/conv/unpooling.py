@@ -5,16 +5,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, UINT8, Flow, ceil_div
+from litenn import graph
 from litenn.core.operation import named
 from litenn.core.tensor import Tensor, wrap
+from litenn.graph import BOOL, UINT8, Flow, Span, ceil_div
 from litenn.ops.conv.windows import Slide, fold, windows
 from litenn.ops.elementwise.binary import add, where
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.reduce.primitives import is_extreme
 from litenn.ops.shape.creation import filled, positions
-from litenn.ops.shape.slicing import Pad, take_ranges
+from litenn.ops.shape.slicing import Pad, take_spans
 from litenn.ops.shape.views import transpose, with_shape
 
 TAP_AXES = (2, 3)
@@ -60,15 +60,15 @@ def _from_covering_windows(grad: Tensor, first: Tensor, taps: Tensor, slides: Se
     reaches = [ceil_div(slide.taps, slide.stride) for slide in slides]
     rows, columns = (slide.windows + reach - 1 for slide, reach in zip(slides, reaches))
     shape = (reaches[0] * down.stride, reaches[1] * across.stride, 1, 1)
-    numbers = Pad(tuple(map(range, taps.shape)), shape, fill=taps.size + 1)(taps)
+    numbers = Pad(tuple(map(Span, taps.shape)), shape, fill=taps.size + 1)(taps)
 
     def shifted(x: Tensor, m: int, n: int) -> Tensor:
-        places = (*map(range, x.shape[:4]), range(m, m + down.windows), range(n, n + across.windows))
+        places = (*map(Span, x.shape[:4]), Span(m, m + down.windows), Span(n, n + across.windows))
         return with_shape(Pad(places, (*x.shape[:4], rows, columns))(x), (*planes, rows, 1, columns, 1))
 
     def part(m: int, n: int) -> Tensor:
-        own = [range(at * slide.stride, (at + 1) * slide.stride) for at, slide in zip((m, n), slides)]
-        number = with_shape(take_ranges(numbers, [*own, range(1), range(1)]), (down.stride, 1, across.stride))
+        own = [Span(at * slide.stride, (at + 1) * slide.stride) for at, slide in zip((m, n), slides)]
+        number = with_shape(take_spans(numbers, [*own, Span(1), Span(1)]), (down.stride, 1, across.stride))
         return named(where(_SAME(number, shifted(first, m, n)), shifted(grad, m, n), 0.0), "tap_grad")
 
     sums = (functools.reduce(add, [part(m, n) for m in range(reaches[0])]) for n in range(reaches[1]))

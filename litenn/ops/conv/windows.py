@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FUSION_BARRIER, Composite, Flow, Node, Shape, Spec, View, ceil_div
+from litenn import graph
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.graph import FUSION_BARRIER, Composite, Flow, Node, Shape, Span, Spec, View, ceil_div
 from litenn.ops.arguments import per_axis
 from litenn.ops.elementwise.binary import ADD
 from litenn.ops.shape.slicing import padded
@@ -106,7 +106,7 @@ def padding_per_axis(op: str, padding: Padding, rank: int) -> list[tuple[int, ..
 def window_view(node: Node, slides: Sequence[Slide], fill: float = 0) -> Node:
     """The last axes of `node` become one for the taps along each, then one for the windows along each."""
     leading = node.shape[: -len(slides)]
-    places = [*map(range, leading), *(range(slide.before, slide.before + slide.size) for slide in slides)]
+    places = [*map(Span, leading), *(Span(slide.before, slide.before + slide.size) for slide in slides)]
     return strided_windows(padded(node, places, (*leading, *(slide.span for slide in slides)), fill), slides)
 
 
@@ -178,7 +178,7 @@ def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:
     before, after = node.shape[:axis], node.shape[axis + 2 :]
 
     def placed(part: Node, start: int, step: int, length: int) -> Node:
-        places = [*map(range, before), range(start, start + length * step, step), *map(range, after)]
+        places = [*map(Span, before), Span(start, start + length * step, step), *map(Span, after)]
         return padded(graph.reshaped(part, (*before, length, *after)), places, (*before, slide.size, *after))
 
     if slide.dilation == 1 and slide.taps == slide.stride:  # the windows tile the axis
@@ -186,7 +186,7 @@ def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:
     parts = [
         placed(
             graph.sliced(
-                node, [*map(range, before), range(slide.windows), range(tap, tap + 1), *map(range, after)]
+                node, [*map(Span, before), Span(slide.windows), Span(tap, tap + 1), *map(Span, after)]
             ),
             tap * slide.dilation - slide.before,
             slide.stride,

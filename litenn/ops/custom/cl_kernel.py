@@ -8,17 +8,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.device import Device
 from litenn.backend.errors import KernelError
 from litenn.backend.source import Source
-from litenn.compiler import graph
-from litenn.compiler.codegen import Call, KernelWriter
-from litenn.compiler.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES, DType, Kernel, Node, Shape, Spec
+from litenn.compiler.codegen import KernelWriter
+from litenn.compiler.codegen.drafts import Call
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
+from litenn.graph import FLOAT32, FLOAT_TYPES, NARROW_TYPES, DType, Kernel, Node, Shape, Spec
 from litenn.ops.arguments import as_ints
 from litenn.ops.custom.signature import Parameter, Signature, signatures, with_numbers_in_buffers
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from litenn.core.cell import Rule
 from litenn.core.context import no_grad
 from litenn.core.hooks import watched
-from litenn.core.operation import derive, derive_all, operation
+from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, as_tensor, device_of, node_of
 from litenn.core.widening import takes_16_bits
 from litenn.core.wrappers import Wrapper
@@ -38,21 +40,30 @@ def custom_gradient(forward: Callable[..., Any], backward: Callable[..., Any]) -
         if not all(isinstance(each, Tensor) for each in results):
             raise TypeError(f"custom_gradient: {name} must return a tensor or a tuple of tensors")
 
-        def rule(grad: Any, out: Any, *saved: Tensor) -> list[Tensor | None]:
-            if not is_one:
-                grads, out = ([grad], (out,)) if isinstance(out, Tensor) else (grad, tuple(out))
-                grad = tuple(filled(0, y) if each is None else each for each, y in zip(grads, out))
-            arguments: list[Any] = list(saved)
-            for place, other in others.items():
-                arguments.insert(place, other)
-            return _checked(name, watched(backward, grad, out, *arguments, **options), arguments)
-
-        if is_one:
-            return derive(node_of(result), tensors, rule)
-        return tuple(derive_all([node_of(each) for each in results], tensors, rule))
+        op = _UsersRule(name, backward, others, options, is_one)
+        found = op.with_history([*map(node_of, results)], tensors)
+        return found[0] if is_one else tuple(found)
 
     op = operation(takes_16_bits(functools.wraps(forward, updated=())(function)))
     return Wrapper(op, custom_gradient, forward, backward)
+
+
+@dataclass
+class _UsersRule(Primitive):
+    name: str
+    backward: Callable[..., Any]
+    others: dict[int, Any]  # the inputs that are no tensors, by their places
+    options: dict[str, Any]
+    has_one_result: bool
+
+    def gradient(self, grad: Any, out: Any, *saved: Tensor) -> list[Tensor | None]:
+        if not self.has_one_result:
+            grads, out = ([grad], (out,)) if isinstance(out, Tensor) else (grad, tuple(out))
+            grad = tuple(filled(0, y) if each is None else each for each, y in zip(grads, out))
+        arguments: list[Any] = list(saved)
+        for place, other in self.others.items():
+            arguments.insert(place, other)
+        return _checked(self.name, watched(self.backward, grad, out, *arguments, **self.options), arguments)
 
 
 def refusal(message: str) -> Rule:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litenn.compiler.graph import ELEMENT_TYPES, NARROW_TYPES, DType
+from litenn.graph import ELEMENT_TYPES, NARROW_TYPES, DType
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(r"\b(?:__)?kernel\b[^;{]*?\bvoid\b[^;{]*?\b(?!__)(\w+)\s*\(([^;{()]*)\)[^;{]*\{")

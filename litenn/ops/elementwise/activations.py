@@ -1,11 +1,12 @@
 """Activation functions."""
 
 import math
+from dataclasses import dataclass
 
-from litenn.compiler.graph import Flow
-from litenn.core.context import no_grad
-from litenn.core.operation import derive, named, operation
-from litenn.core.tensor import Tensor, TensorLike, node_of
+from litenn.core.operation import named, operation
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import Flow
 from litenn.ops.arguments import as_axis, check_choice
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_float, typed_like
@@ -100,20 +101,19 @@ def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     tensor([[0.5, 0.5]], dtype=float32)
     """
     x = as_float(x)
-    axis = as_axis("softmax", axis, x.shape)
-    with no_grad():
-        powers = named(exp(below_peak(x, axis)), "power")
-        result = powers / named(powers.sum(axis, keepdims=True), "total")
-    return as_softmax_of(x, result, axis)
+    return Softmax(as_axis("softmax", axis, x.shape))(x)
 
 
-def as_softmax_of(x: Tensor, result: Tensor, axis: int) -> Tensor:
-    """`result`, which has no history, with the gradient of a softmax of `x`."""
-    return derive(
-        node_of(result),
-        [x],
-        lambda grad, out, x: [out * (grad - named((grad * out).sum(axis, keepdims=True), "mean_grad"))],
-    )
+@dataclass
+class Softmax(Decomposed):
+    axis: int
+
+    def decompose(self, x: Tensor) -> Tensor:
+        powers = named(exp(below_peak(x, self.axis)), "power")
+        return powers / named(powers.sum(self.axis, keepdims=True), "total")
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [out * (grad - named((grad * out).sum(self.axis, keepdims=True), "mean_grad"))]
 
 
 @operation

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import ml_dtypes
 
-from litenn.compiler.graph import BOOL, FLOAT32, FLOAT_TYPES, INT32, NARROW_TYPES, UINT8, UINT32, DType, Flow
 from litenn.core.arrays import as_array
 from litenn.core.cell import Rule
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
+from litenn.graph import BOOL, FLOAT32, FLOAT_TYPES, INT32, NARROW_TYPES, UINT8, UINT32, DType, Flow
 from litenn.ops.arguments import as_number
 from litenn.ops.checks import Hazard
 from litenn.ops.elementwise import unary

@@ -1,6 +1,7 @@
 """How element-wise ops meet their operands: type promotion, broadcasting, and the formula's node."""
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from litenn import graph
 from litenn.backend.device import Device
-from litenn.compiler import graph
 from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import (
+from litenn.core.arrays import as_array, as_dtype
+from litenn.core.cell import Rule
+from litenn.core.context import context
+from litenn.core.operation import named, operation
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
+from litenn.core.widening import takes_16_bits
+from litenn.graph import (
     BOOL,
     ELEMENT_TYPES,
     FLOAT32,
@@ -27,13 +35,6 @@ from litenn.compiler.graph import (
     Node,
     Shape,
 )
-from litenn.core.arrays import as_array, as_dtype
-from litenn.core.cell import Rule
-from litenn.core.context import context
-from litenn.core.operation import operation
-from litenn.core.primitive import Primitive
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of, wrap
-from litenn.core.widening import takes_16_bits
 from litenn.ops.checks import Hazard, guarded
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
@@ -71,8 +72,8 @@ class Elementwise(Primitive, Formula):
         return guarded(self, self.hazards, inputs[-1])(*inputs)
 
     def record(self, *inputs: Node) -> Node:
-        if inputs[0].shape != inputs[-1].shape or len(inputs) > 2:
-            shape = common_shape(self.name, *[x.shape for x in inputs])
+        if len(shapes := {x.shape: None for x in inputs}) > 1:
+            shape = common_shape(self.name, *shapes)
             inputs = tuple([graph.broadcast(x, shape) for x in inputs])
         return graph.apply(self, *inputs)
 
@@ -92,6 +93,7 @@ class Cast(Primitive, Convert):
 
 
 CASTS = {dtype: Cast(dtype) for dtype in ELEMENT_TYPES}
+SETTING = Elementwise("setting", "{0}", cost=0)  # a formula of constants alone gets no literal
 _STAY_FLOAT32 = Elementwise("cast", "{0}", cost=0, flow=Flow.CAST, rule=lambda grad, out, x: [grad])
 
 
@@ -111,14 +113,19 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
 def _is_users_cast_in_mixed(x: Tensor) -> bool:
     """Ops call `astype` too, but only to be sure of a type."""
     base, scope = node_of(x).base, graph.current_scope.get()
-    may_be_rounded = base.scope.is_mixed and base.buffer is None and context.recording is not None
-    return may_be_rounded and scope.op is inspect.unwrap(astype)
+    may_be_rounded = base.scope.is_mixed and base.buffer is None and context.trace is not None
+    return may_be_rounded and scope.op is inspect.unwrap(astype) and not scope.is_gradient
 
 
 def typed_like(result: Tensor, x: Tensor) -> Tensor:
     """Under "mixed", a layer's `result` is an activation if `x` is, though its weights are float32."""
     graph.typed_like(node_of(result), node_of(x))
     return result
+
+
+def setting_of(value: float, role: str, device: Device) -> Tensor:
+    """A number that users often change. Kernels take it as an argument, so that a new one builds nothing."""
+    return named(SETTING(named(wrap(graph.constant(value, (), FLOAT32, device)), role)), role)
 
 
 def as_float(x: TensorLike, device: Device | None = None) -> Tensor:
@@ -160,18 +167,17 @@ def promoted(
 
 
 def common_shape(op: str, *shapes: Shape) -> Shape:
-    longest = max(shapes, key=len)
-    if shapes.count(longest) + shapes.count(()) >= len(shapes):
-        return longest
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"{op}: the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    common = []
+    for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        common.append(size := next((each for each in sizes if each != 1), 1))
+        if any(each not in (1, size) for each in sizes):
+            raise ValueError(f"{op}: the shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(common[::-1])
 
 
 def unbroadcast(grad: Tensor, shape: Shape) -> Tensor:
     """The gradient for a tensor of `shape`, given that of its broadcast."""
-    if grad.shape == shape:
+    if graph.same_shape(grad.shape, shape):
         return grad
     padded = (1,) * (grad.ndim - len(shape)) + shape
     return as_float(grad).sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
@@ -182,7 +188,7 @@ def _promoted(x: Tensor, dtype: DType, wraps: bool) -> Tensor:
 
 
 def _number(value: float, dtype: DType, device: Device) -> graph.Node:
-    if dtype == FLOAT32 and abs(value) > _LARGEST_FLOAT:
+    if dtype == FLOAT32 and abs(graph.example(value)) > _LARGEST_FLOAT:
         value = as_array(value, FLOAT32).item()  # which raises unless it is infinite
     try:
         return graph.constant(value, (), dtype, device)

@@ -10,16 +10,16 @@ from pathlib import Path
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.compiler.codegen import helpers
-from litenn.compiler.graph import FLOAT32, INT32, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.context import context
-from litenn.core.operation import interceptable, named, on_host, operation
-from litenn.core.stepping import StepRecording
+from litenn.core.operation import interpretable, named, on_host, operation
+from litenn.core.stepping import StepTrace
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from litenn.graph import FLOAT32, INT32, Shape
 from litenn.ops.arguments import as_int, check_rate
 from litenn.ops.checks import report_any, unchecked
 from litenn.ops.elementwise.binary import where
-from litenn.ops.elementwise.formula import Elementwise, as_float
+from litenn.ops.elementwise.formula import Elementwise, as_float, setting_of
 from litenn.ops.elementwise.unary import cos, exp, isfinite, log, log1p, sqrt
 from litenn.ops.shape.creation import filled, positions
 
@@ -124,7 +124,8 @@ def dropout(x: TensorLike, rate: float, seed: int | None = None) -> Tensor:
     x = as_float(x)
     if rate == 0:
         return x.astype(FLOAT32)
-    return where(named(uniform(x.shape, x.device, seed) < rate, "is_dropped"), 0.0, x * (1 / (1 - rate)))
+    is_dropped = named(uniform(x.shape, x.device, seed) < setting_of(rate, "rate", x.device), "is_dropped")
+    return where(is_dropped, 0.0, x * setting_of(1 / (1 - rate), "kept_scale", x.device))
 
 
 def random_bits(shape: Shape, device: Device) -> Tensor:
@@ -144,15 +145,15 @@ def _draw(formula: Elementwise, shape: Shape, device: Device, seed: int | None =
 
 
 def _fresh_key(device: Device) -> list[Tensor]:
-    step = context.recording
-    if not isinstance(step, StepRecording):
+    step = context.trace
+    if not isinstance(step, StepTrace):
         return [wrap(node) for node in on_host(stream.next_key, (INT32, INT32))(device)]
     with step.outside():
         key = _fresh_key(device)
     return key_of_step(key, wrap(step.time))
 
 
-@interceptable
+@interpretable
 def key_of_step(key: list[Tensor], time: Tensor) -> list[Tensor]:
     """A loop counts on from its key. It scrambles that first, as a loop around it has counted too."""
     first, second = key

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-from litenn.compiler.graph import BOOL, Flow
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import BOOL, Flow
 from litenn.ops.checks import Hazard
 from litenn.ops.elementwise.formula import Elementwise, as_float
 

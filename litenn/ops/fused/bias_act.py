@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from litenn.core.context import no_grad
-from litenn.core.operation import derive, operation
-from litenn.core.tensor import Tensor, TensorLike, device_of, node_of
+from litenn.core.operation import operation
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike, device_of
 from litenn.ops.arguments import as_axis, check_choice
 from litenn.ops.elementwise import activations
 from litenn.ops.elementwise.binary import where
@@ -72,9 +73,20 @@ def fused_bias_act(
         x = x + _along_axis(as_float(b, x.device), x, as_axis("fused_bias_act", axis, x.shape))
     if impl == "ref" or slope is None or scale == 0:
         return function(x) * scale
-    with no_grad():
-        result = function(x) * scale
-    return derive(node_of(result), [x], lambda grad, out, x: [grad * (scale * slope(out * (1 / scale)))])
+    return _Activate(function, slope, scale)(x)
+
+
+@dataclass
+class _Activate(Decomposed):
+    function: Callable[[Tensor], Tensor]
+    slope: Callable[[Tensor], Tensor | float]  # from the function's result
+    scale: float
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return self.function(x) * self.scale
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [grad * (self.scale * self.slope(out * (1 / self.scale)))]
 
 
 def _along_axis(b: Tensor, x: Tensor, axis: int) -> Tensor:

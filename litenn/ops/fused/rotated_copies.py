@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from litenn import graph
 from litenn.backend import macros
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.local_memory import usable_bytes
-from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Shape, Spec, ceil_div, contiguous_view
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.graph import ELEMENT_TYPES, Kernel, Node, Shape, Spec, ceil_div, contiguous_view
 
 _LARGEST_TILE = 32
 _CPU_RUN = 4096  # elements

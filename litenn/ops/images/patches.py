@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from litenn.compiler.graph import INT32, Shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import INT32, Shape
 from litenn.ops.arguments import check_choice, check_images, per_axis
 from litenn.ops.checks import checked_total
 from litenn.ops.conv.windows import Padding, Sizes, fold, slides_for, windows

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Body, Expression, Index, Variable, code
-from litenn.compiler.graph import FLOAT32, INT32, Inline, Node, Spec
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import FLOAT32, INT32, Inline, Node, Spec
 from litenn.ops.arguments import check_choice, check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.windows import Sizes

@@ -2,9 +2,9 @@
 
 import math
 
-from litenn.compiler.graph import INT32, inverse_order
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import INT32, inverse_order
 from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.windows import Sizes

@@ -6,7 +6,7 @@ zeros and adds to nothing, so no index can touch other memory.
 
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import (
     Body,
     Draft,
@@ -18,7 +18,10 @@ from litenn.compiler.codegen import (
     helpers,
     templates,
 )
-from litenn.compiler.graph import (
+from litenn.compiler.target import Target
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+from litenn.graph import (
     ELEMENT_TYPES,
     FLOAT32,
     Composite,
@@ -30,9 +33,6 @@ from litenn.compiler.graph import (
     ceil_div,
     literal,
 )
-from litenn.compiler.target import Target
-from litenn.core.primitive import Primitive
-from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.index.sorting import Sort
 from litenn.ops.reduce.primitives import SUM

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.device import Device
-from litenn.compiler import graph
-from litenn.compiler.graph import BOOL, FLOAT_TYPES, INT32, UINT32, Shape, inverse_order
 from litenn.core.arrays import as_array
-from litenn.core.cell import Cell, Output
-from litenn.core.context import context, forbid_in_jit, no_grad
+from litenn.core.cell import Cell, History, Output
+from litenn.core.context import context, forbid_in_jit
 from litenn.core.interrupts import will_change
-from litenn.core.operation import derive, operation
+from litenn.core.operation import operation
+from litenn.core.primitive import Decomposed, Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
 from litenn.core.widening import takes_16_bits
+from litenn.graph import BOOL, FLOAT_TYPES, INT32, UINT32, Node, Shape, Span, inverse_order, sizes_of
 from litenn.ops.arguments import as_int
 from litenn.ops.checks import check_range, unchecked
 from litenn.ops.elementwise.binary import minimum, where
@@ -25,7 +26,7 @@ from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.reduce.primitives import INTEGER_MAX
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import unstack
-from litenn.ops.shape.slicing import Pad, take_ranges
+from litenn.ops.shape.slicing import Pad, take_spans
 from litenn.ops.shape.views import (
     Broadcast,
     check_broadcasts_to,
@@ -52,16 +53,36 @@ def from_front(op: str, indices: Tensor, size: int) -> Tensor:
         return where(indices < 0, indices + size, indices)
 
 
+def read(x: Tensor, index: Any) -> Tensor:
+    """`x[index]`. While `x` is being filled, a view in some history would keep this whole version alive."""
+    result = getitem(x, index)
+    is_view = _last_write(cell_of(x)) is not None and node_of(result).base is node_of(x).base
+    return _own_copy(result) if is_view else result
+
+
+@operation
+@takes_16_bits
+def _own_copy(x: Tensor) -> Tensor:
+    return _Copy()(x)
+
+
+class _Copy(Primitive):
+    gradient_reads = ()
+
+    def record(self, x: Node) -> Node:
+        return graph.copied(x)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [grad]
+
+
 @operation
 @takes_16_bits
 def getitem(x: Tensor, index: Any) -> Tensor:
     selection = _Selection(x, index)
     region = selection.region(x)
     if not selection.arrays:
-        if _last_write(cell_of(x)) is None:
-            return region
-        # `x` is being filled. A view in some history would keep this whole version of it alive.
-        return derive(graph.copied(node_of(region)), [region], lambda grad, out, region: [grad], reads=())
+        return region
     ids = selection.row_ids()
     rows = gather(selection.as_table(region), with_shape(ids, (1, ids.size)))
     rows = reshape(rows, (*ids.shape, *selection.row_shape))
@@ -79,10 +100,8 @@ def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
     new = as_tensor(value, x.device, x.dtype)
     if selection.arrays:
         new = _with_rows_replaced(selection.region(x), selection, new)
-    new = with_shape(_fitted(new, selection.shape), tuple(map(len, selection.ranges)))
-    with no_grad():
-        result = where(_places(selection.ranges, x), Pad(tuple(selection.ranges), x.shape)(new), x)
-    written = cell_of(derive(node_of(result), [x, new], _Write.after(cell, selection), reads=()))
+    new = with_shape(_fitted(new, selection.shape), sizes_of(selection.spans))
+    written = cell_of(_Write.after(cell, selection)(x, new))
     will_change(cell, "node", "origin", "requires_grad")
     cell.node, cell.lacks_history = written.node, written.lacks_history and not is_weight
     if written.origin is not None:
@@ -99,43 +118,48 @@ def rows(x: Tensor) -> Iterator[Tensor]:
 
 
 @dataclass(frozen=True)
-class _Write:
-    """The gradient rule of `x[ranges] = new`.
+class _Write(Decomposed):
+    """`x` after `x[spans] = new`.
 
     The old `x` gets no gradient there. But if all its history is writes to other places, nobody will look,
     and it can have the whole gradient with no copy. That keeps the backward pass of a loop linear.
     """
 
-    ranges: Sequence[range]
-    bounds: Sequence[range] | None  # around all writes so far, if none overlap and `x` began with no history
+    spans: Sequence[Span]
+    bounds: Sequence[Span] | None  # around all writes so far, if none overlap and `x` began with no history
+    gradient_reads = ()
 
     @staticmethod
     def after(cell: Cell, selection: "_Selection") -> "_Write":
-        own = [range(min(each[0], each[-1]), max(each[0], each[-1]) + 1) for each in selection.ranges if each]
+        own = [Span(min(x.start, x.last), max(x.start, x.last) + 1) for x in selection.spans if x.size]
         last, bounds = _last_write(cell), None
-        if len(own) == len(selection.ranges) and not cell.requires_grad:
+        if len(own) == len(selection.spans) and not cell.requires_grad:
             bounds = own
-        elif len(own) == len(selection.ranges) and last and last.bounds:
+        elif len(own) == len(selection.spans) and last and last.bounds:
             pairs = list(zip(last.bounds, own))
             if any(a.stop <= b.start or b.stop <= a.start for a, b in pairs):
-                bounds = [range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs]
-        return _Write(selection.ranges, bounds)
+                bounds = [Span(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs]
+        return _Write(selection.spans, bounds)
 
-    def __call__(self, grad: Tensor, out: Tensor, x: Tensor, new: Tensor) -> list[Tensor]:
+    def decompose(self, x: Tensor, new: Tensor) -> Tensor:
+        return where(_places(self.spans, x), Pad(tuple(self.spans), x.shape)(new), x)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor, new: Tensor) -> list[Tensor]:
         return [
-            grad if self.bounds else where(_places(self.ranges, x), 0.0, grad),
-            take_ranges(grad, self.ranges),
+            grad if self.bounds else where(_places(self.spans, x), 0.0, grad),
+            take_spans(grad, self.spans),
         ]
 
 
 def _last_write(cell: Cell) -> _Write | None:
-    rule = cell.origin.history.rule if isinstance(cell.origin, Output) else None
-    return rule if isinstance(rule, _Write) else None
+    history = cell.origin.history if isinstance(cell.origin, Output) else None
+    primitive = getattr(history.rule, "__self__", None) if type(history) is History else None
+    return primitive if isinstance(primitive, _Write) else None
 
 
-def _places(ranges: Sequence[range], x: Tensor) -> Tensor:
-    """True for the elements of `x` that `ranges` select."""
-    return Pad(tuple(ranges), x.shape)(wrap(graph.constant(True, tuple(map(len, ranges)), BOOL, x.device)))
+def _places(spans: Sequence[Span], x: Tensor) -> Tensor:
+    """True for the elements of `x` that `spans` select."""
+    return Pad(tuple(spans), x.shape)(wrap(graph.constant(True, sizes_of(spans), BOOL, x.device)))
 
 
 class _Selection:
@@ -143,7 +167,7 @@ class _Selection:
 
     def __init__(self, x: Tensor, index: Any) -> None:
         self.device = x.device
-        self.ranges: list[range] = []  # of `x`
+        self.spans: list[Span] = []  # of `x`
         self.shape: Shape = ()  # of the region
         self.arrays: list[tuple[Any, range]] = []  # each with the axes of the region that it indexes
         items = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
@@ -153,12 +177,12 @@ class _Selection:
         picks = []  # the place of each int and array among the items, and among the region's axes
         for place, item in enumerate(items if ellipses else [*items, ...]):
             if item is Ellipsis:
-                self._keep(x.shape[len(self.ranges) :][: x.ndim - used])
+                self._keep(x.shape[len(self.spans) :][: x.ndim - used])
             elif item is None:
                 self.shape += (1,)
             elif isinstance(item, slice):
-                self.ranges.append(range(x.shape[len(self.ranges)])[item])
-                self.shape += (len(self.ranges[-1]),)
+                self.spans.append(Span(x.shape[len(self.spans)])[item])
+                self.shape += (self.spans[-1].size,)
             else:
                 picks.append((place, len(self.shape)))
                 self._pick(item, x.shape)
@@ -170,7 +194,7 @@ class _Selection:
         self.place = picks[0][1] if are_neighbours else 0
 
     def region(self, x: Tensor) -> Tensor:
-        return reshape(take_ranges(x, self.ranges), self.shape)
+        return reshape(take_spans(x, self.spans), self.shape)
 
     def as_table(self, region: Tensor) -> Tensor:
         rows = math.prod(self.shape[axis] for axis in self.picked)
@@ -204,15 +228,16 @@ class _Selection:
         return [*others[: self.place], *range(rank), *others[self.place :]]
 
     def _keep(self, sizes: Shape) -> None:
-        self.ranges += map(range, sizes)
+        self.spans += map(Span, sizes)
         self.shape += sizes
 
     def _pick(self, item: Any, shape: Shape) -> None:
-        axis = len(self.ranges)
+        axis = len(self.spans)
         if isinstance(item, int):
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(f"the index {item} is out of range for axis {axis} of {shape}")
-            self.ranges.append(range(item % shape[axis], item % shape[axis] + 1))
+            place = item + shape[axis] if item < 0 else item
+            self.spans.append(Span(place, place + 1))
             return
         sizes, first = shape[axis : axis + _axes_used(item)], len(self.shape)
         if item.dtype == BOOL and item.shape != sizes:
@@ -265,7 +290,7 @@ def _as_item(item: Any) -> Any:
         )
     if item is None or item is Ellipsis or isinstance(item, slice | Tensor):
         return item
-    if isinstance(item, bool | np.bool_) or np.ndim(item):
+    if isinstance(item, bool | np.bool_) or (not isinstance(item, int) and np.ndim(item)):
         return as_array(item)
     return as_int("x[...]", "an index that is not a slice or an array", item)
 

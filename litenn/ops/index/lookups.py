@@ -2,10 +2,10 @@
 
 import math
 
-from litenn.compiler.graph import FLOAT32, INT32, UINT32, DType, inverse_order
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.core.widening import takes_16_bits
+from litenn.graph import FLOAT32, INT32, UINT32, DType, example, inverse_order
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.checks import check_fits, check_range, checks_arithmetic, unchecked
 from litenn.ops.elementwise.formula import common_shape, promoted
@@ -54,7 +54,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
     indices = as_indices("take_along_axis", indices, x.device)
     if axis is None:
         x, axis = with_shape(x, (x.size,)), 0
-    op = f"take_along_axis of {x.shape} by {indices.shape}"
+    op = f"take_along_axis of {example(x.shape)} by {example(indices.shape)}"
     if indices.ndim != x.ndim:
         raise ValueError(f"{op}: the two need the same number of axes")
     axis = as_axis("take_along_axis", axis, x.shape)
@@ -84,7 +84,7 @@ def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: in
     indices = as_indices("scatter_add", indices, x.device)
     if axis is None:
         return with_shape(scatter_add(with_shape(x, (x.size,)), indices, values), x.shape)
-    op = f"scatter_add into {x.shape} by {indices.shape}"
+    op = f"scatter_add into {example(x.shape)} by {example(indices.shape)}"
     if indices.ndim != x.ndim:
         raise ValueError(f"{op}: the two need the same number of axes")
     along = as_axis("scatter_add", axis, x.shape)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from litenn.backend import discovery
-from litenn.compiler.graph import INT32, Flow
-from litenn.core.operation import interceptable, named, operation
+from litenn.core.operation import interpretable, named, operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import INT32, Flow
 from litenn.ops.arguments import as_axis, as_int, check_choice
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.elementwise.random import random_bits
@@ -64,7 +64,7 @@ def shuffled(draw_keys: Callable[[], Tensor], rounds: int) -> Tensor:
     return order
 
 
-@interceptable
+@interpretable
 def first_in_order(op: str, x: Tensor, count: int, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     """The first `count` elements that a sort along `axis` would give, and their indices."""
     axis = as_axis(op, axis, x.shape)

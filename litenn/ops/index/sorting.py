@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
-from litenn.compiler.graph import INT32, Composite, Kernel, Node, Spec, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
+from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div
 
 _LONGEST_RANKED = 96  # keys; comparing all pairs takes vectors, and no branch
 _KEYS_FOR_A_HEAP = 40  # for each one that is kept
@@ -38,7 +38,7 @@ class Sort(Primitive, Composite):
 
     def lower(self, target: Target, keys: Node) -> list[Node]:
         sort = self._on_cpu if target.traits.is_cpu else self._on_gpu
-        first = [range(keys.shape[0]), range(self.count)]
+        first = [Span(keys.shape[0]), Span(self.count)]
         return [graph.sliced(each, first) for each in sort(target.traits, graph.packed(keys))[:2]]
 
     def _on_cpu(self, traits: Traits, keys: Node) -> list[Node]:

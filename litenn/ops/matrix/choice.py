@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
-from litenn.compiler import graph
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.ops.matrix import cpu, gpu, pipelined, tensor_cores, tiled, tuning
@@ -50,11 +50,10 @@ def choose(
     classify = (
         functools.partial(cpu.size_class, width=traits.vector_width) if traits.is_cpu else tiled.size_class
     )
-    choice = _best(name, problem.in_class(free, classify), target, precision, as_b)
-    if winner := tuning.winner(device, problem, precision):
-        choice = next(
-            (each for each in choices(name, problem, target, precision) if each.label == winner), choice
-        )
+    choice = graph.decided(_best, name, problem.in_class(free, classify), target, precision, as_b)
+    tuning.note(device, graph.example(problem), precision)
+    if tuning.has_winners(device):
+        choice = graph.decided(_tuned, name, problem, target, precision) or choice
     if choice.is_transposed:
         problem, free = problem.transposed(), (free[0], free[2], free[1], free[3])
     return choice._replace(product=replace(choice.product, problem=problem, free=free))
@@ -62,7 +61,21 @@ def choose(
 
 @functools.lru_cache(maxsize=4096)
 def _best(name: str, problem: Problem, target: Target, precision: str, as_b: str) -> Choice:
-    return next(x for x in choices(name, problem, target, precision) if as_b in ("", "ba"[x.is_transposed]))
+    return _bare(
+        next(x for x in choices(name, problem, target, precision) if as_b in ("", "ba"[x.is_transposed]))
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _tuned(name: str, problem: Problem, target: Target, precision: str) -> Choice | None:
+    if (winner := tuning.winner(target.device, problem, precision)) is None:
+        return None
+    return next((_bare(x) for x in choices(name, problem, target, precision) if x.label == winner), None)
+
+
+def _bare(choice: Choice) -> Choice:
+    """Without all that differs between problems which get the same kernel."""
+    return Choice(0, replace(choice.product, problem=Problem((), (), (), ())), choice.is_transposed)
 
 
 def choices(name: str, problem: Problem, target: Target, precision: str) -> list[Choice]:

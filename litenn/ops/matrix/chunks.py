@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from litenn.compiler import graph
-from litenn.compiler.graph import BFLOAT16, FLOAT16, DType, Node, Shape, ceil_div
+from litenn import graph
 from litenn.compiler.target import Target
+from litenn.graph import BFLOAT16, FLOAT16, DType, Node, Shape, Span, ceil_div
 from litenn.ops.matrix.choice import pipelined_cores
 from litenn.ops.shape.slicing import padded
 from litenn.ops.tensor_cores import CHUNK
@@ -34,10 +34,10 @@ def is_aligned(x: Node, axis: int) -> bool:
 
 
 def laid_out(
-    x: Node, dtype: DType, order: Sequence[int], shape: Shape, places: Sequence[range] | None = None
+    x: Node, dtype: DType, order: Sequence[int], shape: Shape, places: Sequence[Span] | None = None
 ) -> Node:
     """`x` as `dtype` among zeros of this `shape`, at `places`. Its axes lie in memory in this `order`."""
-    places = places or [*map(range, x.shape)]
+    places = places or [*map(Span, x.shape)]
     moved = graph.converted(graph.permuted(graph.unwidened(x), order), dtype)
     moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
     return graph.permuted(graph.materialized(moved), graph.inverse_order(order))

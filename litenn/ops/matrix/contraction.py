@@ -4,8 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from litenn.compiler import graph
-from litenn.compiler.graph import (
+from litenn import graph
+from litenn.compiler.target import Target
+from litenn.core.context import context
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+from litenn.graph import (
     FLOAT32,
     INT32,
     NARROW_TYPES,
@@ -14,14 +18,11 @@ from litenn.compiler.graph import (
     Flow,
     Node,
     Shape,
+    Span,
     Spec,
     View,
     contiguous_view,
 )
-from litenn.compiler.target import Target
-from litenn.core.context import context
-from litenn.core.primitive import Primitive
-from litenn.core.tensor import Tensor
 from litenn.ops.checks import check_fits, checks_arithmetic, report_overflow
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
 from litenn.ops.matrix.choice import Choice, choose
@@ -82,7 +83,7 @@ class Contract(Primitive, Composite):
         shape, dtype = self.infer(a, b)
         if narrow := self._pipelined_type(target, a, b):
             a, b = self._in_chunks(a, b, narrow)
-            return graph.sliced(self._product(target, a, b, narrow.name), [*map(range, shape)])
+            return graph.sliced(self._product(target, a, b, narrow.name), [*map(Span, shape)])
         a, b = map(graph.unwidened, (a, b))
         precision = "bf16" if self.precision == "mixed" else self.precision
         return self._product(target, a, b, precision if a.dtype == b.dtype == dtype else "float32")

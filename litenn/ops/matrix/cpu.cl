@@ -103,7 +103,7 @@ for (int v = 0; v * {{ width }} < columns; v++) {
         const int column = first_column + v * {{ width }} + j;
         for (int row = first_row; row < first_row + rows; row++) {
             const float dot_product = ((float*)transposed[j])[row - first_row];
-            {{ store | indent(12) }}
+            {{ epilogue | indent(12) }}
         }
     }
 }
@@ -111,7 +111,7 @@ for (int v = 0; v * {{ width }} < columns; v++) {
 for (int row = first_row; row < first_row + rows; row++) {
     for (int column = first_column; column < first_column + columns; column++) {
         const float dot_product = ((float*)tile[row - first_row])[column - first_column];
-        {{ store | indent(8) }}
+        {{ epilogue | indent(8) }}
     }
 }
 {% endif %}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
-from litenn.compiler.graph import Node, ceil_div
+from litenn.graph import Node, ceil_div, example
 from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, as_seen_by, merged, run_length
 
 _PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache
@@ -57,7 +57,7 @@ class CpuProduct(MatrixKernel):
             packing=_packing(problem, tiles.width),
             stores_columns=_stores_columns(problem),
         )
-        comment = f"{self.describe()}\nOne work-item owns a tile of {tiles.rows} × {tiles.columns} results."
+        comment = f"{self.describe()}\nOne work-item owns a tile of {example(tiles.rows)} × {tiles.columns} results."
         return writer.finish(comment, body, work_items, 1)
 
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litenn.compiler.graph import Shape
 from litenn.core.arrays import as_shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import Shape, Span
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.slicing import take_span
@@ -101,7 +101,7 @@ def _distinct(operand: _Operand, sizes: dict[str, int]) -> _Operand:
         pair, size = (axes.index(twice), axes.rindex(twice)), sizes[twice]
         others = [axis for axis in range(x.ndim) if axis not in pair]
         squares = with_shape(transpose(x, [*others, *pair]), (*(x.shape[i] for i in others), size * size))
-        x = take_span(squares, len(others), range(0, size * size, size + 1))
+        x = take_span(squares, len(others), Span(0, size * size, size + 1))
         axes = "".join(axes[axis] for axis in others) + twice
     return _Operand(x, axes)
 

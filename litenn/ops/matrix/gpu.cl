@@ -65,7 +65,7 @@ for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
 {% endfor %}
     }
 {% filter indent(4, first=True) %}
-{% call tiled.store_slab(tiles, loaders, down * tiles.slab, store, 4 if saves_registers else 8) %}
+{% call tiled.store_slab(tiles, loaders, down * tiles.slab, epilogue, 4 if saves_registers else 8) %}
 const int row = first_row + first / 4 * {{ down * 4 }} + first % 4 + y / {{ tiles.slab }} * 4 + y % {{ tiles.slab }};
 float dot_product = floats[y * TILE_COLUMNS + x];
 {% if tiles.slices > 1 %}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.local_memory import usable_bytes
-from litenn.compiler.graph import Node, powers_of_two
+from litenn.graph import Node, powers_of_two
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand

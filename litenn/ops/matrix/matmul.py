@@ -2,6 +2,7 @@
 
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import example
 from litenn.ops.elementwise.formula import as_float, as_floats, common_shape, promoted, typed_like
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.views import with_shape
@@ -19,7 +20,9 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promoted(a, b, wraps=True)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: the columns of {a.shape} must be as many as the rows of {b.shape}")
-    batch_shape = common_shape(f"matmul of {a.shape} and {b.shape}", a.shape[:-2], b.shape[:-2])
+    batch_shape = common_shape(
+        f"matmul of {example(a.shape)} and {example(b.shape)}", a.shape[:-2], b.shape[:-2]
+    )
     batch = _BATCH_AXES[: len(batch_shape)]
 
     def labelled(x: Tensor, matrix: str) -> tuple[Tensor, str]:

@@ -126,10 +126,10 @@ for (uint part = 0; part < {{ tiles.sums // pack }}; part++) {
 {% endif %}
 {% if copiers[0].is_ragged or copiers[1].is_ragged %}
     if (row < ROWS && first_column + x < COLUMNS) {
-        {{ store | indent(8) }}
+        {{ epilogue | indent(8) }}
     }
 {% else %}
-    {{ store | indent }}
+    {{ epilogue | indent }}
 {% endif %}
 }
 {% for some in totals | batch(4) %}

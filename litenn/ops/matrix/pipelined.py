@@ -7,7 +7,8 @@ from typing import NamedTuple, cast
 from litenn.backend.families import NVIDIA
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
+from litenn.compiler.codegen.epilogue import tile_totals
+from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal, surely_divides
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Axes, Estimate, MatrixKernel, Problem, as_seen_by, extent, run_length
 from litenn.ops.matrix.tiled import Costs
@@ -100,7 +101,7 @@ class PipelinedProduct(MatrixKernel):
         tiles, problem, pack = self.tiles, self.problem, self._pack(writer)
         sides = (("a", "row", problem.rows, tiles.rows), ("b", "column", problem.columns, tiles.columns))
         copiers = [
-            Copier(name, outer, _layout(problem, name), size, extent(axes) % size != 0)
+            Copier(name, outer, _layout(problem, name), size, not surely_divides(size, extent(axes)))
             for name, outer, axes, size in sides
         ]
         body = templates.render(
@@ -112,7 +113,7 @@ class PipelinedProduct(MatrixKernel):
             multiply=tiles.cores.multiplier(tiles.columns, *(x.layout for x in copiers)),
             is_ragged=self.is_ragged(tiles.k),
             pack=pack,
-            totals=[Total.of(*each, pack) for each in writer.tile_totals().items()],
+            totals=[Total.of(*each, pack) for each in tile_totals(writer).items()],
         )
         tiles.cores.define_macros(writer)
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k, STAGES=tiles.stages)

@@ -9,7 +9,19 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code, index
-from litenn.compiler.graph import ELEMENT_TYPES, FLOAT32, Kernel, Node, Shape, Spec, ceil_div, size_class
+from litenn.compiler.codegen.epilogue import write_epilogue
+from litenn.graph import (
+    ELEMENT_TYPES,
+    FLOAT32,
+    Kernel,
+    Node,
+    Shape,
+    Spec,
+    ceil_div,
+    example,
+    is_free,
+    size_class,
+)
 
 _SIZES = ("BATCHES", "ROWS", "COLUMNS", "K")
 
@@ -64,7 +76,7 @@ class Problem(NamedTuple):
                 inner = [inner[0]._replace(size=size_class(inner[0].size))]
             return (first._replace(size=max(classify(extent(axes)) // extent(tuple(inner)), 2)), *inner)
 
-        return Problem(*(resized(axes) if is_free and axes else axes for axes, is_free in zip(self, free)))
+        return Problem(*(resized(axes) if is_data and axes else axes for axes, is_data in zip(self, free)))
 
     def transposed(self) -> Problem:
         """The same work with the operands' roles swapped."""
@@ -118,7 +130,7 @@ class MatrixKernel(Kernel):
     tiles: tuple[Any, ...]
     shape: Shape = ()  # of the result; the same tiles serve many
     free: Free = (False, False, False, False)
-    fuses_stores = True
+    has_epilogue = True
     converts: ClassVar[str] = "ab"  # the operands that it can read in 16 bits
 
     def infer(self, a: Node, b: Node) -> Spec:
@@ -142,12 +154,12 @@ class MatrixKernel(Kernel):
             start += f" + {name}_batch(batch)" if problem.batch else ""
             c_type = ELEMENT_TYPES[operand.dtype].stored
             arrays[name] = Array(start, c_type, partial(writer.decoded, operand.dtype))
-        for name, size, is_free in zip(_SIZES, problem.sizes, self.free):
-            is_argument = size > 1 and (is_free or is_cpu)
+        for name, size, is_data in zip(_SIZES, problem.sizes, self.free):
+            is_argument = size > 1 and (is_data or is_cpu)
             number = (writer.argument if is_argument else writer.constant)(size, f"all_{name.lower()}")
             writer.define(**{name: number})
         self._declare_store(writer, pack)
-        writer.name += f"_k{extent(problem.k)}"
+        writer.name += f"_k{example(extent(problem.k))}"
         return arrays
 
     def part_length(self, step: int) -> int:
@@ -157,7 +169,7 @@ class MatrixKernel(Kernel):
     def is_ragged(self, step: int) -> bool:
         """Whether the first or last step of any part reaches past the end of K."""
         k = extent(self.problem.k)
-        return k % step != 0 or (self.splits - 1) * self.part_length(step) >= k
+        return is_free(k) or k % step != 0 or (self.splits - 1) * self.part_length(step) >= k
 
     def declare_tiles(self, writer: KernelWriter, tile_rows: int, tile_columns: int, step: int) -> int:
         """Define how many tiles and parts of K there are, and return the number of work-groups."""
@@ -190,10 +202,10 @@ class MatrixKernel(Kernel):
             else:
                 coordinates += body.unravel(body.index(Variable(name, is_fixed=True), extent(axes)), sizes)
             strides += steps
-        writer.store(body, Index.combine(coordinates, strides), within)
+        write_epilogue(body, Index.combine(coordinates, strides), within)
 
     def describe(self) -> str:
-        batches, rows, columns, k = self.problem.sizes
+        batches, rows, columns, k = example(self.problem.sizes)
         shapes = f"{f'{batches} × ' if batches > 1 else ''}({rows}, {k}) @ ({k}, {columns})"
         return f"It is computed as {shapes}{f', summed in {self.splits} parts' if self.splits > 1 else ''}."
 

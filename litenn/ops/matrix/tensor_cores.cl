@@ -112,7 +112,7 @@ for (uint slab = 0; slab < {{ 2 * blocks_down }}; slab++) {
     for (uint j = 0; j < {{ blocks_across }}; j++)
         pairs[(warp_x * {{ blocks_across }} + j) * 4 + lane % 4] = (float2)(sums[slab / 2][j][slab % 2 * 2], sums[slab / 2][j][slab % 2 * 2 + 1]);
 {% filter indent(4, first=True) %}
-{% call tiled.store_slab(tiles, loaders, 8 * down, store) %}
+{% call tiled.store_slab(tiles, loaders, 8 * down, epilogue) %}
 const int row = first_row + (slab / 2 * {{ down }} + y / 8) * 16 + slab % 2 * 8 + y % 8;
 const float dot_product = ((__local float*)shared)[y * (TILE_COLUMNS + 8) + x];
 {% endcall %}

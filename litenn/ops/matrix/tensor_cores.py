@@ -10,7 +10,7 @@ from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.local_memory import usable_bytes
-from litenn.compiler.graph import Node
+from litenn.graph import Node
 from litenn.ops.matrix import tiled
 from litenn.ops.matrix.problem import Estimate, MatrixKernel, Problem
 from litenn.ops.matrix.tiled import Costs, Loader, Operand

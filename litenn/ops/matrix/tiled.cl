@@ -56,7 +56,7 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
 
 {# Stores a slab of `count` rows from local memory. The caller defines `row` and `dot_product`.
    With no edge to check, the compiler can start all the loads of the fused ops at once. #}
-{% macro store_slab(tiles, loaders, count, store, at_once=8) %}
+{% macro store_slab(tiles, loaders, count, epilogue, at_once=8) %}
 {% set together = tiles.group_size // tiles.columns %}
 barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll {{ at_once }}
@@ -65,10 +65,10 @@ for (uint part = 0; part < {{ count // together }}; part++) {
     {{ caller() | trim | indent }}
 {% if loaders[0].is_ragged or loaders[1].is_ragged %}
     if (row < ROWS && column < COLUMNS) {
-        {{ store | indent(8) }}
+        {{ epilogue | indent(8) }}
     }
 {% else %}
-    {{ store | indent }}
+    {{ epilogue | indent }}
 {% endif %}
 }
 barrier(CLK_LOCAL_MEM_FENCE);

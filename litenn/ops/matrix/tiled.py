@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
-from litenn.compiler.graph import ceil_div
+from litenn.graph import ceil_div, surely_divides
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
@@ -68,7 +68,13 @@ class Loader(NamedTuple):
         reads = max(outer_size * tiles.k // width // tiles.group_size, 4 if gathers else 1)
         regular = _regular_run(operand.k_sizes, reads)
         return Loader(
-            operand, outer_size, width, neighbours, reads, operand.outer_size % outer_size != 0, regular
+            operand,
+            outer_size,
+            width,
+            neighbours,
+            reads,
+            not surely_divides(outer_size, operand.outer_size),
+            regular,
         )
 
     @property
@@ -82,7 +88,7 @@ class Loader(NamedTuple):
 def size_class(size: int) -> int:
     """The next power of two. Large sizes have a class halfway too, as whole waves of tiles count there."""
     power = graph.size_class(size)
-    return 3 * power // 4 if 4096 < size <= 0.8 * power else power
+    return 3 * power // 4 if size > 4096 and 5 * size <= 4 * power else power
 
 
 def fits(tiles: GroupTiles) -> bool:

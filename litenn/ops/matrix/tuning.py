@@ -14,6 +14,7 @@ from litenn.backend.device import Device
 from litenn.ops.matrix.problem import Axis, Problem
 
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError)
+_WINNERS = "has-winners"  # an empty file. Without it, a new size needs no look at the disk
 _MOST_NOTED = 256  # for each cache and process: sizes that vary would fill the disk
 _noted: defaultdict[Path, Iterator[int]] = defaultdict(itertools.count)
 
@@ -24,19 +25,30 @@ class Entry(NamedTuple):
     winner: str | None  # the label of the fastest choice; None until tuned
 
 
+def note(device: Device, problem: Problem, precision: str) -> None:
+    """A problem that is new is noted for the next `litenn tune`, within a limit."""
+    if not _path(device, problem, precision).exists() and next(_noted[cache_folder()]) < _MOST_NOTED:
+        store(device, Entry(problem, precision, None))
+
+
+def has_winners(device: Device) -> bool:
+    return (_folder(device) / _WINNERS).exists()
+
+
 def winner(device: Device, problem: Problem, precision: str) -> str | None:
-    """What tuning found best. A problem that is new is noted for the next `litenn tune`, within a limit."""
+    """What tuning found best."""
     try:
         return _read(_path(device, problem, precision)).winner
     except _UNREADABLE:
-        if next(_noted[cache_folder()]) < _MOST_NOTED:
-            store(device, Entry(problem, precision, None))
         return None
 
 
 def store(device: Device, entry: Entry) -> bool:
     """Returns whether the cache could be written."""
-    return write_to_cache(_path(device, entry.problem, entry.precision), json.dumps(entry._asdict()).encode())
+    path, text = _path(device, entry.problem, entry.precision), json.dumps(entry._asdict())
+    return write_to_cache(path, text.encode()) and (
+        not entry.winner or write_to_cache(path.with_name(_WINNERS), b"")
+    )
 
 
 def entries(device: Device) -> Iterator[Entry]:

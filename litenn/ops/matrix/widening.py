@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec
+from litenn.graph import FLOAT32, Kernel, Node, Spec
 from litenn.ops.matrix.problem import Problem
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT_TYPES, INT32
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import FLOAT_TYPES, INT32
 from litenn.ops.checks import check_range
 from litenn.ops.shape.creation import positions
 

@@ -6,25 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn.backend.device import Device
-from litenn.compiler import graph
-from litenn.compiler.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Scope
 from litenn.core import trees
 from litenn.core.context import JitError
 from litenn.core.jit.advice import CURE
-from litenn.core.jit.recording import StandIn
-from litenn.core.jit.tracer import call_watched
-from litenn.core.jit.watch import Doubt
 from litenn.core.operation import operation
 from litenn.core.readouts import Readout
-from litenn.core.stepping import StepRecording
+from litenn.core.stepping import StepTrace
 from litenn.core.tensor import Tensor, as_tensor, compute_soon, device_of, from_cell, node_of
+from litenn.core.trace import Tracer
 from litenn.core.trees import Path
+from litenn.core.watch.lines import call_watched
+from litenn.core.watch.watch import Doubt
 from litenn.core.widening import takes_16_bits
+from litenn.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Program, Scope, Span
 from litenn.ops.recurrent.scan_step import Step, Value, run_steps, value_of
 from litenn.ops.state import assign
 
 Function = Callable[[Any, Any], tuple[Any, Any]]
-Run = Callable[[Step, Sequence[Tensor], range], list[Tensor]]
+Run = Callable[[Step, Sequence[Tensor], Span], list[Tensor]]
 Leaves = dict[Path, Tensor]
 
 
@@ -49,18 +48,18 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[
         raise TypeError(f"scan takes a function f(carry, x) first, not a {type(f).__name__}")
     device = device_of(*trees.by_path((xs, carry)).values())
     firsts, sequences = _tensors("carry", carry, device), _tensors("xs", xs, device)
-    times = range(_common_length(sequences))[:: -1 if reverse else 1]
-    call, stand_ins = _record_repeatable(f, carry, xs, firsts, sequences)
+    times = Span(_common_length(sequences))[:: -1 if reverse else 1]
+    call, tracers = _record_repeatable(f, carry, xs, firsts, sequences)
     if retyped := _numbers_retyped(carry, call):
         firsts |= retyped
-        call, stand_ins = _record_repeatable(f, carry, xs, firsts, sequences)
+        call, tracers = _record_repeatable(f, carry, xs, firsts, sequences)
     _check_carries(call)
 
     # A carry that is only handed on is shared by all steps. A tensor that is assigned is one more carry.
     moving = [path for path in firsts if call.new_carries[path] != call.carries[path]]
     fixed = [path for path in firsts if path not in moving]
-    assigned = [x for x in stand_ins if x.node is not x.input]
-    read = [x for x in stand_ins if x.node is x.input]
+    assigned = [x for x in tracers if x.node is not x.input]
+    read = [x for x in tracers if x.node is x.input]
     step = Step(
         carries=[*(call.carries[path] for path in moving), *(Value(x.input, None) for x in assigned)],
         items=call.items,
@@ -84,7 +83,7 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[
     return _filled(carry, lasts), _filled(call.y_form, ys)
 
 
-class _Call(NamedTuple):
+class _Traced(NamedTuple):
     """What `f` got and gave. It holds no tensor, so any that is still alive has escaped."""
 
     time: Node
@@ -97,17 +96,17 @@ class _Call(NamedTuple):
     readouts: list[Readout]
 
     def form(self) -> list[object]:
-        nodes = graph.uncomputed(
-            [*(x.node for x in (*self.new_carries.values(), *self.ys.values())), *self.checks]
+        program = Program(
+            [], [], [*(x.node for x in (*self.new_carries.values(), *self.ys.values())), *self.checks]
         )
-        return [*graph.form_of(nodes), *(repr(node.value) for node in nodes)]
+        return [*program.form, *program.literals.values()]
 
 
-def _record_repeatable(*arguments: Any) -> tuple[_Call, list[StandIn]]:
+def _record_repeatable(*arguments: Any) -> tuple[_Traced, list[Tracer]]:
     """A doubt may be gone at the second try, as when the first has filled a cache."""
-    call, stand_ins, doubt = _record(*arguments)
+    call, tracers, doubt = _record(*arguments)
     if doubt is not None:
-        second, stand_ins, last_doubt = _record(*arguments)
+        second, tracers, last_doubt = _record(*arguments)
         if last_doubt is not None or second.form() != call.form():
             cause, site = last_doubt or doubt
             raise JitError(
@@ -115,24 +114,24 @@ def _record_repeatable(*arguments: Any) -> tuple[_Call, list[StandIn]]:
                 f"steps run no Python. {CURE}. Or write a Python loop"
             )
         call = second
-    return call, stand_ins
+    return call, tracers
 
 
 def _record(
     f: Function, carry: Any, xs: Any, firsts: Leaves, sequences: Leaves
-) -> tuple[_Call, list[StandIn], Doubt | None]:
+) -> tuple[_Traced, list[Tracer], Doubt | None]:
     time = Node(ARGUMENT, (), (), INT32, device_of(*sequences.values()))
     time.scope = Scope("", {time.serial: "time"})
-    recording = StepRecording(time)
-    new = recording.placeholder
+    trace = StepTrace(time)
+    new = trace.placeholder
 
-    def call() -> _Call:
+    def call() -> _Traced:
         carries = {path: new(x.shape, x.dtype, True, "carry") for path, x in firsts.items()}
         items = {path: new(x.shape[1:], x.dtype, x.requires_grad, "x") for path, x in sequences.items()}
         given = _values(carries), list(_values(items).values())
         for kind in {kind for path in (*firsts, *sequences) for kind, _ in path}:
-            recording.watch.watch_class(kind)
-        result = call_watched(recording.watch, f, (_filled(carry, carries), _filled(xs, items)), {})
+            trace.watch.watch_class(kind)
+        result = call_watched(trace.watch, f, (_filled(carry, carries), _filled(xs, items)), {})
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"scan: f must return a pair (carry, y), not {_outline(result)}. y may be None")
         new_carry, y = result
@@ -145,15 +144,13 @@ def _record(
             )
         ys = _tensors("y", y, time.device)
         y_form = trees.map_leaves(lambda leaf: None if leaf is None else np.empty(0), y)
-        return _Call(
-            time, *given, _values(new_carries), _values(ys), y_form, recording.effects, recording.readouts
-        )
+        return _Traced(time, *given, _values(new_carries), _values(ys), y_form, trace.effects, trace.readouts)
 
-    with recording.inside():
+    with trace.inside():
         called = call()
-    stand_ins = recording.finish()
-    recording.check_nothing_escaped()
-    return called, stand_ins, recording.watch.doubt
+    tracers = trace.finish()
+    trace.check_nothing_escaped()
+    return called, tracers, trace.watch.doubt
 
 
 def _tensors(name: str, tree: Any, device: Device) -> Leaves:
@@ -178,13 +175,14 @@ def _common_length(sequences: Leaves) -> int:
                 "make one of numbers an array"
             )
     lengths = {_place("xs", path): len(x) for path, x in sequences.items()}
-    if len(set(lengths.values())) > 1:
+    first, *others = lengths.values()
+    if any(length != first for length in others):
         listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"scan: all of xs must have the same length along axis 0, but {listed}")
-    return max(lengths.values())
+    return first
 
 
-def _numbers_retyped(carry: Any, call: _Call) -> Leaves:
+def _numbers_retyped(carry: Any, call: _Traced) -> Leaves:
     """A Python number has no type of its own, so a sum that starts from 0 may turn out to be a float."""
     retyped = {}
     for path, leaf in trees.by_path(carry).items():
@@ -195,7 +193,7 @@ def _numbers_retyped(carry: Any, call: _Call) -> Leaves:
     return retyped
 
 
-def _check_carries(call: _Call) -> None:
+def _check_carries(call: _Traced) -> None:
     for path, (old, _) in call.carries.items():
         new, name = call.new_carries[path].node, _place("carry", path)
         if new.shape != old.shape:

@@ -9,8 +9,11 @@ from dataclasses import replace
 from functools import cache, reduce
 from typing import NamedTuple
 
-from litenn.compiler import graph
-from litenn.compiler.graph import (
+from litenn import graph
+from litenn.compiler.loop import Loop, LoopBody
+from litenn.core.arrays import check_size
+from litenn.core.tensor import compute_soon
+from litenn.graph import (
     ARGUMENT,
     CONSTANT,
     STORED,
@@ -19,19 +22,17 @@ from litenn.compiler.graph import (
     Formula,
     Node,
     Op,
+    Span,
     View,
     kept_shape,
 )
-from litenn.compiler.loop import Loop, LoopBody
-from litenn.core.arrays import check_size
-from litenn.core.tensor import compute_soon
 from litenn.ops.checks import run_check
 from litenn.ops.elementwise.binary import ADD
 from litenn.ops.index.gathering import Scatter
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.reduce.primitives import SUM, Sum
 from litenn.ops.shape.joining import Concat
-from litenn.ops.shape.slicing import ranges_along
+from litenn.ops.shape.slicing import spans_along
 
 _LARGEST_STACK = 1 << 26  # elements that are worth holding only to save time
 _COST_OF_EXP = 6
@@ -55,13 +56,13 @@ class LoopBuilder:
     def __init__(
         self,
         time: Node,
-        times: range,
+        times: Span,
         carries: Mapping[Node, Carried],
         sequences: Mapping[Node, Node],
         shared: Mapping[Node, Node],
         results: Sequence[Node],
     ) -> None:
-        self._time, self._times, self._length, self._carries = time, times, len(times), dict(carries)
+        self._time, self._times, self._length, self._carries = time, times, times.size, dict(carries)
         self._sequences = {item: graph.packed(x) for item, x in sequences.items()}
         self._shared = {inner: graph.packed(x) for inner, x in shared.items()}
         self._rows: dict[Node, None] = {}  # which the loop writes
@@ -182,10 +183,10 @@ class LoopBuilder:
 
         def shifted() -> Node:
             forward, shape = self._times.step > 0, after().shape
-            others = range(self._length - 1) if forward else range(1, self._length)
+            others = Span(self._length - 1) if forward else Span(1, self._length)
             parts = [
                 graph.reshaped(first, (1, *first.shape)),
-                graph.sliced(after(), ranges_along(shape, 0, others)),
+                graph.sliced(after(), spans_along(shape, 0, others)),
             ]
             return Concat(0).record(*parts[:: self._times.step])
 

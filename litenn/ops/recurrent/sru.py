@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from litenn.compiler.graph import FLOAT32, Node
 from litenn.core.context import context
 from litenn.core.operation import operation
-from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
+from litenn.graph import FLOAT32, Node
+from litenn.ops.composed import Arrays, Grads, HandFused
 from litenn.ops.elementwise.activations import relu, sigmoid
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import tanh
 from litenn.ops.recurrent import sru_walk
-from litenn.ops.recurrent.higher_order import composed_gradients
 from litenn.ops.recurrent.lengths import inside
 from litenn.ops.recurrent.scan import scan
 from litenn.ops.shape.creation import filled
@@ -22,8 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": rel
 
 
 @dataclass
-class _Recurrence(Primitive):
-    names: Sequence[str]  # of the inputs that were given
+class _Recurrence(HandFused):
     activation: str
     bidirectional: bool
     keeps_states: bool  # a third result has the state before each step, for the backward pass
@@ -37,21 +35,8 @@ class _Recurrence(Primitive):
         compute_soon(*nodes.values())
         return list(nodes.values())
 
-    def gradient(
-        self, grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor
-    ) -> list[Tensor | None]:
-        arrays = dict(zip(self.names, inputs))
-        found = (
-            composed_gradients(self._composed, arrays, grads)
-            if context.grad_enabled
-            else self._by_kernel(arrays, grads, outs[2])
-        )
-        return [found.get(name) for name in self.names]
-
-    def _by_kernel(
-        self, arrays: dict[str, Tensor], grads: list[Tensor | None], before: Tensor
-    ) -> dict[str, Tensor]:
-        _, rows, width = before.shape
+    def backward(self, arrays: Arrays, grads: Grads, outs: Sequence[Tensor]) -> Arrays:
+        _, rows, width = (before := outs[2]).shape
         inputs = {name: node_of(x) for name, x in arrays.items() if name != "c0"} | {
             "before": node_of(before)
         }
@@ -63,7 +48,7 @@ class _Recurrence(Primitive):
         found = {name.removeprefix("d"): wrap(node) for name, node in nodes.items()}
         return found | {"bias": found["bias"].sum(0)}
 
-    def _composed(self, arrays: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def composed(self, arrays: Arrays) -> tuple[Tensor, Tensor]:
         return composed_recurrence(**arrays, activation=self.activation, bidirectional=self.bidirectional)
 
 
@@ -87,7 +72,7 @@ def sru_recurrence(
     if not u.size:
         return composed_recurrence(**given, activation=activation, bidirectional=bidirectional)
     keeps_states = context.grad_enabled and any(x.requires_grad for x in given.values())
-    h, last, *_ = _Recurrence(list(given), activation, bidirectional, keeps_states).all(*given.values())
+    h, last, *_ = _Recurrence(tuple(given), activation, bidirectional, keeps_states).all(*given.values())
     return h, last
 
 

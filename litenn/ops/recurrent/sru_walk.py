@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
+from litenn.graph import FLOAT32, Kernel, Node, Shape, Spec, ceil_div
 
 _STEPS_AHEAD = 8  # that a GPU's work-item fetches at once
 _GPU_GROUP = 64  # small, since a batch has few recurrences to spread over the compute units

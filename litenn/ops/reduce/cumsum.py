@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, templates
-from litenn.compiler.graph import FLOAT32, INT32, Composite, Kernel, Node, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import FLOAT32, INT32, Composite, Kernel, Node, Span, ceil_div
 from litenn.ops.arguments import as_axis
 from litenn.ops.checks import check_fits
 from litenn.ops.elementwise.binary import ADD
@@ -71,11 +71,11 @@ def _running_sums(x: Node) -> Node:
     if length <= _CHUNK:
         return graph.apply(_RunningSum(), graph.packed(x))
     chunks = ceil_div(length, _CHUNK)
-    whole = padded(x, [*map(range, x.shape)], (before, chunks * _CHUNK, after))
+    whole = padded(x, [*map(Span, x.shape)], (before, chunks * _CHUNK, after))
     within = _running_sums(graph.reshaped(whole, (before * chunks, _CHUNK, after)))
     within = graph.reshaped(graph.named(within, "within_chunk"), (before, chunks, _CHUNK, after))
-    ends = graph.sliced(within, [range(before), range(chunks - 1), range(_CHUNK - 1, _CHUNK), range(after)])
+    ends = graph.sliced(within, [Span(before), Span(chunks - 1), Span(_CHUNK - 1, _CHUNK), Span(after)])
     totals = graph.named(_running_sums(graph.reshaped(ends, (before, chunks - 1, after))), "earlier_chunks")
-    earlier = padded(totals, [range(before), range(1, chunks), range(after)], (before, chunks, after))
+    earlier = padded(totals, [Span(before), Span(1, chunks), Span(after)], (before, chunks, after))
     result = ADD.record(within, graph.reshaped(earlier, (before, chunks, 1, after)))
-    return graph.sliced(graph.reshaped(result, whole.shape), [*map(range, x.shape)])
+    return graph.sliced(graph.reshaped(result, whole.shape), [*map(Span, x.shape)])

@@ -1,14 +1,14 @@
 """Loss functions. Each takes (prediction, target)."""
 
-from litenn.compiler.graph import FLOAT32, INT32
-from litenn.core.context import no_grad
-from litenn.core.operation import derive, named, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
+from litenn.core.operation import named, operation
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.graph import FLOAT32, INT32
 from litenn.ops.arguments import check_choice
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.activations import below_peak, log_softmax, sigmoid, softplus
 from litenn.ops.elementwise.binary import clip, where
-from litenn.ops.elementwise.formula import as_float, as_floats
+from litenn.ops.elementwise.formula import as_float, as_floats, setting_of
 from litenn.ops.elementwise.unary import abs, exp, isfinite, log, square
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import Broadcast, check_broadcasts_to, with_shape
@@ -52,7 +52,10 @@ def cross_entropy(
     if are_probabilities:
         if ignore_index is not None:
             raise ValueError("cross_entropy: ignore_index needs integer labels")
-        targets = labels * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        targets = labels
+        if label_smoothing:
+            kept, spread = _shares(label_smoothing, logits)
+            targets = labels * kept + spread / max(logits.shape[-1], 1)
         log_odds = named(log_softmax(logits), "log_odds")
         losses = -_weighted(targets if weight is None else targets * weight, log_odds).sum(-1)
         return reduce_loss("cross_entropy", losses, reduction)
@@ -108,11 +111,15 @@ def huber_loss(
         raise ValueError(f"huber_loss: delta must be above 0, not {delta}")
     prediction, target = matched("huber_loss", prediction, target)
     error = prediction - target
-    bounded = clip(error, -delta, delta)
-    with no_grad():
-        losses = bounded * (error - 0.5 * bounded)
-    losses = derive(node_of(losses), [error, bounded], lambda grad, out, error, slope: [grad * slope, None])
-    return reduce_loss("huber_loss", losses, reduction)
+    return reduce_loss("huber_loss", _Huber()(error, clip(error, -delta, delta)), reduction)
+
+
+class _Huber(Decomposed):
+    def decompose(self, error: Tensor, slope: Tensor) -> Tensor:
+        return slope * (error - 0.5 * slope)
+
+    def gradient(self, grad: Tensor, out: Tensor, error: Tensor, slope: Tensor) -> list[Tensor]:
+        return [grad * slope]
 
 
 @operation
@@ -131,14 +138,16 @@ def binary_cross_entropy_with_logits(
         check_broadcasts_to(f"{op} (pos_weight and prediction)", pos_weight.shape, x.shape)
         losses = _weighted(pos_weight * target, softplus(-x)) + _weighted(1 - target, softplus(x))
         return reduce_loss(op, losses, reduction)
-    target = Broadcast(x.shape)(target)
-    with no_grad():
+    return reduce_loss(op, _LogisticLoss()(x, Broadcast(x.shape)(target)), reduction)
+
+
+class _LogisticLoss(Decomposed):
+    def decompose(self, x: Tensor, target: Tensor) -> Tensor:
         slope = where(x > 0, 1 - target, -target)
-        losses = where(slope == 0, 0.0, slope * x) + softplus(-abs(x))
-    losses = derive(
-        node_of(losses), [x, target], lambda grad, out, x, t: [grad * (sigmoid(x) - t), -grad * x]
-    )
-    return reduce_loss(op, losses, reduction)
+        return where(slope == 0, 0.0, slope * x) + softplus(-abs(x))
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor, target: Tensor) -> list[Tensor]:
+        return [grad * (sigmoid(x) - target), -grad * x]
 
 
 def matched(op: str, prediction: TensorLike, target: TensorLike) -> list[Tensor]:
@@ -159,7 +168,8 @@ def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     shifted = below_peak(logits, -1)
     chosen = named(_at_labels(shifted, labels), "label_logit")
     if smoothing:
-        chosen = (1 - smoothing) * chosen + smoothing * shifted.mean(-1)
+        kept, spread = _shares(smoothing, logits)
+        chosen = kept * chosen + spread * shifted.mean(-1)
     return named(log(named(named(exp(shifted), "power").sum(-1), "total_power")) - chosen, "losses")
 
 
@@ -170,8 +180,14 @@ def _weighted_label_losses(
     label_weight = named(_at_labels(weight, labels), "label_weight")
     losses = _weighted(label_weight, _label_losses(logits, labels, 0.0))
     if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * _weighted(weight, log_softmax(logits)).mean(-1)
+        kept, spread = _shares(smoothing, logits)
+        losses = kept * losses - spread * _weighted(weight, log_softmax(logits)).mean(-1)
     return losses, label_weight
+
+
+def _shares(smoothing: float, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a label's weight: what it keeps, and what is spread over all classes."""
+    return setting_of(1 - smoothing, "kept", logits.device), setting_of(smoothing, "smoothing", logits.device)
 
 
 def _at_labels(x: Tensor, labels: Tensor) -> Tensor:

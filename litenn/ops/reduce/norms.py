@@ -1,10 +1,11 @@
 """Normalisation."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from litenn.core.context import no_grad
-from litenn.core.operation import derive, named, operation
-from litenn.core.tensor import Tensor, TensorLike, device_of, node_of
+from litenn.core.operation import named, operation
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike, device_of
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.unary import rsqrt, square
@@ -45,13 +46,20 @@ def standardize(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Ten
     """(x - mean) / √(variance + eps) along `axes`, followed by that mean and variance."""
     mean, variance = moments(x, axes, keepdims=True)
     scale = named(rsqrt(variance + eps), "inverse_std")
-    with no_grad():
-        result = named((x - mean) * scale, "normed")
+    return _Standardize(axes)(x, mean, scale), mean, variance
 
-    def rule(grad: Tensor, out: Tensor, x: Tensor, scale: Tensor) -> list[Tensor | None]:
-        # The whole derivative, through the mean and the variance too. Its two sums take one pass.
-        along_out = named((grad * out).mean(axes, keepdims=True), "mean_grad_normed")
-        mean_grad = named(grad.mean(axes, keepdims=True), "mean_grad")
-        return [scale * named(grad - mean_grad - out * along_out, "centred_grad"), None]
 
-    return derive(node_of(result), [x, scale], rule), mean, variance
+@dataclass
+class _Standardize(Decomposed):
+    """Given the mean and the scale of `x`. Its gradient is the whole derivative, through those too."""
+
+    axes: Sequence[int]
+
+    def decompose(self, x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+        return named((x - mean) * scale, "normed")
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> list[Tensor]:
+        # The two sums take one pass.
+        along_out = named((grad * out).mean(self.axes, keepdims=True), "mean_grad_normed")
+        mean_grad = named(grad.mean(self.axes, keepdims=True), "mean_grad")
+        return [scale * named(grad - mean_grad - out * along_out, "centred_grad")]

@@ -4,8 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from litenn.compiler import graph
-from litenn.compiler.graph import (
+from litenn import graph
+from litenn.compiler.target import Target
+from litenn.core.operation import named
+from litenn.core.primitive import Primitive
+from litenn.core.tensor import Tensor
+from litenn.graph import (
     BFLOAT16,
     FLOAT32,
     INT32,
@@ -13,20 +17,17 @@ from litenn.compiler.graph import (
     Node,
     Reduce,
     Reducer,
+    Span,
     Spec,
     kept_shape,
     layout_of,
 )
-from litenn.compiler.target import Target
-from litenn.core.operation import named
-from litenn.core.primitive import Primitive
-from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.binary import ADD, DIVIDE, MULTIPLY, SUBTRACT, where
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.reduce.sources import tiles_of_source
 from litenn.ops.shape.arranging import flip, pad
 from litenn.ops.shape.creation import filled
-from litenn.ops.shape.slicing import padded, ranges_along
+from litenn.ops.shape.slicing import padded, spans_along
 from litenn.ops.shape.views import Broadcast, transpose, with_shape
 
 SUM = Reducer("sum", "{0} + {1}", 0)
@@ -160,7 +161,7 @@ def unrolled(x: Node, formula: Elementwise, axes: Sequence[int]) -> Node:
     """A short reduction as a chain of element-wise ops, which fuses with whatever comes after it."""
     terms = [x]
     for axis in axes:
-        places = [ranges_along(terms[0].shape, axis, range(at, at + 1)) for at in range(x.shape[axis])]
+        places = [spans_along(terms[0].shape, axis, Span(at, at + 1)) for at in range(x.shape[axis])]
         terms = [graph.sliced(term, ranges) for term in terms for ranges in places]
     total, *others = terms
     for position, term in enumerate(others):
@@ -187,7 +188,7 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
         return step(x, axes)
     if split.padded != split.merged:
         x = padded(
-            graph.reshaped(x, split.merged), [*map(range, split.merged)], split.padded, reducer.identity
+            graph.reshaped(x, split.merged), [*map(Span, split.merged)], split.padded, reducer.identity
         )
     return step(step(graph.reshaped(x, split.shape), split.inner), (split.outer,))
 

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32, UINT8, UINT32, DType, kept_shape
-from litenn.core.context import no_grad
 from litenn.core.methods import Axes
-from litenn.core.operation import derive, named, operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of
+from litenn.core.operation import named, operation
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import BOOL, FLOAT32, INT32, UINT8, UINT32, DType, Span, kept_shape
 from litenn.ops.arguments import as_axes
 from litenn.ops.checks import check_fits, checked_total, checks_arithmetic, unchecked
 from litenn.ops.elementwise.binary import where
@@ -25,7 +26,7 @@ from litenn.ops.reduce.primitives import (
     is_extreme,
 )
 from litenn.ops.shape.creation import filled, positions
-from litenn.ops.shape.slicing import take_ranges
+from litenn.ops.shape.slicing import take_spans
 from litenn.ops.shape.views import with_shape
 
 
@@ -82,8 +83,8 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 
     x = as_float(x)
     axes = as_axes("var", axis, x.shape)
     # The mean of equal numbers may be a rounding off. Their distances from the first are exactly 0.
-    starts = [range(size)[:kept] for size, kept in zip(x.shape, kept_shape(x.shape, axes))]
-    count, (_, variance) = count_along(x, axes), moments(x - take_ranges(x.detach(), starts), axes, keepdims)
+    starts = [Span(size)[:kept] for size, kept in zip(x.shape, kept_shape(x.shape, axes))]
+    count, (_, variance) = count_along(x, axes), moments(x - take_spans(x.detach(), starts), axes, keepdims)
     return variance * (count / (count - ddof) if count > ddof else math.inf) if ddof else variance
 
 
@@ -106,16 +107,21 @@ def norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """
     x = as_float(x)
     axes = as_axes("norm", axis, x.shape)
-    with no_grad():
-        peak = named(max(abs(x), axes, keepdims=True), "peak") if x.size else sum(x, axes, keepdims=True)
+    return finished(_Length(axes)(x), axes, keepdims)
+
+
+@dataclass
+class _Length(Decomposed):
+    axes: tuple[int, ...]
+
+    def decompose(self, x: Tensor) -> Tensor:
+        largest = named(max(abs(x), self.axes, True), "largest") if x.size else sum(x, self.axes, True)
         # A power of two changes no digit.
-        scale = named(where(peak > 2.0**45, 2.0**-90, where(peak < 2.0**-45, 2.0**90, 1.0)), "scale")
-        length = sqrt(named(sum(square(x * scale), axes, keepdims=True), "squares")) / scale
+        scale = named(where(largest > 2.0**45, 2.0**-90, where(largest < 2.0**-45, 2.0**90, 1.0)), "scale")
+        return sqrt(named(sum(square(x * scale), self.axes, keepdims=True), "squares")) / scale
 
-    def rule(grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [where(out == 0, 0.0, grad) * (x / where(out == 0, 1.0, out))]
-
-    return finished(derive(node_of(length), [x], rule), axes, keepdims)
 
 
 @operation

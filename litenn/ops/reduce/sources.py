@@ -2,8 +2,8 @@
 
 import heapq
 
-from litenn.compiler import graph
-from litenn.compiler.graph import Inline, Kernel, Layout, Leaf, Node, Shape, View
+from litenn import graph
+from litenn.graph import Inline, Kernel, Layout, Leaf, Node, Shape, View
 
 _MOST_VISITED = 192  # nodes. One kernel takes no more, and a search without end makes many sums quadratic
 

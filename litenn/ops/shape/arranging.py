@@ -10,12 +10,13 @@ from litenn.core.methods import Axes
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import takes_16_bits
+from litenn.graph import Span
 from litenn.ops.arguments import as_axes, as_axis, as_int, as_ints, check_choice
 from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.joining import concat
-from litenn.ops.shape.slicing import Pad, take_ranges, take_span
+from litenn.ops.shape.slicing import Pad, take_span, take_spans
 from litenn.ops.shape.views import Broadcast, swapaxes, with_shape
 
 
@@ -25,7 +26,7 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     """`x` in reverse order along `axis`, by default along all."""
     x = as_tensor(x)
     axes = as_axes("flip", axis, x.shape)
-    return take_ranges(x, [range(size)[:: -1 if i in axes else 1] for i, size in enumerate(x.shape)])
+    return take_spans(x, [Span(size)[:: -1 if i in axes else 1] for i, size in enumerate(x.shape)])
 
 
 @operation
@@ -51,13 +52,13 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: the shifts {shifts} do not pair up with the axes {axes}")
     result = x.astype(x.dtype)
-    for amount, each in np.broadcast(shifts, axes):
+    for amount, each in zip(
+        shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1)
+    ):
         along = as_axis("roll", each, x.shape)
         size = x.shape[along]
-        if size and (cut := -int(amount) % size):
-            result = concat(
-                [take_span(result, along, span) for span in (range(cut, size), range(cut))], along
-            )
+        if size and (cut := size - amount if 0 < amount < size else -amount % size):
+            result = concat([take_span(result, along, span) for span in (Span(cut, size), Span(cut))], along)
     return result
 
 
@@ -105,7 +106,7 @@ def pad(x: TensorLike, pad_width: Any, mode: str = "constant", value: float = 0)
     check_choice("pad", "mode", mode, ("constant", "reflect", "edge"))
     widths = _widths(pad_width, x)
     if mode == "constant":
-        places = [range(before, before + size) for size, (before, _) in zip(x.shape, widths)]
+        places = [Span(before, before + size) for size, (before, _) in zip(x.shape, widths)]
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths))
         return Pad(tuple(places), shape, as_array(value, x.dtype).item())(x)
     if value != 0:
@@ -152,17 +153,17 @@ def _widths(pad_width: Any, x: Tensor) -> list[tuple[int, ...]]:
 
 
 def _with_edges(x: Tensor, axis: int, before: int, after: int) -> Tensor:
-    places = range(x.shape[axis])
+    places = Span(x.shape[axis])
     first, last = take_span(x, axis, places[:1]), take_span(x, axis, places[-1:])
     return concat([repeat(first, before, axis), x, repeat(last, after, axis)], axis)
 
 
 def _with_reflections(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     """Padding that is longer than `x` runs back and forth through it."""
-    places = range(x.shape[axis])
+    places = Span(x.shape[axis])
 
-    def bounces(length: int, sweeps: tuple[range, range]) -> list[range]:
-        starts = range(0, length, len(places) - 1)
+    def bounces(length: int, sweeps: tuple[Span, Span]) -> list[Span]:
+        starts = range(0, length, min(places.size - 1, length or 1))
         return [sweeps[turn % 2][: length - start] for turn, start in enumerate(starts)]
 
     up, down = places[1:], places[-2::-1]

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
+from litenn import graph
 from litenn.backend import discovery
 from litenn.backend.device import Device
-from litenn.compiler import graph
 from litenn.compiler.codegen import Body, Expression, Index
-from litenn.compiler.graph import INT32, Inline, Node, Shape
 from litenn.core.arrays import ShapeLike, as_array, as_dtype, as_shape
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.core.widening import takes_16_bits
+from litenn.graph import INT32, Inline, Node, Shape, Span
 from litenn.ops.arguments import as_int, as_number
 from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import where
@@ -90,8 +90,13 @@ def arange(
         start, stop = 0, start
     if step == 0:
         raise ValueError("arange: step must not be 0")
-    own_type = as_array([start, stop, step]).dtype
-    steps = positions((max(math.ceil((stop - start) / step), 0),), discovery.get_current()).astype(own_type)
+    own_type = as_array(graph.example([start, stop, step])).dtype
+    as_tensor(stop, dtype=own_type)  # which raises unless it fits
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        count = Span(start, stop, step).size
+    else:
+        count = max(math.ceil((stop - start) / step), 0)
+    steps = positions((count,), discovery.get_current()).astype(own_type)
     with unchecked():  # the product may wrap around, but the sum lies between start and stop
         values = start + steps * step
     return values.astype(own_type if dtype is None else dtype)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Body, Expression, Index, code
-from litenn.compiler.graph import Inline, Node, Shape, Spec
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded, takes_16_bits
+from litenn.graph import Inline, Node, Shape, Span, Spec
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.creation import filled
-from litenn.ops.shape.slicing import ranges_along
+from litenn.ops.shape.slicing import spans_along
 from litenn.ops.shape.stacking import stacked, suits_stacking
 from litenn.ops.shape.views import expand_dims, squeeze
 
@@ -57,15 +57,14 @@ class Concat(Primitive, Inline):
         inner = math.prod(shape[axis + 1 :])
         before, along, after = body.unravel(index, (math.prod(shape[:axis]), shape[axis], inner))
 
-        def element(part: Node, place: Expression) -> Expression:
+        def element(part: Node, place: Expression | Index) -> Expression:
             size = part.shape[axis]
-            return body.value(
-                part, Index.combine((before, body.index(place, size), after), (size * inner, inner, 1))
-            )
+            own = place if isinstance(place, Index) else body.index(place, size)
+            return body.value(part, Index.combine((before, own, after), (size * inner, inner, 1)))
 
         if not along.terms:
             past = along.offset - first.shape[axis]
-            return element(first, str(along.offset)) if past < 0 else element(second, str(past))
+            return element(first, along) if past < 0 else element(second, Index((), past))
         at, seam = body.let("at", body.integer(along)), body.writer.size(first.shape[axis], "seam")
         result = body.changing_result()
         with body.branch(code("{0} < {1}", at, seam)):
@@ -80,10 +79,10 @@ class Split(Primitive):
     """One rule serves all parts. With a rule each, every part would add a full-size gradient."""
 
     axis: int
-    spans: Sequence[range]
+    spans: Sequence[Span]
 
     def record_all(self, x: Node) -> list[Node]:
-        return [graph.sliced(x, ranges_along(x.shape, self.axis, span)) for span in self.spans]
+        return [graph.sliced(x, spans_along(x.shape, self.axis, span)) for span in self.spans]
 
     def gradient(self, grads: list[Tensor | None], outs: list[Tensor], x: Tensor) -> list[Tensor]:
         return [
@@ -101,7 +100,8 @@ def concat(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """
     parts = _as_parts("concat", xs)
     axis = as_axis("concat", axis, parts[0].shape)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+    others = [(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts]
+    if others.count(others[0]) < len(others):
         raise ValueError(f"concat: the shapes {_shapes(parts)} may differ only along axis {axis}")
     return Concat(axis)(*parts)
 
@@ -111,7 +111,7 @@ def concat(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
 def stack(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """The tensors `xs`, which have one shape, side by side along a new `axis`."""
     parts = _as_parts("stack", xs)
-    if len(_shapes(parts)) > 1:
+    if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"stack: the shapes {_shapes(parts)} must all be the same")
     axis = as_axis("stack", axis, (len(parts), *parts[0].shape))
     return concat([expand_dims(part, axis) for part in parts], axis)
@@ -135,8 +135,10 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
         if size % count:
             raise ValueError(f"split: axis {axis} of {x.shape} does not divide into {count} equal parts")
         cuts = [size // count * part for part in range(1, count)]
-    spans = [range(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
-    if len(spans) == 1 or sum(map(len, spans)) != size:  # positions out of order give parts that overlap
+    spans = [Span(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
+    if (
+        len(spans) == 1 or sum(each.size for each in spans) != size
+    ):  # positions out of order give parts that overlap
         return [x[(*[slice(None)] * axis, slice(span.start, span.stop))] for span in spans]
     return Split(axis, spans).all(x)
 

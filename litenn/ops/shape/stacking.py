@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, templates
-from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Spec
+from litenn.graph import ELEMENT_TYPES, Kernel, Node, Spec
 
 _FEWEST_PARTS = 9  # fewer are better fused into their reader
 _SLOTS = 24  # parts that one launch takes

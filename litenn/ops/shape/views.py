@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler import graph
-from litenn.compiler.graph import Node, Shape, inverse_order
+from litenn import graph
 from litenn.core.arrays import MAX_RANK, ShapeLike, as_shape
 from litenn.core.methods import Axes
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import takes_16_bits
+from litenn.graph import Node, Shape, inverse_order
 from litenn.ops.arguments import as_axes, as_axis, as_ints
 from litenn.ops.elementwise.formula import unbroadcast
 

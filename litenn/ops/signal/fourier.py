@@ -6,15 +6,15 @@ Complex numbers have a last axis of two *parts*, real and imaginary. Real ones h
 import math
 from dataclasses import dataclass, replace
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, INT32, Composite, Node, Shape, Spec, ceil_div
+from litenn import graph
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, INT32, Composite, Node, Shape, Span, Spec, ceil_div
 from litenn.ops.elementwise.binary import MULTIPLY
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.shape.creation import Positions
-from litenn.ops.shape.slicing import padded, ranges_along
+from litenn.ops.shape.slicing import padded, spans_along
 from litenn.ops.signal.tiles import RADICES, TileTransform, longest_line
 
 _TWIDDLE = Elementwise("twiddle", "root_of_unity({0} * {1}, {2}, {3})", cost=24, dtype=FLOAT32)
@@ -63,7 +63,7 @@ class Fourier(Primitive, Composite):
         rows = next(size for size in range(most, 1, -1) if self.length % size == 0)
         columns = self.length // rows
         filled_rows = ceil_div(x.shape[2], columns)
-        x = padded(x, [*map(range, x.shape)], (outer, inner, filled_rows * columns, parts))
+        x = padded(x, [*map(Span, x.shape)], (outer, inner, filled_rows * columns, parts))
         matrix = graph.reshaped(x, (outer * inner, filled_rows, columns, parts))
         down = Fourier(rows, rows, 2, self.sign)._in_steps(_swapped(matrix), longest)
         counters = (_counter(shape, x) for shape in ((columns, 1, 1), (rows, 1)))
@@ -97,20 +97,20 @@ def _product(a: Node, b: Node) -> Node:
     """Of real or complex numbers and complex ones."""
     if a.shape[-1] == 1:
         return MULTIPLY.record(a, b)
-    swapped = _parts(a, range(1, -1, -1))
-    return _COMPLEX_PRODUCT.record(_counter((2,), a), a, _parts(b, range(1)), swapped, _parts(b, range(1, 2)))
+    swapped = _parts(a, Span(1, -1, -1))
+    return _COMPLEX_PRODUCT.record(_counter((2,), a), a, _parts(b, Span(1)), swapped, _parts(b, Span(1, 2)))
 
 
 def _signed(x: Node, sign: int) -> Node:
     return x if sign > 0 else _CONJUGATE.record(_counter((2,), x), x)
 
 
-def _parts(x: Node, parts: range) -> Node:
-    return graph.sliced(x, ranges_along(x.shape, len(x.shape) - 1, parts))
+def _parts(x: Node, parts: Span) -> Node:
+    return graph.sliced(x, spans_along(x.shape, len(x.shape) - 1, parts))
 
 
 def _first(x: Node, bins: int, parts: int) -> Node:
-    return graph.sliced(x, [*map(range, (*x.shape[:2], bins, parts))])
+    return graph.sliced(x, [*map(Span, (*x.shape[:2], bins, parts))])
 
 
 def _swapped(x: Node) -> Node:

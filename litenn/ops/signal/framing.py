@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, templates
-from litenn.compiler.graph import FUSION_BARRIER, Kernel, Node, Spec, ceil_div
 from litenn.compiler.target import Target
 from litenn.core.tensor import Tensor
+from litenn.graph import FUSION_BARRIER, Kernel, Node, Spec, ceil_div
 from litenn.ops.conv.windows import Fold, Slide, Windows, slides_for
 from litenn.ops.shape.views import swapaxes
 

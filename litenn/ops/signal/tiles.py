@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
-from litenn.compiler.graph import FLOAT32, INT32, Kernel, Node, Spec, ceil_div
+from litenn.graph import FLOAT32, INT32, Kernel, Node, Spec, ceil_div
 
 RADICES = (4, 2, 3, 5, 7)
 _LONGEST_LINE, _SMALLEST_TILE = 2048, 512  # complex numbers

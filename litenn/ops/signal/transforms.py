@@ -2,6 +2,7 @@
 
 from litenn.core.operation import named, operation
 from litenn.core.tensor import Tensor, TensorLike, device_of
+from litenn.graph import Span
 from litenn.ops.arguments import as_int
 from litenn.ops.checks import report_any, unchecked
 from litenn.ops.elementwise.binary import where
@@ -96,11 +97,11 @@ def istft(
     sums = overlap_add(named(frames * window, "frames"), hop)
     coverage = overlap_add(Broadcast(frames.shape[-2:])(square(window)), hop)
     length = len(coverage) - 2 * half if length is None else as_int("istft", "length", length, least=0)
-    kept = range(len(coverage))[half : half + length]
+    kept = Span(len(coverage))[half : half + length]
     sums, coverage = take_span(sums, sums.ndim - 1, kept), named(take_span(coverage, 0, kept), "coverage")
     problem = "the window is 0 at some sample in every frame that has it. Take a smaller hop or length"
     report_any("istft", coverage < _LEAST_COVERAGE, problem)
-    return _padded(sums / coverage, 0, length - len(kept))
+    return _padded(sums / coverage, 0, length - kept.size)
 
 
 def _full_window(op: str, window: TensorLike, n_fft: int, like: Tensor) -> Tensor:
@@ -116,4 +117,4 @@ def _padded(x: Tensor, before: int, after: int, mode: str = "constant") -> Tenso
 
 
 def _first(x: Tensor, axis: int, count: int) -> Tensor:
-    return take_span(x, x.ndim + axis, range(min(count, x.shape[axis])))
+    return take_span(x, x.ndim + axis, Span(min(count, x.shape[axis])))

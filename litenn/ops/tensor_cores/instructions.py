@@ -20,7 +20,7 @@ import numpy as np
 from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import KernelWriter, helpers, templates
-from litenn.compiler.graph import DType
+from litenn.graph import DType
 
 # A line of a "k_major" tile runs along K, and a line of a "transposed" one has a single K.
 TileLayout = Literal["k_major", "transposed", "registers"]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from litenn import graph
 from litenn.backend.device import Device
 from litenn.backend.errors import DeviceError, KernelError
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import FLOAT32, Kernel, Node, Spec, ceil_div
 from litenn.core.tensor import download, upload
+from litenn.graph import FLOAT32, Kernel, Node, Spec, ceil_div
 from litenn.ops.tensor_cores.instructions import TensorCores, TileLayout
 
 Layouts = tuple[tuple[TileLayout, TileLayout], ...]

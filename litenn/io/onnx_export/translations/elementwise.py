@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from litenn.compiler.graph import BOOL, CONSTANT, FLOAT32, INT32, UINT32
 from litenn.core.sites import current_site
 from litenn.core.tensor import Tensor, node_of
+from litenn.graph import BOOL, CONSTANT, FLOAT32, INT32, UINT32
 from litenn.io.onnx_export.graph import Graph, Refusal, unknown_kernel
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops.elementwise import formula, random
@@ -87,6 +87,8 @@ def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -
     name, dtype = op.name, operands[-1].dtype
     if name in _COMPOSITES:
         return graph.name(_COMPOSITES[name](*operands))
+    if op is formula.SETTING:
+        return graph.name(operands[0])
     if name == "uniform":
         if node_of(operands[0]).op is CONSTANT:
             raise Refusal("ONNX cannot repeat the mask of a dropout with a seed")

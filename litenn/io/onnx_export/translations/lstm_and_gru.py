@@ -7,7 +7,7 @@ from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites
 from litenn.modules.recurrent import gated_layer
 from litenn.ops.elementwise.binary import where
-from litenn.ops.recurrent.gated import LSTM_CELL, Cell
+from litenn.ops.recurrent.gated import LSTM_CELL, GatedCell
 from litenn.ops.shape.joining import concat, split
 
 _GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}  # ONNX's order, by their places in PyTorch's
@@ -16,7 +16,7 @@ _GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}  # ONNX's order, by their plac
 @rewrites(gated_layer)
 def layer(
     graph: Graph,
-    cell: Cell,
+    cell: GatedCell,
     x: Tensor,
     weight_ih: Tensor,
     weight_hh: Tensor,

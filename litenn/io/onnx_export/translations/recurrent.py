@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from litenn.core.tensor import Tensor
+from litenn.graph import Span
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.loops import add_scan
 from litenn.io.onnx_export.registry import rewrites
@@ -19,12 +20,12 @@ def scan_as_node(graph: Graph, f: Function, carry: Any, xs: Any, reverse: bool) 
     return scan_by(partial(_run_steps, graph, len(graph.steps)), f, carry, xs, reverse)
 
 
-def _run_steps(graph: Graph, start: int, step: Step, inputs: Sequence[Tensor], times: range) -> list[Tensor]:
+def _run_steps(graph: Graph, start: int, step: Step, inputs: Sequence[Tensor], times: Span) -> list[Tensor]:
     """Recording `step` has added its nodes to the graph, from `start` on."""
-    graph.is_recurrent, graph.loop_length = True, graph.loop_length or len(times)
+    graph.is_recurrent, graph.loop_length = True, graph.loop_length or times.size
     names = add_scan(graph, start, step, inputs, is_backward=times.step < 0) if step.outputs else ()
     specs = [(x.node.shape, x.node.dtype) for x in step.carries]
-    specs += [((len(times), *y.node.shape), y.node.dtype) for y in step.ys]
+    specs += [((times.size, *y.node.shape), y.node.dtype) for y in step.ys]
     nodes = [graph.node(name, *spec, step.time.device) for name, spec in zip(names, specs)]
     return graph.tensors(nodes, inputs)
 

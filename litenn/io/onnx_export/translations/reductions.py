@@ -1,20 +1,20 @@
 """Reductions, norms and matrix products."""
 
-import math
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import INT32, UINT32
 from litenn.core.methods import Axes
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded
+from litenn.graph import INT32, UINT32
 from litenn.io.onnx_export.graph import Graph, Operand, Refusal
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.modules.norms import _BatchNorm, _ChannelNorm
 from litenn.ops.arguments import as_axes
+from litenn.ops.attention import flash
 from litenn.ops.elementwise import activations
 from litenn.ops.elementwise.formula import as_float, promoted
 from litenn.ops.elementwise.unary import square
@@ -82,14 +82,6 @@ def moments(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool) -> tuple[Te
     return x.mean(axis, keepdims), square(x - x.mean(axis, True)).mean(axis, keepdims)
 
 
-@rewrites(reductions.var)
-def variance(graph: Graph, x: TensorLike, axis: Axes, keepdims: bool, ddof: float) -> Tensor | None:
-    """Its factor, count / (count - ddof), is no polynomial of the batch size."""
-    x = as_float(x)
-    count = math.prod(x.shape[each] for each in as_axes("var", axis, x.shape))
-    return x.var(axis, keepdims) * float(count) / float(count - ddof) if 0 < ddof < count else None
-
-
 @translates(CumSum)
 def running_sum(graph: Graph, out: Tensor, op: CumSum, x: Tensor) -> str:
     return _without_uint32(graph, "CumSum", [x], op.axis)
@@ -141,6 +133,11 @@ def dense(
 @translates(matmul.matmul)
 def matrix_product(graph: Graph, out: Tensor, a: TensorLike, b: TensorLike) -> str | None:
     return _product(graph, out, "MatMul", (a, b))
+
+
+@rewrites(flash.suits_tiles)
+def attention_in_parts(graph: Graph, *arguments: Any) -> bool:
+    return False
 
 
 @translates(einsum)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, INT32
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
+from litenn.graph import BOOL, INT32, Span, lifted
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops import state
@@ -50,11 +50,11 @@ def transpose(graph: Graph, out: Tensor, op: Transpose, x: Tensor) -> str:
 
 
 @translates(Slice)
-def take_ranges(graph: Graph, out: Tensor, op: Slice, x: Tensor) -> str:
+def take_spans(graph: Graph, out: Tensor, op: Slice, x: Tensor) -> str:
     cuts = [
         (span.start, span.stop if span.stop >= 0 else _BEFORE_THE_START, axis, span.step)
-        for axis, span in enumerate(op.ranges)
-        if (span.start, span.stop, span.step) != (0, x.shape[axis], 1)
+        for axis, span in enumerate(op.spans)
+        if not span.covers(x.shape[axis])
     ]
     return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
 
@@ -64,7 +64,7 @@ def pad(graph: Graph, out: Tensor, op: Pad, x: Tensor) -> str | None:
     places, shape, fill = list(op.places), op.shape, float(op.fill)
     if not x.size:
         return None
-    x = slicing.take_ranges(x, [range(len(place))[:: 1 if place.step > 0 else -1] for place in places])
+    x = slicing.take_spans(x, [Span(place.size)[:: 1 if place.step > 0 else -1] for place in places])
     places = [place if place.step > 0 else place[::-1] for place in places]
     for axis, place in enumerate(places):
         if place.step > 1:  # each element gets a row of its own, whose padding becomes the gap
@@ -72,9 +72,11 @@ def pad(graph: Graph, out: Tensor, op: Pad, x: Tensor) -> str | None:
             rows = padded(
                 graph, rows, [(0, (place.step - 1) * (i == axis + 1)) for i in range(rows.ndim)], fill
             )
-            spread = views.with_shape(rows, (*x.shape[:axis], len(place) * place.step, *x.shape[axis + 1 :]))
-            x = slicing.take_span(spread, axis, range(place[-1] - place.start + 1))
-    return graph.name(padded(graph, x, [(p.start, size - 1 - p[-1]) for p, size in zip(places, shape)], fill))
+            spread = views.with_shape(rows, (*x.shape[:axis], place.size * place.step, *x.shape[axis + 1 :]))
+            x = slicing.take_span(spread, axis, Span(place.last - place.start + 1))
+    return graph.name(
+        padded(graph, x, [(p.start, size - 1 - p.last) for p, size in zip(places, shape)], fill)
+    )
 
 
 def padded(graph: Graph, x: Tensor, widths: Sequence[tuple[int, int]], fill: float) -> Tensor:
@@ -94,7 +96,7 @@ def split(graph: Graph, x: TensorLike, sections: Any, axis: int) -> list[Tensor]
     x = as_tensor(x)
     size = x.shape[axis]
     cuts = sections if np.iterable(sections) else [size // sections * part for part in range(1, sections)]
-    spans = [range(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
+    spans = [Span(size)[start:stop] for start, stop in itertools.pairwise([0, *cuts, size])]
     return [slicing.take_span(x, axis % x.ndim, span) for span in spans]
 
 
@@ -129,10 +131,9 @@ def scatter(graph: Graph, out: Tensor, op: Scatter, values: Tensor, ids: Tensor)
     if not values.size:
         return None
     (batches, count, features), rows, reducer = values.shape, op.rows, op.reducer
-    is_inside = graph(
-        "And", graph("GreaterOrEqual", ids, INT32.type(0)), graph("Less", ids, INT32.type(rows))
-    )
-    safe = graph.reshape(graph("Where", is_inside, ids, INT32.type(rows)), (batches, count, 1))
+    size = lifted(INT32.type, rows)
+    is_inside = graph("And", graph("GreaterOrEqual", ids, INT32.type(0)), graph("Less", ids, size))
+    safe = graph.reshape(graph("Where", is_inside, ids, size), (batches, count, 1))
     table = graph("Expand", out.dtype.type(reducer.identity), (batches, rows + 1, features))
     reduction = "add" if reducer is SUM else reducer.name
     table = graph(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import Tensor, TensorLike
+from litenn.graph import FLOAT32
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.io.onnx_export.translations.shapes import padded

@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import onnx
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32
-from litenn.core.operation import derive
-from litenn.core.tensor import Tensor, device_of, node_of
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, device_of
+from litenn.graph import BOOL, FLOAT32, INT32, DType
 from litenn.io.onnx_import.element_types import DTYPES, ROUNDED_TO, ElementType
 from litenn.io.onnx_import.operators.fractions import as_factor, check_digits, in_type_of
 from litenn.io.onnx_import.registry import Flag, Value, is_too_wide, on_device, on_host, operator
@@ -165,12 +166,24 @@ def is_infinite(x: Tensor, *, detect_negative: Flag = 1, detect_positive: Flag =
     return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
 
 
+@dataclass
+class _Round(Decomposed):
+    """Its gradient is not rounded: it would vanish in float16, as nothing scales the loss."""
+
+    dtype: DType
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return x.astype(self.dtype).astype(FLOAT32)
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [grad]
+
+
 # `saturate` and `round_mode` apply to 8-bit floats alone, which `to` cannot name.
 @operator("Cast", folds=True)
 def cast(x: Tensor, *, to: ElementType, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
-    if to in ROUNDED_TO:  # the gradient is not: it would vanish in float16, as nothing scales the loss
-        rounded = x.detach().astype(ROUNDED_TO[to]).astype(FLOAT32)
-        return derive(node_of(rounded), [x], lambda grad, out, x: [grad])
+    if to in ROUNDED_TO:
+        return _Round(ROUNDED_TO[to])(x)
     if to == onnx.TensorProto.DOUBLE and x.dtype.kind in "iu":
         check_digits("Cast to double", x)
     if to == onnx.TensorProto.INT32 and x.dtype != FLOAT32:

@@ -1,7 +1,7 @@
 """Some operators take integers, yet compute with fractions. Their result is right, or an error."""
 
-from litenn.compiler.graph import FLOAT32, UINT8
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, UINT8
 from litenn.ops.checks import report_any
 from litenn.ops.elementwise.binary import clip
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32, Reducer
-from litenn.core.operation import derive
-from litenn.core.tensor import Tensor, node_of
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, Reducer
 from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
 from litenn.ops.arguments import as_axis
 from litenn.ops.checks import checked_total, unchecked
@@ -116,8 +117,8 @@ def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: s
         return x + sums.reshape(x.shape)
     keys, old = as_comparable(values), as_comparable(x)
     if reduction == "max":
-        return from_comparable(maximum(old, _largest_by_row(keys, ids, rows).reshape(x.shape)), x.dtype)
-    least = _in_reverse_order(_largest_by_row(_in_reverse_order(keys), ids, rows))
+        return from_comparable(maximum(old, _LargestByRow(rows)(keys, ids).reshape(x.shape)), x.dtype)
+    least = _in_reverse_order(_LargestByRow(rows)(_in_reverse_order(keys), ids))
     return from_comparable(minimum(old, least.reshape(x.shape)), x.dtype)
 
 
@@ -125,12 +126,15 @@ def _in_reverse_order(keys: Tensor) -> Tensor:
     return -keys if keys.dtype == FLOAT32 else ~keys  # the least int32 has no negative
 
 
-def _largest_by_row(values: Tensor, ids: Tensor, rows: int) -> Tensor:
+@dataclass
+class _LargestByRow(Decomposed):
     """Like `scatter`, with the maximum for the sum. Ties share the gradient."""
 
-    def rule(grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor | None]:
-        is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
-        return [is_chosen * gather_rows(grad / maximum(Scatter(rows)(is_chosen, ids), 1), ids), None]
+    rows: int
 
-    reducer = _FLOAT_MAX if values.dtype == FLOAT32 else INTEGER_MAX
-    return derive(node_of(Scatter(rows, reducer)(values.detach(), ids)), [values, ids], rule)
+    def decompose(self, values: Tensor, ids: Tensor) -> Tensor:
+        return Scatter(self.rows, _FLOAT_MAX if values.dtype == FLOAT32 else INTEGER_MAX)(values, ids)
+
+    def gradient(self, grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor]:
+        is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
+        return [is_chosen * gather_rows(grad / maximum(Scatter(self.rows)(is_chosen, ids), 1), ids)]

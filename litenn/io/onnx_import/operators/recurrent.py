@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-class _Cell(NamedTuple):
+class _Gates(NamedTuple):
     """What the steps of one direction share."""
 
     side: int
@@ -86,7 +86,7 @@ def _recurrent(
         for side in range(sides):
             own = functions[side * len(usual_activations) :]
             bias = filled(0, hidden_weights[0, :, 0]) if biases is None else biases[side, rows:]
-            cell = _Cell(side, hidden_weights[side], bias, own, bound)
+            cell = _Gates(side, hidden_weights[side], bias, own, bound)
             from_inputs = dense(x, input_weights[side], None if biases is None else biases[side, :rows])
             states = [
                 filled(0, from_inputs[0, :, :width]) if first is None else first.swapaxes(0, layout)[side]
@@ -127,11 +127,13 @@ def _activations(names: Sequence[str], alphas: Floats | None, betas: Floats | No
     return [with_parameters(*_ACTIVATIONS[name.lower()]) for name in names]
 
 
-def _rnn_step(cell: _Cell, from_input: Tensor, h: Tensor, **_: Any) -> list[Tensor]:
+def _rnn_step(cell: _Gates, from_input: Tensor, h: Tensor, **_: Any) -> list[Tensor]:
     return [cell.activations[0](cell.bound(from_input + dense(h, cell.weight, cell.bias)))]
 
 
-def _gru_step(cell: _Cell, from_input: Tensor, h: Tensor, linear_before_reset: int, **_: Any) -> list[Tensor]:
+def _gru_step(
+    cell: _Gates, from_input: Tensor, h: Tensor, linear_before_reset: int, **_: Any
+) -> list[Tensor]:
     gate, squash, *_others = cell.activations
     x_keep, x_reset, x_candidate = split(from_input, 3, -1)
     h_keep, h_reset, h_candidate = split(dense(h, cell.weight, cell.bias), 3, -1)
@@ -144,7 +146,7 @@ def _gru_step(cell: _Cell, from_input: Tensor, h: Tensor, linear_before_reset: i
 
 
 def _lstm_step(
-    cell: _Cell,
+    cell: _Gates,
     from_input: Tensor,
     h: Tensor,
     c: Tensor,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from litenn.compiler.graph import BOOL, FLOAT32, INT32
 from litenn.core.tensor import Tensor, as_tensor
+from litenn.graph import BOOL, FLOAT32, INT32, Span
 from litenn.io.onnx_import.operators.elementwise import divide
 from litenn.io.onnx_import.operators.fractions import as_factor, in_type_of
 from litenn.io.onnx_import.registry import Flag, Ints, operator
@@ -121,9 +121,7 @@ def running_sum(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0)
     axis = as_axis("CumSum", axis, x.shape)
     terms = flip(x, axis) if reverse else x
     if exclusive:
-        terms = take_span(
-            pad(terms, [(int(i == axis), 0) for i in range(x.ndim)]), axis, range(x.shape[axis])
-        )
+        terms = take_span(pad(terms, [(int(i == axis), 0) for i in range(x.ndim)]), axis, Span(x.shape[axis]))
     totals = cumsum.cumsum(terms, axis)
     return flip(totals, axis) if reverse else totals
 

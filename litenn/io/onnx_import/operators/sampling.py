@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from litenn.compiler.graph import INT32
 from litenn.core.tensor import Tensor, as_tensor
+from litenn.graph import INT32
 from litenn.io.onnx_import.operators.fractions import as_factor, in_type_of
 from litenn.io.onnx_import.registry import Array, Flag, Floats, Ints, operator
 from litenn.ops.checks import unchecked

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from litenn.compiler.graph import ceil_div
 from litenn.core.tensor import Tensor
+from litenn.graph import Span, ceil_div
 from litenn.io.onnx_import.registry import Array, Flag, Ints, Value, on_host, operator
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise.binary import where
@@ -101,7 +101,7 @@ def pad(
     for axis, before, after in zip(axes or range(x.ndim), pads, pads[len(pads) // 2 :]):
         axis = as_axis("Pad", axis, x.shape)
         total = before + x.shape[axis] + after
-        x = take_span(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))  # negative pads crop
+        x = take_span(x, axis, Span(max(-before, 0), x.shape[axis] - max(-after, 0)))  # negative pads crop
         before = min(max(before, 0), total)
         widths[axis] = before, total - before - x.shape[axis]
     if mode == "wrap":

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from litenn.compiler.graph import FLOAT32, Shape, ceil_div
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32, Shape, Span, ceil_div
 from litenn.io.onnx_import.registry import Flag, Ints, operator
 from litenn.ops.checks import checked_total
 from litenn.ops.conv import convolution
@@ -16,7 +16,7 @@ from litenn.ops.elementwise.unary import abs
 from litenn.ops.index.lookups import take_along_axis
 from litenn.ops.shape.arranging import pad
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.slicing import take_ranges
+from litenn.ops.shape.slicing import take_spans
 from litenn.ops.shape.views import with_shape
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -125,15 +125,15 @@ def convolve_transposed(
         whole = InputGradient(tuple(slides), group)(x, weight)
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [count * stride for count, stride in zip(counts, window.strides)]
-    widths, kept = [(0, 0), (0, 0)], [range(size) for size in whole.shape[:2]]
+    widths, kept = [(0, 0), (0, 0)], [Span(size) for size in whole.shape[:2]]
     for axis, (size, extra) in enumerate(zip(whole.shape[2:], output_padding or [0] * len(counts))):
         before, after = window.pads[axis]
         if output_shape:
             total = size + extra - output_shape[axis - len(counts)]
             before, after = _halves(total, auto_pad) if total >= 0 else (0, total)
         widths.append((0, max(extra - after, 0)))
-        kept.append(range(before, size + extra - after))
-    return convolution.add_channel_bias("ConvTranspose", take_ranges(pad(whole, widths), kept), bias)
+        kept.append(Span(before, size + extra - after))
+    return convolution.add_channel_bias("ConvTranspose", take_spans(pad(whole, widths), kept), bias)
 
 
 @operator("MaxPool", outputs=2)

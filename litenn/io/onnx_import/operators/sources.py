@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from litenn.compiler.graph import FLOAT32
 from litenn.core.tensor import Tensor
+from litenn.graph import FLOAT32
 from litenn.io.onnx_import.element_types import DTYPES, ElementType, FloatType
 from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, operator
 from litenn.ops.elementwise.random import rand, randn

@@ -5,11 +5,11 @@ The weights never leave the registers: the sums of one product are laid out just
 
 from typing import NamedTuple
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.compiler.graph import BOOL, DType, Node, ceil_div, size_class
 from litenn.core.context import context
 from litenn.core.tensor import Tensor
+from litenn.graph import BOOL, DType, Node, Span, ceil_div, size_class
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.chunks import is_aligned, whole_chunks
 from litenn.ops.shape.slicing import Pad
@@ -45,7 +45,7 @@ def in_whole_chunks(rows: Tensor) -> Tensor:
     *outer, features = rows.shape
     if features % CHUNK == 0:
         return rows
-    return Pad(tuple(map(range, rows.shape)), (*outer, whole_chunks(features)))(rows)
+    return Pad(tuple(map(Span, rows.shape)), (*outer, whole_chunks(features)))(rows)
 
 
 def in_chunks(rows: Node, cores: TensorCores) -> Node:

@@ -7,27 +7,26 @@ gates is one large product beforehand, and the weight's gradient another afterwa
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from litenn.compiler import graph
-from litenn.compiler.graph import FLOAT32, Composite, Node, Spec, ceil_div
+from litenn import graph
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.operation import operation
-from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
+from litenn.graph import FLOAT32, Composite, Node, Span, Spec, ceil_div, decided
+from litenn.ops.composed import Arrays, Grads, HandFused
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.recurrent.gated import cpu, gpu, layouts
-from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, Cell, composed_recurrence
+from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, GatedCell, composed_recurrence
 from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass
-from litenn.ops.recurrent.higher_order import composed_gradients
 from litenn.ops.shape.joining import stack
 from litenn.ops.shape.slicing import Pad
 
-__all__ = ["GRU_CELL", "LSTM_CELL", "Cell", "composed_recurrence", "recurrence"]
+__all__ = ["GRU_CELL", "LSTM_CELL", "GatedCell", "composed_recurrence", "recurrence"]
 
 
 @operation
 def recurrence(
-    cell: Cell,
+    cell: GatedCell,
     from_input: Tensor,
     weight: Tensor,
     bias: Tensor,
@@ -44,56 +43,44 @@ def recurrence(
     target = Target(weight.device, weight.device.traits)
     problem = layouts.Problem(ceil_div(rows, layouts.BLOCK_ROWS), directions, padded_width, 1, gates)
     may_walk = rows and target.traits.walks_sequences
-    if not (may_walk and (target.traits.is_cpu or layouts.suits_kernels(target, context.precision, problem))):
+    if not (
+        may_walk
+        and (target.traits.is_cpu or decided(layouts.suits_kernels, target, context.precision, problem))
+    ):
         return composed_recurrence(cell, from_input, weight, bias, firsts, lengths)
 
     def widened(x: Tensor, axes: int = 1) -> Tensor:
         """Units that get nothing but zeros stay zero."""
         shape = (*x.shape[:-axes], *[padded_width] * axes)
-        return x if shape == x.shape else Pad(tuple(map(range, x.shape)), shape)(x)
+        return x if shape == x.shape else Pad(tuple(map(Span, x.shape)), shape)(x)
 
     arrays = {"from_input": widened(from_input), "weight": widened(weight, 2), "bias": widened(bias)}
     arrays |= {f"first_{state}": widened(x) for state, x in zip(cell.states, firsts)}
     arrays |= {} if lengths is None else {"lengths": lengths}
-    results = _Recurrence(cell, tuple(arrays)).all(*arrays.values())
+    results = _Recurrence(tuple(arrays), cell).all(*arrays.values())
     if results[0].requires_grad:
         compute_soon(*map(node_of, results))
     return [x[..., :width] for x in results[: 1 + len(cell.states)]]
 
 
 @dataclass
-class _Recurrence(Primitive):
-    """Of the inputs called `names`. Its results end with those that only the backward pass reads."""
-
-    cell: Cell
-    names: tuple[str, ...]
+class _Recurrence(HandFused):
+    cell: GatedCell
 
     def record_all(self, *inputs: Node) -> list[Node]:
         results = ["output", *self._each_state("last_{}"), "h_before", "saved"]
         return [*self._walk("forward", dict(zip(self.names, inputs)), results).values()]
 
-    def gradient(
-        self, grads: list[Tensor | None], outs: list[Tensor], *inputs: Tensor
-    ) -> list[Tensor | None]:
-        arrays = dict(zip(self.names, inputs))
-        found = (
-            composed_gradients(self._composed, arrays, grads)
-            if context.grad_enabled
-            else self._by_kernel(arrays, grads, *outs[-2:])
-        )
-        return [found.get(name) for name in self.names]
-
-    def _by_kernel(
-        self, arrays: dict[str, Tensor], grads: list[Tensor | None], h_before: Tensor, saved: Tensor
-    ) -> dict[str, Tensor]:
-        weight = arrays["weight"]
+    def backward(self, arrays: Arrays, grads: Grads, outs: Sequence[Tensor]) -> Arrays:
+        weight, (h_before, saved) = arrays["weight"], outs[-2:]
         given = {"saved": saved, "weight": weight, "lengths": arrays.get("lengths")}
         given |= dict(zip(["output_grad", *self._each_state("last_{}_grad")], grads))
-        results = ["product_grad", *self._each_state("{}_grad"), *["input_grad"] * (self.cell is GRU_CELL)]
+        wanted = ["product", *self.cell.states, *["input"] * (self.cell is GRU_CELL)]
+        results = [f"{name}_grad" for name in wanted]
         nodes = self._walk(
             "backward", {name: node_of(x) for name, x in given.items() if x is not None}, results
         )
-        found = {name.removesuffix("_grad"): wrap(node) for name, node in nodes.items()}
+        found = {name: wrap(node) for name, node in zip(wanted, nodes.values())}
         by_product = found["product"]
         # The walk ends before the product that leads to the first h, whose gradient is seldom wanted.
         last_walked = stack([by_product[-d, :, d] for d in range(len(weight))])
@@ -104,7 +91,7 @@ class _Recurrence(Primitive):
             "first_h": found["h"] + Contract("dBgu", "dguk", "dBk")(last_walked, weight),
         }
 
-    def _composed(self, arrays: dict[str, Tensor]) -> list[Tensor]:
+    def composed(self, arrays: Arrays) -> list[Tensor]:
         from_input, weight, bias, *firsts = (x for name, x in arrays.items() if name != "lengths")
         return composed_recurrence(self.cell, from_input, weight, bias, firsts, arrays.get("lengths"))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from litenn.core.reuse.descriptions import Description
 from litenn.core.tensor import Tensor
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import where
@@ -14,11 +15,14 @@ from litenn.ops.shape.creation import filled
 from litenn.ops.shape.joining import split, stack
 
 
-class Cell(NamedTuple):
+class GatedCell(NamedTuple):
     name: str
     gates: int
     states: tuple[str, ...]
     step: Callable[..., list[Tensor]]  # the next states, from both parts of the gates and the states
+
+    def __reuse_key__(self, call: Description) -> None:
+        call.key.append(self.name)
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
@@ -33,12 +37,12 @@ def _gru_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> list[Tensor
     return [candidate + sigmoid(keep + by_keep) * (h - candidate)]
 
 
-LSTM_CELL = Cell("lstm", 4, ("h", "c"), _lstm_step)
-GRU_CELL = Cell("gru", 3, ("h",), _gru_step)
+LSTM_CELL = GatedCell("lstm", 4, ("h", "c"), _lstm_step)
+GRU_CELL = GatedCell("gru", 3, ("h",), _gru_step)
 
 
 def composed_recurrence(
-    cell: Cell,
+    cell: GatedCell,
     from_input: Tensor,
     weight: Tensor,
     bias: Tensor,

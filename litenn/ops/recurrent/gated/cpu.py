@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.compiler import graph
 from litenn.compiler.codegen import Draft, KernelWriter
-from litenn.compiler.graph import FLOAT32, Node, Spec, ceil_div
+from litenn.graph import FLOAT32, Node, Span, Spec, ceil_div
 from litenn.ops.recurrent.gated.passes import Pass, WalkKernel
 from litenn.ops.shape.slicing import padded
 
@@ -20,7 +20,7 @@ def walk(own: Pass, traits: Traits, inputs: Sequence[Node]) -> list[Node]:
     vectors = 8 if block_rows == 1 else 4 if traits.vector_width == 16 else 3
     (directions, products, k), columns = matrix.shape, vectors * traits.vector_width
     count = ceil_div(products, columns)
-    matrix = padded(matrix, [*map(range, matrix.shape)], (directions, count * columns, k))
+    matrix = padded(matrix, [*map(Span, matrix.shape)], (directions, count * columns, k))
     panels = graph.permuted(graph.reshaped(matrix, (directions, count, columns, k)), (0, 1, 3, 2))
     panels = graph.named(graph.materialized(panels), "panels")
     return graph.apply_all(_CpuWalk(own, block_rows), inputs[0], panels, *inputs[2:])[:-1]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from litenn.compiler import graph
+from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, helpers
-from litenn.compiler.graph import BFLOAT16, FLOAT32, Node, Spec, ceil_div
+from litenn.graph import BFLOAT16, FLOAT32, Node, Spec, ceil_div
 from litenn.ops.recurrent.gated import layouts
 from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Resources
 from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
@@ -17,7 +17,7 @@ helpers.define_file(Path(__file__).with_name("teams.cl"))
 
 
 def walk(own: Pass, has: Resources, inputs: Sequence[Node]) -> list[Node]:
-    layout = layouts.best_layout(_problem(own.sizes(inputs)), has)
+    layout = graph.decided(layouts.best_layout, _problem(own.sizes(inputs)), has)
     assert layout
     matrix = graph.converted(own.matrix(inputs[1]), BFLOAT16 if layout.operand == "bf16" else FLOAT32)
     results = graph.apply_all(_GpuWalk(own, layout), inputs[0], graph.materialized(matrix), *inputs[2:])

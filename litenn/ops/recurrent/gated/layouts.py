@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from litenn.backend.families import Family
 from litenn.compiler.codegen.local_memory import usable_bytes
-from litenn.compiler.graph import ceil_div, size_class
 from litenn.compiler.target import Target
+from litenn.graph import ceil_div, size_class
 from litenn.ops.tensor_cores import working_cores
 
 BLOCK_ROWS = 8

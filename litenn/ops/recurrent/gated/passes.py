@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from litenn import graph
 from litenn.backend import macros
-from litenn.compiler import graph
 from litenn.compiler.codegen import KernelWriter, helpers, templates
-from litenn.compiler.graph import ELEMENT_TYPES, Kernel, Node, Shape, View
-from litenn.ops.recurrent.gated.cells import Cell
+from litenn.graph import ELEMENT_TYPES, Kernel, Node, Shape, View
+from litenn.ops.recurrent.gated.cells import GatedCell
 
 WIDTH_STEP = 16  # the kernels take whole vectors of units
 _SAVED = 5  # values of a unit, that each step keeps for the backward pass
@@ -39,7 +39,7 @@ class Sizes(NamedTuple):
 class Pass(NamedTuple):
     """Its inputs start with an array of all steps, and the weight."""
 
-    cell: Cell
+    cell: GatedCell
     stage: str  # "forward" or "backward"
     input_names: tuple[str, ...]
     result_names: tuple[str, ...]

@@ -1,0 +1,48 @@
+"""Gives a node another shape, layout or type. That takes a copy only where no view will do."""
+
+from litenn.graph.dtypes import FLOAT32, NARROW_TYPES, DType
+from litenn.graph.kinds import COPY, Convert
+from litenn.graph.nodes import CONSTANT, Node, apply, is_packed, viewed
+from litenn.graph.view import Shape, contiguous_view, same_shape
+
+
+def reshaped(node: Node, shape: Shape) -> Node:
+    if same_shape(node.shape, shape):
+        return node
+    view = node.view.reshaped(shape) if node.size else None
+    return viewed(node, view) if view else viewed(copied(node), contiguous_view(shape))
+
+
+def copied(node: Node) -> Node:
+    return apply(COPY, node)
+
+
+def packed(node: Node) -> Node:
+    return node if is_packed(node) else copied(node)
+
+
+def materialized(node: Node) -> Node:
+    """Like `packed`, but a constant becomes an array too."""
+    return copied(node) if node.op is CONSTANT else packed(node)
+
+
+def converted(node: Node, dtype: DType) -> Node:
+    """The same values in another type. Undoing a widening takes no op."""
+    if node.dtype != dtype and (source := unwidened(node)).dtype == dtype:
+        return source
+    return node if node.dtype == dtype else apply(Convert(dtype), node)
+
+
+def unwidened(node: Node) -> Node:
+    """The 16-bit values that `node` was widened from, or else `node` itself."""
+    base = node.base
+    if not (isinstance(base.op, Convert) and base.dtype == FLOAT32 and base.inputs[0].dtype in NARROW_TYPES):
+        return node
+    return base.inputs[0] if node is base else viewed(packed(base.inputs[0]), node.view)
+
+
+def narrowed(node: Node, dtype: DType) -> Node:
+    """Like `converted`, but with the same view: all views of one array share its rounded copy."""
+    if (source := unwidened(node)).dtype == dtype:
+        return source
+    return viewed(converted(node.base, dtype), node.view)

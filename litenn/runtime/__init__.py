@@ -1,0 +1,1 @@
+"""Runs plans: builds their kernels, binds their arguments, and gives each run its buffers."""

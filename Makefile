@@ -46,6 +46,8 @@ lint: .venv/has-test .venv/has-distributed .venv/has-lint
 
 bench: .venv/has-peers
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/eager.py
+	$(BIN)/python benchmarks/graph_net.py
 	$(BIN)/python benchmarks/mixed.py
 	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/recurrent.py

@@ -22,7 +22,9 @@ def make_net(name: str, size: Size) -> Net:
     return net
 
 
-def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> Callable[..., nn.Tensor]:
+def our_step(
+    net: Net, prepare: Callable[[Optimizer], object] | None = None, jit: bool = True
+) -> Callable[..., nn.Tensor]:
     """It takes a batch, by default the net's. `prepare` gets the optimizer before the first step."""
     model, (loss_of, _) = copy.deepcopy(net.ours), LOSSES[net.loss]
     make_optimizer, options, _, _ = OPTIMIZERS[net.optimizer]
@@ -30,7 +32,6 @@ def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> 
     if prepare is not None:
         prepare(optimizer)
 
-    @nn.jit
     def step(x: nn.Tensor, y: nn.Tensor) -> nn.Tensor:
         optimizer.zero_grad()
         loss = loss_of(model(x), y)
@@ -38,8 +39,8 @@ def our_step(net: Net, prepare: Callable[[Optimizer], object] | None = None) -> 
         optimizer.step()
         return loss
 
-    x, y = nn.tensor(net.x), nn.tensor(net.y)
-    return lambda x=x, y=y: step(x, y)
+    run, x, y = nn.jit(step) if jit else step, nn.tensor(net.x), nn.tensor(net.y)
+    return lambda x=x, y=y: run(x, y)
 
 
 def their_step(net: Net, device: str, mode: str = "eager") -> Callable[[], torch.Tensor]:

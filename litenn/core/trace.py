@@ -87,6 +87,7 @@ class Trace:
         self.watches = (self.watch, *watches())  # with those of the traces around it
         parent = context.trace
         self.enclosing: tuple[Trace, ...] = (parent, *parent.enclosing) if parent else ()  # innermost first
+        self.limits_sizes: bool = parent.limits_sizes if parent else True
         self.actions: list[HostAction] = []
         self.numbers: dict[Node, int] = {}  # the place of each among all that the actions return
         self.effects: list[Node] = []
@@ -127,7 +128,9 @@ class Trace:
         return Program(list(inputs), [node for node in self.numbers if node in used], list(outputs), updates)
 
     def track(self, tensor: Tensor) -> Tensor:
-        check_size((node := tensor._cell.node).shape)
+        node = tensor._cell.node
+        if self.limits_sizes:
+            check_size(node.shape)
         self._tensors.append(weakref.ref(tensor))
         if node.base not in self.sites:
             self.sites[node.base] = current_site()

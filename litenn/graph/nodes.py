@@ -194,7 +194,9 @@ def viewed(node: Node, view: View) -> Node:
 def broadcast(node: Node, shape: Shape) -> Node:
     if same_shape(node.shape, shape):
         return node
-    return like(node, CONSTANT, (), shape) if node.op is CONSTANT else viewed(node, node.view.broadcast(shape))
+    return (
+        like(node, CONSTANT, (), shape) if node.op is CONSTANT else viewed(node, node.view.broadcast(shape))
+    )
 
 
 def permuted(node: Node, order: Iterable[int]) -> Node:

@@ -201,6 +201,27 @@ def decided(function: Callable[..., T], *arguments: Any) -> T:
     return cast(T, result.pinned()) if is_symbolic(result) else result
 
 
+def substituted_sizes(number: Any, sizes: Sequence[int]) -> Any:
+    """An expression with other values or expressions in the place of its free sizes."""
+    if not is_symbolic(number):
+        return number
+
+    def variable(at: int) -> Any:
+        function, operands, _ = number.sizes.conditions.variables[at]
+        given = [substituted_sizes(each, sizes) for each in operands]
+        return (
+            sizes[at]
+            if function is None
+            else function(*given)
+            if function in _EXACT
+            else lifted(function, *given)
+        )
+
+    if type(number.value) is not int:
+        return variable(number.terms[0][0][0])
+    return sum(factor * math.prod(map(variable, monomial)) for monomial, factor in number.terms)
+
+
 def value_key(number: object) -> object:
     """Equal only for numbers that act alike. Unlike ==, it tells 0.0 from -0.0, and pins nothing."""
     return number if type(number) is Symbolic else repr(number)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from narrow import rounded
 
 import litenn as nn
-from litenn.graph import contiguous_view
+from litenn.graph import Span, contiguous_view
 from litenn.ops.matrix import chunks
 
 
@@ -112,7 +112,9 @@ def test_a_view_through_another_selects_the_same_elements_or_is_refused(stored_o
     memory = np.arange(6 * 6 * 6)
     whole = contiguous_view((6, 6, 6)).permuted(stored_order)
     for shape in ((6, 6, 2, 3), (6, 1, 6, 6), (1, 4, 9, 6)):
-        view = contiguous_view(shape).sliced([range(n)[each] or range(n) for n, each in zip(shape, slices)])
+        view = contiguous_view(shape).sliced(
+            [Span(n)[x if range(n)[x] else slice(None)] for n, x in zip(shape, slices)]
+        )
         if (through := view.permuted(order).through(whole)) is not None:
             expected = selected(selected(memory, whole), view.permuted(order))
             np.testing.assert_array_equal(selected(memory, through), expected)

@@ -249,7 +249,7 @@ def test_warns_when_it_keeps_recording():
     function = nn.jit(lambda x, step: x)
     with pytest.warns(UserWarning, match="keeps recording"):
         for step in range(10):
-            function(nn.ones(1), step)
+            function(nn.ones(1), step / 10)
 
 
 @pytest.mark.usefixtures("each_style")

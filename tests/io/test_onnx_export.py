@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 
@@ -28,9 +29,9 @@ def test_each_op(row, path):
     assert_file_gives(path, [np.asarray(x) for x in row.inputs], row.reference(*wide))
 
 
-def gated(x):
+def gated(lib, x):
     x[:, ::2] = -x[:, :2]
-    x[np.arange(len(x)), 1] = x[::-1, 0]
+    x[lib.arange(len(x)), 1] = x[::-1, 0]
     return x
 
 
@@ -41,8 +42,8 @@ FOLLOWING_THE_BATCH = {
     "slices": lambda lib, x: lib.concat([x[1:] - x[:-1], x[::-1], x[-1:], lib.roll(x, 1, 0)]),
     "numbers": lambda lib, x: x.sum(0) / len(x) + x.mean() * (1 / len(x)) + x.var(0, ddof=1) * 0.3 * len(x),
     "sources": lambda lib, x: (lib.zeros((len(x), 1)) + lib.eye(len(x)) * lib.arange(len(x))) @ x,
-    "arrays": lambda lib, x: x[np.arange(len(x)), x.argmax(1)] + np.ones((2, len(x)), np.float32),
-    "writes": lambda lib, x: gated(x + 0),
+    "arrays": lambda lib, x: x[lib.arange(len(x)), x.argmax(1)] + lib.ones((2, len(x)), "float32"),
+    "writes": lambda lib, x: gated(lib, x + 0),
     "tile and pad": lambda lib, x: lib.pad(lib.tile(x, (2, 1)), 1, "edge"),
 }
 
@@ -152,10 +153,30 @@ def test_a_plain_net_gives_a_plain_graph(path):
 
 
 def test_a_batch_that_must_be_a_multiple_is_checked_by_the_file(path):
-    nn.onnx.export(lambda x: x[: len(x) // 2], (normal(4, 3),), path)
-    assert_file_gives(path, normal(10, 3), normal(10, 3)[:5])
-    with pytest.raises(Exception, match="reshape"):
-        run_file(path, normal(5, 3))
+    nn.onnx.export(nn.cyclic_pool, (normal(4, 3),), path)
+    assert_file_gives(path, normal(20, 3), nn.cyclic_pool(normal(20, 3)))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run_file(path, normal(6, 3))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x * (2 if 16 <= len(x) <= 48 else 1),
+        lambda x: x * (2 if len(x) % 3 == 0 else 1),
+        lambda x: x * (2 if len(x) == 1234 else 1),
+        lambda x: x * (2 if 1 / len(x) < 0.03 else 1),
+        lambda x: x[:100] + 1,
+        lambda x: x[: len(x) // 2 + 1],
+        lambda x: x / len(x) ** 0.5 + math.ceil(len(x) / 7),
+        lambda x: x.var(0, ddof=1) if len(x) > 1 else x[0],
+    ],
+)
+@pytest.mark.parametrize("example", [1, 8])
+def test_the_file_is_right_at_every_size_whatever_python_does_with_it(model, example, path):
+    nn.onnx.export(model, (normal(example, 3),), path)
+    for size in (1, 2, 8, 15, 16, 32, 33, 34, 48, 49, 99, 100, 101, 1234):
+        assert_file_gives(path, normal(size, 3), model(nn.tensor(normal(size, 3))))
 
 
 def test_the_batch_axis_can_be_chosen(path):
@@ -229,8 +250,8 @@ class Counter(nn.Module):
         (lambda: lambda x: x if x.sum() > 0 else -x, "read a tensor's values"),
         (lambda: lambda x: nn.stack([row * 2 for row in x]), r"Python loop.*batch_axes=\[None\]"),
         (lambda: lambda x: x.reshape(2, 3), "cannot stay free.*do not fill"),
-        (lambda: lambda x: x[:100] + 1, "cannot stay free"),
-        (lambda: lambda x: x / len(x) ** 0.5, "no simple rule"),
+        (lambda: lambda x: x + np.arange(len(x))[:, None], "cannot stay free.*NumPy array"),
+        (lambda: lambda x: x / (len(x) << 1), "no counterpart of `lshift`"),
         (lambda: lambda x: len(x), "must return tensors"),
         (lambda: nn.Dense(4, 2), "dense: the last axis"),
         (lambda: lambda x: nn.dropout(x, 0.5, seed=1), "dropout with a seed"),

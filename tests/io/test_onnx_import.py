@@ -292,3 +292,29 @@ def test_the_nyquist_bin_of_a_real_signal_is_real(write):
     signal = normal(1, 512, 1)
     real, imaginary = nn.onnx.load(path)(signal).numpy()[0, -1]
     assert (real, imaginary) == (pytest.approx(np.fft.rfft(np.float64(signal.ravel()))[-1].real, 2e-6), 0)
+
+
+def test_a_graphs_arithmetic_on_shapes_keeps_the_batch_free(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18]>
+    shapes (float[N, 6] x) => (float[N, M] y) {
+        shape = Shape(x)
+        first = Constant<value_ints = [0]>()
+        two = Constant<value_ints = [2]>()
+        rest = Constant<value_ints = [-1]>()
+        batch = Gather(shape, first)
+        doubled = Mul(batch, two)
+        halves = Concat<axis = 0>(doubled, rest)
+        rows = Reshape(x, halves)
+        ones = ConstantOfShape<value = float[1] {1}>(doubled)
+        column = Unsqueeze(ones, rest)
+        wide = Concat<axis = 1>(rows, column)
+        same = Div(doubled, two)
+        whole = Concat<axis = 0>(same, rest)
+        y = Reshape(wide, whole)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "shapes.onnx")
+    nn.onnx.export(nn.onnx.load(tmp_path / "shapes.onnx"), (normal(2, 6),), tmp_path / "again.onnx")
+    for size in (1, 5):
+        assert_file_gives(
+            tmp_path / "again.onnx", normal(size, 6), run_file(tmp_path / "shapes.onnx", normal(size, 6))
+        )

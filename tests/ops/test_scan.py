@@ -11,7 +11,6 @@ from emitted import FAMILIES, dry_run, rows_of
 import litenn as nn
 from litenn import graph
 from litenn.backend.device import Runtime
-from litenn.compiler import loop
 from litenn.core import trees
 from litenn.ops.recurrent import scan_graph
 from litenn.runtime import binding, eager
@@ -415,9 +414,9 @@ def training_step(*arrays):
 def test_nothing_grows_with_the_length(style, cores, width):
     def work(length):
         with dry_run(style, compute_units=cores, vector_width=width) as sources:
-            before = next(graph.nodes._serials)
+            before = next(graph.serials)
             nn.jit(training_step)(*rnn_inputs(length, 32, 64))
-            return next(graph.nodes._serials) - before, sources
+            return next(graph.serials) - before, sources
 
     (few, short), (many, long) = work(500), work(5000)
     # The sum for each of the 3 weights may be split, which takes a kernel and up to 32 nodes.
@@ -443,8 +442,7 @@ def test_a_step_is_a_few_launches(style, monkeypatch):
 
 def test_an_eager_scan_compiles_once(monkeypatch):
     training_step(*rnn_inputs())
-    for module in (eager, loop):
-        monkeypatch.setattr(module, "Job", None)
+    monkeypatch.setattr(eager, "executable", None)
     training_step(*rnn_inputs())
 
 

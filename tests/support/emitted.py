@@ -61,7 +61,7 @@ def both_passes(function, *arrays):
     results = function(*xs)
     results = results if isinstance(results, list | tuple) else [results]
     leaves = [x for x in xs if x.requires_grad]
-    grads = [nn.grad(y, leaves, np.ones(y.shape)) for y in results if y.requires_grad]
+    grads = [nn.grad(y, leaves, nn.ones(y.shape)) for y in results if y.requires_grad]
     return [*(y.detach() for y in results), *(grad for each in grads for grad in each)]
 
 

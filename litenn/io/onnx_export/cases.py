@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from litenn.core.arrays import MAX_SIZE
 from litenn.core.free_sizes import free_sizes
-from litenn.graph import example, is_free, is_symbolic
+from litenn.graph import example, is_free, is_symbolic, substituted_sizes
 from litenn.graph.conditions import SMALLEST_FREE_SIZE, Conditions
-from litenn.graph.evaluation import Sizes, Template, membership_test
+from litenn.graph.evaluation import Sizes, membership_test
 from litenn.io.onnx_export.graph import Constant, Refusal
 from litenn.io.onnx_export.tracing import Port, Translation, Translator
 
@@ -104,18 +105,19 @@ def _explore(translator: Translator, inputs: Sequence[Port], free: Sequence[Axes
     cases: list[Case] = []
     regions: list[Region] = []
     errors: list[str] = []
-    while point := next(
-        (x for x in _points(given, regions) if not any(y.contains(x) for y in regions)), None
-    ):
+
+    def is_new(point: Sizes) -> bool:
+        if any(region.contains(point) for region in regions):
+            return False
+        return all(math.prod(port.shape) <= MAX_SIZE for port in _resized(inputs, free, point))
+
+    while point := next(filter(is_new, _points(given, regions)), None):
         if len(cases) > _MOST_GRAPHS or len(regions) == _MOST_TRACES:
             raise Varies(errors[0] if len(errors) > len(cases) else _WORK_DIFFERS)
         with free_sizes([size for size in point if size >= SMALLEST_FREE_SIZE]) as symbols:
             waiting, conditions = iter(symbols.symbols), symbols.conditions
             sizes = [next(waiting) if size >= SMALLEST_FREE_SIZE else size for size in point]
-            resized = [
-                _resized(port, {axes[at]: x for axes, x in zip(free, sizes)})
-                for at, port in enumerate(inputs)
-            ]
+            resized = _resized(inputs, free, sizes)
             try:
                 translation = translator.run(resized)
             except Refusal:
@@ -155,8 +157,14 @@ def _points(given: Sequence[int], regions: Sequence[Region]) -> Iterator[Sizes]:
     yield from itertools.product(*(sorted(each, key=lambda size: (size == 1, size)) for each in axes))
 
 
-def _resized(port: Port, sizes: dict[int | None, int]) -> Port:
-    return port._replace(shape=tuple(sizes.get(axis, size) for axis, size in enumerate(port.shape)))
+def _resized(inputs: Sequence[Port], free: Sequence[Axes], sizes: Sequence[int]) -> list[Port]:
+    resized = []
+    for place, port in enumerate(inputs):
+        own = {axes[place]: size for axes, size in zip(free, sizes)}
+        resized.append(
+            port._replace(shape=tuple(own.get(axis, size) for axis, size in enumerate(port.shape)))
+        )
+    return resized
 
 
 def _serves(case: Case, other: Translation, sizes: Sequence[int]) -> bool:
@@ -171,7 +179,9 @@ def _serves(case: Case, other: Translation, sizes: Sequence[int]) -> bool:
             return False
         if isinstance(constant, Constant) or isinstance(theirs, Constant):
             try:
-                pairs = zip(Template(_elements(constant))(values), _elements(theirs))
+                pairs = list(
+                    zip([substituted_sizes(x, values) for x in _elements(constant)], _elements(theirs))
+                )
             except ArithmeticError:
                 return False
             if not all(

@@ -33,12 +33,6 @@ class Translation(NamedTuple):
     weights: dict[str, Node]
 
 
-class _ExportTrace(Trace):
-    def track(self, tensor: Tensor) -> Tensor:
-        """Another runtime has other limits on a tensor's size."""
-        return tensor
-
-
 class Translator:
     def __init__(
         self, model: Callable[..., Any], arguments: Any, weight_names: dict[Cell, str], device: Device
@@ -51,7 +45,8 @@ class Translator:
         """Without `translate`, the ops only check their arguments."""
         weights: dict[str, Node] = {}
         graph = Graph(lambda node: self._name_of_weight(trace, weights, node))
-        trace = _ExportTrace(functools.partial(interpret, graph) if translate else None)
+        trace = Trace(functools.partial(interpret, graph) if translate else None)
+        trace.limits_sizes = False  # as another runtime has other limits
         try:
             with trace.inside(), unchecked():  # a file cannot raise
                 results = self._results(graph, inputs)

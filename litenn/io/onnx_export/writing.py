@@ -187,13 +187,11 @@ def _with_free_sizes(found: Cases, case: Case) -> tuple[Graph, list[Operation]]:
     """Its steps, after those that compute its varying constants from the inputs' shapes."""
     graph, renamed = case.translation.graph, dict[str, str]()
     own = graph.steps.copy()
-    if not found.is_complete:  # at any other size a reshape fails, rather than giving wrong results
+    if not found.is_complete:  # at any other size an index is out of range, rather than giving wrong results
         misfit = graph.cast(graph("Not", _applies(graph, case, _axis_sizes(graph, found, {}))), np.int64)
         for port in case.translation.inputs:
             if port.shape:
-                renamed[port.name] = graph(
-                    "Reshape", port.name, graph("Add", graph("Shape", port.name), misfit)
-                )
+                renamed[port.name] = graph("Gather", graph("Unsqueeze", port.name, [0]), misfit)
     axes, shapes = _axis_sizes(graph, found, renamed), {x.inputs[1] for x in own if x.operator == "Reshape"}
     for name, constant in list(graph.constants.items()):
         if isinstance(constant, Constant):

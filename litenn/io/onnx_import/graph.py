@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from litenn.backend.device import Device
 from litenn.core.context import JitError
 from litenn.core.tensor import Tensor
+from litenn.io.onnx_import.free_sizes import folded
 from litenn.io.onnx_import.registry import Array, Operator, Value, on_host
 
 Scope = MutableMapping[str, Value]
@@ -49,8 +50,13 @@ class Application:
     def run(self, scope: Scope, find_weight: WeightFinder, device: Device) -> Sequence[Value]:
         values = {name: scope[name] for name in self.inputs if name}
         if self.operator.folds and all(isinstance(value, np.ndarray) for value in values.values()):
-            with np.errstate(all="ignore"):
-                return [on_host(result) for result in self._folder.run(None, values)]
+            arrays = [values[name] for name in self.inputs if name]
+            if all(x.dtype != object for x in arrays):
+                return self._fold(*arrays)
+            if (result := folded(self.node, arrays, lambda *plain: self._fold(*plain)[0])) is not None:
+                return [result]
+            if any(x.dtype == object and not self.operator.reads_on_host(at) for at, x in enumerate(arrays)):
+                return self._fold(*(x.astype(np.int64) if x.dtype == object else x for x in arrays))
         arguments = [
             self.operator.converted(position, values.get(name), device)
             for position, name in enumerate(self.inputs)
@@ -61,6 +67,10 @@ class Application:
         }
         results = self.operator.function(*arguments, **self.attributes | bodies)
         return results if isinstance(results, tuple) else [results]
+
+    def _fold(self, *arrays: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return [*map(on_host, self._folder.run(None, dict(zip(filter(None, self.inputs), arrays))))]
 
 
 @dataclass

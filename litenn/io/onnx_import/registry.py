@@ -105,6 +105,10 @@ def operator(name: str, outputs: int | None = 1, folds: bool = False) -> Callabl
 
 
 def on_device(value: Value, device: Device | None = None) -> Tensor:
+    if isinstance(value, np.ndarray) and value.dtype == object:  # it holds free sizes
+        return (
+            as_tensor(value.item(), device) if not value.ndim else on_device(value.astype(np.int64), device)
+        )
     if is_too_wide(value):
         raise OverflowError("an int64 value does not fit int32, litenn's widest signed type")
     return as_tensor(value, device, UINT32 if getattr(value, "dtype", None) == UINT32 else None)

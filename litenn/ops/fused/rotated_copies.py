@@ -69,7 +69,7 @@ class Copies(Primitive, Kernel):
             group_size=traits.group_size,
         )
         what = "Makes" if self.spreads else "Adds up"
-        comment = f"{what} four rotated copies of each map{f' of {self.maps}' * writer.specialize}.\n{owner}"
+        comment = f"{what} four rotated copies of each map{f' of {graph.example(self.maps)}' * writer.specialize}.\n{owner}"
         return writer.finish(comment, body, groups, traits.group_size)
 
     def _declare_arrays(self, writer: KernelWriter, node: Node, rows: str) -> None:

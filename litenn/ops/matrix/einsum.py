@@ -10,7 +10,7 @@ from typing import NamedTuple
 from litenn.core.arrays import as_shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
-from litenn.graph import Shape, Span
+from litenn.graph import Shape, Span, example
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.slicing import take_span
@@ -34,7 +34,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
     if not isinstance(equation, str) or not operands:
         raise TypeError("einsum takes an equation such as 'ij,jk->ik', followed by its operands")
     tensors = promoted(*operands, wraps=True)
-    op = f"einsum {equation!r} of {' and '.join(str(x.shape) for x in tensors)}"
+    op = f"einsum {equation!r} of {' and '.join(str(example(x.shape)) for x in tensors)}"
     terms, result = _parsed(op, equation, [x.shape for x in tensors])
     sizes = _sizes(op, terms, [x.shape for x in tensors])
     as_shape(sizes[letter] for letter in result)

@@ -72,7 +72,7 @@ class _Recurrence(Kernel):
             activation=activation.format(tanh="vector_bounded_tanh" if is_cpu else "bounded_tanh"),
             slope=slope,
         )
-        shape = f" on {(steps, rows, width)}" if writer.specialize else ""
+        shape = f" on {graph.example((steps, rows, width))}" if writer.specialize else ""
         owned = f"up to {_CPU_RUN} features" if is_cpu else "one feature"
         comment = (
             f"The {self.direction} pass of an SRU's recurrence{shape}.\n"

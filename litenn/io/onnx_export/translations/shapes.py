@@ -54,7 +54,7 @@ def take_spans(graph: Graph, out: Tensor, op: Slice, x: Tensor) -> str:
     cuts = [
         (span.start, span.stop if span.stop >= 0 else _BEFORE_THE_START, axis, span.step)
         for axis, span in enumerate(op.spans)
-        if not span.covers(x.shape[axis])
+        if (span.start, span.size, span.step) != (0, x.shape[axis], 1)
     ]
     return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from litenn.core.tensor import Tensor
 from litenn.graph import Span, ceil_div
-from litenn.io.onnx_import.registry import Array, Flag, Ints, Value, on_host, operator
+from litenn.io.onnx_import.free_sizes import as_sizes
+from litenn.io.onnx_import.registry import Array, Flag, Ints, Value, operator
 from litenn.ops.arguments import as_axis
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import common_shape
@@ -24,12 +25,12 @@ def identity(x: Value) -> Value:
 
 @operator("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+    return as_sizes(x.shape[start:end])
 
 
 @operator("Size")
 def size_of(x: Value) -> Array:
-    return on_host(x.size)
+    return as_sizes([x.size], ())
 
 
 @operator("Reshape", folds=True)

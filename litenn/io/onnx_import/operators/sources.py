@@ -3,11 +3,11 @@
 import numpy as np
 
 from litenn.core.tensor import Tensor
-from litenn.graph import FLOAT32
+from litenn.graph import FLOAT32, expressions_in
 from litenn.io.onnx_import.element_types import DTYPES, ElementType, FloatType
-from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, operator
+from litenn.io.onnx_import.registry import Array, Floats, Ints, Value, on_device, operator
 from litenn.ops.elementwise.random import rand, randn
-from litenn.ops.shape.creation import positions
+from litenn.ops.shape.creation import arange, full, positions
 
 
 @operator("Constant")
@@ -27,13 +27,15 @@ def constant(
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Array:
-    return np.broadcast_to(FLOAT32.type(0) if value is None else value.reshape(()), shape)
+def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Value:
+    element = np.asarray(FLOAT32.type(0) if value is None else value.reshape(()))
+    return full(shape, on_device(element)) if expressions_in(shape) else np.broadcast_to(element, shape)
 
 
 @operator("Range")
-def count(start: Array, limit: Array, delta: Array, *, stash_type: FloatType = 1) -> Array:
-    return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
+def count(start: Array, limit: Array, delta: Array, *, stash_type: FloatType = 1) -> Value:
+    bounds = start.item(), limit.item(), delta.item()
+    return arange(*bounds) if expressions_in(bounds) else np.arange(*bounds).astype(start.dtype)
 
 
 @operator("EyeLike")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from litenn import graph
 from litenn.backend import macros
 from litenn.compiler.codegen import KernelWriter, helpers, templates
-from litenn.graph import ELEMENT_TYPES, Kernel, Node, Shape, View
+from litenn.graph import ELEMENT_TYPES, Kernel, Node, Shape, View, example
 from litenn.ops.recurrent.gated.cells import GatedCell
 
 WIDTH_STEP = 16  # the kernels take whole vectors of units
@@ -123,7 +123,7 @@ class WalkKernel(Kernel):
 
     def comment(self, writer: KernelWriter, node: Node, owner: str, rows: str) -> str:
         steps, batch, directions, width, *_ = self.own.sizes(node.inputs)
-        shape = f" on {(steps, batch, directions * width)}" if writer.specialize else ""
+        shape = f" on {example((steps, batch, directions * width))}" if writer.specialize else ""
         return (
             f"The {self.own.stage} pass of the {self.own.cell.name.upper()}'s recurrence{shape}.\n"
             f"One {owner} owns {rows} rows in one direction, through all time steps."

@@ -55,7 +55,7 @@ class GraphNet(nn.Module):
 def test_a_third_length_runs_no_python(kind, style, traces):
     with dry_run(style):
         step = training_step(Texts(kind))
-        for length in (37, 41, 43, 39, 45, 38):
+        for length in (44, 49, 47, 55, 45, 50):
             step(integers(6, high=3), integers(6, length, high=50))
     assert len(traces) == 2
 
@@ -125,7 +125,7 @@ def test_sizes_in_formulas_and_results_need_no_recording(traces):
         }
 
     jitted = nn.jit(function)
-    for size, count in ((5, 3), (9, 4), (12, 7), (7, 5)):
+    for size, count in ((15, 9), (19, 11), (22, 13), (17, 10)):
         x = nn.tensor(normal(size))
         (result, sizes), (expected, expected_sizes) = jitted(x, count), function(x, count)
         assert_close(result, expected)
@@ -272,7 +272,7 @@ def test_a_new_rate_builds_nothing(function, wrap):
 
     run(0.1)
     with counting() as counts:
-        run(0.25), run(0.5)
+        run(0.25), run(0.3)
     assert counts.builds == 0
 
 

@@ -7,7 +7,7 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.codegen.loops import Block, RowLoops, count
-from litenn.graph import Layout, Node, ceil_div
+from litenn.graph import Layout, Node, ceil_div, example, roughly
 
 _RUN = 4096  # elements that make a work-item worth starting
 _BLOCK = 512  # elements that are worth the divisions which find them
@@ -22,17 +22,17 @@ class _CpuLoops(RowLoops):
     def may_vary(self, axes: Sequence[Axis]) -> bool:
         """Only a short inner loop is faster for a literal length. Without, more layers share a build."""
         return super().may_vary(axes) or any(
-            axis.size >= _LONG_LOOP or count(self.axes[self.axes.index(axis) + 1 :]) >= _SHORT_LOOP
+            axis.size >= _LONG_LOOP or example(count(self.axes[self.axes.index(axis) + 1 :])) >= _SHORT_LOOP
             for axis in axes
         )
 
     def _divide_into_runs(self, rows: int, last_axis_only: bool = False) -> None:
         axes = self.row_axes
         split = max(len(axes) - 1, 0)
-        while split > 0 and count(axes[split:]) * self.columns < _BLOCK and not last_axis_only:
+        while split > 0 and roughly(count(axes[split:]) * self.columns) < _BLOCK and not last_axis_only:
             split -= 1
         self._outer, self._own = axes[:split], axes[split:]
-        self._length = 1 << max((rows // count(self._own[1:])).bit_length() - 1, 0)
+        self._length = 1 << max((rows // roughly(count(self._own[1:]))).bit_length() - 1, 0)
         self._runs = ceil_div(count(self._own[:1]), self._length)
         self._bounds: dict[Axis, tuple[Expression, Expression]] = {}
         self.groups = count(self._outer) * self._runs
@@ -87,7 +87,7 @@ class CpuRows(_CpuLoops):
 
     def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
         super().__init__(body, layout, group)
-        self._divide_into_runs(max(_RUN // self.columns, 1))
+        self._divide_into_runs(max(_RUN // roughly(self.columns), 1))
         self.ownership = "One work-item owns whole rows."
         self._has_lanes = layout[-1][0] >= 2 * body.writer.traits.vector_width
         if self._has_lanes:  # a compiler that knew the length might add in another order
@@ -102,7 +102,7 @@ class CpuStrips(_CpuLoops):
 
     def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
         super().__init__(body, layout, group)
-        self._divide_into_runs(_STRIP if self.rows > 8 * _STRIP else 64, last_axis_only=True)
+        self._divide_into_runs(_STRIP if roughly(self.rows) > 8 * _STRIP else 64, last_axis_only=True)
         self.ownership = f"One work-item owns a strip of up to {self._length} rows."
 
     def whole_kernel(self) -> Block:

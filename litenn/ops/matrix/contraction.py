@@ -217,8 +217,8 @@ def _along_k(x: Node, other: Node, rank: int) -> Node:
     the far smaller `x` outgrows the caches, a transposed copy of it saves a cache miss at each step of K.
     """
     runs_across = 1 not in (*x.view.strides[rank:], *other.view.strides[rank:])
-    is_worth_it = _BEYOND_CACHES <= x.base.size <= other.base.size // 3 and x.size >= _WORTH_REARRANGING
-    return _copied_in_order(x) if runs_across and is_worth_it and x.dtype == other.dtype == FLOAT32 else x
+    may_pay = runs_across and x.dtype == other.dtype == FLOAT32 and x.size >= _WORTH_REARRANGING
+    return _copied_in_order(x) if may_pay and _BEYOND_CACHES <= x.base.size <= other.base.size // 3 else x
 
 
 def _copied_in_order(x: Node) -> Node:

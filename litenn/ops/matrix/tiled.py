@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.graph import ceil_div, surely_divides
+from litenn.graph import ceil_div, is_free, surely_divides
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
@@ -137,9 +137,9 @@ def _regular_run(sizes: tuple[int, ...], run: int) -> int:
     """The longest run, up to `run`, that is a box of whole inner axes wherever it starts at a multiple."""
     left = run
     for size in sizes[:0:-1]:
-        if size % left == 0:
+        if surely_divides(left, size):
             break
-        if left % size:
+        if is_free(size) or left % size:
             return _regular_run(sizes, run // 2)
         left //= size
     return run

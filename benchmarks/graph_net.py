@@ -1,6 +1,6 @@
 """Time a graph net whose numbers of nodes and edges are new at every step, beside one whose graph stays."""
 
-import itertools
+import statistics
 import time
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ import litenn as nn
 
 FEATURES, WIDTH, CLASSES, EDGES_A_NODE = 32, 64, 10, 5
 SPREAD = 0.25  # by which the sizes differ from their mean, at most
-STEPS = 400
+STEPS, BURST = 2000, 50
 
 Batch = list[nn.Tensor]
 
@@ -51,31 +51,30 @@ def training_step() -> Callable[..., None]:
     return step
 
 
-def ms_a_step(nodes: int, spread: float) -> list[float]:
-    """The mean in each of three passes. Each has batches of its own, so the last one meets new sizes too."""
-    step, rng, means = training_step(), np.random.default_rng(0), []
-    for _ in range(3):
-        sizes = rng.uniform(1 - spread, 1 + spread, (STEPS, 2)) * (nodes, EDGES_A_NODE * nodes)
-        batches = list(itertools.starmap(lambda n, m: batch_of(n, m, rng), sizes.round().astype(int)))
+def burst_seconds(nodes: int, spread: float) -> list[float]:
+    """Of each burst in a training run. All its batches are drawn anew."""
+    step, rng, times = training_step(), np.random.default_rng(0), []
+    for _ in range(STEPS // BURST):
+        sizes = rng.uniform(1 - spread, 1 + spread, (BURST, 2)) * (nodes, EDGES_A_NODE * nodes)
+        batches = [batch_of(*each, rng) for each in sizes.round().astype(int)]
         nn.devices.wait()
         start = time.perf_counter()
         for batch in batches:
             step(*batch)
         nn.devices.wait()
-        means.append(1e3 * (time.perf_counter() - start) / STEPS)
-        while nn.devices.get_current().runtime.programs.is_building:
-            time.sleep(0.01)
-    return means
+        times.append(time.perf_counter() - start)
+    return times
 
 
 def main() -> None:
     announce_devices()
-    print(f"Milliseconds a step, as the mean of steps {2 * STEPS + 1} to {3 * STEPS}.\n")
-    print_heading("Nodes", "One graph's sizes", "New sizes at every step", "Ratio", "The two passes before")
+    print(f"A steady step is the median burst in the second half of {STEPS} steps.\n")
+    print_heading("Nodes", "Steady step in ms: fixed sizes", "New sizes", "All steps in s: fixed sizes", "New sizes")
     for nodes in (300, 3000):
-        (*_, fixed), (*earlier, varying) = ms_a_step(nodes, 0), ms_a_step(nodes, SPREAD)
-        before = ", ".join(f"{each:.3g}" for each in earlier)
-        print_row(nodes, f"{fixed:.3g}", f"{varying:.3g}", f"{varying / fixed:.2f}", before)
+        runs = burst_seconds(nodes, 0), burst_seconds(nodes, SPREAD)
+        fixed, varying = (1e3 * statistics.median(each[len(each) // 2 :]) / BURST for each in runs)
+        totals = (f"{sum(each):.1f}" for each in runs)
+        print_row(nodes, f"{fixed:.3g}", f"{varying:.3g} (**{varying / fixed:.2f}**)", *totals)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from litenn.graph import Layout, Shape, ceil_div, decided, layout_of, powers_of_
 ELEMENTS_IN_FLIGHT = 4  # for each of a GPU's work-items; with fewer, memory waits for requests
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
+_SHORT_ROW = 128
 _LONG_PART = 32
 _TERM_CYCLES = 156  # that a GPU's lane waits for each term of a sum
 
@@ -43,9 +44,9 @@ def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
     if not layout[-1][1]:
         neighbours = min(size_class(layout[-1][0]), _NEIGHBOURS, 2 * _NEIGHBOURS // pack)
         most = max(group_size // neighbours, 1)
-    return max(
-        lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * ELEMENTS_IN_FLIGHT <= columns + 3
-    )
+    # Short rows go by their class, as other choices do, so that they need no recordings of their own.
+    room = size_class(columns) if columns <= _SHORT_ROW else columns + 3
+    return max(lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * ELEMENTS_IN_FLIGHT <= room)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,8 +54,10 @@ def _split(layout: Layout, traits: Traits) -> Split | None:
     outer = next(axis for axis, (_, is_reduced) in enumerate(layout) if is_reduced)
     sizes = tuple(size for size, _ in layout)
     before, size, after = sizes[:outer], sizes[outer], sizes[outer + 1 :]
-    if (wanted := decided(_parts_wanted, layout, size, traits)) < 2:
+    wanted = min(_parts_wanted(layout, traits), size)
+    if wanted < 2:
         return None
+    wanted = size_class(wanted + 1) // 2  # so that near sizes are split alike
     # Padding wastes little of a long axis, and with no search for a divisor its sizes stay in one class.
     parts = wanted if size >= _LONG_PART * wanted else decided(_divisor_near, wanted, size)
     length = ceil_div(size, parts)
@@ -67,23 +70,18 @@ def _divisor_near(wanted: int, size: int) -> int:
     return min(divisors, key=lambda parts: abs(math.log(parts / wanted)), default=wanted)
 
 
-def _parts_wanted(layout: Layout, most: int, traits: Traits) -> int:
-    """A power of two, so that near sizes are split alike."""
-    return size_class(min(_parts_to_fill_device(layout, traits), most) + 1) // 2
-
-
-def _parts_to_fill_device(layout: Layout, traits: Traits) -> int:
+def _parts_wanted(layout: Layout, traits: Traits) -> int:
     rows = row_count(layout)
     columns = math.prod(size for size, _ in layout) // rows
     if traits.is_cpu:
         work_items = rows if layout[-1][1] else ceil_div(rows, 64)
         wanted = 4 * traits.compute_units // work_items if work_items < traits.compute_units else 1
-        for_all_cores = min(wanted, rows * columns >> 16, columns // 16)
+        for_all_cores = min(wanted, rows * columns // 2**16, columns // 16)
         return max(
             for_all_cores, ceil_div(columns, _LONGEST_CHAIN if layout[-1][1] else _LONGEST_CHAIN // 16)
         )
     lanes = lanes_for(layout, traits.group_size)
-    terms = columns // lanes
+    terms = size_class(columns) // lanes
     if terms * _TERM_CYCLES <= traits.family.launch_cycles:  # less than a second step would take
         return 1
     return max(min(traits.resident_items // (rows * lanes), terms // 16), terms >> 12)

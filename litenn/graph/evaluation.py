@@ -86,6 +86,8 @@ class _Code:
         return f"v{number}"
 
     def name_for(self, value: object) -> str:
+        if type(value) is int:
+            return f"({value})"
         self._globals[name := f"given{len(self._globals)}"] = value
         return name
 

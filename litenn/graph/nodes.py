@@ -187,7 +187,8 @@ def viewed(node: Node, view: View) -> Node:
     base = node.base
     if base.op is CONSTANT:
         return constant(base.value, view.shape, base.dtype, base.device)
-    is_whole = len(view.shape) == len(base.shape) and view == contiguous_view(base.shape)
+    whole = contiguous_view(base.shape)
+    is_whole = same_shape(view.strides, whole.strides) and view == whole
     return base if is_whole else _node(view, (base,), view.shape, base.dtype)
 
 

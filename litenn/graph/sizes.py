@@ -12,7 +12,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
@@ -30,6 +30,7 @@ class FreeSizes:
     def __init__(self, examples: Sequence[int]) -> None:
         self.conditions, self.is_open = Conditions(), True
         self._made: dict[object, Any] = {}  # so that equal expressions are one object
+        self.results: dict[object, Any] = {}  # of operators, which the compiler applies again and again
         self.symbols: list[int] = [self._variable(Variable(None, (), each)) for each in examples]
         for each in self.symbols:
             self.conditions.confine(_terms(each), SMALLEST_FREE_SIZE, math.inf, is_certain=True)
@@ -37,6 +38,7 @@ class FreeSizes:
     def close(self) -> None:
         self.is_open = False
         self._made.clear()
+        self.results.clear()
 
     def expression(self, p: Polynomial, value: Any) -> Any:
         if not (p and p[0][0]):
@@ -190,7 +192,7 @@ def lifted(function: Callable[..., T], *arguments: Any) -> T:
         return function(*example(arguments))
     if not any(isinstance(each, tuple | list) for each in arguments):
         return cast(T, free[0].sizes.call(function, *arguments))
-    return cast(T, free[0].sizes.call(partial(_call_with, function, arguments), *free))
+    return cast(T, free[0].sizes.call(lru_cache(1024)(partial(_call_with, function, arguments)), *free))
 
 
 def decided(function: Callable[..., T], *arguments: Any) -> T:
@@ -245,10 +247,17 @@ def _binary(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if not (type(a) in _OPERANDS and type(b) in _OPERANDS):
         is_number = isinstance(a, numbers.Number) and isinstance(b, numbers.Number)
         return function(pinned(a), pinned(b)) if is_number else NotImplemented
-    owners = [x.sizes for x in (a, b) if type(x) is Symbolic]
-    if not owners[0].is_open or owners[0] is not owners[-1]:
+    sizes = a.sizes if type(a) is Symbolic else b.sizes
+    if not sizes.is_open or (type(b) is Symbolic and b.sizes is not sizes):
         return function(pinned(a), pinned(b))
-    sizes, x, y = owners[0], *[x.value if type(x) is Symbolic else x for x in (a, b)]
+    key = (function, id(a) if type(a) is Symbolic else repr(a), id(b) if type(b) is Symbolic else repr(b))
+    if key not in sizes.results:
+        sizes.results[key] = _result(sizes, function, a, b)
+    return sizes.results[key]
+
+
+def _result(sizes: FreeSizes, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    x, y = example((a, b))
     value = function(x, y)
     if type(x) is not int or type(y) is not int or function not in _EXACT:
         result = sizes.call(function, a, b)

@@ -159,6 +159,8 @@ def _lines_up(group: Group, tree: Tree, size: int, layout: Layout | None) -> boo
     if layout and (group.updates_state or layout != allowed):
         return False
     in_registers = [(node, access) for node, access in tree.reads.items() if node in group.members]
+    if any(access is Reads.ELSEWHERE for _, access in in_registers):
+        return False
     if size == group.size:
         return all(
             access == (Reads.SAME if node.size == size else group.layout) for node, access in in_registers

@@ -73,7 +73,9 @@ class Problem(NamedTuple):
         def resized(axes: Axes) -> Axes:
             first, *inner = axes
             if len(inner) == 1:
-                inner = [inner[0]._replace(size=size_class(inner[0].size))]
+                (time,), steps = inner, size_class(inner[0].size)
+                strides = (steps * x if own == time.size * x else own for own, x in zip(first[1:], time[1:]))
+                first, inner = Axis(first.size, *strides), [time._replace(size=steps)]
             return (first._replace(size=max(classify(extent(axes)) // extent(tuple(inner)), 2)), *inner)
 
         return Problem(*(resized(axes) if is_data and axes else axes for axes, is_data in zip(self, free)))

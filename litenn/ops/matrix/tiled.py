@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from litenn import graph
 from litenn.backend.traits import Traits
-from litenn.graph import ceil_div, is_free, surely_divides
+from litenn.graph import ceil_div, example, is_free, surely_divides
 from litenn.ops.matrix.problem import Axes, Problem, as_seen_by, extent, run_length
 
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 44, 52, 64, 88, 128, 192, 256, 512)
@@ -39,7 +39,7 @@ class Operand(NamedTuple):
     @staticmethod
     def of(problem: Problem, name: str, offset: int = 0) -> "Operand":
         outer, axes = ("row", problem.rows) if name == "a" else ("column", problem.columns)
-        along_k = _nearness(problem.k, name) > _nearness(axes, name)
+        along_k = _nearness(example(problem.k), name) > _nearness(example(axes), name)
         near, far = (problem.k, axes) if along_k else (axes, problem.k)
         strides = [*as_seen_by(near, name)[1][:-1], *as_seen_by((*problem.batch, *far), name)[1]]
         is_aligned = all(each % 4 == 0 for each in (run_length(near, name), offset, *strides))

@@ -69,7 +69,9 @@ def burst_seconds(nodes: int, spread: float) -> list[float]:
 def main() -> None:
     announce_devices()
     print(f"A steady step is the median burst in the second half of {STEPS} steps.\n")
-    print_heading("Nodes", "Steady step in ms: fixed sizes", "New sizes", "All steps in s: fixed sizes", "New sizes")
+    print_heading(
+        "Nodes", "Steady step in ms: fixed sizes", "New sizes", "All steps in s: fixed sizes", "New sizes"
+    )
     for nodes in (300, 3000):
         runs = burst_seconds(nodes, 0), burst_seconds(nodes, SPREAD)
         fixed, varying = (1e3 * statistics.median(each[len(each) // 2 :]) / BURST for each in runs)

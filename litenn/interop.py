@@ -28,7 +28,7 @@ _RENAMED: dict[tuple[type[Module], ...], dict[str, list[str]]] = {
 
 
 def torch_weights(model: Module) -> dict[str, NDArray[Any]]:
-    """The model's state as NumPy arrays of its own types, under the names that its PyTorch twin has."""
+    """The model's state as NumPy arrays of its own types, under the names that PyTorch would give them."""
     return {
         name: np.concatenate([each.numpy() for each in parts]) if len(parts) > 1 else parts[0].numpy()
         for name, parts in _by_torch_name("torch_weights", model).items()

@@ -17,8 +17,8 @@ def serve(identity: str, position: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # drivers print
-    twin = next(each.handle for each in discovery.get_all() if driver.identity(each.handle) == identity)
-    device = twin.platform.get_devices()[int(position)]
+    same = next(each.handle for each in discovery.get_all() if driver.identity(each.handle) == identity)
+    device = same.platform.get_devices()[int(position)]
     pocl.prepare(device)
     context, text = cl.Context([device]), pocl.DECLARATIONS * pocl.is_pocl(device) + _WARM_UP
     while text:

@@ -18,7 +18,7 @@ class Site(NamedTuple):
     line: int
 
 
-class Stage(NamedTuple):
+class MergedInto(NamedTuple):
     """A kernel's place in the launch that it is merged into."""
 
     position: int
@@ -35,7 +35,7 @@ class Description(NamedTuple):
     flops: int  # one for each element of an element-wise op or a reduction
     global_size: Shape
     local_size: Shape | None
-    stage: Stage | None = None
+    merged_into: MergedInto | None = None
 
 
 class Sites:

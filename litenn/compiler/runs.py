@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import jobs, local_memory, stages
+from litenn.compiler.codegen import jobs, local_memory, rounds
 from litenn.compiler.codegen.drafts import Call, Draft, Kernels
 from litenn.compiler.plan import Launch, Run, launches_of
 from litenn.graph import example, roughly
 
 _MODES = ("later", "now", "never")
-_MOST_STAGES = 24  # in a launch, so that a long run is built by several processes
+_MOST_KERNELS = 24  # in a launch, so that a long run is built by several processes
 _TINY_BYTES, _TINY_FLOPS = 128 << 10, 256 << 10  # that take a CPU's core about as long as a launch
 # A larger kernel is quicker alone, where a GPU runs more of its work-groups at a time.
 _SMALL_BYTES, _SMALL_FLOPS, _WAVES = 24 << 20, 2 << 30, 4
-_LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower stage beats a launch
+_LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower job beats a launch
 _HOPPER_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100
 
 
@@ -22,7 +22,7 @@ def find_runs(launches: Sequence[Launch], traits: Traits) -> list[Run]:
     """The launches stay in their order."""
     described = [each.description for each in launches if each.description]
     is_light = roughly(sum(each.byte_count for each in described)) <= _LIGHT_PLAN_BYTES
-    most_groups = _WAVES * (3 if is_light else 1) * stages.most_groups(traits)
+    most_groups = _WAVES * (3 if is_light else 1) * rounds.most_groups(traits)
     runs: list[Run] = []
     is_small = False
     for launch in launches:
@@ -38,11 +38,11 @@ def find_runs(launches: Sequence[Launch], traits: Traits) -> list[Run]:
 
 def merged_call(run: Run, traits: Traits) -> Call:
     """The one launch that does the work of all in `run`."""
-    rounds = [[job for launch in together for job in launch.jobs] for together in run]
+    in_order = [[job for launch in together for job in launch.jobs] for together in run]
     title = f"{len(launches_of(run))} small kernels as one."
-    if len(rounds) == 1:
-        return Kernels(traits).call(jobs.joined("merged", title, rounds[0]))
-    return Kernels(traits).call(stages.staged("merged", title, rounds, traits))
+    if len(in_order) == 1:
+        return Kernels(traits).call(jobs.joined("merged", title, in_order[0]))
+    return Kernels(traits).call(rounds.in_rounds("merged", title, in_order, traits))
 
 
 def _writes_to(launch: Launch, other: Launch) -> bool:
@@ -75,7 +75,7 @@ def _fit_one_kernel(launches: Sequence[Launch], traits: Traits) -> bool:
     numbers = len(launches) + sum(
         1 + len(job.arguments) for job in drafts
     )  # each takes half a pointer's room
-    return len(launches) <= _MOST_STAGES and len(operands) + numbers // 2 + 2 < traits.max_arguments
+    return len(launches) <= _MOST_KERNELS and len(operands) + numbers // 2 + 2 < traits.max_arguments
 
 
 def merge_mode() -> str:

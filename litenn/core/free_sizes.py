@@ -16,7 +16,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def free_sizes(examples: Sequence[int]) -> Iterator[FreeSizes]:
-    """Python's `len` can only give a plain int, which would pin the batch size. So another stands in for it."""
+    """Python's `len` can only give a plain int, which would pin a size. Another takes its place meanwhile."""
     sizes = FreeSizes(examples)
     try:
         with _lock:

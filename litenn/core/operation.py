@@ -192,6 +192,12 @@ def described_by(describe: Callable[..., None]) -> Callable[[Callable[P, R]], Ca
     return mark
 
 
+def takes_images(function: Callable[P, R]) -> Callable[P, R]:
+    """Under `@operation`: its first argument is (N, C, H, W), and its kernels' loops are named so."""
+    vars(function)["takes_images"] = True
+    return function
+
+
 def named(x: Tensor, role: str) -> Tensor:
     """Tell the kernels of the op under way what to call `x`."""
     graph.named(node_of(x), role)

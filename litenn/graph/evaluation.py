@@ -1,4 +1,4 @@
-"""Writes expressions and conditions as Python functions of the free sizes, as each call needs their values."""
+"""Writes expressions and conditions as Python functions of the free sizes, which each call runs."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -20,7 +20,7 @@ class Program:
 
     @classmethod
     def of(cls, outputs: Sequence[Node]) -> "Program":
-        """The one whose inputs are all that has been computed already, and whose numbers are all that have a value."""
+        """The one whose inputs are the nodes that have a buffer, and whose numbers those with a value."""
         steps = uncomputed(outputs)
         inputs = {x: None for node in steps for x in node.inputs if x.buffer is not None}
         program = cls(list(inputs), [node for node in steps if node.value is not None], outputs)

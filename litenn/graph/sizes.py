@@ -83,7 +83,7 @@ class FreeSizes:
 
 
 class Symbolic:
-    """It is no subclass of int, whose value C code could read unnoticed. But `isinstance` takes it for one."""
+    """It is no subclass of int, which C code could read unnoticed. But `isinstance` takes it for one."""
 
     __slots__ = ("sizes", "terms", "value")
 

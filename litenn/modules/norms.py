@@ -42,6 +42,7 @@ class _ChannelNorm(Module):
 
     _ranks: range  # that x may have
     _form: str  # of x, for messages
+    takes_images = True  # see the decorator of that name
 
     def __init__(self, in_ch: int, eps: float) -> None:
         self.gamma = _ones(type(self).__name__, "in_ch", in_ch)

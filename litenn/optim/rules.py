@@ -118,7 +118,10 @@ class RMSprop(Optimizer):
         return _with_complements({"rho": options["rho"]}) | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
-        rms = named(sqrt(_average(slots["a"], square(grad), factors, "rho")) + factors["eps"], "rms")
+        rms = named(
+            sqrt(_average(slots["a"], named(square(grad), "grad_squared"), factors, "rho")) + factors["eps"],
+            "rms",
+        )
         return named(-rate * grad / rms, "update")
 
 

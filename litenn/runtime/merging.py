@@ -12,7 +12,7 @@ from litenn.backend.device import Device
 from litenn.backend.errors import KernelTooLarge
 from litenn.backend.memory import Block
 from litenn.backend.source import Source
-from litenn.compiler.description import Stage
+from litenn.compiler.description import MergedInto
 from litenn.compiler.plan import Launch, Plan, Run, launches_of
 from litenn.compiler.runs import merge_mode, merged_call
 from litenn.graph import expressions_in
@@ -30,7 +30,8 @@ class _Merged:
         self.call = functools.cache(functools.partial(merged_call, run, plan.traits))
         self.plain = [
             each._replace(
-                description=each.description and each.description._replace(stage=Stage(at, self.source))
+                description=each.description
+                and each.description._replace(merged_into=MergedInto(at, self.source))
             )
             for at, each in enumerate(launches_of(run))
         ]

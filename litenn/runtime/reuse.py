@@ -21,7 +21,7 @@ class Executables:
 
     def __init__(self) -> None:
         self._history = SizeHistory()
-        # By form, the last used last. Each has its literals, with None for a constant that it takes as a number.
+        # By form, the last used last. Among its literals, None is a constant that it takes as a number.
         self._built: dict[tuple[object, ...], tuple[Executable, list[object]]] = {}
 
     def get(self, program: Program, sites: Mapping[Node, Site], is_free: bool) -> Bound:

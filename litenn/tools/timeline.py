@@ -50,14 +50,14 @@ class Timeline:
         self.spans: list[TimedLaunch] = []
         self._kernels: dict[object, KernelProfile] = {}
         self._origins: dict[Device, int] = {}
-        self._stages: dict[Callable[[], Source], dict[KernelProfile, None]] = {}
+        self._parts: dict[Callable[[], Source], dict[KernelProfile, None]] = {}
         self._saved_launches = 0
 
     def add(
         self, device: Device, description: Description, sites: Sequence[Site], start: int, end: int
     ) -> None:
         """Note a launch, which ran from `start` to `end` in its device's nanoseconds."""
-        key = (device, description._replace(sites=(), stage=None))
+        key = (device, description._replace(sites=(), merged_into=None))
         if key not in self._kernels:
             source = description.source
             self._kernels[key] = KernelProfile(
@@ -71,9 +71,9 @@ class Timeline:
         kernel.seconds += span.seconds
         kernel.sites.update(dict.fromkeys(sites))
         self.spans.append(span)
-        if stage := description.stage:
-            self._stages.setdefault(stage.merged_source, {})[kernel] = None
-            self._saved_launches += stage.position > 0
+        if merged := description.merged_into:
+            self._parts.setdefault(merged.merged_source, {})[kernel] = None
+            self._saved_launches += merged.position > 0
 
     @property
     def kernels(self) -> list[KernelProfile]:
@@ -90,8 +90,8 @@ class Timeline:
 
     @property
     def merged(self) -> dict[Source, list[KernelProfile]]:
-        """Each merged kernel, with those that it has as stages. A profile launches them one by one."""
-        return {source(): list(stages) for source, stages in self._stages.items()}
+        """Each merged kernel, with those that it has as jobs. A profile launches them one by one."""
+        return {source(): list(parts) for source, parts in self._parts.items()}
 
     def summary(self) -> str:
         if not self.spans:

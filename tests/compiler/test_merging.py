@@ -14,7 +14,7 @@ from test_emitted_source import assert_readable
 import litenn as nn
 from litenn.backend import traits
 from litenn.backend.programs import Programs
-from litenn.compiler.codegen import stages
+from litenn.compiler.codegen import rounds
 from litenn.runtime.merging import RUNS_BEFORE_MERGING
 
 
@@ -135,7 +135,7 @@ def test_work_groups_wait_for_each_other(cooperating, trained, device):
 def test_a_wait_that_runs_out_loses_nothing_and_ends_the_merging(
     patience, cooperating, trained, device, monkeypatch
 ):
-    monkeypatch.setattr(stages, "PATIENCE", patience)
+    monkeypatch.setattr(rounds, "PATIENCE", patience)
     with pytest.warns(RuntimeWarning, match="did not run the work-groups of a launch together"):
         found = trained("now", steps=RUNS_BEFORE_MERGING + 2)
     assert found == trained("never", steps=RUNS_BEFORE_MERGING + 2)
@@ -144,7 +144,7 @@ def test_a_wait_that_runs_out_loses_nothing_and_ends_the_merging(
 
 @pytest.mark.slow
 def test_more_work_groups_than_run_at_a_time_still_finish(cooperating, device, monkeypatch):
-    monkeypatch.setattr(stages, "most_groups", lambda _: 20 * device.traits.compute_units)
+    monkeypatch.setattr(rounds, "most_groups", lambda _: 20 * device.traits.compute_units)
     x, results = nn.randn((16, 1 << 9 if device.traits.is_cpu else 1 << 16)), []
     before = device.runtime.time_outs()
 

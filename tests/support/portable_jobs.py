@@ -16,7 +16,6 @@ import litenn as nn
 from litenn.backend import device, memory
 from litenn.compiler import buffers
 from litenn.compiler import runs as merge
-from litenn.compiler.codegen import stages
 
 
 def eager_and_jitted(function, *arrays):
@@ -123,7 +122,7 @@ def merged(**traits):
 
 def merged_in_rounds():
     """With one work-group, as to a simulator a wait between several is a race."""
-    with mock.patch.object(stages, "most_groups", lambda traits: 1), mock.patch.object(merge, "_WAVES", 64):
+    with mock.patch.object(rounds, "most_groups", lambda traits: 1), mock.patch.object(merge, "_WAVES", 64):
         yield from merged(merges=True, groups_cooperate=True, group_size=64)
 
 

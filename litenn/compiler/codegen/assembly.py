@@ -8,7 +8,7 @@ from litenn.backend import macros
 from litenn.backend.source import fingerprint
 from litenn.compiler.codegen import helpers
 from litenn.compiler.codegen.drafts import Blank, Draft, Parameter, Special
-from litenn.compiler.codegen.expressions import Code, Variable, parts, words_in
+from litenn.compiler.codegen.expressions import Buffer, Code, Variable, parts, words_in
 from litenn.compiler.codegen.printing import Printer
 from litenn.compiler.codegen.statements import Statement, Verbatim
 from litenn.graph import Node
@@ -43,7 +43,9 @@ class Assembly:
                 self._defines.insert(0, define)
 
     def uses(self, variable: Variable) -> bool:
-        return variable in self._variables or (variable.is_fixed and str(variable) in self._words)
+        return variable in self._variables or (
+            (variable.is_fixed or isinstance(variable, Buffer)) and str(variable) in self._words
+        )
 
     def draft(
         self,
@@ -57,8 +59,11 @@ class Assembly:
         names = {each.name: printer.declare(Variable(each.name)) for each in blanks}  # that nothing hides
         blanks = [each._replace(name=names[each.name]) for each in blanks]
 
+        final = {x.key: name for x, (_, name) in zip(operands, parameters) if isinstance(x, Buffer)}
+        final |= {old: f"${new}" for old, new in names.items()}
+
         def renamed(text: str) -> str:
-            return string.Template(text).safe_substitute({old: f"${new}" for old, new in names.items()})
+            return string.Template(text).safe_substitute(final)
 
         accessors = [
             macros.define_strided_accessor(printer.declare(macro), axes, strides)

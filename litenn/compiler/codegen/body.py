@@ -43,6 +43,7 @@ class Body:
         self.members = members
         self.statements: list[Statement] = []  # of the block that is open
         self.cuts: dict[Axis, int] = {}  # loops that would need no division if split at this inner size
+        self.axis_names: list[str] | None = None  # for its loops, if the op knows them
         self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
         self.pack: Axis | None = None  # counts through the pack at hand
         self.packed: set[Node] = set()  # the arrays that are moved in packs

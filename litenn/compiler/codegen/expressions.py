@@ -35,7 +35,12 @@ class Variable:
 
 
 class Buffer(Variable):
-    """A parameter that points to global memory."""
+    """A parameter that points to global memory. Until it has its name, a template refers to it by a key."""
+
+    key = ""
+
+    def __str__(self) -> str:
+        return self.label if self.is_fixed else f"${self.key}"
 
 
 class BlankVariable(Variable):

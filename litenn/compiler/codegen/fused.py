@@ -79,6 +79,7 @@ def _write_loops(
     group: Group, fewest: Layout, layout: Layout, writer: KernelWriter, number: Variable, pack: int
 ) -> Loops:
     body, traits = Body(writer, group.members), writer.traits
+    body.axis_names = naming.axis_names(group, layout)
     if group.layout is None:
         loops = (
             CpuElements(body, layout, number) if traits.is_cpu else GpuElements(body, layout, number, pack)

@@ -35,12 +35,12 @@ def joined(name: str, title: str, jobs: Sequence[Draft], are_fixed: Sequence[boo
 class Caller:
     """A kernel that calls jobs: their functions, its parameters, and the branches that hand them on.
 
-    With `in_stages`, one job may write what another reads.
+    If they `are_ordered`, one job may write what another reads.
     """
 
-    def __init__(self, jobs: Sequence[Draft], own_names: Iterable[str], in_stages: bool = False) -> None:
+    def __init__(self, jobs: Sequence[Draft], own_names: Iterable[str], are_ordered: bool = False) -> None:
         self.group_size = max(job.group_size for job in jobs)
-        self._in_stages, self._uses = in_stages, Counter(map(_key, jobs))
+        self._are_ordered, self._uses = are_ordered, Counter(map(_key, jobs))
         self._functions: dict[object, Draft] = {}
         self._taken = {*own_names, "local_memory"}
         for job in jobs:
@@ -94,7 +94,7 @@ class Caller:
         key = operand, parameter.is_pointer  # a fill takes its node both as a number and as a buffer
         if key not in self._parameters:
             kind = parameter.type
-            if self._in_stages and parameter.is_pointer:  # or a stage might read a stale copy from a cache
+            if self._are_ordered and parameter.is_pointer:  # or a job might read a stale copy from a cache
                 kind = kind.replace("const ", "").removesuffix(" restrict")
             self._parameters[key] = Parameter(kind, self._free(parameter.name))
         return self._parameters[key].name
@@ -113,14 +113,14 @@ class Caller:
         return textwrap.wrap(guard + call, 100, subsequent_indent="    ")
 
     def _function(self, job: Draft, is_shared: bool) -> str:
-        """Neither a stage nor what several jobs call is inlined. Each is then compiled once, and alone."""
+        """An ordered job, or one that is called twice, is not inlined. It is compiled once, and alone."""
         leading = [Parameter("const int", each.label) for each in _PLACE]
         leading += [Parameter("__local uint4*", "local_memory")] * bool(job.local_arrays)
         if job.group_size < self.group_size:  # only on NVIDIA's cards
             own_barrier = f'asm volatile("bar.sync 1, {job.group_size};" ::: "memory")'
             define = f"#define barrier(fences) {own_barrier}  // for just the work-items that do this job"
             job = job._replace(preamble=(*job.preamble, define), macros=(*job.macros, "barrier"))
-        attribute = "__attribute__((noinline)) " * (is_shared or self._in_stages)
+        attribute = "__attribute__((noinline)) " * (is_shared or self._are_ordered)
         text = _as_job(job).text(f"{attribute}static void {job.name}", leading)
         return "\n".join((text, *(f"#undef {macro}" for macro in job.macros)))
 

@@ -22,12 +22,9 @@ class Loops(ABC):
         self.body, self.group, self.pack = body, group, Axis(Variable("k"), pack)
         kinds = [is_reduced for _, is_reduced in layout]
         names = {False: "row" if any(kinds) else "i", True: "column"}
-        self.axes = [
-            Axis(
-                Variable(names[kind] + (str(kinds[:axis].count(kind)) if kinds.count(kind) > 1 else "")), size
-            )
-            for axis, (size, kind) in enumerate(layout)
-        ]
+        numbers = [str(kinds[:at].count(kind)) * (kinds.count(kind) > 1) for at, kind in enumerate(kinds)]
+        labels = body.axis_names or [names[kind] + number for kind, number in zip(kinds, numbers)]
+        self.axes = [Axis(Variable(label), size) for label, (size, _) in zip(labels, layout)]
         self.row_axes = [axis for axis, is_reduced in zip(self.axes, kinds) if not is_reduced]
         self.column_axes = [axis for axis in self.axes if axis not in self.row_axes]
         self.rows, self.columns = count(self.row_axes), count(self.column_axes)

@@ -2,6 +2,7 @@
 
 import functools
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from litenn.compiler.passes.fuse import Group
 from litenn.graph import (
     COPY,
     FUSION_BARRIER,
+    NARROW_TYPES,
     STORED,
     Kernel,
+    Layout,
     Node,
     Op,
     Reduce,
@@ -21,7 +24,7 @@ from litenn.graph import (
     is_free,
 )
 
-_OPS_IN_NAME, _OPS_IN_COMMENT = 3, 6
+_OPS_IN_COMMENT = 6
 _VAGUE = {role + suffix for role in ("x", "a", "b", "out") for suffix in ("", "_grad")}
 
 
@@ -48,7 +51,7 @@ class Roles(NamedTuple):
             return None
         role, scope = min(found, key=lambda each: each[0] in _VAGUE)
         is_clear = role not in _VAGUE or self.is_one_op or not scope.name
-        return identifier(role if is_clear else f"{scope.name.removesuffix('_grad')}_{role}") or None
+        return identifier(role if is_clear else f"{scope.op_name}_{role}") or None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,21 +76,57 @@ def scopes_of(nodes: Iterable[Node]) -> dict[str, Scope]:
 
 
 def kernel_name(groups: Sequence[Group], specialize: bool) -> str:
-    """The ops that it works for, the role of its result, and its shape: `dense_x_grad_8x64`."""
+    """Its main work, the role of its result, and its shape: `dense_x_grad_8x64`. Its header has the rest."""
     largest = max(groups, key=lambda group: example(group.size))
-    kernel, ops = largest.kernel, _served(groups)
-    if kernel and not kernel.has_epilogue:
+    if (kernel := largest.kernel) and not kernel.has_epilogue:
         return kernel.name if "_" in kernel.name else f"{kernel.name}_kernel"
-    names = [name for name in ops if f"{name}_grad" not in ops][:_OPS_IN_NAME]
-    role = identifier([*largest.members][0 if kernel else -1].role or "").removeprefix("new_")
-    if role not in ("", "out", "product") and (kernel or (specialize and len(names) == len(groups) == 1)):
-        names[0] = f"{names[0].removesuffix('_grad') if role.endswith('_grad') else names[0]}_{role}"
+    ops = _served([largest]) if kernel else _main_work(largest)
+    names = list(ops)[:2]
+    result = [*largest.members][0 if kernel else -1]
+    role = identifier(result.role or "").removeprefix("new_")
+    if role not in ("", "out", "product") and (
+        kernel or (specialize and len(groups) == len(_served(groups)) == 1)
+    ):
+        scope = ops[names[0]]
+        names[0] = f"{identifier(scope.op_name) if scope.is_gradient and 'grad' in role else names[0]}_{role}"
     size = "x".join(map(str, shape_of(largest))) or "scalar"
     return "_".join([*names, size if specialize or kernel else "kernel"])
 
 
 def job_name(group: Group) -> str:
-    return "_".join([*list(_served([group]))[:_OPS_IN_NAME], "job"])
+    return "_".join([*_main_work(group), "job"])
+
+
+def axis_names(group: Group, layout: Layout) -> list[str] | None:
+    """Such as n, c and hw, if these loops go through the images of an op that says that it takes some."""
+    shape, scope = [size for size in shape_of(group) if size > 1], next(iter(_main_work(group).values()))
+    given = example(next(iter((scope.shapes or {}).values()), ()))
+    may_be_reordered = scope.is_mixed or any(x.dtype in NARROW_TYPES for x in (*group.reads, *group.members))
+    if (
+        not hasattr(scope.op, "takes_images")
+        or may_be_reordered
+        or len(shape) != 4
+        or (*shape[:2],) != given[:2]
+    ):
+        return None
+    names, axes = [], iter(zip("nchw", shape))
+    for size, _ in example(layout):
+        name, covered = "", 1
+        for letter, own in axes:
+            name, covered = name + letter, covered * own
+            if covered >= size:
+                break
+        names.append(name if covered == size else "")
+    return names if all(names) else None
+
+
+def _main_work(group: Group) -> dict[str, Scope]:
+    """Of the ops whose values it keeps, that with the most steps. An op goes before its own gradient."""
+    served, counts = _served([group]), Counter(identifier(node.scope.name) for node in steps([group]))
+    forward = {scope.op_name for scope in served.values() if not scope.is_gradient}
+    names = [name for name, scope in served.items() if not (scope.is_gradient and scope.op_name in forward)]
+    name = max(names, key=counts.__getitem__)
+    return {name: served[name]}
 
 
 def title(groups: Sequence[Group]) -> str:
@@ -97,10 +136,10 @@ def title(groups: Sequence[Group]) -> str:
         given = ", ".join(
             f"{identifier(role)} {example(shape)}" for role, shape in (scope.shapes or {}).items()
         )
-        call = name.removesuffix("_grad") + (given and f" of {given}")
+        call = (identifier(scope.op_name) or name) + (given and f" of {given}")
         summary = _summary(scope.op)
         lines.append(
-            f"The gradient of {call}." if name.endswith("_grad") else f"{call}{summary and ': '}{summary}."
+            f"The gradient of {call}." if scope.is_gradient else f"{call}{summary and ': '}{summary}."
         )
     if others := [name for name in scopes_of(steps(groups)) if name not in served]:
         lines.append(f"Fused in are steps of {', '.join(others)}.")

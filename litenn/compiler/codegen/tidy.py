@@ -117,4 +117,5 @@ def _is_free(expression: Code) -> bool:
 
 
 def _width(expression: Expression) -> int:
-    return len(text_of(expression, lambda x: f"{x.owner.label}_{x.label}" if x.owner else x.label))
+    """All names count alike, so that code which differs only in them is laid out alike, and shared."""
+    return len(text_of(expression, lambda _: "a_usual_name"))

@@ -191,6 +191,7 @@ class KernelWriter(BlankWriter):
 
     def _buffer(self, node: Node, name: str, label: str) -> Buffer:
         buffer = self._buffers.setdefault(node, Buffer(label, ELEMENT_TYPES[node.dtype].stored, bool(name)))
+        buffer.key = buffer.key or f"buffer{len(self._buffers)}"
         if name and buffer.label != name:  # one buffer holds two of a template's arrays
             self.define(**{name: buffer})
         return buffer

@@ -72,7 +72,9 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
     of_rows: set[Node] = set()  # the roots that finish reductions
     for node in nodes:
         tree = _tree(node, inlined)
-        finishes = any(isinstance(x.op, Reduce) or (x in of_rows and at is Reads.SAME) for x, at in tree.reads.items())
+        finishes = any(
+            isinstance(x.op, Reduce) or (x in of_rows and at is Reads.SAME) for x, at in tree.reads.items()
+        )
         is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes)
         if isinstance(node.op, View) or is_optional:
             inlined[node] = tree

@@ -109,7 +109,7 @@ class Jitted(Wrapper[P, R]):
                         call.run, trace, entry.sizes.with_values(sizes.symbols)
                     )
                 except Exception:
-                    # It may need plain ints, or its arrays on the host. Or it changes a dataclass that it is given.
+                    # It may need plain ints or its arrays on the host, or change a dataclass argument.
                     retry = (
                         call
                         if sizes.symbols

@@ -20,7 +20,7 @@ class SizeClass:
 
     @classmethod
     def after(cls, earlier: Sequence["SizeClass"], sizes: list[int]) -> "SizeClass":
-        """For a call that none of the `earlier` ones fits. Sizes that have had their own recording stay fixed."""
+        """For a call that none of the `earlier` ones fits. Sizes that were once recorded stay fixed."""
         if any(each.example == sizes and not each.symbols for each in earlier):
             return cls(sizes, {})
         varied = {

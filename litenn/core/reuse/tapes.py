@@ -1,4 +1,4 @@
-"""The histories of an op that has been repeated. They are written out only if a new backward pass needs them."""
+"""The histories of a repeated op. They are written out only if a new backward pass needs them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Tape:
         places: Mapping[Node, int],
         sources: Sequence[Origin | None],
     ) -> None:
-        """The call began at the time `since`. It had the nodes in `places`, and arguments with these `sources`."""
+        """The call began at the time `since`, with the nodes in `places` and arguments of these `sources`."""
         found = list(dict.fromkeys(ends))
         for history in found:  # which grows meanwhile
             if history.serial < since:
@@ -69,7 +69,7 @@ class Playback:
         return end
 
     def write_out(self) -> None:
-        """All comes out as if the op had run, down to the order of its nodes among others. So no bit differs."""
+        """All is as if the op had run, down to the order of its nodes among others. So no bit differs."""
         tape = self.tape
         histories = [self.history(place) for place in range(len(tape.histories))]
         _copy(
@@ -106,7 +106,7 @@ def _copy(
     sources: Mapping[Any, Any],
     serial: int,
 ) -> None:
-    """Fill in `copies`, with other `nodes` and `sources`. New nodes are numbered from `serial` up to the next."""
+    """Fill in `copies`, with other `nodes` and `sources`. New serials lie between `serial` and the next."""
     steps = graph.uncomputed(_values(originals), nodes)
     serials = {x.serial: serial + rank / len(steps) for rank, x in enumerate(steps)}
     serials |= {old.serial: new.serial for old, new in nodes.items()}

@@ -1,1 +1,1 @@
-"""Finds what a traced function takes from Python's state, and checks before each replay that it is the same."""
+"""Finds what a traced function takes from Python's state, and checks it before each replay."""

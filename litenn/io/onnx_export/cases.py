@@ -1,4 +1,4 @@
-"""Finds the axes whose size stays free, and a graph for each class of sizes in which the model does other work.
+"""Finds the axes whose size stays free, and a graph for each class of sizes in which the work differs.
 
 The model is traced with free sizes, and again for any size that no trace so far holds for.
 """

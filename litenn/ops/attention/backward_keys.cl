@@ -1,23 +1,23 @@
 {% import style as tiles with context %}
-{% set own, passing = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
-{{ tiles.start(own, passing) }}
-{{ tiles.load_own(own, "KEYS") }}
+{% set keys, queries = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
+{{ tiles.start(keys, queries) }}
+{{ tiles.load_own(keys, "KEYS") }}
 
-float dk_sums[FEATURES(HEAD_SIZE)][OWN] ALIGNED = {{ "{{0.0f}}" }}, dv_sums[FEATURES(VALUE_SIZE)][OWN] ALIGNED = {{ "{{0.0f}}" }};
-for (int first_passing = first_query_to_see(first_own); first_passing < QUERIES; first_passing += PASSING_ROWS) {
-    {{ tiles.load_passing(passing, "QUERIES") | indent }}
+float dk_sums[FEATURES(HEAD_SIZE)][KEYS_EACH] ALIGNED = {{ "{{0.0f}}" }}, dv_sums[FEATURES(VALUE_SIZE)][KEYS_EACH] ALIGNED = {{ "{{0.0f}}" }};
+for (int first_query = first_query_to_see(first_key); first_query < QUERIES; first_query += QUERY_TILE) {
+    {{ tiles.load_passing(queries, "QUERIES") | indent }}
     {{ tiles.dot_products("weights", "k", "q", "HEAD_SIZE") | indent }}
     {{ tiles.dot_products("slopes", "v", "dout", "VALUE_SIZE") | indent }}
 
     // Products become weights, and the gradient of a weight becomes that of its score.
-    EACH(j, PASSING) {
-        const int query = min(passing_row(j), QUERIES - 1);
-        const float peak = peaks_at(query), inverse_total = inverse_totals_at(query), mean = means_at(query);
-        EACH(i, OWN) {
-            weights[j][i] = {{ exp }}(score(weights[j][i], passing_row(j), own_row(i)) - peak) * inverse_total;
+    EACH(j, QUERIES_EACH) {
+        const int query = min(query_of(j), QUERIES - 1);
+        const float row_max = maxima_at(query), inverse_total = inverse_totals_at(query), mean = means_at(query);
+        EACH(i, KEYS_EACH) {
+            weights[j][i] = {{ exp }}(score(weights[j][i], query_of(j), key_of(i)) - row_max) * inverse_total;
 {% if drops %}
-            slopes[j][i] = weights[j][i] * (after_dropout(slopes[j][i], query, own_row(i)) - mean);
-            weights[j][i] = after_dropout(weights[j][i], query, own_row(i));
+            slopes[j][i] = weights[j][i] * (after_dropout(slopes[j][i], query, key_of(i)) - mean);
+            weights[j][i] = after_dropout(weights[j][i], query, key_of(i));
 {% else %}
             slopes[j][i] = weights[j][i] * (slopes[j][i] - mean);
 {% endif %}
@@ -27,7 +27,7 @@ for (int first_passing = first_query_to_see(first_own); first_passing < QUERIES;
     {{ tiles.add_weighted("dk_sums", "slopes", "q", "HEAD_SIZE") | indent }}
 }
 
-EACH(i, OWN) if (own_row(i) < KEYS) {
-    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dk_at(own_row(i), feature(f)) = dk_sums[f][i] * SCALE;
-    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) dv_at(own_row(i), feature(f)) = dv_sums[f][i];
+EACH(i, KEYS_EACH) if (key_of(i) < KEYS) {
+    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dk_at(key_of(i), feature(f)) = dk_sums[f][i] * SCALE;
+    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) dv_at(key_of(i), feature(f)) = dv_sums[f][i];
 }

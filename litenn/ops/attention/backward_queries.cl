@@ -1,35 +1,35 @@
 {% import style as tiles with context %}
-{% set own, passing = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
-{{ tiles.start(own, passing) }}
-{{ tiles.load_own(own, "QUERIES") }}
+{% set queries, keys = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
+{{ tiles.start(queries, keys) }}
+{{ tiles.load_own(queries, "QUERIES") }}
 
 // A softmax's gradient needs the weighted mean of its weights' gradients. That is dout · out.
-float peak[OWN], inverse_total[OWN], mean[OWN];
-EACH(i, OWN) {
-    const int query = min(own_row(i), QUERIES - 1);
-    peak[i] = peaks_at(query), inverse_total[i] = inverse_totals_at(query), mean[i] = 0.0f;
+float row_max[QUERIES_EACH], inverse_total[QUERIES_EACH], mean[QUERIES_EACH];
+EACH(i, QUERIES_EACH) {
+    const int query = min(query_of(i), QUERIES - 1);
+    row_max[i] = maxima_at(query), inverse_total[i] = inverse_totals_at(query), mean[i] = 0.0f;
     EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
 }
 {{- tiles.across_lanes("mean", "sum") }}
 
-float dq_sums[FEATURES(HEAD_SIZE)][OWN] ALIGNED = {{ "{{0.0f}}" }};
-for (int first_passing = 0; first_passing < keys_seen_by(first_own + OWN_ROWS - 1); first_passing += PASSING_ROWS) {
-    {{ tiles.load_passing(passing, "KEYS") | indent }}
+float dq_sums[FEATURES(HEAD_SIZE)][QUERIES_EACH] ALIGNED = {{ "{{0.0f}}" }};
+for (int first_key = 0; first_key < keys_seen_by(first_query + QUERY_TILE - 1); first_key += KEY_TILE) {
+    {{ tiles.load_passing(keys, "KEYS") | indent }}
     {{ tiles.dot_products("products", "q", "k", "HEAD_SIZE") | indent }}
     {{ tiles.dot_products("slopes", "dout", "v", "VALUE_SIZE") | indent }}
 
     // Compute the weights again, rather than keep them. The gradient of a weight becomes that of its score.
-    EACH(j, PASSING) EACH(i, OWN) {
-        const float weight = {{ exp }}(score(products[j][i], own_row(i), passing_row(j)) - peak[i]) * inverse_total[i];
+    EACH(j, KEYS_EACH) EACH(i, QUERIES_EACH) {
+        const float weight = {{ exp }}(score(products[j][i], query_of(i), key_of(j)) - row_max[i]) * inverse_total[i];
 {% if drops %}
-        slopes[j][i] = after_dropout(slopes[j][i], own_row(i), passing_row(j));
+        slopes[j][i] = after_dropout(slopes[j][i], query_of(i), key_of(j));
 {% endif %}
         slopes[j][i] = weight * (slopes[j][i] - mean[i]);
     }
     {{ tiles.add_weighted("dq_sums", "slopes", "k", "HEAD_SIZE") | indent }}
 }
 
-EACH(i, OWN) if (own_row(i) < QUERIES) {
-    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dq_at(own_row(i), feature(f)) = dq_sums[f][i] * SCALE;
-    {{ tiles.one_lane }}means_at(own_row(i)) = mean[i];
+EACH(i, QUERIES_EACH) if (query_of(i) < QUERIES) {
+    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dq_at(query_of(i), feature(f)) = dq_sums[f][i] * SCALE;
+    {{ tiles.one_lane }}means_at(query_of(i)) = mean[i];
 }

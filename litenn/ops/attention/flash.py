@@ -56,7 +56,9 @@ class FlashAttention(HandFused):
         assert grads[0] is not None
         tensors = (*arrays.items(), *zip(self._results, outs[1:]), ("dout", grads[0]))
         known = self._as_stored({name: node_of(x) for name, x in tensors})
-        first = self._launch("backward_queries", known, {"dq": known["q"].view, "means": known["peaks"].view})
+        first = self._launch(
+            "backward_queries", known, {"dq": known["q"].view, "means": known["maxima"].view}
+        )
         del known["out"]
         like = {"dk": known["k"].view, "dv": known["v"].view}
         second = self._launch("backward_keys", known | {"means": first["means"]}, like)
@@ -64,7 +66,7 @@ class FlashAttention(HandFused):
 
     @property
     def _results(self) -> tuple[str, ...]:
-        return "out", "peaks", "log_totals" if self.options.cores else "inverse_totals"
+        return "out", "maxima", "log_totals" if self.options.cores else "inverse_totals"
 
     def _as_stored(self, arrays: dict[str, Node]) -> dict[str, Node]:
         rows = [name for name in ("q", "k", "v", "dout") if name in arrays]

@@ -32,6 +32,9 @@ _PASSES = {
 }
 
 
+_PLURALS = {"query": "queries", "key": "keys"}
+
+
 class Options(NamedTuple):
     causal: bool
     scale: float
@@ -62,8 +65,18 @@ class AttentionPass(Kernel):
         return {result: graph.viewed(node, view) for (result, view), node in zip(views.items(), nodes)}
 
     @property
-    def stage(self) -> str:
+    def kind(self) -> str:
         return self.name.removeprefix("attention_")
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """Whose tile a work-group owns, and whose tiles pass it by."""
+        return ("key", "query") if self.kind == "backward_keys" else ("query", "key")
+
+    def define_tiles(self, writer: KernelWriter, own_rows: int, passing_rows: int) -> None:
+        writer.define(
+            **{f"{side.upper()}_TILE": rows for side, rows in zip(self.sides, (own_rows, passing_rows))}
+        )
 
     def infer(self, q: Node, *_: Node) -> list[Spec]:
         """Tensor cores write rows of features in q's type. Statistics, of one number a query, are float32."""
@@ -74,7 +87,7 @@ class AttentionPass(Kernel):
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]
         pairs = math.prod(q.shape[:-1]) * k.shape[-2] // (1 + self.options.causal)
-        return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self.stage][2]
+        return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self.kind][2]
 
     def declare(self, writer: KernelWriter, node: Node) -> None:
         """Define the sizes, the arrays' accessors, and which keys are within a query's reach."""
@@ -102,14 +115,33 @@ class AttentionPass(Kernel):
     def finish(self, writer: KernelWriter, node: Node, body: str, own_rows: int, group_size: int) -> Draft:
         q, k = node.inputs[:2]
         heads, lengths = math.prod(q.shape[:-2]), {"queries": q.shape[-2], "keys": k.shape[-2]}
-        what, owned, _ = _PASSES[self.stage]
+        what, owned, _ = _PASSES[self.kind]
         comment = (
             "{}, for {} heads of {} queries and {} keys.\n".format(
                 what, *graph.example((heads, *lengths.values()))
             )
             + f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
         )
-        return writer.finish(comment, body, heads * ceil_div(lengths[owned], own_rows), group_size)
+        return writer.finish(
+            comment, _in_words_of(self.sides, body), heads * ceil_div(lengths[owned], own_rows), group_size
+        )
+
+
+def _in_words_of(sides: tuple[str, str], text: str) -> str:
+    """The templates' shared steps serve either side. A kernel says which are the queries."""
+    for role, side in zip(("own", "passing"), sides):
+        plural = _PLURALS[side]
+        words = {
+            f"{role.upper()}_ROWS": f"{side.upper()}_TILE",
+            role.upper(): f"{plural.upper()}_EACH",
+            f"first_{role}": f"first_{side}",
+            f"{role}_row": f"{side}_of",
+            f"{role}_place": f"{side}_in_tile",
+            f"{role} rows": plural,
+        }
+        for old, new in words.items():
+            text = text.replace(old, new)
+    return text
 
 
 def _define_accessor(

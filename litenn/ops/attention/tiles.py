@@ -19,7 +19,10 @@ from litenn.ops.reduce.primitives import SUM
 
 _ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
 _AMPLE_REGISTERS = 128  # to spare, with which all the loads of a tile can be on their way at once
-_REDUCERS = {"sum": SUM, "peak": Reducer("peak", "{0} > {1} ? {0} : {1}", -math.inf)}  # a peak is never NaN
+_REDUCERS = {
+    "sum": SUM,
+    "max": Reducer("row_max", "{0} > {1} ? {0} : {1}", -math.inf),
+}  # a maximum is never NaN
 
 
 class Tiles(NamedTuple):
@@ -55,11 +58,12 @@ class Float32Pass(AttentionPass):
             own, passing, group_size = shared.own, shared.passing, shared.group_size
             writer.define(LANES=shared.lanes)
             writer.held_floats = 2 * sum(head_sizes) // shared.lanes
-        writer.define(OWN_ROWS=own, PASSING_ROWS=passing, GROUP_SIZE=group_size)
+        self.define_tiles(writer, own, passing)
+        writer.define(GROUP_SIZE=group_size)
         self.declare(writer, node)
         self._define_scores(writer, arrays.get("mask"))
         body = templates.render(
-            f"ops/attention/{self.stage}.cl",
+            f"ops/attention/{self.kind}.cl",
             style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
             exp="exp" if shared else "vector_exp",
             width=traits.vector_width,

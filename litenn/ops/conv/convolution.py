@@ -1,6 +1,6 @@
 """Convolutions, plain and transposed, along one or two axes."""
 
-from litenn.core.operation import named, operation
+from litenn.core.operation import named, operation, takes_images
 from litenn.core.tensor import Tensor, TensorLike, device_of
 from litenn.ops.arguments import as_int
 from litenn.ops.conv.primitives import Convolve, InputGradient
@@ -15,6 +15,7 @@ from litenn.ops.shape.views import with_shape
 
 
 @operation
+@takes_images
 def conv2d(
     x: TensorLike,
     weight: TensorLike,

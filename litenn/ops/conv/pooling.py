@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from litenn import graph
-from litenn.core.operation import operation
+from litenn.core.operation import operation, takes_images
 from litenn.core.primitive import Decomposed, Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
 from litenn.graph import INT32, Node
@@ -27,6 +27,7 @@ _ONE_ROW = Slide(size=1, taps=1, stride=1, dilation=1, before=0, windows=1)
 
 
 @operation
+@takes_images
 def max_pool2d(
     x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Tensor:
@@ -56,6 +57,7 @@ def min_pool2d(
 
 
 @operation
+@takes_images
 def avg_pool2d(
     x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Tensor:
@@ -95,6 +97,7 @@ def avg_pool1d(
 
 
 @operation
+@takes_images
 def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
     """The means of a grid of bins that covers each map of (N, C, H, W). `size` is one int or (down, across).
 

@@ -24,9 +24,9 @@ _IF_LARGEST = Elementwise("first", "{0} == {1} || {0} != {0} ? {2} : {3}", cost=
 _SAME = Elementwise("equal", "{0} == {1}", dtype=BOOL)  # `==` would widen bytes, and they would be stored so
 
 
-def unpooled(grad: Tensor, peaks: Tensor, x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    """`grad` and `peaks` are (N, C, 1, 1, windows down, windows across)."""
-    first = named(_first_taps(x.detach(), peaks.detach(), slides), "first_tap")
+def unpooled(grad: Tensor, maxima: Tensor, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """`grad` and `maxima` are (N, C, 1, 1, windows down, windows across)."""
+    first = named(_first_taps(x.detach(), maxima.detach(), slides), "first_tap")
     taps = positions((*(slide.taps for slide in slides), 1, 1), x.device).astype(first.dtype)
     if math.prod(ceil_div(slide.taps, slide.stride) for slide in slides) <= MOST_TAPS_UNROLLED:
         return _from_covering_windows(grad, first, taps, slides)
@@ -38,19 +38,19 @@ def real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     return windows(wrap(graph.constant(True, x.shape[2:], BOOL, x.device)), slides)
 
 
-def _first_taps(x: Tensor, peaks: Tensor, slides: Sequence[Slide]) -> Tensor:
+def _first_taps(x: Tensor, maxima: Tensor, slides: Sequence[Slide]) -> Tensor:
     """The number of each window's tap, or the count of taps if it has only padding."""
     values, sizes = windows(x, slides, -math.inf), tuple(slide.taps for slide in slides)
     is_real = real_taps(x, slides) if any(slide.is_padded for slide in slides) else None
     if math.prod(sizes) > MOST_TAPS_UNROLLED:
-        is_chosen = is_extreme(values, peaks) if is_real is None else is_extreme(values, peaks) & is_real
+        is_chosen = is_extreme(values, maxima) if is_real is None else is_extreme(values, maxima) & is_real
         candidates = where(is_chosen, positions((*sizes, 1, 1), x.device), math.prod(sizes))
         return named(candidates, "candidate").min(TAP_AXES, keepdims=True)
-    first = filled(math.prod(sizes), peaks, UINT8)
+    first = filled(math.prod(sizes), maxima, UINT8)
     for number, (j, i) in reversed(list(enumerate(itertools.product(*map(range, sizes))))):
         place = (..., slice(j, j + 1), slice(i, i + 1), slice(None), slice(None))
         own = filled(number, first) if is_real is None else where(is_real[place], number, first)
-        first = named(_IF_LARGEST(values[place], peaks, own, first), "earliest")
+        first = named(_IF_LARGEST(values[place], maxima, own, first), "earliest")
     return first
 
 

@@ -53,7 +53,7 @@ class Signature(NamedTuple):
 
 
 def without_comments(source: str) -> str:
-    """`source` with blanks for its comments, so that the rest stays in its place."""
+    """`source` with spaces for its comments, so that the rest stays in its place."""
     return _COMMENT.sub(lambda comment: re.sub(r"[^\n]", " ", comment[0]), source)
 
 

@@ -109,7 +109,7 @@ class Softmax(Decomposed):
     axis: int
 
     def decompose(self, x: Tensor) -> Tensor:
-        powers = named(exp(below_peak(x, self.axis)), "power")
+        powers = named(exp(below_max(x, self.axis)), "power")
         return powers / named(powers.sum(self.axis, keepdims=True), "total")
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
@@ -120,12 +120,12 @@ class Softmax(Decomposed):
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """The logarithm of `softmax` along `axis`, without its underflow."""
     x = as_float(x)
-    shifted = below_peak(x, as_axis("log_softmax", axis, x.shape))
+    shifted = below_max(x, as_axis("log_softmax", axis, x.shape))
     return shifted - named(log(named(exp(shifted).sum(axis, keepdims=True), "total")), "log_total")
 
 
-def below_peak(x: Tensor, axis: int) -> Tensor:
+def below_max(x: Tensor, axis: int) -> Tensor:
     """`x` less its largest value along `axis`: a softmax is the same, but `exp` cannot overflow."""
     if not x.size:
         return x
-    return typed_like(named(x - named(x.detach().max(axis, keepdims=True), "peak"), "shifted"), x)
+    return typed_like(named(x - named(x.detach().max(axis, keepdims=True), "row_max"), "shifted"), x)

@@ -105,11 +105,11 @@ def categorical(logits: TensorLike) -> Tensor:
     logits = as_float(logits).detach()
     if not logits.ndim or not logits.shape[-1]:
         raise ValueError(f"categorical: logits of shape {logits.shape} have no last axis to draw from")
-    peak = named(logits.max(-1, keepdims=True), "peak")
-    report_any("categorical", ~isfinite(peak), "a row of logits holds NaN or +inf, or nothing but -inf")
+    largest = named(logits.max(-1, keepdims=True), "row_max")
+    report_any("categorical", ~isfinite(largest), "a row of logits holds NaN or +inf, or nothing but -inf")
     # A race: each class waits for an exponential time, at a rate of its probability. The first one wins.
     wait = named(2.0**-33 - log1p(-_draw(_FINE_UNIFORM, logits.shape, logits.device)), "wait")
-    return named(exp(logits - peak) / wait, "speed").argmax(-1)
+    return named(exp(logits - largest) / wait, "speed").argmax(-1)
 
 
 @operation

@@ -22,10 +22,14 @@ class Copies(Primitive, Kernel):
     and moves each by a quarter of the batch.
     """
 
-    name: str
+    op_name: str
     maps: Shape
     rolls: bool
     spreads: bool  # from the maps to the copies
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.op_name if self.spreads else f"{self.op_name}_grad"
 
     def infer(self, x: Node) -> Spec:
         factors = (1, 4) if self.rolls else (4, 1)
@@ -36,8 +40,7 @@ class Copies(Primitive, Kernel):
         return graph.apply(self, x if x.view.is_contiguous else graph.copied(x))
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
-        name = f"{self.name}_grad" if self.spreads else self.name.removesuffix("_grad")
-        return [Copies(name, self.maps, self.rolls, not self.spreads)(grad)]
+        return [Copies(self.op_name, self.maps, self.rolls, not self.spreads)(grad)]
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         rows, channels, side, _ = self.maps
@@ -69,7 +72,8 @@ class Copies(Primitive, Kernel):
             group_size=traits.group_size,
         )
         what = "Makes" if self.spreads else "Adds up"
-        comment = f"{what} four rotated copies of each map{f' of {graph.example(self.maps)}' * writer.specialize}.\n{owner}"
+        shape = f" of {graph.example(self.maps)}" * writer.specialize
+        comment = f"{what} four rotated copies of each map{shape}.\n{owner}"
         return writer.finish(comment, body, groups, traits.group_size)
 
     def _declare_arrays(self, writer: KernelWriter, node: Node, rows: str) -> None:

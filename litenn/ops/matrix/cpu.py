@@ -57,7 +57,8 @@ class CpuProduct(MatrixKernel):
             packing=_packing(problem, tiles.width),
             stores_columns=_stores_columns(problem),
         )
-        comment = f"{self.describe()}\nOne work-item owns a tile of {example(tiles.rows)} × {tiles.columns} results."
+        owner = f"One work-item owns a tile of {example(tiles.rows)} × {tiles.columns} results."
+        comment = f"{self.describe()}\n{owner}"
         return writer.finish(comment, body, work_items, 1)
 
 

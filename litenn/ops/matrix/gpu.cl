@@ -2,6 +2,9 @@
 {% set down, across = tiles.rows // tiles.item_rows, tiles.columns // tiles.item_columns %}
 {{ tiled.find_tile(a, b, tiles, loaders) }}
 // A work-item's rows and columns come in fours, so that it reads them from local memory as vectors.
+{% if tiles.slices > 1 %}
+// {{ tiles.slices }} work-items own the same sums. Each takes its slice of a step's K, and they are added up at the end.
+{% endif %}
 const uint own_x = {{ "id" | modulo(across) }}, own_y = {{ "id" | over(across) | modulo(down) }}, slice = {{ "id" | over(across * down) }};
 float4 sums[{{ tiles.item_rows }}][{{ tiles.item_columns // 4 }}] = {{ "{{(float4)(0.0f)}}" }};
 
@@ -56,12 +59,14 @@ for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage ^=
 barrier(CLK_LOCAL_MEM_FENCE);
 
 // The sums leave through local memory, {{ tiles.slab }} rows of each work-item at a time, so that neighbours store neighbours.
+#define SLAB_ROWS {{ down * tiles.slab }}
+#define slab_row(slice, y) ((slice) * SLAB_ROWS + (y))
 #pragma unroll
 for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
     #pragma unroll
     for (uint i = 0; i < {{ tiles.slab }}; i++) {
 {% for j in range(tiles.item_columns // 4) %}
-        shared[(({{ "slice" | times(down) }} + own_y) * {{ tiles.slab }} + i) * (TILE_COLUMNS / 4) + {{ "own_x" | plus(j * across) }}] = sums[first + i][{{ j }}];
+        shared[slab_row(slice, own_y * {{ tiles.slab }} + i) * (TILE_COLUMNS / 4) + {{ "own_x" | plus(j * across) }}] = sums[first + i][{{ j }}];
 {% endfor %}
     }
 {% filter indent(4, first=True) %}
@@ -69,7 +74,7 @@ for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
 const int row = first_row + first / 4 * {{ down * 4 }} + first % 4 + y / {{ tiles.slab }} * 4 + y % {{ tiles.slab }};
 float dot_product = floats[y * TILE_COLUMNS + x];
 {% if tiles.slices > 1 %}
-for (uint other = 1; other < {{ tiles.slices }}; other++) dot_product += floats[(other * {{ down * tiles.slab }} + y) * TILE_COLUMNS + x];
+for (uint other = 1; other < {{ tiles.slices }}; other++) dot_product += floats[slab_row(other, y) * TILE_COLUMNS + x];
 {% endif %}
 {% endcall %}
 {% endfilter %}

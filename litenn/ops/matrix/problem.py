@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code, index
 from litenn.compiler.codegen.epilogue import write_epilogue
+from litenn.compiler.codegen.naming import identifier
 from litenn.graph import (
     ELEMENT_TYPES,
     FLOAT32,
@@ -152,13 +153,16 @@ class MatrixKernel(Kernel):
         ):
             for part, axes in (("batch", problem.batch), (outer, own), ("k_place", problem.k)):
                 writer.define_flat_accessor(f"{name}_{part}", *as_seen_by(axes, name))
-            start = f"{writer.input(operand, f'all_{name}')}{writer.plus_offset(operand.view.offset, name)}"
+            buffer = writer.input(operand, reader=node)
+            if len(buffer.label) == 1:  # as the template's own variables are
+                buffer.label = f"{identifier(node.scope.op_name) or self.name}_{buffer.label}"
+            start = f"{buffer}{writer.plus_offset(operand.view.offset, name)}"
             start += f" + {name}_batch(batch)" if problem.batch else ""
             c_type = ELEMENT_TYPES[operand.dtype].stored
             arrays[name] = Array(start, c_type, partial(writer.decoded, operand.dtype))
         for name, size, is_data in zip(_SIZES, problem.sizes, self.free):
             is_argument = size > 1 and (is_data or is_cpu)
-            number = (writer.argument if is_argument else writer.constant)(size, f"all_{name.lower()}")
+            number = (writer.argument if is_argument else writer.constant)(size, f"total_{name.lower()}")
             writer.define(**{name: number})
         self._declare_store(writer, pack)
         writer.name += f"_k{example(extent(problem.k))}"

@@ -6,7 +6,7 @@ from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
 from litenn.graph import FLOAT32, INT32
 from litenn.ops.arguments import check_choice
 from litenn.ops.checks import check_range
-from litenn.ops.elementwise.activations import below_peak, log_softmax, sigmoid, softplus
+from litenn.ops.elementwise.activations import below_max, log_softmax, sigmoid, softplus
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_float, as_floats, setting_of
 from litenn.ops.elementwise.unary import abs, exp, isfinite, log, square
@@ -165,7 +165,7 @@ def reduce_loss(op: str, losses: Tensor, reduction: str) -> Tensor:
 
 
 def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-    shifted = below_peak(logits, -1)
+    shifted = below_max(logits, -1)
     chosen = named(_at_labels(shifted, labels), "label_logit")
     if smoothing:
         kept, spread = _shares(smoothing, logits)

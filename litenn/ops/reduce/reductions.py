@@ -143,8 +143,8 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
     """
     x = as_float(x)
     axes = as_axes("logsumexp", axis, x.shape)
-    peak = max(x.detach(), axes, keepdims=True) if x.size else filled(0, sum(x, axes, keepdims=True))
-    shift = where(isfinite(peak), peak, 0.0)
+    largest = max(x.detach(), axes, keepdims=True) if x.size else filled(0, sum(x, axes, keepdims=True))
+    shift = where(isfinite(largest), largest, 0.0)
     return finished(log(sum(exp(x - shift), axes, keepdims=True)) + shift, axes, keepdims)
 
 

@@ -160,12 +160,12 @@ def max_pool(
 
     taps = taps_of(x.astype(FLOAT32), -math.inf)
     first = taps.argmax(2, keepdims=True)
-    peaks = take_along_axis(taps, first, 2).squeeze(2).astype(x.dtype)
+    maxima = take_along_axis(taps, first, 2).squeeze(2).astype(x.dtype)
     if output_count == 1:
-        return (peaks,)
+        return (maxima,)
     order = (0, 1, *reversed(range(2, x.ndim))) if storage_order else range(x.ndim)
     places = positions(tuple(x.shape[axis] for axis in order), x.device).transpose(order)
-    return peaks, take_along_axis(taps_of(places, -1), first, 2).squeeze(2)
+    return maxima, take_along_axis(taps_of(places, -1), first, 2).squeeze(2)
 
 
 @operator("AveragePool")

@@ -25,9 +25,9 @@ class Tiles(NamedTuple):
     passing: int  # rows
     stages: int  # tiles of each passing array; with two, one is multiplied while the other is filled
 
-    def local_bytes(self, stage: str, blocks: int) -> int:
+    def local_bytes(self, kind: str, blocks: int) -> int:
         """For rows of so many `blocks` of 64 values."""
-        own_arrays, statistics = 1 if stage == "forward" else 2, 3 if stage == "backward_keys" else 0
+        own_arrays, statistics = 1 if kind == "forward" else 2, 3 if kind == "backward_keys" else 0
         passing = self.stages * self.passing
         return 128 * blocks * (own_arrays * _OWN_ROWS + 2 * passing) + 4 * statistics * passing
 
@@ -54,10 +54,10 @@ def in_chunks(rows: Node, cores: TensorCores) -> Node:
     return rows if is_aligned(rows, len(rows.shape) - 1) else graph.copied(rows)
 
 
-def tiles_for(stage: str, blocks: int, local_bytes: int) -> Tiles:
+def tiles_for(kind: str, blocks: int, local_bytes: int) -> Tiles:
     """The quickest that fit."""
     every = (Tiles(64, 2), Tiles(32, 2), Tiles(16, 2), Tiles(16, 1))
-    return next(tiles for tiles in every if tiles.local_bytes(stage, blocks) <= local_bytes)
+    return next(tiles for tiles in every if tiles.local_bytes(kind, blocks) <= local_bytes)
 
 
 class TensorCorePass(AttentionPass):
@@ -68,18 +68,20 @@ class TensorCorePass(AttentionPass):
         sizes = {"HEAD_SIZE": q.shape[-1], "VALUE_SIZE": v.shape[-1]}
         widest = max(sizes.values())
         blocks = ceil_div(widest, 64)
-        tiles = tiles_for(self.stage, blocks, cores.local_bytes(writer.traits))
+        tiles = tiles_for(self.kind, blocks, cores.local_bytes(writer.traits))
         row_chunks = max(size_class(widest) // CHUNK, 4)
         assert tiles.passing * row_chunks % _GROUP_SIZE == 0  # all work-items copy alike
-        passing_bytes = 2 * sum(sizes.values()) * (q if self.stage == "backward_keys" else v).shape[-2]
-        writer.define(OWN_ROWS=_OWN_ROWS, PASSING_ROWS=tiles.passing, GROUP_SIZE=_GROUP_SIZE)
-        writer.define(STAGES=tiles.stages, TILE_CHUNKS=8 * blocks, ROW_CHUNKS=row_chunks)
+        passing_bytes = 2 * sum(sizes.values()) * (q if self.kind == "backward_keys" else v).shape[-2]
+        self.define_tiles(writer, _OWN_ROWS, tiles.passing)
+        writer.define(
+            GROUP_SIZE=_GROUP_SIZE, STAGES=tiles.stages, TILE_CHUNKS=8 * blocks, ROW_CHUNKS=row_chunks
+        )
         writer.define_each(writer.constant, band=max(_CACHED_BYTES // size_class(passing_bytes), 1))
         writer.held_floats = tiles.passing + widest
         self.declare(writer, node)
         cores.define_macros(writer)
         body = templates.render(
-            f"ops/attention/tensor_cores/{self.stage}.cl",
+            f"ops/attention/tensor_cores/{self.kind}.cl",
             local_array=writer.local_array,
             own_rows=_OWN_ROWS,
             tile_chunks=8 * blocks,

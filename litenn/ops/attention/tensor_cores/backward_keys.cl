@@ -1,17 +1,17 @@
 {% import "ops/attention/tensor_cores/tiles.cl" as tiles with context %}
-{% set own, passing = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
-{% set statistics = ["peaks", "log_totals", "means"] %}
-{{ tiles.start(own, passing, "KEYS") }}
+{% set keys, queries = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
+{% set statistics = ["maxima", "log_totals", "means"] %}
+{{ tiles.start(keys, queries, "KEYS") }}
 {% for name in statistics %}
 {{ local_array("float", name ~ "_tiles", shape.stages, shape.passing, alignment=16) }}
 {% endfor %}
-const int start = first_query_to_see(first_own), end = QUERIES;
-{{ tiles.fetch_first(own, "KEYS", passing, statistics, "QUERIES", "start") }}
+const int start = first_query_to_see(first_key), end = QUERIES;
+{{ tiles.fetch_first(keys, "KEYS", queries, statistics, "QUERIES", "start") }}
 
 float dk_sums[HEAD_SIZE / 2] = {0.0f}, dv_sums[VALUE_SIZE / 2] = {0.0f};
-for (int first_passing = start, stage = 0; first_passing < end; first_passing += PASSING_ROWS, stage = (stage + 1) % STAGES) {
+for (int first_query = start, stage = 0; first_query < end; first_query += QUERY_TILE, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
-{% call tiles.step(passing, statistics, "QUERIES") %}
+{% call tiles.step(queries, statistics, "QUERIES") %}
 {{ tiles.start_dot_products("weights", "k", "q", "HEAD_SIZE") }}
 {{ tiles.start_dot_products("slopes", "v", "dout", "VALUE_SIZE") }}
 {% endcall %}
@@ -21,21 +21,21 @@ for (int first_passing = start, stage = 0; first_passing < end; first_passing +=
     // Compute the weights again, rather than keep them.
     {{ tiles.wait_for("weights", 1) | indent }}
     {{ tiles.hide(
-        "weights", "passing_row(j)", "own_row(i)",
-        "first_passing < first_query_to_see(first_own + id / 32 * 16 + 15) || first_passing + PASSING_ROWS > QUERIES",
+        "weights", "query_of(j)", "key_of(i)",
+        "first_query < first_query_to_see(first_key + id / 32 * 16 + 15) || first_query + QUERY_TILE > QUERIES",
         "query >= first_query_to_see(key) && query < QUERIES") | indent }}
-    EACH(j, PASSING) {
-        const float peak = peaks_tiles[stage][passing_place(j)], log_total = log_totals_tiles[stage][passing_place(j)];
-        EACH(i, OWN) weights[at(i, j)] = quick_exp2((weights[at(i, j)] - peak) * TO_POWER - log_total);
+    EACH(j, QUERIES_EACH) {
+        const float row_max = maxima_tiles[stage][query_in_tile(j)], log_total = log_totals_tiles[stage][query_in_tile(j)];
+        EACH(i, KEYS_EACH) weights[at(i, j)] = quick_exp2((weights[at(i, j)] - row_max) * TO_POWER - log_total);
     }
 
     // The gradient of a weight becomes that of its score.
     {{ tiles.wait_for("slopes") | indent }}
-    EACH(j, PASSING) EACH(i, OWN) {
-        const float mean = means_tiles[stage][passing_place(j)];
+    EACH(j, QUERIES_EACH) EACH(i, KEYS_EACH) {
+        const float mean = means_tiles[stage][query_in_tile(j)];
 {% if drops %}
-        slopes[at(i, j)] = weights[at(i, j)] * (after_dropout(slopes[at(i, j)], passing_row(j), own_row(i)) - mean);
-        weights[at(i, j)] = after_dropout(weights[at(i, j)], passing_row(j), own_row(i));
+        slopes[at(i, j)] = weights[at(i, j)] * (after_dropout(slopes[at(i, j)], query_of(j), key_of(i)) - mean);
+        weights[at(i, j)] = after_dropout(weights[at(i, j)], query_of(j), key_of(i));
 {% else %}
         slopes[at(i, j)] = weights[at(i, j)] * (slopes[at(i, j)] - mean);
 {% endif %}

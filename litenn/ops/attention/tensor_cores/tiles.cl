@@ -9,7 +9,7 @@
 #define own_row(i) (first_own + own_place(i))
 #define passing_row(j) (first_passing + passing_place(j))
 #define at(i, j) ((j) / 2 * 4 + (i) * 2 + (j) % 2)
-// e^(score - peak) is 2^((score - peak) · TO_POWER).{{ "" if mask_kind == "float" else " Until then, scores go without their scale." }}
+// e^(score - row_max) is 2^((score - row_max) · TO_POWER).{{ "" if mask_kind == "float" else " Until then, scores go without their scale." }}
 #define TO_POWER {{ "M_LOG2E_F" if mask_kind == "float" else "(SCALE * M_LOG2E_F)" }}
 const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
 

@@ -98,8 +98,8 @@ class _Recurrence(HandFused):
     def _each_state(self, pattern: str) -> list[str]:
         return [pattern.format(state) for state in self.cell.states]
 
-    def _walk(self, stage: str, inputs: dict[str, Node], results: Sequence[str]) -> dict[str, Node]:
-        op = _Walk(Pass(self.cell, stage, tuple(inputs), tuple(results)), context.precision)
+    def _walk(self, way: str, inputs: dict[str, Node], results: Sequence[str]) -> dict[str, Node]:
+        op = _Walk(Pass(self.cell, way, tuple(inputs), tuple(results)), context.precision)
         return dict(zip(results, graph.apply_all(op, *inputs.values())))
 
 

@@ -6,7 +6,7 @@
 #define send(t, g, value) *({{ shared }} {{ load(messages).type }}*)&{{ messages }}_at(t, b, d, g, u) = encoded(value)
 #define CARRIERS (GROUP_SIZE / BLOCK_ROWS)
 #define product(g) products[g]
-__local uint4 staged[BLOCK_ROWS][STAGE_PITCH];
+__local uint4 arrived[BLOCK_ROWS][PIECE_PITCH];
 __local float partial_sums[SPLITS][SPLIT_PITCH];
 const int id = get_local_id(0);
 // Each *owner* has some of a slice's products. Its *lanes* share K, in chunks of 16 bytes.
@@ -23,7 +23,7 @@ for (int n = id; n < (end_row - first_row) * units; n += GROUP_SIZE) {
 barrier(CLK_GLOBAL_MEM_FENCE);
 
 {% if layout.holds_weights %}
-uint4 held[STAGES * LANE_CHUNKS][OWNED];
+uint4 held[PIECES * LANE_CHUNKS][OWNED];
 {% endif %}
 for (int step = 0; step < STEPS; step++) {
     const int t = time_of(step);
@@ -56,7 +56,7 @@ for (int job = get_group_id(0) / MEMBERS; job < JOBS; job += TEAMS) {
     const int d = job % DIRECTIONS, first_row = job / DIRECTIONS * OWN_ROWS, end_row = min(first_row + OWN_ROWS, ROWS);
     volatile __global int* tally = counters + 2 * job;
 
-    // All messages start blank. So a reader sees by the values themselves whether they have come.
+    // All messages start unwritten. So a reader sees by the values themselves whether they have come.
     for (int t = member; t < STEPS; t += MEMBERS) {
         for (int n = id; n < (end_row - first_row) * CHUNKS; n += GROUP_SIZE)
             message(t, first_row + n / CHUNKS)[n % CHUNKS] = (uint4)UINT_MAX;

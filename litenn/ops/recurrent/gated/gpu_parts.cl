@@ -9,7 +9,7 @@ const int n = o * OWNERS + owner, row = (d * RECEIVED + n / UNITS) * WIDTH + min
 
 {% macro hold_weights() %}
 #pragma unroll
-for (int j = 0; j < STAGES * LANE_CHUNKS; j++) {
+for (int j = 0; j < PIECES * LANE_CHUNKS; j++) {
     #pragma unroll
     for (int o = 0; o < OWNED; o++) {
         {{ load_weights("held[j][o]", "j") | indent(8) }}
@@ -41,19 +41,19 @@ for (int i = 0; i < CELLS; i++) {
 {% macro fetch() %}
 #pragma unroll
 for (int i = 0; i < FETCHES; i++) {
-    const int at = stage * STAGE_CHUNKS + first_chunk + i * CARRIERS;
-    fetched[i] = is_sent && at < min((stage + 1) * STAGE_CHUNKS, CHUNKS) ? incoming[at] : (uint4)0;
+    const int at = piece * PIECE_CHUNKS + first_chunk + i * CARRIERS;
+    fetched[i] = is_sent && at < min((piece + 1) * PIECE_CHUNKS, CHUNKS) ? incoming[at] : (uint4)0;
 }
 {%- endmacro %}
 
-{% macro stage_messages() %}
+{% macro share_messages() %}
 uint4 fetched[FETCHES];
 {% if is_team %}
 for (int look = 1; ; look++) {
     {{ fetch() | indent(4) }}
     bool is_late = false;
     #pragma unroll
-    for (int i = 0; i < FETCHES; i++) is_late |= has_blank_{{ "bfloat16" if layout.operand == "bf16" else "float" }}(fetched[i]);
+    for (int i = 0; i < FETCHES; i++) is_late |= has_unwritten_{{ "bfloat16" if layout.operand == "bf16" else "float" }}(fetched[i]);
     if (!is_late) break;
     if (look >= patience) {
         patience = 0;
@@ -63,13 +63,13 @@ for (int look = 1; ; look++) {
 {% else %}
 {{ fetch() }}
 {% endif %}
-{% if layout.stages > 1 %}
-if (stage > 0) barrier(CLK_LOCAL_MEM_FENCE);
+{% if layout.pieces > 1 %}
+if (piece > 0) barrier(CLK_LOCAL_MEM_FENCE);
 {% endif %}
 #pragma unroll
 for (int i = 0; i < FETCHES; i++) {
     const int at = first_chunk + i * CARRIERS;
-    if (at < STAGE_CHUNKS) staged[carried_row][at] = {{ "to_tf32s(fetched[i])" if layout.operand == "tf32" else "fetched[i]" }};
+    if (at < PIECE_CHUNKS) arrived[carried_row][at] = {{ "to_tf32s(fetched[i])" if layout.operand == "tf32" else "fetched[i]" }};
 }
 barrier(CLK_LOCAL_MEM_FENCE);
 {%- endmacro %}
@@ -85,25 +85,25 @@ float sums[OWNED][4] = {{ "{{0.0f}}" }};  // two for each pair of products, so t
 {% if layout.holds_weights %}
 #pragma unroll
 {% endif %}
-for (int stage = 0; stage < STAGES; stage++) {
+for (int piece = 0; piece < PIECES; piece++) {
     // Copy a part of the block's messages to local memory{{ ", once the team has written it" if is_team }}.
-    {{ stage_messages() | indent(4) }}
+    {{ share_messages() | indent(4) }}
 
     #pragma unroll{{ (" 1" if saves_registers else " 2") if not layout.holds_weights }}
     for (int j = 0; j < LANE_CHUNKS; j++) {
 {% if layout.holds_weights %}
-        const uint4* w = held[stage * LANE_CHUNKS + j];
+        const uint4* w = held[piece * LANE_CHUNKS + j];
 {% else %}
         uint4 w[OWNED];
         #pragma unroll
         for (int o = 0; o < OWNED; o++) {
-            {{ load_weights("w[o]", "(stage * LANE_CHUNKS + j)") | indent(12) }}
+            {{ load_weights("w[o]", "(piece * LANE_CHUNKS + j)") | indent(12) }}
         }
 {% endif %}
 {% if is_float %}
         #pragma unroll
         for (int row = 0; row < BLOCK_ROWS; row++) {
-            const float4 x = as_float4(staged[row][j * LANES + lane]);
+            const float4 x = as_float4(arrived[row][j * LANES + lane]);
             #pragma unroll
             for (int o = 0; o < OWNED; o++) {
                 const float4 y = as_float4(w[o]);
@@ -112,7 +112,7 @@ for (int stage = 0; stage < STAGES; stage++) {
         }
 {% else %}
         // A warp's eight owners bring 16 rows of weights, and one row of the block each.
-        const uint4 x = staged[owner % 8][j * LANES + lane];
+        const uint4 x = arrived[owner % 8][j * LANES + lane];
         #pragma unroll
         for (int o = 0; o < OWNED; o += 2) {
             multiply_{{ layout.operand }}(sums[o], (uint4)(w[o].x, w[o + 1].x, w[o].y, w[o + 1].y), x.lo);

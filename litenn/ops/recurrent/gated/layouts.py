@@ -52,8 +52,8 @@ class Layout(NamedTuple):
     owners: int
     owned: int  # products of each
     lanes: int
-    stages: int  # a message passes through local memory in so many parts
-    lane_chunks: int  # in each stage
+    pieces: int  # a message passes through local memory in so many parts
+    lane_chunks: int  # in each piece
     members: int = 1  # of a team
     holds_weights: bool = False
 
@@ -62,13 +62,13 @@ class Layout(NamedTuple):
         return self.owners * self.lanes
 
     @property
-    def stage_chunks(self) -> int:
+    def piece_chunks(self) -> int:
         return self.lanes * self.lane_chunks
 
     @property
     def fetches(self) -> int:
-        """The chunks of a stage that each work-item copies."""
-        return ceil_div(BLOCK_ROWS * self.stage_chunks, self.group_size)
+        """The chunks of a piece that each work-item copies."""
+        return ceil_div(BLOCK_ROWS * self.piece_chunks, self.group_size)
 
     @property
     def splits(self) -> int:
@@ -81,20 +81,20 @@ class Layout(NamedTuple):
 
     @property
     def pitches(self) -> dict[str, int]:
-        """Of a staged row, a row of partial sums, and a split. The gaps spread a warp over all banks."""
+        """Of a row of messages, a row of partial sums, and a split. The gaps spread a warp over all banks."""
         row = self.owners * self.owned + 4 * (self.operand != "float")
         split = BLOCK_ROWS * row + min(self.owners, 8)
-        return {"stage_pitch": self.stage_chunks | 4, "row_pitch": row, "split_pitch": split}
+        return {"piece_pitch": self.piece_chunks | 4, "row_pitch": row, "split_pitch": split}
 
     @property
     def local_bytes(self) -> int:
-        staged, _, split = self.pitches.values()
-        return 16 * BLOCK_ROWS * staged + 4 * self.splits * split + 16
+        arrived, _, split = self.pitches.values()
+        return 16 * BLOCK_ROWS * arrived + 4 * self.splits * split + 16
 
     @property
     def sizes(self) -> dict[str, int]:
         """All that the kernel's text needs."""
-        names = "members group_size slices units cells owners owned lanes splits stages stage_chunks"
+        names = "members group_size slices units cells owners owned lanes splits pieces piece_chunks"
         return {
             name: getattr(self, name) for name in (*names.split(), "lane_chunks", "fetches")
         } | self.pitches
@@ -144,22 +144,22 @@ def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
             continue
         yield layout
         if has.has_teams and layout.slices <= has.compute_units:
-            registers = 4 * layout.owned * layout.stages * layout.lane_chunks
+            registers = 4 * layout.owned * layout.pieces * layout.lane_chunks
             yield layout._replace(
                 members=layout.slices, holds_weights=registers <= has.family.spare_registers
             )
 
 
 def _stagings(problem: Problem, operand: str, units: int, largest_group: int) -> Iterator[Layout]:
-    """With ever more stages, which need ever less local memory."""
+    """With ever more pieces, which need ever less local memory."""
     _, _, width, sent, received = problem
     owned = max(received, 4 // received) if operand == "float" else 2 * received
     owners, chunks = units * received // owned, sent * width // (8 if operand == "bf16" else 4)
     lanes = 4 * min(largest_group // (4 * owners), ceil_div(chunks, 4))
     if lanes and (operand == "float" or owners % 8 == 0):
         each, slices = ceil_div(chunks, lanes), ceil_div(width, units)
-        for stages in range(1, each + 1):
-            layout = Layout(operand, units, slices, owners, owned, lanes, stages, ceil_div(each, stages))
+        for pieces in range(1, each + 1):
+            layout = Layout(operand, units, slices, owners, owned, lanes, pieces, ceil_div(each, pieces))
             if layout.fetches <= _MOST_FETCHES:
                 yield layout
 
@@ -179,11 +179,11 @@ def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
     teams, own_blocks = teams_for(layout, problem, has.compute_units)
     jobs = problem.directions * ceil_div(problem.blocks, own_blocks)
     turns = ceil_div(jobs, min(teams, has.compute_units))
-    chunks = layout.stages * layout.stage_chunks
+    chunks = layout.pieces * layout.piece_chunks
     weights = chunks * layout.owners * layout.owned
     idleness = math.sqrt(256 / layout.group_size)
     multiplying = weights * (0.4 if layout.operand == "float" else 0.1) * idleness
-    fetching = 600 * layout.stages + BLOCK_ROWS * chunks / 3 + (not layout.holds_weights) * weights / 2
+    fetching = 600 * layout.pieces + BLOCK_ROWS * chunks / 3 + (not layout.holds_weights) * weights / 2
     finishing = layout.cells * (500 + 4 * layout.splits * problem.received)
     rounds = own_blocks * layout.slices // layout.members
     return turns * (rounds * (fetching + multiplying + finishing) + 1000 * (layout.members > 1))

@@ -40,13 +40,13 @@ class Pass(NamedTuple):
     """Its inputs start with an array of all steps, and the weight."""
 
     cell: GatedCell
-    stage: str  # "forward" or "backward"
+    way: str  # "forward" or "backward"
     input_names: tuple[str, ...]
     result_names: tuple[str, ...]
 
     @property
     def is_forward(self) -> bool:
-        return self.stage == "forward"
+        return self.way == "forward"
 
     @property
     def messages(self) -> str:
@@ -78,7 +78,7 @@ class WalkKernel(Kernel):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"{self.own.cell.name}_{self.own.stage}"
+        return f"{self.own.cell.name}_{self.own.way}"
 
     def flops(self, node: Node) -> int:
         steps, rows, directions, width, sent, received = self.own.sizes(node.inputs)
@@ -125,7 +125,7 @@ class WalkKernel(Kernel):
         steps, batch, directions, width, *_ = self.own.sizes(node.inputs)
         shape = f" on {example((steps, batch, directions * width))}" if writer.specialize else ""
         return (
-            f"The {self.own.stage} pass of the {self.own.cell.name.upper()}'s recurrence{shape}.\n"
+            f"The {self.own.way} pass of the {self.own.cell.name.upper()}'s recurrence{shape}.\n"
             f"One {owner} owns {rows} rows in one direction, through all time steps."
         )
 

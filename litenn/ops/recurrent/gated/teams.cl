@@ -1,10 +1,10 @@
 // Whether any float of a chunk has all its bits set. That is a NaN, but none that the card computes.
-bool has_blank_float(uint4 chunk) {
+bool has_unwritten_float(uint4 chunk) {
     return max(max(chunk.x, chunk.y), max(chunk.z, chunk.w)) == UINT_MAX;
 }
 
 // The same for bfloat16. Adding 1 to a half clears its top bit only if all its bits were set.
-bool has_blank_bfloat16(uint4 chunk) {
+bool has_unwritten_bfloat16(uint4 chunk) {
     const uint4 cleared = chunk & ~(chunk + 0x00010001u);
     return (cleared.x | cleared.y | cleared.z | cleared.w) & 0x80008000u;
 }

@@ -1,4 +1,4 @@
-"""Joins jobs that depend on each other into one kernel. They are its *stages*, and run in *rounds*."""
+"""Joins jobs that depend on each other into one kernel. They run in *rounds*."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,15 +26,18 @@ def most_groups(traits: Traits) -> int:
     return 2 * traits.compute_units
 
 
-def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Traits) -> Draft:
+def in_rounds(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Traits) -> Draft:
     """Where work-groups do not cooperate, which is on a CPU, one work-item does everything."""
     jobs = [job for together in rounds for job in together]
-    caller, counts = Caller(jobs, _OWN_NAMES, in_stages=True), [sum(x.groups for x in own) for own in rounds]
+    caller, counts = (
+        Caller(jobs, _OWN_NAMES, are_ordered=True),
+        [sum(x.groups for x in own) for own in rounds],
+    )
     groups = lifted(min, lifted(max, 0, *counts), most_groups(traits)) if traits.groups_cooperate else 1
     if traits.groups_cooperate:
         caller.operand(Special.COUNTERS, Parameter("volatile __global int*", "counters"))
     body = templates.render(
-        "compiler/codegen/stages.cl",
+        "compiler/codegen/rounds.cl",
         rounds=[
             _Round(caller.argument(f"round{number}_groups", count), "\n".join(caller.branches(own)))
             for number, (count, own) in enumerate(zip(counts, rounds), 1)
@@ -43,7 +46,7 @@ def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Tra
         room=TWO_GROUPS_A_UNIT if traits.compute_capability else "",
     )
     owner = "A work-group owns a share of each round" if traits.groups_cooperate else "One work-item does all"
-    comment = f"{title}\nIts {len(jobs)} stages run in {len(rounds)} rounds of independent ones. {owner}."
+    comment = f"{title}\nIts {len(jobs)} jobs run in {len(rounds)} rounds of independent ones. {owner}."
     draft = caller.kernel(name, comment, body.strip(), groups)
     return _with_waiting(draft, traits) if traits.groups_cooperate else draft
 
@@ -51,7 +54,7 @@ def staged(name: str, title: str, rounds: Sequence[Sequence[Draft]], traits: Tra
 def _with_waiting(draft: Draft, traits: Traits) -> Draft:
     fence, acquire = (helpers.best_for(traits, name) for name in ("fence_device", "acquire"))
     text = templates.render(
-        "compiler/codegen/rounds.cl", fence=fence, acquire=acquire, patience=PATIENCE, time_outs=COUNTERS
+        "compiler/codegen/counting.cl", fence=fence, acquire=acquire, patience=PATIENCE, time_outs=COUNTERS
     )
     return draft._replace(
         preamble=(*draft.preamble, text, ""),

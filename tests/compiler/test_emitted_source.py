@@ -153,7 +153,7 @@ def test_equal_layers_give_equal_text(style):
     def texts(blocks):
         layers = [each for _ in range(blocks) for each in (nn.Dense(48, 48), nn.LayerNorm(48), nn.gelu)]
         sources = kernels_of_step(nn.Sequential(*layers), normal(32, 48), style)
-        return [source.text for source in sources if "adam" not in source.name]
+        return [source.text for source in sources if "adam" not in source.text]
 
     assert texts(3) == texts(6) != []
 

@@ -294,3 +294,15 @@ def test_ten_thousand_shapes_leave_memory_bounded(traces):
         tracemalloc.stop()
     assert len(traces) < 10 and later_host < host + 200_000
     assert later_device.in_use <= device.in_use and later_device.reserved < device.reserved + 2_000_000
+
+
+def test_the_first_size_keeps_its_own_kernels():
+    transposed = nn.jit(lambda x: x.swapaxes(1, 2) * 2)
+
+    def source_at(length):
+        with nn.profile() as profile:
+            transposed(normal(3, length, 5))
+        return profile.kernels[0].source
+
+    own, general = source_at(37), source_at(41)
+    assert own != general and (source_at(37), source_at(39)) == (own, source_at(41))

@@ -14,8 +14,9 @@ from emitted import FAMILIES, both_passes, rows_of
 
 import litenn as nn
 from litenn.backend import device, memory
-from litenn.compiler import buffers
-from litenn.compiler import runs as merge
+from litenn.compiler import runs
+from litenn.compiler.codegen import rounds
+from litenn.runtime import binding
 
 
 def eager_and_jitted(function, *arrays):
@@ -122,7 +123,7 @@ def merged(**traits):
 
 def merged_in_rounds():
     """With one work-group, as to a simulator a wait between several is a race."""
-    with mock.patch.object(rounds, "most_groups", lambda traits: 1), mock.patch.object(merge, "_WAVES", 64):
+    with mock.patch.object(rounds, "most_groups", lambda traits: 1), mock.patch.object(runs, "_WAVES", 64):
         yield from merged(merges=True, groups_cooperate=True, group_size=64)
 
 
@@ -178,7 +179,7 @@ def results_of(job):
 
 def use_exact_and_fresh_buffers():
     """A rounded size would hide a read past the end, and a used buffer a read of what was never written."""
-    device.block_size = buffers.block_size = lambda byte_count: max(byte_count, 1)
+    device.block_size = binding.block_size = lambda byte_count: max(byte_count, 1)
     # Oclgrind loses track of what was written if a freed buffer's address is used again.
     memory.Pool.give_back = lambda pool: None
 

@@ -1,7 +1,7 @@
 """Which sizes a jitted function's next recording leaves free, and which calls a recording fits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from litenn.graph import FreeSizes
 from litenn.graph.conditions import SMALLEST_FREE_SIZE
@@ -16,12 +16,14 @@ class SizeClass:
 
     example: list[int]
     symbols: dict[int, int]  # by its place in a call, the number of each free size
+    taken: list[list[int]] = field(default_factory=list)  # sizes whose own recordings have faster kernels
     holds: Callable[[Sizes], bool] | None = None
 
     @classmethod
     def after(cls, earlier: Sequence["SizeClass"], sizes: list[int]) -> "SizeClass":
         """For a call that none of the `earlier` ones fits. Sizes that were once recorded stay fixed."""
-        if any(each.example == sizes and not each.symbols for each in earlier):
+        taken = [each.example for each in earlier if not each.symbols]
+        if sizes in taken:
             return cls(sizes, {})
         varied = {
             at: size
@@ -29,8 +31,9 @@ class SizeClass:
             if size >= SMALLEST_FREE_SIZE and any(at in x.symbols or x.example[at] != size for x in earlier)
         }
         values = list(dict.fromkeys(varied.values()))
-        is_few = len(values) <= _MOST_FREE_SIZES
-        return cls(sizes, {at: values.index(size) for at, size in varied.items()} if is_few else {})
+        if not 0 < len(values) <= _MOST_FREE_SIZES:
+            return cls(sizes, {})
+        return cls(sizes, {at: values.index(size) for at, size in varied.items()}, taken)
 
     @property
     def free(self) -> Sizes:
@@ -52,6 +55,8 @@ class SizeClass:
         """The values of the free sizes, or None if the call lies outside the class."""
         if self.holds is None:
             return () if sizes == self.example else None
+        if sizes in self.taken:
+            return None
         free = tuple([sizes[at] for at in self._firsts])
         is_inside = min(free) >= SMALLEST_FREE_SIZE and self.with_values(free) == sizes and self.holds(free)
         return free if is_inside else None

@@ -12,6 +12,7 @@ from litenn.graph import (
     Node,
     by_serial,
     example,
+    is_symbolic,
     lifted,
     row_count,
     surely_divides,
@@ -95,4 +96,12 @@ def assign_slots(
         busy[scratch] |= lifetime[node]
         slot_of[node] = len(inputs) + len(outputs) + scratch
     slot_of |= {node: slot_of[home] for node, home in homes.items()}
-    return slot_of, [lifted(max, 0, *dict.fromkeys(x.nbytes for x in each)) for each in users]
+    return slot_of, [_largest([x.nbytes for x in each]) for each in users]
+
+
+def _largest(sizes: Sequence[int]) -> int:
+    """A comparison would note a condition."""
+    first, *others = dict.fromkeys(
+        [max((x for x in sizes if not is_symbolic(x)), default=0), *filter(is_symbolic, sizes)]
+    )
+    return lifted(max, first, *others) if others else first

@@ -190,6 +190,8 @@ def lifted(function: Callable[..., T], *arguments: Any) -> T:
     free = [x for x in expressions_in(arguments) if x.sizes.is_open]
     if not free:
         return function(*example(arguments))
+    if type(example(arguments[0])) is function:  # a cast to its own type
+        return cast(T, arguments[0])
     if not any(isinstance(each, tuple | list) for each in arguments):
         return cast(T, free[0].sizes.call(function, *arguments))
     return cast(T, free[0].sizes.call(lru_cache(1024)(partial(_call_with, function, arguments)), *free))

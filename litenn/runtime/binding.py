@@ -13,7 +13,7 @@ from litenn.backend.memory import Block, Buffer, block_size
 from litenn.compiler.build import Options, compile_program
 from litenn.compiler.codegen.lanes import with_working_shuffle
 from litenn.compiler.plan import Plan, Repeat, launches_of
-from litenn.graph import Program
+from litenn.graph import Program, example, is_free
 from litenn.graph.evaluation import Sizes, evaluator
 from litenn.runtime.launches import Action, GroupTooLarge, Launches
 from litenn.runtime.merging import Merging
@@ -26,10 +26,11 @@ class Executable:
         launches = [each for run in plan.runs for each in launches_of(run)]
         self.launches = Merging(device, plan, bind) if len(launches) > len(plan.runs) else bind(launches)
         self.output_count = len(plan.output_bytes)
-        self._bytes = evaluator([*plan.output_bytes, *plan.scratch_bytes])
-        self._sizes: Sizes | None = None
-        self.output_sizes: list[int] = []
-        self.scratch_sizes = [-1] * len(plan.scratch_bytes)
+        wanted = [*plan.output_bytes, *plan.scratch_bytes]
+        self._free_slots = [slot for slot, each in enumerate(wanted) if is_free(each)]
+        self._free_bytes = evaluator([wanted[slot] for slot in self._free_slots])
+        self._least = [0 if is_free(each) else block_size(example(each)) for each in wanted]
+        self._shrink()
 
     def run(
         self,
@@ -49,7 +50,7 @@ class Executable:
                 outputs = [x or Buffer(pool, size) for size, x in zip_longest(self.output_sizes, spares)]
                 scratch = pool.borrow(self.scratch_sizes) if self.scratch_sizes else None
             except MemoryError:
-                self._sizes, self.scratch_sizes = None, [-1] * len(self.scratch_sizes)
+                self._shrink()
                 raise
             blocks = [buffer.block for buffer in inputs + outputs]
             try:
@@ -63,12 +64,21 @@ class Executable:
 
     def resize(self, sizes: Sizes) -> None:
         """Temporaries only grow. So after a while, a run of any size finds the last one's blocks."""
-        wanted = self._bytes(sizes)
-        self.output_sizes = [*map(block_size, wanted[: self.output_count])]
-        scratch = [*map(max, wanted[self.output_count :], self.scratch_sizes)]
-        if scratch != self.scratch_sizes:
-            self.scratch_sizes = [*map(block_size, scratch)]
-        self._sizes = sizes
+        first_scratch = self.output_count
+        for slot, count in zip(self._free_slots, self._free_bytes(sizes)):
+            if slot < first_scratch:
+                self.output_sizes[slot] = block_size(count)
+            elif count > self.scratch_sizes[slot - first_scratch]:
+                self.scratch_sizes = self.scratch_sizes.copy()  # as the pool goes by the list
+                self.scratch_sizes[slot - first_scratch] = block_size(count)
+        self._sizes: Sizes | None = sizes
+
+    def _shrink(self) -> None:
+        self.output_sizes, self.scratch_sizes = (
+            self._least[: self.output_count],
+            self._least[self.output_count :],
+        )
+        self._sizes = None
 
 
 def executable(program: Program, options: Options = Options()) -> Executable:  # noqa: B008

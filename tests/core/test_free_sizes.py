@@ -169,7 +169,7 @@ STEPS = [
     lambda x: nn.tanh(x) * len(x) / (1 + x.shape[1]),
     lambda x: x - x.mean(0, keepdims=True),
     lambda x: nn.softmax(x, 1) + x.sum((0, 1)) / max(x.size, 1),
-    lambda x: nn.layer_norm(x @ nn.linspace(-1, 1, 16).reshape(4, 4)),
+    lambda x: nn.layer_norm(x @ nn.linspace(-1, 1, 16).reshape(4, 4), eps=0.1),
     lambda x: nn.concat([x[len(x) // 2 :], x[: len(x) // 2] * 2]),
     lambda x: nn.pad(x[:, 1:], [(0, 0), (0, min(x.shape[1], 1)), (0, 0)]),
     lambda x: x[::-1, ::-1] + nn.arange(len(x))[:, None, None] / 9,

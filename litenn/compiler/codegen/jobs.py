@@ -86,8 +86,11 @@ class Caller:
 
     def argument(self, label: str, value: int | np.generic) -> str:
         number = value if isinstance(value, np.generic) else lifted(np.int32, value)
-        self._blanks.append(Blank(self._free(label), number, is_argument=True))
-        return f"${self._blanks[-1].name}"
+        # Each call sets the free sizes anew, so jobs share them.
+        blank = next((x for x in self._blanks if x.value is number), None) if is_free(number) else None
+        if blank is None:
+            self._blanks.append(blank := Blank(self._free(label), number, is_argument=True))
+        return f"${blank.name}"
 
     def operand(self, operand: Operand, parameter: Parameter) -> str:
         """The kernel's own name for it."""

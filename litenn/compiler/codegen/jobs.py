@@ -86,8 +86,9 @@ class Caller:
 
     def argument(self, label: str, value: int | np.generic) -> str:
         number = value if isinstance(value, np.generic) else lifted(np.int32, value)
-        # Each call sets the free sizes anew, so jobs share them.
-        blank = next((x for x in self._blanks if x.value is number), None) if is_free(number) else None
+        # Each call sets the free sizes anew. In a plain launch, sharing them would make one more kernel.
+        is_shared = self._are_ordered and is_free(number)
+        blank = next((x for x in self._blanks if x.value is number), None) if is_shared else None
         if blank is None:
             self._blanks.append(blank := Blank(self._free(label), number, is_argument=True))
         return f"${blank.name}"

@@ -265,6 +265,8 @@ def _result(sizes: FreeSizes, function: Callable[[Any, Any], Any], a: Any, b: An
         result = sizes.call(function, a, b)
         if function in _DIVISIONS:
             bool(b)  # at 0, the plain function would raise
+        elif function is operator.pow:
+            _ = a < 0, b < 0  # which decide whether the power is an int, a float or complex
         return result.pinned() if function in _COMPARISONS else result
     if function is operator.floordiv or function is operator.mod:
         return sizes.quotient(a, b) if function is operator.floordiv else a - b * sizes.quotient(a, b)

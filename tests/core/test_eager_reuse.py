@@ -157,3 +157,19 @@ def test_what_is_kept_holds_no_tensor_and_no_optimizer():
     del step
     gc.collect()
     assert optimizer() is None and nn.memory_stats().in_use == before
+
+
+def test_arguments_that_once_shared_a_history_need_not_again():
+    def gradient_of_product(make_pair):
+        x = nn.tensor([3.0], requires_grad=True)
+        first, second = make_pair(x)
+        product = first * second
+        return [each.item() for each in nn.grad(product.sum(), [first, second])]
+
+    def with_one_history(x):
+        zeros = [nn.tensor([0.0], requires_grad=True) for _ in range(2)]
+        return nn.grad(zeros[0] + zeros[1], zeros, x * 1, create_graph=True)
+
+    for _ in range(REPEATS):
+        assert gradient_of_product(with_one_history) == [6, 6]
+    assert gradient_of_product(lambda x: (x.copy(), x.copy())) == [3, 3]

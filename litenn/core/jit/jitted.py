@@ -153,9 +153,6 @@ class Jitted(Wrapper[P, R]):
         replay = Replay(trace, outputs, functools.partial(self._executables.get, is_free=bool(free)))
         outputs.clear()
         trace.check_nothing_escaped()
-        if free:
-            entry.sizes.close(sizes)
-            self._pinned_in_a_row = 0 if any(map(is_free, sizes.symbols)) else self._pinned_in_a_row + 1
         shapes = [x.shape for x in call.inputs]
         if watch.doubt is None:
             # No Python runs in this callback, where a Ctrl-C would be lost.
@@ -172,7 +169,14 @@ class Jitted(Wrapper[P, R]):
                 self._advice.on_doubt(watch.doubt)
             self._advice.on_recording((), shapes, "")
         self._keep(entry)
-        tensors = replay.run([each.outer for each in trace.tracers.values()], call.inputs, free, watch.close)
+        try:
+            tensors = replay.run(
+                [each.outer for each in trace.tracers.values()], call.inputs, free, watch.close
+            )
+        finally:
+            if entry.sizes.symbols:
+                entry.sizes.close(sizes)
+                self._pinned_in_a_row = 0 if any(map(is_free, sizes.symbols)) else self._pinned_in_a_row + 1
         if tensors is None:
             raise JitError("another thread changed a tensor while a jitted function was recorded with it")
         return with_tensors(results, tensors)

@@ -47,7 +47,7 @@ class SizeClass:
         return sizes
 
     def close(self, sizes: FreeSizes) -> None:
-        """Call once the program is compiled, as the compiler adds conditions too."""
+        """Call after the first run, as the compiler and the host's part of a run add conditions too."""
         self._firsts = [*{number: at for at, number in self.symbols.items()}.values()]
         self.holds = membership_test(sizes.conditions)
 

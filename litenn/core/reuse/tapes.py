@@ -28,11 +28,14 @@ class Tape:
         sources: Sequence[Origin | None],
     ) -> None:
         """The call began at the time `since`, with the nodes in `places` and arguments of these `sources`."""
+        numbered = {source: at for at, source in enumerate(sources) if source is not None}
+        if len(numbered) + sources.count(None) < len(sources):  # no history says which of the two it means
+            raise Unrepeatable
         found = list(dict.fromkeys(ends))
         for history in found:  # which grows meanwhile
             if history.serial < since:
                 raise Unrepeatable
-            inner = [x for _, x in history.inputs if x is not None and x not in sources]
+            inner = [x for _, x in history.inputs if x is not None and x not in numbered]
             if not all(isinstance(x, Output) for x in inner):
                 raise Unrepeatable
             found += {x.history for x in inner if isinstance(x, Output)}.difference(found)
@@ -47,7 +50,6 @@ class Tape:
         self.held = [places[x] for x in held]
         self.empties = [Node(STORED, (), x.shape, x.dtype, x.device) for x in held]
         self.histories = [History.__new__(History) for _ in originals]
-        numbered = {source: at for at, source in enumerate(sources) if source is not None}
         _copy(originals, self.histories, dict(zip(held, self.empties)), numbered, next(graph.serials))
 
 

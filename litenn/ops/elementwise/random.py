@@ -63,7 +63,7 @@ stream = Stream(secrets.randbits(63))
 
 def seed(n: int) -> None:
     """Restart the random numbers from the int `n`. It gives the same uniform numbers on every device."""
-    value = as_int("seed", "the seed", n)
+    value = int(as_int("seed", "the seed", n))
     on_host(lambda: stream.restart(value))
 
 

@@ -11,7 +11,7 @@ import litenn as nn
 
 FEATURES, WIDTH, CLASSES, EDGES_A_NODE = 32, 64, 10, 5
 SPREAD = 0.25  # by which the sizes differ from their mean, at most
-STEPS, BURST = 2000, 50
+STEPS, BURST, STEADY_BURSTS = 2000, 50, 21
 
 Batch = list[nn.Tensor]
 
@@ -51,10 +51,11 @@ def training_step() -> Callable[..., None]:
     return step
 
 
-def burst_seconds(nodes: int, spread: float) -> list[float]:
-    """Of each burst in a training run. All its batches are drawn anew."""
-    step, rng, times = training_step(), np.random.default_rng(0), []
-    for _ in range(STEPS // BURST):
+def training_times(nodes: int, spread: float) -> tuple[float, float]:
+    """The seconds of the first steps, and the milliseconds of a steady one. All batches are drawn anew."""
+    step, rng = training_step(), np.random.default_rng(0)
+
+    def burst() -> float:
         sizes = rng.uniform(1 - spread, 1 + spread, (BURST, 2)) * (nodes, EDGES_A_NODE * nodes)
         batches = [batch_of(*each, rng) for each in sizes.round().astype(int)]
         nn.devices.wait()
@@ -62,21 +63,29 @@ def burst_seconds(nodes: int, spread: float) -> list[float]:
         for batch in batches:
             step(*batch)
         nn.devices.wait()
-        times.append(time.perf_counter() - start)
-    return times
+        return time.perf_counter() - start
+
+    first_steps = sum(burst() for _ in range(STEPS // BURST))
+    while nn.devices.get_current().runtime.programs.is_building:  # its merged launches
+        time.sleep(0.01)
+    return first_steps, 1e3 * statistics.median(burst() for _ in range(STEADY_BURSTS)) / BURST
 
 
 def main() -> None:
     announce_devices()
-    print(f"A steady step is the median burst in the second half of {STEPS} steps.\n")
+    print()
     print_heading(
-        "Nodes", "Steady step in ms: fixed sizes", "New sizes", "All steps in s: fixed sizes", "New sizes"
+        "Nodes", f"First {STEPS} steps in s: fixed sizes", "New sizes", "Steady step in ms: fixed", "New"
     )
     for nodes in (300, 3000):
-        runs = burst_seconds(nodes, 0), burst_seconds(nodes, SPREAD)
-        fixed, varying = (1e3 * statistics.median(each[len(each) // 2 :]) / BURST for each in runs)
-        totals = (f"{sum(each):.1f}" for each in runs)
-        print_row(nodes, f"{fixed:.3g}", f"{varying:.3g} (**{varying / fixed:.2f}**)", *totals)
+        (fixed_first, fixed), (first, varying) = training_times(nodes, 0), training_times(nodes, SPREAD)
+        print_row(
+            nodes,
+            f"{fixed_first:.1f}",
+            f"{first:.1f}",
+            f"{fixed:.3g}",
+            f"{varying:.3g} (**{varying / fixed:.2f}**)",
+        )
 
 
 if __name__ == "__main__":

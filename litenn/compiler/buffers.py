@@ -12,6 +12,7 @@ from litenn.graph import (
     Node,
     by_serial,
     example,
+    expressions_in,
     is_symbolic,
     lifted,
     row_count,
@@ -101,7 +102,5 @@ def assign_slots(
 
 def _largest(sizes: Sequence[int]) -> int:
     """A comparison would note a condition."""
-    first, *others = dict.fromkeys(
-        [max((x for x in sizes if not is_symbolic(x)), default=0), *filter(is_symbolic, sizes)]
-    )
-    return lifted(max, first, *others) if others else first
+    fixed = max((x for x in sizes if not is_symbolic(x)), default=0)
+    return lifted(max, fixed, 0, *dict.fromkeys(expressions_in(sizes)))

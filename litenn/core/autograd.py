@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,26 @@ from litenn.graph import (
 )
 
 
-def _describe_backward(call: Description, y: Tensor, grad: object = None, **others: object) -> None:
-    if grad is not None or others or type(y) is not Tensor:
+def _describe_backward(
+    call: Description, y: object = None, grad: object = None, *more: Any, **others: Any
+) -> None:
+    if more or others or type(y) is not Tensor:
         raise Unrepeatable
     _start_pass()
+    call.add_arguments([grad])
     call.add_backward_pass(cell_of(y).source)
+
+
+def _describe_grad(call: Description, *arguments: Any, **options: Any) -> None:
+    if len(arguments) < 2 or type(arguments[0]) is not Tensor or type(arguments[1]) not in (list, tuple):
+        raise Unrepeatable
+    y, xs, *others = arguments
+    if not all(type(x) is Tensor and x.requires_grad for x in xs):
+        raise Unrepeatable
+    _start_pass()
+    call.key += (len(xs), *options)
+    call.add_arguments([*others, *options.values()])
+    call.add_backward_pass(cell_of(y).source, [cell_of(x).source for x in xs])
 
 
 def _start_pass() -> None:
@@ -56,6 +72,7 @@ def backward(y: Tensor, grad: TensorLike | None = None) -> None:
 
 
 @operation
+@described_by(_describe_grad)
 @takes_16_bits
 def grad(
     y: Tensor, xs: Sequence[Tensor], grad: TensorLike | None = None, create_graph: bool = False
@@ -71,7 +88,8 @@ def grad(
     """
     if not isinstance(xs, list | tuple) or not all(isinstance(x, Tensor) for x in xs):
         raise TypeError("grad: xs must be a list or tuple of tensors, such as [x]")
-    forbid_reuse()
+    if create_graph:
+        forbid_reuse()
     targets = [target for x in xs if (target := cell_of(x).source) is not None]
     if len(targets) < len(xs):
         position = [x.requires_grad for x in xs].index(False)
@@ -87,6 +105,7 @@ def grad(
     results = []
     for position, (x, total) in enumerate(zip(xs, found)):
         if total is None:
+            forbid_reuse()
             _check_is_unused(f"grad: y has no history that leads to xs[{position}]", cell_of(y), cell_of(x))
             total = wrap(constant(0, x.shape, x.dtype, x.device))
         results.append(_with_history(total) if create_graph else _without_history(total))

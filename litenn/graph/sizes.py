@@ -114,8 +114,8 @@ class Symbolic:
         return id(self) if is_own else hash(self.pinned())
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__array__":
-            return np.asarray(self.pinned()).__array__
+        if name == "__array_struct__":  # by which NumPy reads it
+            return np.asarray(self.pinned()).__array_struct__
         found = getattr(self.value, name)
         return found if name == "dtype" else getattr(self.pinned(), name)
 

@@ -30,6 +30,8 @@ class Executable:
         self._free_slots = [slot for slot, each in enumerate(wanted) if is_free(each)]
         self._free_bytes = evaluator([wanted[slot] for slot in self._free_slots])
         self._least = [0 if is_free(each) else block_size(example(each)) for each in wanted]
+        self.output_sizes: list[int]
+        self.scratch_sizes: list[int]
         self._shrink()
 
     def run(

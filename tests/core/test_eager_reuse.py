@@ -173,3 +173,18 @@ def test_arguments_that_once_shared_a_history_need_not_again():
     for _ in range(REPEATS):
         assert gradient_of_product(with_one_history) == [6, 6]
     assert gradient_of_product(lambda x: (x.copy(), x.copy())) == [3, 3]
+
+
+def test_grad_is_repeated_for_its_own_targets_and_seed(monkeypatch):
+    def gradients(value, pick):
+        a, b = (nn.tensor([each], requires_grad=True) for each in (value, 3.0))
+        product = a * b
+        return [x.item() for x in nn.grad(product * b, pick(a, b, product), nn.tensor([value]))]
+
+    for count in range(REPEATS + 1):
+        value = float(count + 1)
+        assert gradients(value, lambda a, b, product: [a, b]) == [9 * value, 6 * value**2]
+        assert gradients(value, lambda a, b, product: [b, a]) == [6 * value**2, 9 * value]
+        assert gradients(value, lambda a, b, product: [product]) == [3 * value]
+        if count == REPEATS - 1:
+            monkeypatch.setattr(operation, "_eagerly", None)

@@ -1,8 +1,8 @@
 """Describes a call by all that its op's Python can see of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -56,8 +56,8 @@ class Description:
             else:
                 raise Unrepeatable
 
-    def add_backward_pass(self, start: Origin | None) -> None:
-        """The tapes that lead to `start`, how they hang together, and the leaves that they end in."""
+    def add_backward_pass(self, start: Origin | None, targets: Sequence[Origin | None] | None = None) -> None:
+        """The tapes that lead to `start`, and their links. Without `targets`, the pass adds to `.grad`."""
         waiting = [_playback(start)]
         playbacks = set(waiting)
         for playback in waiting:  # which grows meanwhile
@@ -67,24 +67,26 @@ class Description:
                     waiting.append(earlier)
         waiting.sort(key=lambda playback: playback.time)
         place_of = {playback: at for at, playback in enumerate(waiting)}
-        key, nodes, sources = self.key, self.nodes, [start]
+        key, nodes, sources = self.key, self.nodes, [start, *(targets or ())]
         for playback in waiting:
             key.append(playback.tape)
             key += [nodes.setdefault(x, len(nodes)) for x in playback.held]
             sources += playback.sources
         for source in sources:
             if isinstance(source, Cell):
-                self._add_leaf(source)
+                self._add_leaf(source, targets is None)
             elif source is not None:
-                history: Any = source.history
-                key += (place_of[history.playback], history.place, source.position)
+                if (playback := _playback(source)) not in place_of:
+                    raise Unrepeatable
+                key += (place_of[playback], cast(Deferred, source.history).place, source.position)
 
-    def _add_leaf(self, cell: Cell) -> None:
+    def _add_leaf(self, cell: Cell, adds_to_grad: bool) -> None:
         is_new = cell not in self.cells
         self.key += (Cell, self.cells.setdefault(cell, len(self.cells)))
         if is_new:
             self.tensors.append(from_cell(cell))
-            self.key += (cell.requires_grad, cell.node.dtype, (grad := cell.grad) is None)
+            grad = cell.grad if adds_to_grad else None
+            self.key += (cell.requires_grad, cell.node.dtype, grad is None)
             if grad is not None:
                 self._add_tensor(grad)
 

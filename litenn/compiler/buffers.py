@@ -103,4 +103,5 @@ def assign_slots(
 def _largest(sizes: Sequence[int]) -> int:
     """A comparison would note a condition."""
     fixed = max((x for x in sizes if not is_symbolic(x)), default=0)
-    return lifted(max, fixed, 0, *dict.fromkeys(expressions_in(sizes)))
+    largest: int = lifted(max, fixed, 0, *dict.fromkeys(expressions_in(sizes)))
+    return largest

@@ -158,14 +158,16 @@ def resized(row, extra):
 
 
 @pytest.mark.slow
-@pytest.mark.sweep(24)
+@pytest.mark.sweep(48)
+@pytest.mark.parametrize("precision", ["float32", "mixed"])
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)
 @pytest.mark.filterwarnings("ignore:the jitted")
-def test_each_op_gives_the_same_bits_with_free_sizes(row):
+def test_each_op_gives_the_same_bits_with_free_sizes(row, precision):
     def outcome(function, extra):
         nn.seed(0)
         try:
-            return bits(leaves(function(row.function, *resized(row, extra))))
+            with nn.precision(precision):
+                return bits(leaves(function(row.function, *resized(row, extra))))
         except (ValueError, IndexError) as error:
             return repr(error)
 

@@ -56,15 +56,9 @@ def _activations(nodes: Sequence[Node]) -> set[float]:
 
 def _is_number(operand: Node, reader: Node) -> bool:
     """A constant that another op has made is an array, such as the zeros that a state starts from."""
-    op = operand.base.op
-    if (
-        operand.base.inputs
-        and operand.base.inputs[0].op is CONSTANT
-        and isinstance(op, Formula)
-        and not op.cost
-    ):
-        return _is_number(operand.base.inputs[0], reader)
-    return op is ARGUMENT or (op is CONSTANT and operand.scope is reader.scope)
+    base = operand.base
+    is_setting = isinstance(base.op, Formula) and [x.op for x in base.inputs] == [CONSTANT]
+    return base.op is ARGUMENT or ((base.op is CONSTANT or is_setting) and base.scope is reader.scope)
 
 
 def _exact(nodes: Sequence[Node], outputs: Iterable[Node]) -> set[Node]:

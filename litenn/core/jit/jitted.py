@@ -110,11 +110,8 @@ class Jitted(Wrapper[P, R]):
                     )
                 except Exception:
                     # It may need plain ints or its arrays on the host, or change a dataclass argument.
-                    retry = (
-                        call
-                        if sizes.symbols
-                        else Invocation(self._function, call.arguments, trees.is_builtin)
-                    )
+                    if not sizes.symbols:
+                        retry = Invocation(self._function, call.arguments, trees.is_builtin)
                     if watch.doubt or not (sizes.symbols or retry.key != call.key):
                         raise
                 else:

@@ -116,12 +116,9 @@ class AttentionPass(Kernel):
         q, k = node.inputs[:2]
         heads, lengths = math.prod(q.shape[:-2]), {"queries": q.shape[-2], "keys": k.shape[-2]}
         what, owned, _ = _PASSES[self.kind]
-        comment = (
-            "{}, for {} heads of {} queries and {} keys.\n".format(
-                what, *graph.example((heads, *lengths.values()))
-            )
-            + f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
-        )
+        sizes = "{} heads of {} queries and {} keys".format(*graph.example((heads, *lengths.values())))
+        owner = f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
+        comment = f"{what}, for {sizes}.\n{owner}"
         return writer.finish(
             comment, _in_words_of(self.sides, body), heads * ceil_div(lengths[owned], own_rows), group_size
         )

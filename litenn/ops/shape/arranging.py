@@ -52,9 +52,8 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: the shifts {shifts} do not pair up with the axes {axes}")
     result = x.astype(x.dtype)
-    for amount, each in zip(
-        shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1)
-    ):
+    for at in range(max(len(shifts), len(axes)) if shifts and axes else 0):
+        amount, each = shifts[at % len(shifts)], axes[at % len(axes)]
         along = as_axis("roll", each, x.shape)
         size = x.shape[along]
         if size and (cut := size - amount if 0 < amount < size else -amount % size):

@@ -31,7 +31,7 @@ FOR_SOME_DRIVERS = {
     "tensor_cores",
     "pipelined",
     "teams",
-    "rounds",
+    "counting",
     "waiting",
     "pocl_builtins",
     "shuffles",

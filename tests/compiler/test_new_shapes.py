@@ -193,6 +193,7 @@ def test_a_thousand_shapes_leave_memory_bounded(monkeypatch, recwarn):
     monkeypatch.setattr(jitted, "_RECORDINGS_KEPT", 20)
     monkeypatch.setattr(eager, "_PLANS_KEPT", 20)
     monkeypatch.setattr(eager, "_plans", {})
+    monkeypatch.setattr("litenn.core.operation._CALLS_REMEMBERED", 20)
     monkeypatch.setattr(memo, "_DRAFTS_KEPT", 20)
     monkeypatch.setattr(memo, "_drafts", type(memo._drafts)())
     double = nn.jit(lambda x: x + x)

@@ -3,10 +3,11 @@
 import gc
 import tracemalloc
 
+import emitted
 import numpy as np
 import pytest
 from checks import assert_close, counting, integers, normal
-from emitted import both_passes, dry_run
+from emitted import dry_run
 from onnx_checks import assert_file_gives, leaves
 from test_new_shapes import Texts, bits, image_net
 from test_ops import CASES
@@ -21,6 +22,11 @@ def traces(monkeypatch):
     found, run = [], Invocation.run
     monkeypatch.setattr(Invocation, "run", lambda call, *more: found.append(call.sizes) or run(call, *more))
     return found
+
+
+def both_passes(function, *arrays):
+    """NumPy's ones would pin the sizes."""
+    return emitted.both_passes(function, *arrays, ones=nn.ones)
 
 
 def training_step(model):

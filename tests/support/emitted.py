@@ -55,13 +55,13 @@ def rows_of(family):
     return importlib.import_module(f"op_table.{family}").CASES
 
 
-def both_passes(function, *arrays):
+def both_passes(function, *arrays, ones=np.ones):
     """The results of `function`, then the gradients of each."""
     xs = [nn.tensor(x, requires_grad=x.dtype == np.float32) for x in arrays]
     results = function(*xs)
     results = results if isinstance(results, list | tuple) else [results]
     leaves = [x for x in xs if x.requires_grad]
-    grads = [nn.grad(y, leaves, nn.ones(y.shape)) for y in results if y.requires_grad]
+    grads = [nn.grad(y, leaves, ones(y.shape)) for y in results if y.requires_grad]
     return [*(y.detach() for y in results), *(grad for each in grads for grad in each)]
 
 

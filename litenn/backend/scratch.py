@@ -36,6 +36,7 @@ class Scratch:
 
     def __exit__(self, *details: object) -> None:
         self._remove()
+        _remove_abandoned(self.path.parent)  # as by a child that was killed meanwhile
 
     def check_room(self, byte_count: int) -> None:
         """Raise `OSError` unless so much can be written there now. Only trying finds quotas and limits."""

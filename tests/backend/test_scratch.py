@@ -46,6 +46,12 @@ def test_a_run_outlasts_a_cleaned_and_a_full_folder_and_the_next_clears_up(devic
         assert list(temporary.glob("litenn-*")) == [own]
 
 
+def test_the_folder_of_a_child_that_was_killed_goes_with_its_parents(tmp_path):
+    with Scratch("test", tmp_path) as own:
+        own.with_name(f"{own.name}-of-a-child").mkdir()  # which nobody holds a lock on
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_folder_in_use_stays_even_if_it_was_made_again(tmp_path):
     kept, cleaned = Scratch("test", tmp_path), Scratch("test", tmp_path)
     cleaned.path.rmdir()

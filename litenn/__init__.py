@@ -132,9 +132,19 @@ from litenn.ops.shape.views import broadcast_to, expand_dims, flatten, reshape, 
 from litenn.ops.signal.transforms import irfft, istft, rfft, stft
 from litenn.tools.gradcheck import gradcheck
 from litenn.tools.profiler import profile
+from litenn.transforms.derivatives import hessian, jacobian, jvp
+from litenn.transforms.ensemble import Ensemble
+from litenn.transforms.mapping import vmap
+from litenn.transforms.recomputing import recompute
 
 __all__ = [
     "GRU",
+    "Ensemble",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "vmap",
+    "recompute",
     "LSTM",
     "SRU",
     "BatchNorm1D",

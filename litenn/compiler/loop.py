@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn import graph
 from litenn.backend.traits import Traits
@@ -14,7 +14,7 @@ from litenn.compiler.passes.activations import rounding
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.plan import Plan, Repeat
 from litenn.compiler.target import Target
-from litenn.graph import INT32, Check, Inline, Kernel, Node, Pick, Program, Span, Spec
+from litenn.graph import ARGUMENT, CONSTANT, INT32, Check, Inline, Kernel, Node, Pick, Program, Span, Spec
 
 _history = SizeHistory()
 
@@ -39,13 +39,16 @@ class Loop(Kernel):
 
     name = "scan"
 
-    def __init__(self, body: LoopBody, times: Span) -> None:
-        self._times = times
-        self._specs: list[Spec] = [(x.shape, x.dtype) for x in body.carries]
-        self._specs += [((times.size, *x.shape), x.dtype) for x in body.rows]
-        self._step = _RowProgram.of(body)
-        self._form = (times, *self._step.form())
+    def __init__(self, step: "_RowProgram", times: Span) -> None:
+        self._step, self._times = step, times
+        self._specs: list[Spec] = [(x.shape, x.dtype) for x in step.carries]
+        self._specs += [((times.size, *x.shape), x.dtype) for x in step.stacks]
+        self._form = (times, *step.form())
         self._hash = hash(self._form)
+
+    @staticmethod
+    def of(body: LoopBody, times: Span) -> "Loop":
+        return Loop(_RowProgram.of(body), times)
 
     def __hash__(self) -> int:
         return self._hash
@@ -55,6 +58,18 @@ class Loop(Kernel):
 
     def infer(self, *inputs: Node) -> list[Spec]:
         return [*self._specs, ((), INT32)]
+
+    def batched(self, *inputs: Node) -> list[Node]:
+        """One loop, whose step takes all examples. Time stays the first axis of its sequences and stacks."""
+        step, size = self._step, inputs[0].shape[0]
+        outer = dict(zip((*step.carries, *step.sequences, *step.shared), inputs))
+        shared = {x for x in (*step.sequences, *step.shared) if graph.is_shared(outer[x])}
+        outer |= {x: _swapped(outer[x]) for x in step.sequences if x not in shared}
+        outer |= {x: graph.first_example(outer[x]) for x in shared}
+        loop = Loop(step.batched(size, [x for x in step.inputs if x not in shared]), self._times)
+        *results, done = graph.apply_all(loop, *map(in_memory, outer.values()))
+        count = len(step.carries)
+        return [*results[:count], *map(_swapped, results[count:]), graph.broadcast(done, (size,))]
 
     def write(self, writer: KernelWriter, node: Node) -> HostCall:
         whole, traits = self._step, writer.traits
@@ -111,6 +126,15 @@ class _RowProgram(NamedTuple):
             *program.literals.values(),
         ]
 
+    def batched(self, size: int, inputs: Iterable[Node]) -> "_RowProgram":
+        """With a first axis of examples in these `inputs`, and in all that follows from them."""
+        batching = graph.Batching(size, {x: graph.hollow(graph.broadcast(x, (size, *x.shape))) for x in inputs})
+        batching.add(self.outputs)
+        new_carries, effects = self.outputs[: len(self.carries)], self.outputs[len(self.carries) :]
+        outputs = [_standing_for(batching.stacked(x), x.op, batching.stacked(*x.inputs)) for x in new_carries]
+        outputs += [batching[x].base for x in effects]
+        return _RowProgram(self.time, *([batching[x] for x in each] for each in self[1:-1]), outputs)  # type: ignore[call-arg]
+
     def only_for(self, wanted: Iterable[Node]) -> "_RowProgram":
         """Without the carries and stacks that neither the `wanted` ones nor the checks need."""
         writers = dict(zip((*self.carries, *self.stacks), self.outputs))
@@ -143,7 +167,16 @@ class _RowProgram(NamedTuple):
         return sorted((x for x in read if x.inputs and x not in changing), key=graph.by_serial)
 
 
-def _standing_for(model: Node, op: Inline, *inputs: Node) -> Node:
+def in_memory(node: Node) -> Node:
+    """A loop's inputs are whole buffers."""
+    return graph.copied(node) if node.base.op in (CONSTANT, ARGUMENT) else graph.packed(node)
+
+
+def _swapped(x: Node) -> Node:
+    return graph.permuted(x, [1, 0, *range(2, len(x.shape))])
+
+
+def _standing_for(model: Node, op: Any, *inputs: Node) -> Node:
     """A node with the shape, the type and the name of `model`."""
     node = Node(op, inputs, model.shape, model.dtype, model.device)
     node.scope = model.base.scope
@@ -169,23 +202,29 @@ class _Carry(Inline):
         return body.value(node.inputs[0], index)
 
 
-@dataclass(frozen=True)
-class _ReadRow(Inline):
-    name, is_elementwise = "read_row", True
+class _AtTime(Inline):
+    """Its first input is the time, and its second has a row for each."""
+
+    is_elementwise = True
 
     def reordered(self, order: Sequence[int]) -> None:
         return None
+
+    def batched(self, time: Node, *others: Node) -> Node:
+        return graph.apply(self, graph.first_example(time), *others)
+
+
+@dataclass(frozen=True)
+class _ReadRow(_AtTime):
+    name = "read_row"
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         return body.value(node.inputs[1], _in_row(body, node, index))
 
 
 @dataclass(frozen=True)
-class _WriteRow(Check):
+class _WriteRow(_AtTime, Check):
     name = "write_row"
-
-    def reordered(self, order: Sequence[int]) -> None:
-        return None
 
     def targets(self, node: Node) -> list[Node]:
         return [node.inputs[1]]

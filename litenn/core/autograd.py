@@ -1,19 +1,20 @@
 """Reverse-mode differentiation. Gradient rules are written with ops, so they can be differentiated too."""
 
 import functools
+import math
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from litenn.core.cell import Cell, History, Origin, Output, clock
+from litenn.core.cell import Cell, History, Origin, Output, clock, time_of
 from litenn.core.context import context, forbid_reuse, grad_mode, no_grad, precision
 from litenn.core.interrupts import will_change
 from litenn.core.operation import described_by, operation
 from litenn.core.reuse.descriptions import Description
 from litenn.core.reuse.tapes import Unrepeatable
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, node_of, wrap
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, from_value, node_of, value_of, wrap
 from litenn.core.widening import takes_16_bits
 from litenn.graph import (
     FLOAT32,
@@ -58,6 +59,8 @@ def _start_pass() -> None:
 @takes_16_bits
 def backward(y: Tensor, grad: TensorLike | None = None) -> None:
     """Add the gradient of `y` into `.grad` of each leaf. A `y` of several elements needs their `grad`."""
+    if context.trace is not None:
+        context.trace.check_backward()
     source = cell_of(y).source
     if source is None:
         raise ValueError(
@@ -108,29 +111,27 @@ def grad(
             forbid_reuse()
             _check_is_unused(f"grad: y has no history that leads to xs[{position}]", cell_of(y), cell_of(x))
             total = wrap(constant(0, x.shape, x.dtype, x.device))
-        results.append(_with_history(total) if create_graph else _without_history(total))
+        results.append(from_value(value_of(total)) if create_graph else _without_history(total))
     return results
 
 
-def _check_is_unused(problem: str, y: Cell, x: Cell) -> None:
-    """Zero is the right gradient only if no op on a way from `x` to `y` can have gone unrecorded."""
+def check_history(problem: str, y: Cell) -> None:
     if y.lacks_history:
         raise ValueError(
             f"{problem}, and stems from a gradient that was taken without create_graph=True, or from ops "
             "under no_grad, as in a custom_gradient. Pass create_graph=True, use nn.enable_grad(), or "
             "detach() what is meant as a constant"
         )
+
+
+def _check_is_unused(problem: str, y: Cell, x: Cell) -> None:
+    """Zero is the right gradient only if no op on a way from `x` to `y` can have gone unrecorded."""
+    check_history(problem, y)
     times = [y.serial, *(history.serial for history in _histories(filter(None, [y.source]), None))]
     if any(x.serial < time < x.tracked_since for time in times):
         raise ValueError(f"{problem}, whose requires_grad was set too late. Set it before computing y")
     if x.origin is not None and x.serial > y.serial:
         raise ValueError(f"{problem}, which was computed after y. Take the gradient first, and then index it")
-
-
-def _with_history(grad: Tensor) -> Tensor:
-    result = wrap(node_of(grad), cell_of(grad).source)
-    result._cell.lacks_history = cell_of(grad).lacks_history
-    return result
 
 
 def _without_history(grad: Tensor) -> Tensor:
@@ -153,15 +154,20 @@ def _seed(y: Tensor, grad: TensorLike | None) -> Tensor:
 
 
 def propagate(
-    seeds: Iterable[tuple[Origin, Tensor]], targets: Collection[Origin] | None
+    seeds: Iterable[tuple[Origin, Tensor]],
+    targets: Collection[Origin] | None,
+    histories: dict[History, None] | None = None,
 ) -> dict[Origin, Tensor]:
-    """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded."""
+    """The gradients that arrive at `targets`, by default at all leaves. They are not yet rounded.
+
+    They pass through these `histories`, by default through all on their way.
+    """
     _start_pass()
     totals: dict[Origin, Tensor] = {}
     for start, seed in seeds:
         totals[start] = _added(totals.get(start), seed)
     scopes = functools.cache(_backward_scope)
-    histories = _histories(totals, targets)
+    histories = _histories(totals, targets) if histories is None else histories
     for history in reversed(histories):
         origins = [Output(history, position) for position in range(len(history.outputs) or 1)]
         grads = [totals.get(origin) for origin in origins]
@@ -225,26 +231,27 @@ def _name_gradient(scope: Scope, value: Node, grad: Tensor | None) -> None:
         scope.roles.setdefault(node_of(grad).base.serial, f"{role.removesuffix('_grad')}_grad")
 
 
+def histories_since(starts: Iterable[Origin | None], time: float = -1) -> list[History]:
+    """The ops that led to `starts` after that `time`, in the order in which they ran."""
+    found: set[History] = set()
+    stack = list(starts)
+    while stack:
+        source = stack.pop()
+        if isinstance(source, Output) and source.history not in found and source.history.serial >= time:
+            found.add(source.history)
+            stack += [earlier for _, earlier in source.history.inputs]
+    return sorted(found, key=lambda history: history.serial)
+
+
 def _histories(starts: Iterable[Origin], targets: Collection[Origin] | None) -> dict[History, None]:
     """The ops between the targets and `starts`, in the order in which they ran."""
-    stack = [start.history for start in starts if isinstance(start, Output)]
-    found = set(stack)
-    while stack:
-        for _, source in stack.pop().inputs:
-            if isinstance(source, Output) and source.history not in found:
-                found.add(source.history)
-                stack.append(source.history)
-    ordered = sorted(found, key=lambda history: history.serial)
     if targets is None:
-        return dict.fromkeys(ordered)
-
-    oldest = min(
-        ((each.history if isinstance(each, Output) else each).serial for each in targets), default=None
-    )
+        return dict.fromkeys(histories_since(starts))
+    oldest = min(map(time_of, targets), default=math.inf)
     needed: dict[History, None] = {}
-    for history in ordered:
+    for history in histories_since(starts, oldest):
         is_cut = not history.inputs  # at the edge of a recording
-        may_hide_a_target = is_cut and oldest is not None and oldest < history.serial
+        may_hide_a_target = is_cut and oldest < history.serial
         if may_hide_a_target or any(
             source in targets or (isinstance(source, Output) and source.history in needed)
             for _, source in history.inputs

@@ -22,6 +22,7 @@ class Cell:
 
     __slots__ = (
         "_grad",
+        "has_members",
         "is_state",
         "is_superseded",
         "lacks_history",
@@ -41,6 +42,7 @@ class Cell:
         self._grad: Tensor | partial[Tensor] | None = None
         self.is_state = False  # of a module or an optimizer
         self.role = ""  # what that calls it
+        self.has_members = False  # whether it is an `Ensemble`'s, with those on its first axis
         self.trace = trace  # the `Trace` in which it was made
         self.serial = next(clock)
         self.tracked_since = 0  # when `requires_grad` was last switched on
@@ -92,6 +94,19 @@ class Output(NamedTuple):
 
 
 Origin = Output | Cell
+
+
+class Value(NamedTuple):
+    """What a cell holds at one time, and where its gradient goes."""
+
+    node: Node
+    source: Origin | None
+    lacks_history: bool = False
+
+
+def time_of(origin: Origin) -> float:
+    """When it was made, by the `clock`."""
+    return (origin.history if isinstance(origin, Output) else origin).serial
 
 
 def cut_history() -> Output:

@@ -11,7 +11,7 @@ from litenn.graph import Node
 
 
 class JitError(RuntimeError):
-    """A jitted function, or that of a scan, did something that a replay could not repeat."""
+    """A jitted function, or that of a scan or a transform, did something that a replay could not repeat."""
 
 
 class _Context(threading.local):
@@ -19,6 +19,7 @@ class _Context(threading.local):
 
     grad_enabled = jit_enabled = checks_arithmetic = True
     precision = "float32"
+    is_linearizing = False  # whether this backward pass will be differentiated by its seed, as in `jvp`
     trace: Any = None  # the innermost `Trace`
     pending: list[Node] | None = None  # inside an op: what to compute, besides its result, when it ends
     # That of a trace gets `(key, function, args, kwargs)` of each op and primitive, and may call it.
@@ -96,9 +97,8 @@ def watches() -> Sequence[Any]:
 
 
 def forbid_in_jit(action: str, cure: str) -> None:
-    if context.trace is not None:
-        subject = context.trace.subject
-        raise JitError(f"{subject} cannot {action}, because a replay runs no Python. {cure}")
+    if (trace := context.trace) is not None:
+        raise JitError(f"{trace.subject} cannot {action}, because {trace.reason}. {cure}")
 
 
 def forbid_reuse() -> None:

@@ -19,6 +19,7 @@ class Primitive:
 
     # The only inputs whose values `gradient` needs. The others, and `out`, then hold no memory along a chain.
     gradient_reads: Sequence[int] | None = None
+    is_opaque = False  # whether `gradient` may read more than its arguments, or not be linear in `grad`
 
     def record(self, *inputs: Any, **_: Any) -> Node:
         """The node of the result."""

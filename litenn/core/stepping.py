@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from litenn.core.cell import Cell, History, Output
+from litenn.core.cell import Cell, History, Output, time_of
 from litenn.core.context import JitError, context
 from litenn.core.tensor import Tensor, wrap
 from litenn.core.trace import Trace, Tracer
@@ -16,11 +16,12 @@ from litenn.graph import FLOAT_TYPES, STORED, DType, Node, Scope, Shape
 class StepTrace(Trace):
     """The step's inputs are nodes with no values. Each tensor that it reaches outside gets a tracer."""
 
-    subject = "the function of a scan"
+    subject, draws_outside = "the function of a scan", True
 
     def __init__(self, time: Node) -> None:
         super().__init__()
-        self.time = time  # the step's place along axis 0
+        self.position = time  # the step's place along axis 0
+        self._device = time.device
         self._starts: list[History] = []  # where the gradients of the inputs end
 
     @contextmanager
@@ -32,7 +33,7 @@ class StepTrace(Trace):
             start.rule = lambda *_: ()
 
     def placeholder(self, shape: Shape, dtype: DType, requires_grad: bool, role: str) -> Tensor:
-        node = Node(STORED, (), shape, dtype, self.time.device)
+        node = Node(STORED, (), shape, dtype, self._device)
         node.scope = Scope("", {node.serial: role})
         is_tracked = requires_grad and context.grad_enabled and dtype in FLOAT_TYPES
         return wrap(node, self._origin(self.start) if is_tracked else None)
@@ -58,8 +59,7 @@ class StepTrace(Trace):
     def capture(self, outer: Cell) -> Tracer:
         count, tracer = len(self.tracers), super().capture(outer)
         if len(self.tracers) > count and (outer := tracer.outer).origin is not None:
-            made = outer.origin.history if isinstance(outer.origin, Output) else outer.origin
-            tracer.origin = tracer.first_origin = self._origin(made.serial)
+            tracer.origin = tracer.first_origin = self._origin(time_of(outer.origin))
         return tracer
 
     def read_grad(self, owner: Tracer) -> NoReturn:

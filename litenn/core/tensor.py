@@ -14,7 +14,7 @@ from litenn import graph
 from litenn.backend import discovery
 from litenn.backend.device import Device
 from litenn.core.arrays import MAX_SIZE, as_array, as_dtype, as_shape, check_size
-from litenn.core.cell import Cell, Origin, clock
+from litenn.core.cell import Cell, Origin, Value, clock
 from litenn.core.context import JitError, context, forbid_in_jit, forbid_reuse
 from litenn.core.methods import Methods
 from litenn.core.numpy_results import NumpyOperand, lost_history, note_read
@@ -328,6 +328,17 @@ def cell_of(x: Tensor) -> Cell:
 
 def node_of(x: Tensor) -> Node:
     return cell_of(x).node
+
+
+def value_of(x: Tensor) -> Value:
+    cell = cell_of(x)
+    return Value(cell.node, cell.source, cell.lacks_history)
+
+
+def from_value(value: Value) -> Tensor:
+    result = wrap(value.node, value.source)
+    result._cell.lacks_history = value.lacks_history
+    return result
 
 
 def mark_as_state(x: Tensor, name: str = "") -> None:

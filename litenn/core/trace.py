@@ -74,7 +74,10 @@ class Tracer(Cell):
 
 
 class Trace:
-    subject = "a jitted function"  # as errors call it
+    subject, reason = "a jitted function", "a replay runs no Python"  # as errors put them
+    draws_outside = False  # whether its random keys come from what lies around it
+    position: Node | None = None  # which step or example it stands for, so that each draws its own numbers
+    tracer_class = Tracer
 
     def __init__(self, interpreter: Callable[..., Any] | None = None) -> None:
         """Without an `interpreter` of its own, it has that of the trace that it lies in."""
@@ -85,7 +88,7 @@ class Trace:
         self.grad_ports: list[tuple[int, int | None]] = []  # whose `.grad` was read, and which cell that was
         self.watch = Watch()
         self.watches = (self.watch, *watches())  # with those of the traces around it
-        parent = context.trace
+        parent = self.parent = context.trace
         self.enclosing: tuple[Trace, ...] = (parent, *parent.enclosing) if parent else ()  # innermost first
         self.limits_sizes: bool = parent.limits_sizes if parent else True
         self.actions: list[HostAction] = []
@@ -105,11 +108,12 @@ class Trace:
                 yield
         finally:
             current_scope.reset(token)
-            self.enclosing, self.watches, self._outer_pending = (), (), None  # a tracer may outlive it
+            self.enclosing = self.watches = ()  # a tracer may outlive it
+            self.parent = self._outer_pending = None
 
     def outside(self) -> AbstractContextManager[None]:
         """Within `inside`: ops in this block belong to whatever lies around it."""
-        return _tracing_into(self.enclosing[0] if self.enclosing else None, self._outer_pending)
+        return _tracing_into(self.parent, self._outer_pending)
 
     def program(self, values: Sequence[Node]) -> Program:
         """What it takes to compute `values` and the effects. Its inputs are tracers, then uploaded arrays."""
@@ -137,8 +141,8 @@ class Trace:
         return tensor
 
     def capture(self, outer: Cell) -> Tracer:
-        if self.enclosing and outer.trace is not self.enclosing[0]:
-            outer = self.enclosing[0].capture(outer)
+        if self.parent and outer.trace is not self.parent:
+            outer = self.parent.capture(outer)
         tracer = self._tracer(outer)
         tracer.is_captured = True
         return tracer
@@ -156,6 +160,9 @@ class Trace:
         tracer = self._tracer(grad._cell, owner.input.shape)
         self.grad_ports.append((owner.port, tracer.port))
         return self.track(from_cell(tracer))
+
+    def check_backward(self) -> None:
+        """Raises if its function may not call `backward`."""
 
     def add_action(self, action: Callable[[], Sequence[Any]], dtypes: Sequence[DType]) -> int:
         """Returns the place of the action's first number."""
@@ -179,7 +186,7 @@ class Trace:
 
     def _tracer(self, outer: Cell, shape: Shape | None = None) -> Tracer:
         if outer not in self.tracers:
-            self.tracers[outer] = Tracer(outer, self, shape)
+            self.tracers[outer] = self.tracer_class(outer, self, shape)
         return self.tracers[outer]
 
 

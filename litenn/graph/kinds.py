@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from litenn.graph.dtypes import DType
-from litenn.graph.nodes import Flow, Node, Op, Spec
+from litenn.graph.nodes import Flow, Node, Op, Spec, apply
 from litenn.graph.view import Layout, kept_shape
 
 
@@ -44,6 +44,9 @@ class Inline(Op):
 
     def reordered(self, order: Sequence[int]) -> Op | None:
         return self if self.is_elementwise else None
+
+    def batched(self, *inputs: Any, **_: Any) -> Node | list[Node]:
+        return apply(self, *inputs) if self.is_elementwise else super().batched(*inputs)
 
     def emit(self, body: Any, node: Node, index: Any) -> Any:
         """Write into a `Body` the statements for the element of `node` at a flat `Index`. Returns its value.

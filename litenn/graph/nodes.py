@@ -67,6 +67,14 @@ class Op:
         """The op that does the same if the axes of its inputs and results are put in this order, if any."""
         return None
 
+    def batched(self, *inputs: Any, **_: Any) -> Node | list[Node]:
+        """The batching rule: its result or results for each example. All gain a first axis of examples."""
+        raise NotImplementedError(f"vmap: {self.name} has no batched form")
+
+    def summed(self, *inputs: Any, **_: Any) -> Node | None:
+        """The sum of `batched` over the examples, if one op can give that without storing the terms."""
+        return None
+
 
 class Node:
     """One value. Computing it gives it a `buffer`, and it then forgets its op and inputs."""

@@ -56,6 +56,7 @@ class Program:
                 x.dtype,
                 x.scope.name,
                 x.scope.is_mixed,
+                x.scope.repeats,
                 *map(place, x.inputs),
             )
         return tuple(form)
@@ -77,10 +78,10 @@ def uncomputed(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]
     return sorted(found, key=by_serial)
 
 
-def dependents(roots: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
-    """The `sources`, and all that follows from them on the way to `roots`."""
+def dependents(roots: Iterable[Node], sources: Iterable[Node], known: Container[Node] = ()) -> set[Node]:
+    """The `sources`, and all that follows from them on the way to `roots`. It need not look behind `known`."""
     found = set(sources)
-    for node in uncomputed(roots, found):
+    for node in uncomputed(roots, known or found):
         if not found.isdisjoint(node.inputs):
             found.add(node)
     return found

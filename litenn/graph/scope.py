@@ -20,6 +20,7 @@ class Scope:
     place: Callable[[], str] | None = None  # says where the user called it, under `check_nans`
     models: dict[float, float] = field(default_factory=dict)  # by serials too; see `typed_like`
     is_gradient: bool = False  # whether it is that call's backward pass
+    repeats: int = 0  # how often `recompute` has copied it. Equal nodes merge only if this is equal too
 
     @property
     def name(self) -> str:

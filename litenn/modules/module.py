@@ -66,7 +66,7 @@ class Module(ExplainsKeywords, Watched):
         >>> list(nn.Sequential(nn.Dense(4, 2), nn.relu, nn.Sequential(nn.Dropout(0.1))).modules())
         ['', '0', '2', '2.0']
         """
-        return {"": self} | {path: each for path, each, _ in walk(self) if not isinstance(each, Tensor)}
+        return {"": self} | {path: x for path, x, _ in walk(self) if path and not isinstance(x, Tensor)}
 
     def state(self) -> dict[str, Tensor]:
         """Every weight and buffer by its dotted name. They are live; a tied one has several names."""
@@ -189,6 +189,8 @@ def _outline(module: Module, parents: tuple[Module, ...]) -> Iterator[str]:
     for name, member, _ in members(module):
         if isinstance(member, Tensor):
             yield f"{indent}{name}: {member.shape}{'' if is_weight(member) else ', not trained'}"
+        elif not name:  # the module inside a transform
+            yield from _outline(member, parents)
         elif not any(member is parent for parent in parents):
             trainable, frozen = _counts(member)
             count = f", {trainable + frozen:,} parameters" * (trainable + frozen > 0)

@@ -25,7 +25,7 @@ def modules_under_way() -> list[Module]:
 def layer_path(modules: Sequence[Module]) -> str:
     """Of the innermost of `modules` in the outermost. It is empty if none lies in another."""
     for model in reversed(modules):
-        names = {id(layer): name for name, layer, _ in reversed(list(walk(model)))}
+        names = {id(layer): name for name, layer, _ in reversed(list(walk(model))) if name}
         for layer in modules:
             if id(layer) in names:
                 return f"the layer {names[id(layer)]} of {type(model).__name__}"

@@ -28,7 +28,8 @@ def test_op_on_an_empty_batch(row):
 
 # These take no tensor to differentiate, or give none. They have tests of their own.
 NOT_OPS = """enable_grad grad gradcheck jit load load_checkpoint memory_stats no_grad precision profile
-    save save_checkpoint categorical permutation rand randint randn seed snake_gain tensor"""
+    save save_checkpoint categorical permutation rand randint randn seed snake_gain tensor
+    hessian jacobian jvp recompute vmap"""
 
 
 def test_every_public_op_has_a_row():

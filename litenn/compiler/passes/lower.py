@@ -132,7 +132,8 @@ class Lowering:
 
     def _merged(self, node: Node, op: object, inputs: tuple[Node, ...], shape: Shape, dtype: DType) -> Node:
         op = ARGUMENT if node in self._numbers else op
-        key = node if op is ARGUMENT else (type(op), op, inputs, shape, dtype, graph.value_key(node.value))
+        value, repeats = graph.value_key(node.value), node.scope.repeats
+        key = node if op is ARGUMENT else (type(op), op, inputs, shape, dtype, value, repeats)
         if key not in self._distinct:
             self._distinct[key] = self._new(node, op, inputs, shape, dtype)
         return self._distinct[key]

@@ -69,7 +69,7 @@ class FlashAttention(HandFused):
         return "out", "maxima", "log_totals" if self.options.cores else "inverse_totals"
 
     def _as_stored(self, arrays: dict[str, Node]) -> dict[str, Node]:
-        rows = [name for name in ("q", "k", "v", "dout") if name in arrays]
+        rows = [name for name in tensor_cores.ROWS if name in arrays]
         if (cores := self.options.cores) is None:
             return arrays | {name: graph.unwidened(arrays[name]) for name in rows}
         return arrays | {name: tensor_cores.in_chunks(arrays[name], cores) for name in rows}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +83,15 @@ class AttentionPass(Kernel):
         shapes = [view.shape for _, view in self.result_views]
         dtype = q.dtype if self.options.cores else FLOAT32
         return [((math.prod(each),), dtype if len(each) == len(q.shape) else FLOAT32) for each in shapes]
+
+    def batched(self, *inputs: Node) -> list[Node]:
+        """The examples are one more axis of heads."""
+        size = inputs[0].shape[0]
+        views = tuple(
+            (name, View((size, *shape), (math.prod(shape), *strides)))
+            for name, (shape, strides, _) in self.result_views
+        )
+        return [graph.unfolded(x, 0, size) for x in graph.apply_all(replace(self, result_views=views), *inputs)]
 
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]

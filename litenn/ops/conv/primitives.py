@@ -33,6 +33,7 @@ class _Pass(Primitive, Composite):
     groups: int
     precision: str = field(default_factory=lambda: context.precision)
     flow, takes_16_bits = Flow.PRODUCT, True
+    group_axes = (1, 0, 1)  # along which the groups lie in each operand, and in the result
 
     @abstractmethod
     def infer(self, a: Node, b: Node, /) -> Spec: ...
@@ -52,6 +53,12 @@ class _Pass(Primitive, Composite):
         return (
             graph.apply(self, a, b) if a.size and b.size else graph.constant(0, *self.infer(a, b), a.device)
         )
+
+    def batched(self, a: Node, b: Node) -> Node:
+        """With a shared weight, the examples are more images."""
+        if isinstance(self, WeightGradient) or not graph.is_shared(b):
+            return graph.apply(_SideBySide(self), a, b)
+        return graph.unfolded(graph.apply(self, graph.folded(a, 0), graph.first_example(b)), 0, a.shape[0])
 
     @property
     def _phases(self) -> list["_Phases"]:
@@ -128,12 +135,16 @@ class Convolve(_Pass):
 
 class WeightGradient(_Pass):
     name = "conv_weight_gradient"
+    group_axes = (1, 1, 0)
 
     def infer(self, x: Node, dy: Node) -> Spec:
         return (dy.shape[1], x.shape[1] // self.groups, *[slide.taps for slide in self.slides]), FLOAT32
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor, dy: Tensor) -> list[Tensor]:
         return [self._sibling(InputGradient, dy, grad), self._sibling(Convolve, x, grad)]
+
+    def summed(self, x: Node, dy: Node) -> Node:
+        return graph.apply(self, graph.folded(x, 0), graph.folded(dy, 0))
 
     def lower(self, target: Target, x: Node, dy: Node) -> Node:
         shape, _ = self.infer(x, dy)
@@ -200,6 +211,40 @@ class InputGradient(_Pass):
         places = _interleaved(pixels, phases)
         result = self._contracted(layout, *operands, f"Ngc{places}", f"N{layout.order('gc', places)}")
         return graph.reshaped(_first(result, 2, weight.shape[1]), shape)
+
+
+@dataclass(frozen=True)
+class _SideBySide(Composite):
+    """A pass with a first axis of examples that each have their own weight. They become more groups."""
+
+    op: _Pass
+    flow, takes_16_bits = Flow.PRODUCT, True
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.op.name
+
+    @property
+    def chooses_layout(self) -> bool:  # type: ignore[override]
+        return self.op.chooses_layout
+
+    def infer(self, a: Node, b: Node) -> Spec:
+        shape, dtype = self.op.infer(graph.first_example(a), graph.first_example(b))
+        return (a.shape[0], *shape), dtype
+
+    def unrounded(self) -> "_SideBySide":
+        return _SideBySide(self.op.unrounded())
+
+    def batched(self, a: Node, b: Node) -> Node:
+        return graph.unfolded(graph.apply(self, graph.folded(a, 0), graph.folded(b, 0)), 0, a.shape[0])
+
+    def lower(self, target: Target, a: Node, b: Node) -> Node:
+        op, size, (a_axis, b_axis, result_axis) = self.op, a.shape[0], self.op.group_axes
+        if graph.is_shared(a) and op.groups == 1 and not isinstance(op, InputGradient):
+            a = graph.first_example(a)  # all filters see the same images, so they make one wider layer
+        else:
+            op, a = replace(op, groups=size * op.groups), graph.folded(a, a_axis)
+        return graph.unfolded(op.lower(target, a, graph.folded(b, b_axis)), result_axis, size)
 
 
 class _Phases(NamedTuple):

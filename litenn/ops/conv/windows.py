@@ -153,6 +153,9 @@ class Fold(Primitive, Composite):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [windows(grad, self.slides)]
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(self, x)
+
     def lower(self, target: Target, x: Node) -> Node:
         rank = len(self.slides)
         first = len(x.shape) - 2 * rank

@@ -47,6 +47,12 @@ class _Launch(Primitive, Kernel):
             f"the CLKernel {self.name} has no gradient; give it one with nn.custom_gradient"
         )
 
+    def batched(self, *inputs: Node) -> NoReturn:
+        raise NotImplementedError(
+            f"vmap: the CLKernel {self.name} is written for one example. Write it with ops or nn.elementwise, "
+            "or give it an axis of examples and call it outside"
+        )
+
     def write(self, writer: KernelWriter, node: Node) -> Call:
         inputs = (each.base for each in node.inputs)
         arguments = [

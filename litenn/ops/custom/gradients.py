@@ -55,6 +55,7 @@ class _UsersRule(Primitive):
     others: dict[int, Any]  # the inputs that are no tensors, by their places
     options: dict[str, Any]
     has_one_result: bool
+    is_opaque = True
 
     def gradient(self, grad: Any, out: Any, *saved: Tensor) -> list[Tensor | None]:
         if not self.has_one_result:

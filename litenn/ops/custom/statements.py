@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 
 from litenn.compiler.codegen import helpers
 from litenn.core.cell import Rule
+from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
 from litenn.core.wrappers import Wrapper
 from litenn.ops.custom.gradients import refusal
 from litenn.ops.custom.signature import without_comments
 from litenn.ops.elementwise.formula import Elementwise, as_floats
+from litenn.ops.shape.creation import filled
 
 _COST = 12  # a guess: cheap enough to repeat once, but not in a chain of such ops
 
@@ -63,7 +65,11 @@ def _declared(op: str, inputs: str, forward: str, backward: str | None) -> Eleme
         for name, x in zip(names, xs):
             if x.requires_grad and name not in slopes:
                 raise NotImplementedError(f"{op}({forward!r}) has no backward code that sets {name}")
-        return [slopes[name](*xs, out, grad) if x.requires_grad else None for name, x in zip(names, xs)]
+
+        def part(slope: Elementwise) -> Tensor:
+            return grad * slope(*xs, out, filled(1, out)) if context.is_linearizing else slope(*xs, out, grad)
+
+        return [part(slopes[name]) if x.requires_grad else None for name, x in zip(names, xs)]
 
     return _formula(op, forward, inputs, "O", "O", rule)
 

@@ -13,7 +13,6 @@ from litenn.compiler.codegen import helpers
 from litenn.core.arrays import ShapeLike, as_array, as_shape
 from litenn.core.context import context
 from litenn.core.operation import interpretable, named, on_host, operation
-from litenn.core.stepping import StepTrace
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from litenn.graph import FLOAT32, INT32, Shape
 from litenn.ops.arguments import as_int, check_rate
@@ -145,17 +144,17 @@ def _draw(formula: Elementwise, shape: Shape, device: Device, seed: int | None =
 
 
 def _fresh_key(device: Device) -> list[Tensor]:
-    step = context.trace
-    if not isinstance(step, StepTrace):
+    trace = context.trace
+    if trace is None or not trace.draws_outside:
         return [wrap(node) for node in on_host(stream.next_key, (INT32, INT32))(device)]
-    with step.outside():
+    with trace.outside():
         key = _fresh_key(device)
-    return key_of_step(key, wrap(step.time))
+    return key if trace.position is None else key_of_step(key, wrap(trace.position))
 
 
 @interpretable
 def key_of_step(key: list[Tensor], time: Tensor) -> list[Tensor]:
-    """A loop counts on from its key. It scrambles that first, as a loop around it has counted too."""
+    """A loop or a batch counts on from its key. It scrambles that first, as one around it has counted too."""
     first, second = key
     with unchecked():
         return [_BITS(first, second, filled(0, time)), second + time]

@@ -1,6 +1,6 @@
 """Two kernels, each the other's gradient: one makes four rotated copies of each map, and one adds them up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litenn import graph
 from litenn.backend import macros
@@ -41,6 +41,15 @@ class Copies(Primitive, Kernel):
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Copies(self.op_name, self.maps, self.rolls, not self.spreads)(grad)]
+
+    def batched(self, x: Node) -> Node:
+        """Channels never meet, so the examples become more of them."""
+        size, (rows, channels, *plane) = x.shape[0], self.maps
+        shape, _ = self.infer(graph.first_example(x))
+        maps = graph.folded(graph.reshaped(x, (size, rows * (1 if self.spreads else 4), channels, *plane)), 1)
+        result = replace(self, maps=(rows, size * channels, *plane)).record(maps)
+        result = graph.reshaped(result, (rows * (4 if self.spreads else 1), size * channels, *plane))
+        return graph.reshaped(graph.unfolded(result, 1, size), (size, *shape))
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         rows, channels, side, _ = self.maps

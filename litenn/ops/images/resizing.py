@@ -78,6 +78,9 @@ class _AlongAxis(Primitive, Inline):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [(_Collect if isinstance(self, _Blend) else _Blend)(self.ruler)(grad)]
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(type(self)(self.ruler._replace(axis=self.ruler.axis + 1)), x)
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         (source,), axis = node.inputs, self.ruler.axis
         size, inner = source.shape[axis], math.prod(node.shape[axis + 1 :])

@@ -85,6 +85,12 @@ class Gather(Primitive, Inline):
     def gradient(self, grad: Tensor, out: Tensor, table: Tensor, ids: Tensor) -> list[Tensor | None]:
         return [Scatter(table.shape[1])(as_float(grad), ids), None]
 
+    def batched(self, table: Node, ids: Node) -> Node:
+        """The examples are more ids for a shared table, or else more tables."""
+        axis = int(graph.is_shared(table))
+        tables = graph.first_example(table) if axis else graph.folded(table, 0)
+        return graph.unfolded(graph.apply(self, tables, graph.folded(ids, axis)), axis, ids.shape[0])
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         table, ids = node.inputs
         _, rows, features = table.shape
@@ -117,6 +123,14 @@ class Scatter(Primitive, Composite):
 
     def gradient(self, grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor | None]:
         return [gather(grad, ids), None]
+
+    def batched(self, values: Node, ids: Node) -> Node:
+        tables = graph.apply(self, graph.folded(values, 0), graph.folded(ids, 0))
+        return graph.unfolded(tables, 0, ids.shape[0])
+
+    def summed(self, values: Node, ids: Node) -> Node | None:
+        is_sum = self.reducer is SUM
+        return graph.apply(self, graph.folded(values, 1), graph.folded(ids, 1)) if is_sum else None
 
     def lower(self, target: Target, values: Node, ids: Node) -> Node:
         count, is_cpu = ids.shape[1], target.traits.is_cpu

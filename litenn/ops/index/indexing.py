@@ -57,12 +57,12 @@ def read(x: Tensor, index: Any) -> Tensor:
     """`x[index]`. While `x` is being filled, a view in some history would keep this whole version alive."""
     result = getitem(x, index)
     is_view = _last_write(cell_of(x)) is not None and node_of(result).base is node_of(x).base
-    return _own_copy(result) if is_view else result
+    return own_copy(result) if is_view else result
 
 
 @operation
 @takes_16_bits
-def _own_copy(x: Tensor) -> Tensor:
+def own_copy(x: Tensor) -> Tensor:
     return _Copy()(x)
 
 

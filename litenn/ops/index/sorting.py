@@ -36,6 +36,9 @@ class Sort(Primitive, Composite):
     def infer(self, keys: Node) -> list[Spec]:
         return [((keys.shape[0], self.count), INT32)] * 2
 
+    def batched(self, keys: Node) -> list[Node]:
+        return [graph.unfolded(x, 0, keys.shape[0]) for x in graph.apply_all(self, graph.folded(keys, 0))]
+
     def lower(self, target: Target, keys: Node) -> list[Node]:
         sort = self._on_cpu if target.traits.is_cpu else self._on_gpu
         first = [Span(keys.shape[0]), Span(self.count)]

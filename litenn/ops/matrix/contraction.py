@@ -1,6 +1,7 @@
 """Turns a sum of products over any strided axes into the kernel that suits it and its device."""
 
 import math
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -78,6 +79,25 @@ class Contract(Primitive, Composite):
             Contract(self.result_axes, self.b_axes, self.a_axes)(grad, b),
             Contract(self.result_axes, self.a_axes, self.b_axes)(grad, a),
         ]
+
+    def batched(self, a: Node, b: Node) -> Node:
+        """The examples get a letter. An operand that they share lacks it, so they are rows of one product."""
+        new, a_axes, b_axes = self._new_letter, self.a_axes, self.b_axes
+        if graph.is_shared(b):
+            a_axes, b = new + a_axes, graph.first_example(b)
+        elif graph.is_shared(a):
+            a, b_axes = graph.first_example(a), new + b_axes
+        else:
+            a_axes, b_axes = new + a_axes, new + b_axes
+        return graph.apply(replace(self, a_axes=a_axes, b_axes=b_axes, result_axes=new + self.result_axes), a, b)
+
+    def summed(self, a: Node, b: Node) -> Node:
+        new = self._new_letter
+        return graph.apply(replace(self, a_axes=new + self.a_axes, b_axes=new + self.b_axes), a, b)
+
+    @property
+    def _new_letter(self) -> str:
+        return next(x for x in string.ascii_uppercase[::-1] if x not in self.a_axes + self.b_axes)
 
     def lower(self, target: Target, a: Node, b: Node) -> Node:
         shape, dtype = self.infer(a, b)

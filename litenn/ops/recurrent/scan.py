@@ -7,19 +7,20 @@ import numpy as np
 
 from litenn.backend.device import Device
 from litenn.core import trees
+from litenn.core.cell import Value
 from litenn.core.context import JitError
 from litenn.core.jit.advice import CURE
 from litenn.core.operation import operation
 from litenn.core.readouts import Readout
 from litenn.core.stepping import StepTrace
-from litenn.core.tensor import Tensor, as_tensor, compute_soon, device_of, from_cell, node_of
+from litenn.core.tensor import Tensor, as_tensor, compute_soon, device_of, from_cell, node_of, value_of
 from litenn.core.trace import Tracer
 from litenn.core.trees import Path
 from litenn.core.watch.lines import call_watched
 from litenn.core.watch.watch import Doubt
 from litenn.core.widening import takes_16_bits
 from litenn.graph import ARGUMENT, FLOAT_TYPES, INT32, Node, Program, Scope, Span
-from litenn.ops.recurrent.scan_step import Step, Value, run_steps, value_of
+from litenn.ops.recurrent.scan_step import Step, run_steps
 from litenn.ops.state import assign
 
 Function = Callable[[Any, Any], tuple[Any, Any]]
@@ -56,7 +57,7 @@ def scan_by(run: Run, f: Function, carry: Any, xs: Any, reverse: bool) -> tuple[
     _check_carries(call)
 
     # A carry that is only handed on is shared by all steps. A tensor that is assigned is one more carry.
-    moving = [path for path in firsts if call.new_carries[path] != call.carries[path]]
+    moving = [path for path in firsts if call.new_carries[path][:2] != call.carries[path][:2]]
     fixed = [path for path in firsts if path not in moving]
     assigned = [x for x in tracers if x.node is not x.input]
     read = [x for x in tracers if x.node is x.input]
@@ -194,7 +195,7 @@ def _numbers_retyped(carry: Any, call: _Traced) -> Leaves:
 
 
 def _check_carries(call: _Traced) -> None:
-    for path, (old, _) in call.carries.items():
+    for path, (old, *_) in call.carries.items():
         new, name = call.new_carries[path].node, _place("carry", path)
         if new.shape != old.shape:
             raise ValueError(

@@ -7,10 +7,10 @@ import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from litenn import graph
-from litenn.compiler.loop import Loop, LoopBody
+from litenn.compiler.loop import Loop, LoopBody, in_memory
 from litenn.core.arrays import check_size
 from litenn.core.tensor import compute_soon
 from litenn.graph import (
@@ -30,7 +30,7 @@ from litenn.ops.checks import run_check
 from litenn.ops.elementwise.binary import ADD
 from litenn.ops.index.gathering import Scatter
 from litenn.ops.matrix.contraction import Contract
-from litenn.ops.reduce.primitives import SUM, Sum
+from litenn.ops.reduce.primitives import SUM, Sum, addends
 from litenn.ops.shape.joining import Concat
 from litenn.ops.shape.slicing import spans_along
 
@@ -92,7 +92,7 @@ class LoopBuilder:
         zeros = graph.constant(0, node.shape, node.dtype, node.device)
         if not (self._length and node.size):
             return lambda: zeros
-        found = [(term, self._total_outside(term)) for term in _addends(node)]
+        found = [(term, self._total_outside(term)) for term in addends(node)]
         parts = [part for _, part in found if part]
         if inside := [term for term, part in found if not part]:
             so_far = Node(STORED, (), node.shape, node.dtype, node.device)
@@ -119,10 +119,10 @@ class LoopBuilder:
         shared = [x for x in used if x in self._shared or x.buffer is not None]  # the step may upload arrays
         inputs = [each.first for each in carries.values()]
         inputs += [*(self._sequences[x] for x in items), *(self._shared.get(x, x) for x in shared)]
-        loop = Loop(
+        loop = Loop.of(
             LoopBody(self._time, list(carries), items, shared, new_carries, rows, checks), self._times
         )
-        *results, done = graph.apply_all(loop, *map(_in_memory, inputs), device=self._time.device)
+        *results, done = graph.apply_all(loop, *map(in_memory, inputs), device=self._time.device)
         self._last, self._written = dict(zip(carries, results)), dict(zip(rows, results[len(carries) :]))
         compute_soon(*results)  # together, or the loop would run again for those that are wanted later
         if checks:
@@ -193,16 +193,13 @@ class LoopBuilder:
         return shifted
 
     def _for_all_steps(self, node: Node) -> Later:
-        op, shape = node.op, (self._length, *node.shape)
+        assert isinstance(node.op, Op)
+        return self._by_rule(node, node.op.batched)
+
+    def _by_rule(self, node: Node, rule: Callable[..., Any]) -> Later:
+        """To the op of `node`, the steps are the examples of a batch."""
         stacks = [*map(self.stacked, node.inputs)]
-        if not isinstance(op, Contract):
-            return lambda: graph.like(node, op, [stack() for stack in stacks], shape)
-        a, b = (_free_letter(op) * (x in self._changing) for x in node.inputs)
-        op = replace(op, a_axes=a + op.a_axes, b_axes=b + op.b_axes, result_axes=(a or b) + op.result_axes)
-        pairs = list(zip(node.inputs, stacks))
-        return lambda: graph.like(
-            node, op, [stack() if x in self._changing else self._outside(x) for x, stack in pairs], shape
-        )
+        return lambda: graph.by_rule(node, rule, [stack() for stack in stacks])
 
     def _outside(self, node: Node) -> Node:
         """A value that is the same in each step."""
@@ -214,11 +211,9 @@ class LoopBuilder:
         if isinstance(op, View) and node.size >= node.base.size:
             whole = self.total(node.base)
             return lambda: graph.viewed(graph.packed(whole()), op)
-        is_scatter = isinstance(op, Scatter) and op.reducer is SUM and node.shape[0] == 1
-        if not ((is_scatter or isinstance(op, Sum | Contract)) and self._fits(*node.inputs)):
-            return None
-        stacks = [*map(self.stacked, node.inputs)]
-        return lambda: _summed_over_time(node, [stack() for stack in stacks])
+        is_scatter = isinstance(op, Scatter) and op.reducer is SUM
+        is_sum = is_scatter or isinstance(op, Sum | Contract)
+        return self._by_rule(node, op.summed) if is_sum and isinstance(op, Op) and self._fits(*node.inputs) else None
 
 
 def _is_product(node: Node) -> bool:
@@ -227,38 +222,3 @@ def _is_product(node: Node) -> bool:
 
 def _is_costly(node: Node) -> bool:
     return _is_product(node) or (isinstance(node.op, Formula) and node.op.cost >= _COST_OF_EXP)
-
-
-def _addends(total: Node) -> list[Node]:
-    addends, waiting, opened = [], [total], set()
-    while waiting:
-        node = waiting.pop()
-        if node.op is ADD and node not in opened:
-            opened.add(node)
-            waiting += reversed(node.inputs)
-        else:
-            addends.append(node)
-    return addends
-
-
-def _summed_over_time(node: Node, stacks: Sequence[Node]) -> Node:
-    """The total of `node`, given the stacks of its inputs."""
-    op = node.op
-    if isinstance(op, Contract):
-        time = _free_letter(op)
-        return graph.like(node, replace(op, a_axes=time + op.a_axes, b_axes=time + op.b_axes), stacks)
-    if isinstance(op, Sum):
-        axes = (0, *(axis + 1 for axis in op.axes))
-        total = graph.like(node, Sum(axes), stacks, kept_shape(stacks[0].shape, axes))
-        return graph.reshaped(total, node.shape)
-    values, ids = stacks
-    rows = graph.reshaped(values, (1, ids.size, node.shape[2])), graph.reshaped(ids, (1, ids.size))
-    return graph.like(node, op, rows)
-
-
-def _free_letter(op: Contract) -> str:
-    return next(letter for letter in string.ascii_uppercase[::-1] if letter not in op.a_axes + op.b_axes)
-
-
-def _in_memory(node: Node) -> Node:
-    return graph.copied(node) if node.base.op in (CONSTANT, ARGUMENT) else graph.packed(node)

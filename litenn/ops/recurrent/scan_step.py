@@ -9,29 +9,17 @@ from numpy.typing import NDArray
 
 from litenn import graph
 from litenn.core import autograd
-from litenn.core.cell import Origin
+from litenn.core.cell import Origin, Value
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
-from litenn.core.readouts import Readout, joined, read_out
+from litenn.core.readouts import Readout, for_each_row, joined, read_out
 from litenn.core.stepping import StepTrace
-from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of
+from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of, value_of
 from litenn.graph import ARGUMENT, FLOAT32, Node, Span
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.recurrent.scan_graph import Carried, LoopBuilder
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.slicing import Pad, spans_along, take_span
-
-
-class Value(NamedTuple):
-    """What a tensor in a step holds, and where its gradient goes."""
-
-    node: Node
-    source: Origin | None
-
-
-def value_of(x: Tensor) -> Value:
-    cell = cell_of(x)
-    return Value(cell.node, cell.source)
 
 
 class Stretch(NamedTuple):
@@ -140,16 +128,9 @@ def run_steps(step: Step, inputs: Sequence[Tensor], times: Span) -> list[Tensor]
     compute_soon(*step.saved.values())
     if step.readouts:
         counter = node_of(positions((times.size,), step.time.device))
-        read_out(partial(_in_each_step, action, times.step), [counter, *(stack() for stack in stacks_shown)])
+        read_out(partial(for_each_row, action, times.step), [counter, *(stack() for stack in stacks_shown)])
     outs = _Scan(step, tracked, times).with_history([each() for each in results], inputs)[:wanted]
     return [out if at in with_history else out.detach() for at, out in enumerate(outs)]
-
-
-def _in_each_step(
-    action: Callable[..., None], direction: int, times: NDArray[Any], *stacks: NDArray[Any]
-) -> None:
-    for time in times[::direction]:
-        action(*(stack[time, ...] for stack in stacks))
 
 
 @dataclass

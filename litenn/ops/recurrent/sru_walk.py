@@ -1,7 +1,7 @@
 """The two kernels of the SRU. `forward.cl` and `backward.cl` are one step; a `walk` takes it through time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litenn import graph
 from litenn.compiler.codegen import Draft, KernelWriter, templates
@@ -17,8 +17,7 @@ _AXES = {
     "du": "tbdk",
     **dict.fromkeys(("skip", "h", "before", "dh", "dskip"), "tbd"),
     **dict.fromkeys(("c0", "mask", "last", "dlast", "dc0"), "bd"),
-    "bias": "gd",
-    "dbias": "bgd",
+    **dict.fromkeys(("bias", "dbias"), "bgd"),
     "lengths": "b",
 }
 # The code of each activation, and the factor that its slope puts on a gradient.
@@ -41,6 +40,14 @@ class _Recurrence(Kernel):
 
     def infer(self, *inputs: Node) -> list[Spec]:
         return [(shape, FLOAT32) for shape in self.result_shapes]
+
+    def batched(self, *inputs: Node) -> list[Node]:
+        """The examples become more rows. That is why each row has a bias of its own."""
+        size, axes = inputs[0].shape[0], [_AXES[name].index("b") for name in self.result_names]
+        shapes = [(*x[:axis], size * x[axis], *x[axis + 1 :]) for x, axis in zip(self.result_shapes, axes)]
+        rows = (graph.folded(x, _AXES[name].index("b")) for name, x in zip(self.input_names, inputs))
+        results = graph.apply_all(replace(self, result_shapes=tuple(shapes)), *rows)
+        return [graph.unfolded(x, axis, size) for x, axis in zip(results, axes)]
 
     def flops(self, node: Node) -> int:
         steps, rows, width, _ = node.inputs[0].shape
@@ -101,7 +108,7 @@ class _Recurrence(Kernel):
         def read(name: str, otherwise: str = "0.0f") -> str:
             return f"{name}_at({', '.join(_AXES[name])})" if name in self.input_names else otherwise
 
-        fixed = {"forget_bias": "bias_at(0, d)", "reset_bias": "bias_at(1, d)"}
+        fixed = {"forget_bias": "bias_at(b, 0, d)", "reset_bias": "bias_at(b, 1, d)"}
         if "mask" in self.input_names:
             fixed["kept"] = read("mask")
         loads = {
@@ -127,7 +134,8 @@ def launch(
     bidirectional: bool,
 ) -> dict[str, Node]:
     """The nodes of one pass's results. Arrays go by their names in the kernel, and `u` comes first."""
-    shapes = tuple(results.values())
+    shapes, bias = tuple(results.values()), inputs["bias"]
+    inputs = {**inputs, "bias": graph.broadcast(bias, (inputs["u"].shape[1], *bias.shape))}
     op = _Recurrence(
         direction, f"sru_{direction}", activation, bidirectional, tuple(inputs), tuple(results), shapes
     )

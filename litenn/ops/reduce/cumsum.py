@@ -29,6 +29,9 @@ class CumSum(Primitive, Composite):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [flip(self(flip(grad, self.axis)), self.axis)]
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(CumSum(self.axis + 1), x)
+
     def lower(self, target: Target, x: Node) -> Node:
         shape = (math.prod(x.shape[: self.axis]), x.shape[self.axis], math.prod(x.shape[self.axis + 1 :]))
         return graph.reshaped(_running_sums(graph.reshaped(x, shape)), x.shape)

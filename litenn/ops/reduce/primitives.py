@@ -74,6 +74,9 @@ class Reduction(Primitive, Composite):
     def reordered(self, order: Sequence[int]) -> "Reduction | None":
         return replace(self, axes=_reordered(self.axes, order)) if self.keepdims else None
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(replace(self, axes=_after_examples(self.axes)), x)
+
     def lower(self, target: Target, x: Node) -> Node:
         result = self.reduced(target, x) if self.keepdims else replace(self, keepdims=True).record(x)
         return graph.reshaped(result, self.infer(x)[0])
@@ -89,6 +92,10 @@ class Reduction(Primitive, Composite):
 class Sum(Reduction):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Broadcast(x.shape)(self.kept(grad, x))]
+
+    def summed(self, x: Node) -> Node:
+        shape, _ = self.infer(graph.first_example(x))
+        return graph.reshaped(Sum((0, *_after_examples(self.axes))).record(x), shape)
 
 
 class Product(Reduction):
@@ -141,6 +148,9 @@ class Moments(Primitive, Composite):
     def reordered(self, order: Sequence[int]) -> "Moments":
         return Moments(_reordered(self.axes, order))
 
+    def batched(self, x: Node) -> list[Node]:
+        return graph.apply_all(Moments(_after_examples(self.axes)), x)
+
     def lower(self, target: Target, x: Node) -> list[Node]:
         split = target.split(x.shape, self.axes) if x.size else None
         is_across = len(x.shape) - 1 not in self.axes  # as channels that lie last are
@@ -167,6 +177,19 @@ def unrolled(x: Node, formula: Elementwise, axes: Sequence[int]) -> Node:
     for position, term in enumerate(others):
         total = formula.record(graph.named(total, "so_far") if position else total, term)
     return total
+
+
+def addends(total: Node) -> list[Node]:
+    """The terms of a chain of additions, such as the parts of a gradient."""
+    terms, waiting, opened = [], [total], set()
+    while waiting:
+        node = waiting.pop()
+        if node.op is ADD and node not in opened:
+            opened.add(node)
+            waiting += reversed(node.inputs)
+        else:
+            terms.append(node)
+    return terms
 
 
 def count_along(x: Node | Tensor, axes: Sequence[int]) -> int:
@@ -209,6 +232,10 @@ def _in_one_pass(x: Node, axes: tuple[int, ...]) -> list[Node]:
 
 def _reordered(axes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(map(order.index, axes)))
+
+
+def _after_examples(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in axes)
 
 
 def _squared_deviation(x: Node, mean: Node) -> Node:

@@ -52,6 +52,9 @@ class Concat(Primitive, Inline):
     def reordered(self, order: Sequence[int]) -> "Concat":
         return Concat(order.index(self.axis))
 
+    def batched(self, a: Node, b: Node) -> Node:
+        return graph.apply(Concat(self.axis + 1), a, b)
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         (first, second), shape, axis = node.inputs, node.shape, self.axis
         inner = math.prod(shape[axis + 1 :])

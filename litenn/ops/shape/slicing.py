@@ -56,6 +56,9 @@ class Pad(Primitive, Inline):
     def reordered(self, order: Sequence[int]) -> "Pad":
         return Pad(tuple(self.places[i] for i in order), tuple(self.shape[i] for i in order), self.fill)
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(Pad((Span(x.shape[0]), *self.places), (x.shape[0], *self.shape), self.fill), x)
+
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         sizes, places = self._merged_axes(node.shape)
         coordinates, moved = body.unravel(index, sizes), {}

@@ -23,6 +23,9 @@ class _Stack(Kernel):
         shape, length = parts[0].shape, sum(part.shape[self.axis] for part in parts)
         return (*shape[: self.axis], length, *shape[self.axis + 1 :]), parts[0].dtype
 
+    def batched(self, *parts: Node) -> Node:
+        return graph.apply(_Stack(self.axis + 1), *map(graph.packed, parts))
+
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         parts, rows = node.inputs, math.prod(node.shape[: self.axis])
         slots = [*parts, *parts[-1:] * (_SLOTS - len(parts))]

@@ -46,6 +46,9 @@ class Fourier(Primitive, Composite):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Fourier(self.length, x.shape[-2], x.shape[-1], -self.sign)(grad)]
 
+    def batched(self, x: Node) -> Node:
+        return graph.apply(self, x)
+
     def lower(self, target: Target, x: Node) -> Node:
         inner = x.shape[-3] if len(x.shape) > 2 else 1
         lines = graph.reshaped(x, (math.prod(x.shape[:-3]), inner, *x.shape[-2:]))

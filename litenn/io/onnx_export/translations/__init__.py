@@ -8,6 +8,7 @@ from litenn.io.onnx_export.translations import (
     shapes,
     signals,
     sliding,
+    transforms,
 )
 
-__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "signals", "sliding"]
+__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "signals", "sliding", "transforms"]

@@ -15,6 +15,7 @@ from litenn.ops.matrix.chunks import is_aligned, whole_chunks
 from litenn.ops.shape.slicing import Pad
 from litenn.ops.tensor_cores import CHUNK, OPERAND_TYPES, TensorCores, working_cores
 
+ROWS = ("q", "k", "v", "dout")  # the inputs that go into products
 _OWN_ROWS, _GROUP_SIZE = 64, 128  # small groups share a compute unit, and fill each other's waits
 _HEAD_SIZES = range(1, 129)
 _SCALES = (1e-20, 1e20)  # positive and moderate, as the kernels scale scores after finding the highest
@@ -61,6 +62,11 @@ def tiles_for(kind: str, blocks: int, local_bytes: int) -> Tiles:
 
 
 class TensorCorePass(AttentionPass):
+    def batched(self, *inputs: Node) -> list[Node]:
+        cores, named = self.options.cores, zip(self.input_names, inputs)
+        assert cores
+        return super().batched(*(in_chunks(x, cores) if name in ROWS else x for name, x in named))
+
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, cores = dict(zip(self.input_names, node.inputs)), self.options.cores
         q, v, mask = arrays["q"], arrays["v"], arrays.get("mask")

@@ -17,7 +17,7 @@ from litenn.ops.composed import Arrays, Grads, HandFused
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.recurrent.gated import cpu, gpu, layouts
 from litenn.ops.recurrent.gated.cells import GRU_CELL, LSTM_CELL, GatedCell, composed_recurrence
-from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass
+from litenn.ops.recurrent.gated.passes import WIDTH_STEP, Pass, axes_of
 from litenn.ops.shape.joining import stack
 from litenn.ops.shape.slicing import Pad
 
@@ -99,7 +99,10 @@ class _Recurrence(HandFused):
         return [pattern.format(state) for state in self.cell.states]
 
     def _walk(self, way: str, inputs: dict[str, Node], results: Sequence[str]) -> dict[str, Node]:
-        op = _Walk(Pass(self.cell, way, tuple(inputs), tuple(results)), context.precision)
+        _, rows, directions, *_ = next(iter(inputs.values())).shape
+        if "lengths" in inputs:
+            inputs["lengths"] = graph.broadcast(inputs["lengths"], (directions, rows))
+        op = _Walk(Pass(self.cell, way, directions == 2, tuple(inputs), tuple(results)), context.precision)
         return dict(zip(results, graph.apply_all(op, *inputs.values())))
 
 
@@ -112,6 +115,17 @@ class _Walk(Composite):
 
     def infer(self, *inputs: Node) -> list[Spec]:
         return [(shape, FLOAT32) for shape in self.own.result_shapes(inputs)]
+
+    def batched(self, *inputs: Node) -> list[Node]:
+        """The examples become more rows or, if they have weights of their own, more directions."""
+        named, size = dict(zip(self.own.input_names, inputs)), inputs[0].shape[0]
+        axis = "b" if all(graph.is_shared(x) for name, x in named.items() if "b" not in axes_of(name)) else "d"
+        arrays = (
+            graph.folded(x, axes_of(name).index(axis)) if axis in axes_of(name) else graph.first_example(x)
+            for name, x in named.items()
+        )
+        results = zip(self.own.result_names, graph.apply_all(self, *arrays))
+        return [graph.unfolded(x, axes_of(name).index(axis), size) for name, x in results]
 
     def lower(self, target: Target, *inputs: Node) -> list[Node]:
         if target.traits.is_cpu:

@@ -143,7 +143,7 @@ def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
         if layout is None or layout.cells > _MOST_CELLS:
             continue
         yield layout
-        if has.has_teams and layout.slices <= has.compute_units:
+        if has.has_teams and max(layout.slices, problem.directions) <= has.compute_units:
             registers = 4 * layout.owned * layout.pieces * layout.lane_chunks
             yield layout._replace(
                 members=layout.slices, holds_weights=registers <= has.family.spare_registers

@@ -21,8 +21,9 @@ _SAVED = 5  # values of a unit, that each step keeps for the backward pass
 _AXES = {
     **dict.fromkeys(("from_input", "h_before", "saved", "product_grad", "input_grad"), "tbdgu"),
     **dict.fromkeys(("output", "output_grad"), "tbdu"),
+    "weight": "dguk",
     "bias": "dgu",
-    "lengths": "b",
+    "lengths": "db",
 }
 _STATE_AXES = "dbu"
 
@@ -41,6 +42,7 @@ class Pass(NamedTuple):
 
     cell: GatedCell
     way: str  # "forward" or "backward"
+    is_bidirectional: bool  # whether every other direction starts at the end
     input_names: tuple[str, ...]
     result_names: tuple[str, ...]
 
@@ -61,7 +63,7 @@ class Pass(NamedTuple):
     def result_shapes(self, inputs: Sequence[Node]) -> list[Shape]:
         sizes, parts = dict(zip("tbdgu", inputs[0].shape)), {"h_before": 1, "saved": _SAVED}
         return [
-            tuple(parts.get(name, self.cell.gates) if axis == "g" else sizes[axis] for axis in _axes(name))
+            tuple(parts.get(name, self.cell.gates) if axis == "g" else sizes[axis] for axis in axes_of(name))
             for name in self.result_names
         ]
 
@@ -97,8 +99,9 @@ class WalkKernel(Kernel):
         writer.define_each(writer.argument, steps=sizes.steps, rows=sizes.rows)
         writer.define(DIRECTIONS=sizes.directions, WIDTH=sizes.width, RECEIVED=sizes.received)
         writer.define(K=sizes.sent * sizes.width)
+        first, second = ("(step)", "STEPS - 1 - (step)")[:: 1 if own.is_forward else -1]
         writer.define(
-            f"#define time_of(step) (d == {int(own.is_forward)} ? STEPS - 1 - (step) : (step))",
+            f"#define time_of(step) ({f'd % 2 ? {second} : {first}' if own.is_bidirectional else first})",
             f"#define sigmoid(x) (1.0f / (1.0f + {helpers.best_for(writer.traits, 'exp')}(-(x))))",
             f"#define squash(x) {helpers.best_for(writer.traits, 'bounded_tanh')}(x)",
         )
@@ -106,7 +109,7 @@ class WalkKernel(Kernel):
         def load(name: str, gate: int = 0) -> Load | None:
             if name not in arrays:
                 return None
-            place = ", ".join(str(gate) if axis == "g" else axis for axis in _axes(name))
+            place = ", ".join(str(gate) if axis == "g" else axis for axis in axes_of(name))
             dtype = arrays[name].dtype
             return Load(ELEMENT_TYPES[dtype].stored, f"{name}_at({place})", writer.decoded(dtype, "{}"))
 
@@ -142,13 +145,13 @@ class Load(NamedTuple):
         return self.decoder.format(self.element)
 
 
-def _axes(name: str) -> str:
+def axes_of(name: str) -> str:
     return _AXES.get(name, _STATE_AXES)
 
 
 def _define_accessor(writer: KernelWriter, name: str, view: View) -> None:
     """`name_at(...)` is an element as stored. A stride that may follow the data is an argument."""
-    axes = _axes(name)
+    axes = axes_of(name)
     strides = [
         writer.argument(stride, f"{name}_{axis}_stride")
         if axis in axes[: axes.find("b") + 1]

@@ -1,0 +1,1 @@
+"""Functions of functions: `vmap`, `jvp`, `jacobian`, `hessian` and `recompute`, and the `Ensemble`."""

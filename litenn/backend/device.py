@@ -76,10 +76,13 @@ class Runtime:
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         """Copy a contiguous array, which nobody may change afterwards, without waiting for kernels."""
-        buffer = self.allocate(array.nbytes)
+        self.overwrite(buffer := self.allocate(array.nbytes), array)
+        return buffer
+
+    def overwrite(self, buffer: Buffer, array: NDArray[Any]) -> None:
+        """`upload` into a buffer that exists. The kernels launched so far still see its old values."""
         if array.size:
             self._copies.upload(buffer.block, array, may_wait=self._launches_done == self.launch_count)
-        return buffer
 
     def download(self, buffer: Buffer, array: NDArray[Any], first_byte: int = 0) -> None:
         if array.size:

@@ -11,7 +11,8 @@ from litenn.distributed.team import team
 from litenn.graph import INT32
 from litenn.ops.elementwise.random import stream
 from litenn.ops.shape.creation import zeros_like
-from litenn.optim.optimizer import Gradient, Gradients, Optimizer
+from litenn.optim.gradients import Gradient, Gradients
+from litenn.optim.optimizer import Optimizer
 
 
 class AveragedGradients(Gradients):

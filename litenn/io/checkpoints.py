@@ -55,7 +55,7 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
     metadata = {_RECORD_KEY: json.dumps(fields, default=_as_json)}
     if team.rank == 0:
         state = _prefixed({prefix: each.state() for prefix, each in optimizers.items()})
-        write(path, weights | state, metadata, version=2 if fields["groups"] else 1)
+        write(path, weights | state, metadata, optimizer_records.format_version(records.values()))
     else:
         team.files_under_way.add(os.path.abspath(path))
 
@@ -122,7 +122,7 @@ def _slots_for(
     slots = [dict(own) for own in optimizer._slots]
     if isinstance(optimizer, SGD) and saved.has_all_options:
         for weight, group, own, place in zip(optimizer._tensors, optimizer._group_of, slots, places):
-            if f"{place}.a" in values or (saved.options | saved.groups[group][1]).get("momentum"):
+            if f"{place}.a" in values or np.any((saved.options | saved.groups[group][1]).get("momentum")):
                 own.setdefault("a", zeros_like(as_float(weight.detach())))
             elif "a" in own:
                 values[f"{place}.a"] = np.zeros(weight.shape, np.float32)

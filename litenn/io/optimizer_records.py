@@ -2,8 +2,10 @@
 
 import numbers
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from litenn.core.tensor import Tensor
 from litenn.optim.optimizer import Optimizer
@@ -42,6 +44,15 @@ def as_fields(records: Mapping[str, Record]) -> dict[str, Any]:
     }
 
 
+def format_version(records: Iterable[Record]) -> int:
+    """The oldest that can hold them: 2 has brought groups, and 3 a number for each member of an ensemble."""
+    version = 1
+    for record in records:
+        values = (x for options in (record.options, *(own for _, own in record.groups)) for x in options.values())
+        version = max(version, 3 if list in map(type, values) else 2 if len(record.groups) > 1 else 1)
+    return version
+
+
 def from_fields(fields: Mapping[str, Any]) -> dict[str, Record]:
     """Raises if they are damaged."""
     options, groups, lone = (fields.get(key, {}) for key in ("options", "groups", "tensors"))
@@ -54,6 +65,7 @@ def from_fields(fields: Mapping[str, Any]) -> dict[str, Record]:
 
 
 def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> None:
+    """The lists among the `saved` options become arrays on the way."""
     cure = "Make the same groups, or leave out the optimizer to load only the weights"
     if saved.kind != own.kind:
         raise ValueError(f"{subject} is {saved.kind}, not {own.kind}")
@@ -71,12 +83,17 @@ def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> Non
                 f"{here or 'nothing more'}. {cure}"
             )
     known = options_of(type(optimizer))
-    for options in (saved.options, *(own for _, own in saved.groups)):
+    group_options = [own for _, own in saved.groups] or [{}]
+    for options in (saved.options, *group_options):
         for name, value in options.items():
+            holders = [own is options or (options is saved.options and name not in own) for own in group_options]
+            tensors = (x for x, group in zip(optimizer._tensors, optimizer._group_of) if holders[group])
             try:
-                known[name].check(saved.kind, name, 0 if name == "lr" and value is None else value)
+                if name != "lr" or value is not None:
+                    options[name] = known[name].checked(saved.kind, value, tensors)
             except (KeyError, TypeError, ValueError) as error:
-                raise ValueError(f"{subject} has damaged options ({error!r})") from None
+                problem = "options that do not fit" if isinstance(value, list) else "damaged options"
+                raise ValueError(f"{subject} has {problem} ({error!r})") from None
 
 
 def positions(saved: Record, own: Record, unsaved: Collection[str]) -> Sequence[int | None]:
@@ -105,7 +122,9 @@ def restore_options(optimizer: Optimizer, saved: Record) -> None:
 
 
 def _as_data(options: Mapping[str, Any]) -> Options:
-    def as_data(value: Any) -> float | bool | None:
+    def as_data(value: Any) -> object:
+        if np.ndim(value):
+            return value.tolist()
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         return None if callable(value) else float(value) if is_number else bool(value)
 

@@ -18,7 +18,7 @@ from litenn.io.atomic import PathLike, write_atomically
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 2  # the newest. A file gets the oldest that can hold it, so that older releases read it too
+FORMAT_VERSION = 3  # the newest. A file gets the oldest that can hold it, so that older releases read it too
 _VERSION_KEY = "litenn_format"
 _METADATA = "__metadata__"
 _TYPES = {

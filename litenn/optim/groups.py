@@ -71,15 +71,14 @@ def parse(kind: type, given: Trainables) -> tuple[dict[Tensor, int], list[dict[s
     own_options = []
     for index, entry in enumerate(entries):
         owner = f"{name}, group {index}" if len(entries) > 1 else name
-        for position, x in enumerate(_tensors_of(owner, entry)):
+        for position, x in enumerate(tensors := _tensors_of(owner, entry)):
             if group_of.setdefault(x, index) != index:
                 raise ValueError(
                     f"{owner}: tensor {position}, of shape {x.shape}, is in group {group_of[x]} too. "
                     "Leave it in one"
                 )
-        own_options.append({key: value for key, value in entry.items() if key != "tensors"})
-        for key, value in own_options[-1].items():
-            _option(kind, key, TypeError).check(owner, key, value)
+        own = ((key, value) for key, value in entry.items() if key != "tensors")
+        own_options.append({key: _option(kind, key, TypeError).checked(owner, x, tensors) for key, x in own})
     if not group_of:
         raise ValueError(f"{name} got no tensors to train")
     return group_of, own_options

@@ -3,7 +3,7 @@
 import math
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,7 +27,9 @@ from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.ops.elementwise.unary import sqrt, square
 from litenn.ops.state import assign_all, training
+from litenn.optim.gradients import Gradient, Gradients, clipped
 from litenn.optim.groups import Groups, Trainables, parse
+from litenn.optim.members import Feed, Numbers, along_members, as_numbers, check_count, member_count
 from litenn.optim.options import LearningRate, Option, options_of
 from litenn.optim.schedules import Schedule
 
@@ -42,27 +44,6 @@ _OPTIONS_ELSEWHERE = (
 )
 _SKIPPED_IF_ZERO = ("lr_dropout", "clipnorm", "weight_decay")
 _MASTER = "master"  # the slot of a 16-bit weight's float32 copy, in which small updates add up
-_SHRINK = 2.0**-80  # no sum of squares overflows after this
-_NEGLIGIBLE = 2.0**20  # beside a norm that overflows; shrunken, its square would be subnormal, which is slow
-
-
-class Gradient(NamedTuple):
-    value: Tensor  # float32
-    exists: Tensor | None = None  # for when only a replay can tell. If False, the tensor is skipped
-
-
-class Gradients:
-    """Where an optimizer gets its gradients. `nn.distributed` puts in one that averages over processes."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.tensors = tensors
-
-    def collect(self) -> list[Gradient | None]:
-        return [None if each.grad is None else Gradient(as_float(each.grad)) for each in self.tensors]
-
-    def drawing(self) -> AbstractContextManager[None]:
-        """Surrounds a step's own random draws."""
-        return nullcontext()
 
 
 class Optimizer(ExplainsKeywords, ABC):
@@ -72,8 +53,8 @@ class Optimizer(ExplainsKeywords, ABC):
     lr_decay, clipnorm, weight_decay = Option(), Option(), Option()
     groups = Groups()
     _own_options: Sequence[dict[str, Any]] = ({},)  # of each group
-    _lr: float | Schedule
-    _lr_decay: float
+    _lr: Numbers | Schedule
+    _lr_decay: Numbers
 
     def __init__(
         self,
@@ -81,11 +62,11 @@ class Optimizer(ExplainsKeywords, ABC):
         of_rule: Options,
         /,
         *,
-        lr: float | Schedule = 0.001,
-        lr_decay: float = 0.0,
-        lr_dropout: float = 0.0,
-        clipnorm: float = 0.0,
-        weight_decay: float = 0.0,
+        lr: Numbers | Schedule = 0.001,
+        lr_decay: Numbers = 0.0,
+        lr_dropout: Numbers = 0.0,
+        clipnorm: Numbers = 0.0,
+        weight_decay: Numbers = 0.0,
     ) -> None:
         for watch in watches():
             watch.made_inside.add(id(self))
@@ -97,10 +78,9 @@ class Optimizer(ExplainsKeywords, ABC):
             self._own_options, self._group_of = own_options, list(group_of.values())
         else:
             values |= own_options[0]
-        for name, option in options_of(type(self)).items():
-            option.check(self._name, name, values[name])
-            setattr(self, option.store, values[name])
         self._tensors = list(group_of)
+        for name, option in options_of(type(self)).items():
+            setattr(self, option.store, option.checked(self._name, values[name], self._tensors_under(name)))
         self._gradients = Gradients(self._tensors)
         self._iteration = 0
         self._dtypes = [each.dtype for each in self._tensors]
@@ -114,7 +94,7 @@ class Optimizer(ExplainsKeywords, ABC):
         """The state that is kept for one tensor. `weight` is float32."""
 
     @abstractmethod
-    def _factors(self, options: Options) -> dict[str, float]:
+    def _factors(self, options: Options) -> dict[str, Numbers]:
         """The numbers that `_change` needs, worked out in double precision. Their names decide its ops."""
 
     @abstractmethod
@@ -158,7 +138,7 @@ class Optimizer(ExplainsKeywords, ABC):
         """Update each tensor that has a gradient."""
         self._check_types()
         for watch in watches():
-            for name in ("_gradients", "_factor_names"):
+            for name in ("_gradients", "_factor_sizes"):
                 watch.note(Place(self, SLOT, name), f"an option of {self._name}")
         if type(self).__module__ == _RULES and not self._is_made_inside_jit():  # so no code is the user's
             unwatched(self._update_all)
@@ -169,7 +149,7 @@ class Optimizer(ExplainsKeywords, ABC):
         """All that `step` reads, but for the numbers that the host passes anew each time."""
         if type(self._gradients) is not Gradients:
             raise Unrepeatable
-        call.key += (weakref.ref(self), self._factor_names, *self._dtypes, *map(len, self._slots))
+        call.key += (weakref.ref(self), self._factor_sizes, *self._dtypes, *map(len, self._slots))
         slots = (slot for own in self._slots for slot in own.values())
         call.add_arguments((*self._tensors, *(each.grad for each in self._tensors), *slots))
 
@@ -178,11 +158,12 @@ class Optimizer(ExplainsKeywords, ABC):
             grads = self._gradients.collect()
             factors_on = self._factors_for_step()
             if "clipnorm" in self._numbers_by_group[0]:
-                grads = _clipped(grads, lambda device: factors_on(device)[0]["clipnorm"])
+                counts = [*map(member_count, self._tensors)]
+                grads = clipped(grads, counts, lambda device: factors_on(device)[0]["clipnorm"])
             draws = any("lr_dropout" in numbers for numbers in self._numbers_by_group)
             with self._gradients.drawing() if draws else nullcontext():
                 for weight, group, slots, grad in zip(self._tensors, self._group_of, self._slots, grads):
-                    factors = factors_on(weight.device)[group]
+                    factors = {name: along_members(x, weight) for name, x in factors_on(weight.device)[group].items()}
                     rate = self._rate_for(weight, factors)
                     if grad is not None:
                         self._update(weight, slots, grad, rate, factors)
@@ -217,12 +198,18 @@ class Optimizer(ExplainsKeywords, ABC):
         shared = {name: getattr(self, option.store) for name, option in options_of(type(self)).items()}
         return [shared | own for own in self._own_options]
 
+    def _tensors_under(self, name: str, own: Options | None = None) -> Iterator[Tensor]:
+        """Those for which an option holds: in the group whose options are `own`, or else the optimizer's."""
+        for x, group in zip(self._tensors, self._group_of):
+            if name not in self._own_options[group] if own is None else self._own_options[group] is own:
+                yield x
+
     def _is_made_inside_jit(self) -> bool:
         return any(id(self) in watch.made_inside for watch in watches())
 
     def _apply_options(self) -> None:
         """Forget what followed from the old options, and add the state that the new ones need."""
-        for name in ("_factor_names", "_numbers_by_group"):
+        for name in ("_factor_sizes", "_numbers_by_group"):
             vars(self).pop(name, None)
         options = self._options()
         for weight, group, slots in zip(self._tensors, self._group_of, self._slots):
@@ -237,55 +224,78 @@ class Optimizer(ExplainsKeywords, ABC):
         return [0] * len(self._tensors)
 
     @cached_property
-    def _numbers_by_group(self) -> list[dict[str, np.float32]]:
-        """Each group's factors, but for its rate."""
+    def _numbers_by_group(self) -> list[dict[str, Any]]:
+        """Each group's factors in float32, but for its rate."""
         numbers = []
         for options in self._options():
-            in_use = {name: options[name] for name in _SKIPPED_IF_ZERO if options[name]}
+            in_use = {name: options[name] for name in _SKIPPED_IF_ZERO if np.any(options[name])}
             with np.errstate(over="ignore"):
                 numbers.append({name: np.float32(x) for name, x in (in_use | self._factors(options)).items()})
         return numbers
 
     @cached_property
-    def _factor_names(self) -> tuple[tuple[str, ...], ...]:
-        """Those of each group. These decide a step's ops."""
-        return tuple(("rate", *numbers) for numbers in self._numbers_by_group)
+    def _members_by_group(self) -> list[int]:
+        """If all of a group's tensors have so many members, its rate is passed as an array. Otherwise 0."""
+        counts: list[set[int]] = [set() for _ in self._own_options]
+        for x, group in zip(self._tensors, self._group_of):
+            counts[group].add(member_count(x))
+        return [each.pop() if len(each) == 1 else 0 for each in counts]
+
+    @cached_property
+    def _factor_sizes(self) -> tuple[tuple[tuple[str, int], ...], ...]:
+        """The names of each group's factors, with the length of those that are arrays. These decide a step's ops."""
+        return tuple(
+            (("rate", members), *((name, x.size * x.ndim) for name, x in numbers.items()))
+            for members, numbers in zip(self._members_by_group, self._numbers_by_group)
+        )
 
     def _factors_for_step(self) -> Callable[[Device], list[Factors]]:
-        groups, proxy = self._factor_names, weakref.proxy(self)  # a recording must not keep it alive
-        dtypes = [FLOAT32] * sum(map(len, groups))
+        groups, proxy = self._factor_sizes, weakref.proxy(self)  # a recording must not keep it alive
+        sizes = [size for group in groups for _, size in group]
+        dtypes = [FLOAT32] * sizes.count(0)
+        feed = Feed([*filter(None, sizes)], {x.device for x in self._tensors}) if any(sizes) else None
         if self._is_made_inside_jit():  # each call makes a new one, so this step is the same in all
-            nodes_on = as_constants(self._advance(), dtypes)
+            numbers_on = as_constants(self._advance(feed), dtypes)
         else:
-            nodes_on = on_host(lambda: proxy._advance(), dtypes)
+            numbers_on = on_host(lambda: proxy._advance(feed), dtypes)
 
         @cache
         def factors_on(device: Device) -> list[Factors]:
-            nodes = iter(nodes_on(device))
-            return [{name: named(wrap(next(nodes)), name) for name in names} for names in groups]
+            numbers, arrays = iter(numbers_on(device)), iter(feed.nodes_on(device) if feed else ())
+            return [{name: named(wrap(next(arrays if size else numbers)), name) for name, size in x} for x in groups]
 
         return factors_on
 
-    def _advance(self) -> list[float | np.float32]:
-        """Count a step, and return each group's rate, followed by its other factors."""
+    def _advance(self, feed: Feed | None) -> list[Any]:
+        """Count a step, and return each group's rate, followed by its other factors. Arrays go into the `feed`."""
         step = self._iteration
-        shared = self._scheduled(self._lr, step)
-        factors: list[float | np.float32] = []
-        for own, numbers in zip(self._own_options, self._numbers_by_group):
-            rate = self._scheduled(own["lr"], step) if "lr" in own else shared
+        shared = self._scheduled(self._lr, step, None)
+        factors: list[Any] = []
+        for own, members, numbers in zip(self._own_options, self._members_by_group, self._numbers_by_group):
+            rate = self._scheduled(own["lr"], step, own) if "lr" in own else shared
             # With no decay the rate stays the same object, which a replay need not pass again.
             decay = own.get("lr_decay", self._lr_decay)
-            factors += rate / (1 + decay * step) if decay else rate, *numbers.values()
+            rate = rate / (1 + decay * step) if type(decay) is np.ndarray or decay else rate
+            factors += np.full(members, rate) if members else rate, *numbers.values()
+        if feed:
+            feed.put([x for x in factors if type(x) is np.ndarray])
+            factors = [x for x in factors if type(x) is not np.ndarray]
         will_change(self, "_iteration")
         self.__dict__["_iteration"] = step + 1
         training.steps += 1
         return factors
 
-    def _scheduled(self, lr: float | Schedule, step: int) -> float:
-        rate = float(lr(step) if callable(lr) else lr)
-        if not math.isfinite(rate):
+    def _scheduled(self, lr: Numbers | Schedule, step: int, own: Options | None) -> Numbers:
+        rate: Any = lr(step) if callable(lr) else lr
+        if type(rate) is not float and np.ndim(rate):
+            rate = as_numbers(self._name, "a schedule's result", rate)
+            check_count(self._name, "a schedule's result", rate, self._tensors_under("lr", own))
+            is_finite = np.isfinite(rate).all()
+        else:
+            is_finite = math.isfinite(rate := float(rate))
+        if not is_finite:
             raise ValueError(f"{self._name}: the schedule gave the learning rate {rate} for step {step}")
-        return rate
+        return rate  # type: ignore[no-any-return]
 
     def _rate_for(self, weight: Tensor, factors: Factors) -> Tensor:
         """Drawn for skipped tensors too, so that later draws are the same on any number of ranks."""
@@ -315,24 +325,3 @@ class Optimizer(ExplainsKeywords, ABC):
                     f"{self._name}: tensor {position} was {dtype} when this optimizer was made, and is "
                     f"{each.dtype} now. Make the optimizer after astype"
                 )
-
-
-def _clipped(grads: list[Gradient | None], limit_on: Callable[[Device], Tensor]) -> list[Gradient | None]:
-    """The squares of huge gradients overflow. So the same pass also adds up those of shrunken ones."""
-    values = [grad.value for grad in grads if grad is not None]
-    if not values:
-        return grads
-    device = values[0].device
-
-    def norm(parts: Iterable[Tensor]) -> Tensor:
-        return sqrt(reduce(add, (square(part).sum().to(device) for part in parts)))
-
-    plain = norm(values)
-    shrunken = norm(where(abs(x) > _NEGLIGIBLE, x, 0.0) * _SHRINK for x in values)
-    shrink, size = (where(plain == math.inf, *pair) for pair in ((_SHRINK, 1.0), (shrunken, plain)))
-    is_over = size > limit_on(device) * shrink
-    first, second = where(is_over, shrink, 1.0), where(is_over, limit_on(device) / size, 1.0)
-    return [
-        grad and grad._replace(value=grad.value * first.to(grad.value.device) * second.to(grad.value.device))
-        for grad in grads
-    ]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from litenn.core.context import forbid_in_jit, watches
+from litenn.core.tensor import Tensor
 from litenn.core.watch.places import ENTRY, Place
+from litenn.optim.members import as_numbers, check_count
 
 if TYPE_CHECKING:
     from litenn.optim.optimizer import Optimizer
@@ -27,7 +31,18 @@ class Option:
     """
 
     def __init__(self, check: Callable[[str, str, Any], object] = check_not_negative) -> None:
-        self.check = check
+        self._check = check
+
+    def checked(self, owner: str, value: Any, tensors: Iterable[Tensor]) -> Any:
+        """The value to keep, if it suits these `tensors`. An array cannot change, as no step would notice."""
+        value = as_numbers(owner, self._name, value)
+        check_count(owner, self._name, value, tensors)
+        is_array = isinstance(value, np.ndarray) and value.ndim
+        for each in value.tolist() if is_array else [value]:
+            self._check(owner, self._name, each)
+        if is_array:
+            value.flags.writeable = isinstance(self, LearningRate)
+        return value
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name, self.store = name, f"_{name}"
@@ -54,8 +69,10 @@ class Option:
 
     def _put(self, optimizer: Optimizer, own: dict[str, Any] | None, value: Any) -> None:
         name = self._name
-        self.check(optimizer._name, name, value)
-        if own is not None and len(optimizer._own_options) > 1:
+        if len(optimizer._own_options) == 1:
+            own = None
+        value = self.checked(optimizer._name, value, optimizer._tensors_under(name, own))
+        if own is not None:
             own[name] = value
             return
         if all(name in each for each in optimizer._own_options):

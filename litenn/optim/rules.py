@@ -1,18 +1,22 @@
 """SGD, Adam and RMSprop.
 
 All take the keywords `lr` (a number or a schedule), `lr_decay`, `lr_dropout`, `clipnorm` and `weight_decay`.
+For an `Ensemble`, each number may be an array with one for each member.
 """
 
-import math
 from typing import Any
+
+import numpy as np
 
 from litenn.core.operation import named
 from litenn.core.tensor import Tensor, as_tensor
 from litenn.ops.arguments import check_rate
 from litenn.ops.checks import unchecked
+from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import expm1, sqrt, square
 from litenn.ops.shape.creation import zeros_like
 from litenn.optim.groups import Trainables
+from litenn.optim.members import Numbers
 from litenn.optim.optimizer import Factors, Optimizer, Options, Slots
 from litenn.optim.options import Option
 
@@ -36,22 +40,25 @@ class SGD(Optimizer):
     momentum, nesterov = Option(check_rate), Option(lambda *_: None)
 
     def __init__(
-        self, tensors: Trainables, *, momentum: float = 0.0, nesterov: bool = False, **common: Any
+        self, tensors: Trainables, *, momentum: Numbers = 0.0, nesterov: bool = False, **common: Any
     ) -> None:
         super().__init__(tensors, {"momentum": momentum, "nesterov": nesterov}, **common)
 
     def _new_slots(self, weight: Tensor, options: Options) -> Slots:
-        return {"a": zeros_like(weight)} if options["momentum"] else {}
+        return {"a": zeros_like(weight)} if np.any(options["momentum"]) else {}
 
-    def _factors(self, options: Options) -> dict[str, float]:
-        return {name: options[name] for name in ("momentum", "nesterov") if options[name]}
+    def _factors(self, options: Options) -> dict[str, Numbers]:
+        return {name: options[name] for name in ("momentum", "nesterov") if np.any(options[name])}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
         descent = named(-rate * grad, "descent")
         if "momentum" not in factors:
             return descent
         velocity = slots["a"].assign(factors["momentum"] * slots["a"] + descent)
-        return factors["momentum"] * velocity + descent if "nesterov" in factors else velocity
+        if "nesterov" not in factors:
+            return velocity
+        ahead = factors["momentum"] * velocity + descent
+        return where(factors["nesterov"], ahead, velocity) if factors["nesterov"].ndim else ahead
 
 
 class Adam(Optimizer):
@@ -68,9 +75,9 @@ class Adam(Optimizer):
         self,
         tensors: Trainables,
         *,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        eps: float = 1e-7,
+        beta_1: Numbers = 0.9,
+        beta_2: Numbers = 0.999,
+        eps: Numbers = 1e-7,
         **common: Any,
     ) -> None:
         super().__init__(tensors, {"beta_1": beta_1, "beta_2": beta_2, "eps": eps}, **common)
@@ -82,9 +89,10 @@ class Adam(Optimizer):
             "steps": zeros_like(as_tensor(0, weight.device)),
         }
 
-    def _factors(self, options: Options) -> dict[str, float]:
+    def _factors(self, options: Options) -> dict[str, Numbers]:
         betas = {name: options[name] for name in ("beta_1", "beta_2")}
-        logarithms = {f"log_{name}": math.log(beta) if beta else -math.inf for name, beta in betas.items()}
+        with np.errstate(divide="ignore"):
+            logarithms = {f"log_{name}": np.log(np.float64(beta)) for name, beta in betas.items()}
         return _with_complements(betas) | logarithms | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
@@ -108,13 +116,13 @@ class RMSprop(Optimizer):
 
     rho, eps = Option(check_rate), Option()
 
-    def __init__(self, tensors: Trainables, *, rho: float = 0.9, eps: float = 1e-7, **common: Any) -> None:
+    def __init__(self, tensors: Trainables, *, rho: Numbers = 0.9, eps: Numbers = 1e-7, **common: Any) -> None:
         super().__init__(tensors, {"rho": rho, "eps": eps}, **common)
 
     def _new_slots(self, weight: Tensor, options: Options) -> Slots:
         return {"a": zeros_like(weight)}
 
-    def _factors(self, options: Options) -> dict[str, float]:
+    def _factors(self, options: Options) -> dict[str, Numbers]:
         return _with_complements({"rho": options["rho"]}) | {"eps": options["eps"]}
 
     def _change(self, grad: Tensor, rate: Tensor, slots: Slots, factors: Factors) -> Tensor:
@@ -125,7 +133,7 @@ class RMSprop(Optimizer):
         return named(-rate * grad / rms, "update")
 
 
-def _with_complements(rates: dict[str, float]) -> dict[str, float]:
+def _with_complements(rates: dict[str, Numbers]) -> dict[str, Numbers]:
     return rates | {f"one_minus_{name}": 1 - rate for name, rate in rates.items()}
 
 

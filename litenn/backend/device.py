@@ -43,6 +43,7 @@ class Runtime:
         self.device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
+        pocl.finish_at_exit(self.queue)
         if llvmpipe.is_llvmpipe(device):
             llvmpipe.refuse_if_loops_are_cut(self.queue)
         self.programs = Programs(self.context)

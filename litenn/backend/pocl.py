@@ -8,6 +8,7 @@ The build that pip installs is PoCL 3.0 on LLVM 14, and it has two faults on new
   built-ins that use it. A built-in on a 16-wide vector then kills the process.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -90,6 +91,13 @@ def prepare(device: cl.Device) -> None:
         # Or it would pass over a binary's code, and compile each kernel again at its first launch.
         os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
         _name_unknown_cpu(device)
+
+
+def finish_at_exit(queue: cl.CommandQueue) -> None:
+    """PoCL's threads would go on with their kernels while the process ends, and could crash it."""
+    owner = os.getpid()  # a forked child has no such threads
+    if is_pocl(queue.device):
+        atexit.register(lambda: os.getpid() == owner and queue.finish())
 
 
 def _name_unknown_cpu(device: cl.Device) -> None:

@@ -45,6 +45,9 @@ class Transformed(Shell):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._run(self._inner, args, kwargs, *self._options)
 
+    def __getitem__(self, index: Any) -> Any:
+        return self._inner[index]  # type: ignore[index]
+
 
 def transformed(name: str, run: Run, f: Callable[..., Any], *options: Any) -> Callable[..., Any]:
     check_function(name, f)

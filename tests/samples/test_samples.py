@@ -1,11 +1,13 @@
-"""The autoencoder, the GAN, the transformer and the neural ODE learn, and leave their pictures."""
+"""The samples that draw a picture learn, and leave it."""
 
 import re
 import sys
 
 import autoencoder
 import neural_ode
+import poisson
 import pytest
+import sweep
 import transformer
 import wgan
 
@@ -47,6 +49,18 @@ def test_the_transformer_learns_a_text_by_heart(run, tmp_path):
 @pytest.mark.slow
 def test_the_neural_ode_follows_the_pendulum(run):
     assert float(re.search(r"at most (\S+)", run(neural_ode))[1]) < 0.5
+
+
+@pytest.mark.slow
+def test_the_sweep_finds_a_rate_inside_its_range(run):
+    rate, accuracy = map(float, re.search(r"rate is (\S+), .* of (\S+)", run(sweep, "--steps", 100)).groups())
+    assert sweep.RATES[1] < rate < sweep.RATES[-1]
+    assert accuracy > 0.75
+
+
+@pytest.mark.slow
+def test_the_physics_informed_net_finds_the_exact_solution(run):
+    assert float(re.search(r"at most (\S+)", run(poisson, "--steps", 1000))[1]) < 0.01
 
 
 def test_a_text_reads_the_same_however_it_was_saved(tmp_path):

@@ -19,6 +19,7 @@ from litenn.graph import (
     Node,
     Pick,
     Reduce,
+    Scope,
     layout_of,
     row_count,
 )
@@ -32,6 +33,7 @@ class Group:
 
     size: int  # of the loop over elements; with a layout, other members have one element a row
     position: int
+    scope: Scope  # of its first root
     layout: Layout | None = None
     members: dict[Node, Tree] = field(default_factory=dict)
     needs: set[Group] = field(default_factory=set)
@@ -104,6 +106,7 @@ class _Grouping:
                 candidate
                 for candidate in candidates
                 if (candidate.updates_state or not is_update)
+                and node.scope.repeats <= candidate.scope.repeats  # or it would be computed early, and kept
                 and self._has_room(candidate, tree, producers)
                 and _lines_up(candidate, tree, size, layout)
             )
@@ -134,7 +137,7 @@ class _Grouping:
 
     def _open(self, node: Node, size: int, is_update: bool) -> Group:
         op = node.op
-        group = Group(size, self._clock, updates_state=is_update and not isinstance(op, Kernel | Reduce))
+        group = Group(size, self._clock, node.scope, updates_state=is_update and not isinstance(op, Kernel | Reduce))
         group.is_closed = op is FUSION_BARRIER or (isinstance(op, Kernel) and not op.has_epilogue)
         self.groups.append(group)
         return group

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
 from litenn.compiler.passes.fuse import Group
-from litenn.graph import COPY, NARROW_TYPES, Node, roughly
+from litenn.graph import COPY, NARROW_TYPES, NO_SCOPE, Node, roughly
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
 _TINY = 1 << 11  # elements that take a CPU less time than a launch
@@ -31,8 +31,12 @@ def schedule(
             launches.extend(_launches(rounds.pop(0), traits))
             rounds_run += 1
 
+    last = NO_SCOPE
     # What needs nothing else, such as rearranging weights, can join the very first launch.
     for group in sorted(groups, key=lambda group: not _is_preparation(group)):
+        if last.is_gradient and group.scope.repeats and not group.scope.is_gradient:
+            run_rounds_before(rounds_run + len(rounds))  # a recomputation starts, and needs the last one's memory
+        last = group.scope
         # To overwrite an input, a group must also follow the others that read it.
         overwritten = [updates[node] for node in group.members if node in updates]
         earlier = [*group.needs, *(reader for node in overwritten for reader in readers[node])]

@@ -148,11 +148,12 @@ ROWS: dict[str, tuple[Callable[[int], Contest], int, int]] = {
 
 def our_step(contest: Contest) -> Callable[[], nn.Tensor]:
     optimizer, data = nn.optim.Adam(contest.model.trainables(), eps=1e-8), [*map(nn.tensor, contest.data)]
+    find_gradients = contest.ours
 
     @nn.jit
     def step(*data: nn.Tensor) -> nn.Tensor:
         optimizer.zero_grad()
-        loss = contest.ours(*data)
+        loss = find_gradients(*data)
         optimizer.step()
         return loss
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from litenn.core import trees
-from litenn.core.context import no_grad
+from litenn.core.context import no_grad, setting
 from litenn.core.hooks import unwatched
 from litenn.core.tensor import Tensor, mark_as_state, node_of
 from litenn.modules.members import modules_in
@@ -105,7 +105,8 @@ class Ensemble(Shell):
         return 0 if trees.is_array(x) or trees.holds_data(x) else None
 
     def _tensors(self) -> list[Tensor]:
-        return list(dict.fromkeys(state_of(self).values()))
+        with setting("trace", None):  # `_with_tensors` tells jit of them, in a way that is quicker to check
+            return list(dict.fromkeys(state_of(self).values()))
 
     def _mark_tensors(self) -> None:
         for x in self._tensors():
@@ -122,7 +123,9 @@ def _like(old: Tensor, values: Tensor) -> Tensor:
 
 def _with_tensors(model: Module, tensors: Mapping[Tensor, Tensor]) -> Module:
     """A copy of `model`, with other tensors in the place of its own."""
-    for module in modules_in(model):
+    with setting("trace", None):
+        modules = modules_in(model)
+    for module in modules:
         vars(module)  # this tells jit that the copy depends on all its attributes
     return unwatched(copy.deepcopy, model, {id(old): new for old, new in tensors.items()})
 

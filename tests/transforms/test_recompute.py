@@ -26,7 +26,7 @@ def test_draws_statistics_and_gradients_are_those_of_the_plain_model(run, order)
     results = []
     for model in (plain, nn.recompute(nn.Sequential(nn.recompute(first), nn.recompute(second)))):
         nn.seed(1)
-        step = run(with_gradients(model, model.trainables()[2:], order))
+        step = run(with_gradients(model, model.trainables()[::2], order))
         results.append([step(normal(5, 4)), step(normal(5, 4)), *model.state().values()])
     assert_all_close(*results, 1e-3)
 

@@ -14,13 +14,14 @@ from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
-from litenn.graph import FLOAT32, Composite, Flow, Node, Shape, Span, Spec, ceil_div
+from litenn.graph import FLOAT32, Composite, DType, Flow, Node, Shape, Span, Spec, ceil_div
 from litenn.ops.conv import depthwise
 from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast, DepthwiseLast
-from litenn.ops.conv.windows import Slide, strided_windows
-from litenn.ops.matrix.chunks import pipelined_type
+from litenn.ops.conv.windows import Slide, strided_windows, window_view
+from litenn.ops.matrix.chunks import pipelined_type, whole_chunks
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.shape.slicing import spans_along
+from litenn.ops.tensor_cores import CHUNK
 
 Operand = tuple[Node, str]  # with a letter for each axis
 
@@ -67,13 +68,31 @@ class _Pass(Primitive, Composite):
     def _sibling(self, kind: type["_Pass"], a: Tensor, b: Tensor) -> Tensor:
         return kind(self.slides, self.groups)(a, b)
 
-    def _layout(self, target: Target, image: Node, other: Node, weight: Shape) -> ChannelsFirst:
+    def _pipelined_type(self, target: Target, image: Node, other: Node, weight: Shape) -> DType | None:
         products = image.shape[0] * math.prod(weight) * math.prod(slide.windows for slide in self.slides)
-        dtype = pipelined_type(target, self.precision, image, other, products)
+        return pipelined_type(target, self.precision, image, other, products)
+
+    def _layout(self, target: Target, image: Node, other: Node, weight: Shape) -> ChannelsFirst:
+        dtype = self._pipelined_type(target, image, other, weight)
         if dtype and (self.groups == 1 or min(weight[0] // self.groups, weight[1]) > 1):
             return ChannelsLast(dtype)
         has_channels_last = graph.unwidened(image).view.strides[1] == 1
         return DepthwiseLast(dtype) if dtype and has_channels_last else ChannelsFirst()
+
+    def _as_pointwise(self, target: Target, x: Node, other: Node, weight: Shape) -> "tuple[_Pass, Node] | None":
+        """The same pass with a single tap, on an image that has each pixel's window as its channels.
+
+        Tensor cores take channels in whole chunks. Those of a first layer would be mostly zeros.
+        """
+        windows, spans = (tuple(getattr(x, name) for x in self.slides) for name in ("windows", "span"))
+        terms, is_wide = math.prod(weight[1:]), weight[0] // self.groups >= CHUNK
+        saves_room = whole_chunks(terms) * math.prod(windows) < whole_chunks(weight[1]) * math.prod(spans)
+        is_worth_it = weight[1] < min(terms, CHUNK) and is_wide and (saves_room or self.groups > weight[1] == 1)
+        if not (is_worth_it and self._pipelined_type(target, x, other, weight)):
+            return None
+        patches = window_view(graph.unwidened(x), self.slides)
+        one_tap = tuple(Slide(size, 1, 1, 1, 0, size) for size in windows)
+        return replace(self, slides=one_tap), graph.reshaped(patches, (x.shape[0], self.groups * terms, *windows))
 
     def _contracted(self, layout: ChannelsFirst, a: Operand, b: Operand, axes: str, order: str) -> Node:
         """The result has these `axes`, which lie in memory in this `order`."""
@@ -122,6 +141,9 @@ class Convolve(_Pass):
         return [self._sibling(InputGradient, grad, weight), self._sibling(WeightGradient, x, grad)]
 
     def lower(self, target: Target, x: Node, weight: Node) -> Node:
+        if pointwise := self._as_pointwise(target, x, weight, weight.shape):
+            one_tap = (weight.shape[0], math.prod(weight.shape[1:]), *[1] * len(self.slides))
+            return pointwise[0].lower(target, pointwise[1], graph.reshaped(weight, one_tap))
         layout, (shape, _) = self._layout(target, x, weight, weight.shape), self.infer(x, weight)
         if self._is_depthwise(target, layout, x.shape[1], shape[1]) and not self._is_short(target):
             return graph.reshaped(depthwise.filtered(target, x, weight, self.slides), shape)
@@ -148,6 +170,8 @@ class WeightGradient(_Pass):
 
     def lower(self, target: Target, x: Node, dy: Node) -> Node:
         shape, _ = self.infer(x, dy)
+        if pointwise := self._as_pointwise(target, x, dy, shape):
+            return graph.reshaped(pointwise[0].lower(target, pointwise[1], dy), shape)
         layout = self._layout(target, x, dy, shape)
         if self._is_depthwise(target, layout, x.shape[1], dy.shape[1]):
             return graph.reshaped(depthwise.correlated(target, x, dy, self.slides), shape)

@@ -38,6 +38,6 @@ def laid_out(
 ) -> Node:
     """`x` as `dtype` among zeros of this `shape`, at `places`. Its axes lie in memory in this `order`."""
     places = places or [*map(Span, x.shape)]
-    moved = graph.converted(graph.permuted(graph.unwidened(x), order), dtype)
+    moved = graph.converted(graph.packed(graph.permuted(graph.unwidened(x), order)), dtype)
     moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
     return graph.permuted(graph.materialized(moved), graph.inverse_order(order))

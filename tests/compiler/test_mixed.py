@@ -76,6 +76,38 @@ def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, m
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
+@pytest.mark.parametrize("rows", [128, 256])
+def test_a_batch_of_products_sums_in_its_stores_too(tensor_cores, monkeypatch, rows):
+    """Small whole numbers are exact in bfloat16."""
+    monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
+    a, b = (integers(3, *shape, low=-2, high=3).astype(np.float32) for shape in ((rows, 16), (16, 64)))
+    with nn.precision("mixed"), nn.profile() as profile:
+        found = nn.jit(lambda a, b: nn.relu(a @ b).sum(1))(a, b)
+    assert_close(found, np.maximum(a @ b, 0).sum(1), 0)
+    assert any("stages[" in kernel.source and "own_" in kernel.source for kernel in profile.kernels)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(1, 1, 2), (3, 1, 2), (2, 2, 1)])
+def test_a_first_layer_takes_its_windows_as_channels(tensor_cores, monkeypatch, channels, groups, stride):
+    def passes(x, weight):
+        weight = nn.tensor(weight, requires_grad=True)
+        y = nn.conv2d(x, weight, stride=stride, groups=groups)
+        return y, *nn.grad(y, [weight], nn.sign(y))
+
+    monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
+    shapes = (4, channels, 9, 11), (16, channels // groups, 3, 3)
+    arrays = [integers(*shape, low=-2, high=3).astype(np.float32) for shape in shapes]
+    with nn.precision("mixed"), nn.profile() as profile:
+        found = nn.jit(passes)(*arrays)
+    for result, expected in zip(found, passes(*arrays)):
+        assert_close(result, expected, 0)
+    assert any(kernel.name.endswith("_k32" if channels == 3 else "_k16") for kernel in profile.kernels)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
 @pytest.mark.parametrize(
     "function",
     [

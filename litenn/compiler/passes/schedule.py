@@ -46,7 +46,7 @@ def schedule(
                 rounds.append([])
             rounds[first_round - rounds_run].append(group)
             round_of[group] = first_round
-            may_wait = roughly(group.size) <= _SMALL or group.updates_state
+            may_wait = roughly(group.size) <= _SMALL or group.updates_state or _is_preparation(group)
             run_rounds_before(rounds_run + len(rounds) - _MOST_POSTPONED if may_wait else first_round + 1)
         else:
             run_rounds_before(first_round)

@@ -153,7 +153,7 @@ for (uint x = id; x < min((uint)TILE_COLUMNS, COLUMNS - first_column); x += {{ t
 {% endfor %}
     }
 {% for total in some %}
-    partial_{{ total.role }}[first_row / TILE_ROWS * COLUMNS + first_column + x] = whole_{{ total.role }};
+    partial_{{ total.role }}[(batch * ROW_TILES + first_row / TILE_ROWS) * COLUMNS + first_column + x] = whole_{{ total.role }};
 {% endfor %}
 }
 {% endfor %}

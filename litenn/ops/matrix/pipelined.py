@@ -90,11 +90,13 @@ class PipelinedProduct(MatrixKernel):
 
     @property
     def summed_layout(self) -> Layout | None:
-        (batches, rows, columns, _), tiles = self.problem.sizes, self.tiles
-        is_plain = batches == self.splits == 1 and run_length(self.problem.columns, "out") == columns
+        problem, tiles = self.problem, self.tiles
+        batches, rows, columns, _ = problem.sizes
+        is_in_order = as_seen_by((*problem.batch, *problem.rows, *problem.columns), "out")[1] == (1,)
         keeps_columns = tiles.group_size % tiles.columns == 0  # a work-item's, from one row to its next
-        if is_plain and keeps_columns and rows % tiles.rows == 0 and rows > tiles.rows:
-            return (rows // tiles.rows, False), (tiles.rows, True), (columns, False)
+        has_whole_tiles = self.splits == 1 and is_in_order and keeps_columns and rows % tiles.rows == 0
+        if has_whole_tiles and batches * rows > tiles.rows:
+            return (batches * rows // tiles.rows, False), (tiles.rows, True), (columns, False)
         return None
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:

@@ -205,8 +205,10 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
     def step(terms: Node, along: tuple[int, ...]) -> Node:
         return graph.apply(Reduce(reducer, along), terms) if count_along(terms, along) > 1 else terms
 
-    if tiles := tiles_of_source(x, layout_of(x.shape, axes)):
-        return _reduced(target, step(graph.reshaped(x, tiles), (1,)), reducer, (0,))
+    if tiles := tiles_of_source(x, layout := layout_of(x.shape, axes)):
+        *batch, terms, columns = (size for size, _ in layout)
+        parts = graph.reshaped(step(graph.reshaped(x, tiles), (1,)), (*batch, terms // tiles[1], columns))
+        return _reduced(target, parts, reducer, (len(batch),))
     if (split := target.split(x.shape, axes)) is None:
         return step(x, axes)
     if split.padded != split.merged:

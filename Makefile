@@ -44,7 +44,7 @@ lint: .venv/has-test .venv/has-distributed .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-peers
+bench: .venv/has-peers .venv/has-bench
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/eager.py
 	$(BIN)/python benchmarks/graph_net.py
@@ -55,6 +55,8 @@ bench: .venv/has-peers
 	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/everyday.py
 	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/transforms.py
+	$(BIN)/python benchmarks/recomputation.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -52,7 +52,9 @@ def main() -> None:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 found.append(process.submit(measure, precision, recomputes).result())
         (plain_ms, ms), (plain_peak, peak), losses = zip(*found)
-        np.testing.assert_allclose(*losses, 1e-2 if precision == "mixed" else 1e-4, err_msg="the losses differ")
+        np.testing.assert_allclose(
+            *losses, 1e-2 if precision == "mixed" else 1e-4, err_msg="the losses differ"
+        )
         times = f"{plain_ms:.3g}", f"{ms:.3g} (**{ms / plain_ms:.2f}**)"
         print_row(precision, *times, f"{plain_peak:.0f}", f"{peak:.0f} (**{peak / plain_peak:.2f}**)")
 

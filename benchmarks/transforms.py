@@ -1,6 +1,7 @@
 """Time training steps that need `Ensemble`, `vmap` or `hessian`, beside JAX on the same weights and data."""
 
 import argparse
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +25,9 @@ Weights = list[jax.Array]
 class Contest(NamedTuple):
     model: nn.Module
     ours: Callable[..., nn.Tensor]  # from the data: sets the gradients, and gives the loss
-    theirs: Callable[..., tuple[jax.Array, Weights]]  # from the weights and the data: the loss and its gradients
+    theirs: Callable[
+        ..., tuple[jax.Array, Weights]
+    ]  # from the weights and the data: the loss and its gradients
     data: Sequence[np.ndarray]
 
 
@@ -33,7 +36,7 @@ def normal(*shape: int) -> np.ndarray:
 
 
 def mlp(*widths: int, activation: Callable[..., Any] = nn.relu) -> nn.Module:
-    layers = [layer for pair in zip(widths, widths[1:]) for layer in (nn.Dense(*pair), activation)]
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Dense(*pair), activation)]
     return nn.Sequential(*layers[:-1])
 
 
@@ -44,14 +47,18 @@ def their_mlp(weights: Weights, x: jax.Array, activation: Callable[..., Any] = j
 
 
 def cnn() -> nn.Module:
-    first, second = (nn.Conv2D(*x, 3, stride=2, padding=_PADDING, use_bias=False) for x in ((1, 16), (16, 32)))
+    first, second = (
+        nn.Conv2D(*x, 3, stride=2, padding=_PADDING, use_bias=False) for x in ((1, 16), (16, 32))
+    )
     return nn.Sequential(first, nn.relu, second, nn.relu, nn.flatten, nn.Dense(7 * 7 * 32, 10))
 
 
 def their_cnn(weights: Weights, x: jax.Array) -> jax.Array:
     x = x.reshape(-1, 28, 28, 1)
     for weight in weights[:2]:
-        x = jax.lax.conv_general_dilated(x, weight, (2, 2), _PADDING, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        x = jax.lax.conv_general_dilated(
+            x, weight, (2, 2), _PADDING, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
         x = jax.nn.relu(x)
     return x.reshape(len(x), -1) @ weights[2] + weights[3]
 
@@ -187,8 +194,10 @@ def main() -> None:
         parser.error(f"there is no row called {', '.join(unknown)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     announce_devices()
-    print(f"JAX {jax.__version__} on {jax.default_backend()}. Milliseconds a step, and litenn's time over JAX's.\n")
-    print_heading("Net", "Count", f"litenn, {(precision := 'mixed' if ON_GPU else 'float32')}", "JAX", "Launches")
+    print(f"JAX {jax.__version__} on {jax.default_backend()}. Milliseconds a step, and ours over theirs.\n")
+    print_heading(
+        "Net", "Count", f"litenn, {(precision := 'mixed' if ON_GPU else 'float32')}", "JAX", "Launches"
+    )
     for row in rows:
         make, on_gpu, on_cpu = ROWS[row]
         contest = make(count := on_gpu if ON_GPU else on_cpu)

@@ -33,6 +33,11 @@ FAMILIES = [
         "See the [guide](guide.md).",
     ),
     (
+        "Transforms",
+        "vmap Ensemble jvp jacobian hessian recompute",
+        "See the [guide](guide.md#transforms).",
+    ),
+    (
         "Element-wise",
         "abs sign sqrt rsqrt square exp expm1 log log1p sin cos tan tanh erf floor ceil round isnan "
         "isfinite nan_to_num atan2 minimum maximum clip where",

@@ -66,7 +66,9 @@ def main() -> None:
         learned, true = (nn.vmap(nn.vmap(u))(grid).numpy() for u in (solution, exact))
     print(f"the solution reaches ±1, and the net is off by at most {np.abs(learned - true).max():.5f}")
 
-    for axes, title, values in zip(picture.subplots(1, 2), ("the net's u", "its error"), (learned, learned - true)):
+    for axes, title, values in zip(
+        picture.subplots(1, 2), ("the net's u", "its error"), (learned, learned - true)
+    ):
         picture.colorbar(axes.pcolormesh(side, side, values, cmap="RdBu_r"))
         axes.set(title=title, xlabel="x", ylabel="y", aspect="equal")
     plots.save(picture, options.plot)

@@ -49,8 +49,9 @@ def main() -> None:
     data, (images, labels) = fashion_data.load("train"), fashion_data.load("t10k")
     rates = np.repeat(RATES, SEEDS)
     ensemble = nn.Ensemble([make_model(seed) for _ in RATES for seed in range(SEEDS)])
-    alone, together = train(ensemble[0], rates[0], data, options.steps), train(ensemble, rates, data, options.steps)
-    print(f"on {nn.devices.get_current().name}, one net took {alone:.1f} s and all {len(ensemble)} took {together:.1f} s")
+    print(f"training on {nn.devices.get_current().name}", flush=True)
+    print(f"one net took {train(ensemble[0], rates[0], data, options.steps):.1f} s", flush=True)
+    print(f"all {len(ensemble)} took {train(ensemble, rates, data, options.steps):.1f} s")
 
     ensemble.set_training(False)
     with nn.no_grad():

@@ -97,7 +97,7 @@ def finish_at_exit(queue: cl.CommandQueue) -> None:
     """PoCL's threads would go on with their kernels while the process ends, and could crash it."""
     owner = os.getpid()  # a forked child has no such threads
     if is_pocl(queue.device):
-        atexit.register(lambda: os.getpid() == owner and queue.finish())
+        atexit.register(lambda: queue.finish() if os.getpid() == owner else None)
 
 
 def _name_unknown_cpu(device: cl.Device) -> None:

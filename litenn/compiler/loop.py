@@ -128,7 +128,9 @@ class _RowProgram(NamedTuple):
 
     def batched(self, size: int, inputs: Iterable[Node]) -> "_RowProgram":
         """With a first axis of examples in these `inputs`, and in all that follows from them."""
-        batching = graph.Batching(size, {x: graph.hollow(graph.broadcast(x, (size, *x.shape))) for x in inputs})
+        batching = graph.Batching(
+            size, {x: graph.hollow(graph.broadcast(x, (size, *x.shape))) for x in inputs}
+        )
         batching.add(self.outputs)
         new_carries, effects = self.outputs[: len(self.carries)], self.outputs[len(self.carries) :]
         outputs = [_standing_for(batching.stacked(x), x.op, batching.stacked(*x.inputs)) for x in new_carries]

@@ -13,7 +13,7 @@ _MODES = ("later", "now", "never")
 _MOST_KERNELS = 24  # in a launch, so that a long run is built by several processes
 _TINY_BYTES, _TINY_FLOPS = 128 << 10, 256 << 10  # that take a CPU's core about as long as a launch
 # A larger kernel is quicker alone, where a GPU runs more of its work-groups at a time.
-_SMALL_BYTES, _SMALL_FLOPS, _WAVES = 24 << 20, 2 << 30, 4
+_SMALL_BYTES, _SMALL_FLOPS, _WAVES = 36 << 20, 2 << 30, 4
 _LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower job beats a launch
 _HOPPER_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100
 

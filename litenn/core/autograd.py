@@ -14,7 +14,17 @@ from litenn.core.interrupts import will_change
 from litenn.core.operation import described_by, operation
 from litenn.core.reuse.descriptions import Description
 from litenn.core.reuse.tapes import Unrepeatable
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, from_value, node_of, value_of, wrap
+from litenn.core.tensor import (
+    Tensor,
+    TensorLike,
+    as_tensor,
+    cell_of,
+    compute_soon,
+    from_value,
+    node_of,
+    value_of,
+    wrap,
+)
 from litenn.core.widening import takes_16_bits
 from litenn.graph import (
     FLOAT32,

@@ -42,7 +42,9 @@ def joined(readouts: Iterable[Readout]) -> Readout:
     return Readout(do_all, nodes)
 
 
-def for_each_row(action: Callable[..., None], direction: int, rows: NDArray[Any], *stacks: NDArray[Any]) -> None:
+def for_each_row(
+    action: Callable[..., None], direction: int, rows: NDArray[Any], *stacks: NDArray[Any]
+) -> None:
     """The action of each step of a loop, or of each example of a batch."""
     for row in rows[::direction]:
         action(*(stack[row, ...] for stack in stacks))

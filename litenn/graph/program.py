@@ -79,7 +79,7 @@ def uncomputed(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]
 
 
 def dependents(roots: Iterable[Node], sources: Iterable[Node], known: Container[Node] = ()) -> set[Node]:
-    """The `sources`, and all that follows from them on the way to `roots`. It need not look behind `known`."""
+    """The `sources`, and all that follows from them on the way to `roots`. None lies behind `known`."""
     found = set(sources)
     for node in uncomputed(roots, known or found):
         if not found.isdisjoint(node.inputs):

@@ -1,7 +1,7 @@
 """The walk that transforms share: it gives each node of a traced function a new one."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from litenn.graph.copies import packed
 from litenn.graph.nodes import Node, is_packed, viewed
@@ -10,7 +10,8 @@ from litenn.graph.scope import Scope
 from litenn.graph.view import View
 
 
-class Before(NamedTuple):
+@dataclass(frozen=True)
+class Before:
     """Holds the nodes that are older than `serial`. A walk through a function's graph stops at them."""
 
     serial: float
@@ -22,7 +23,7 @@ class Before(NamedTuple):
 class Rewriting:
     """Starts from new nodes that are `given` for some old ones. By itself, it leaves all others alone."""
 
-    def __init__(self, given: Mapping[Node, Node], outside: Before = Before(0)) -> None:  # noqa: B008
+    def __init__(self, given: Mapping[Node, Node], outside: Before = Before(0)) -> None:
         self.new, self._outside = dict(given), outside
         self._serials = {old.serial: new.base.serial for old, new in given.items() if old.base is old}
 

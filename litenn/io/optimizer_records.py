@@ -48,7 +48,9 @@ def format_version(records: Iterable[Record]) -> int:
     """The oldest that can hold them: 2 has brought groups, and 3 a number for each member of an ensemble."""
     version = 1
     for record in records:
-        values = (x for options in (record.options, *(own for _, own in record.groups)) for x in options.values())
+        values = (
+            x for options in (record.options, *(own for _, own in record.groups)) for x in options.values()
+        )
         version = max(version, 3 if list in map(type, values) else 2 if len(record.groups) > 1 else 1)
     return version
 
@@ -86,7 +88,9 @@ def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> Non
     group_options = [own for _, own in saved.groups] or [{}]
     for options in (saved.options, *group_options):
         for name, value in options.items():
-            holders = [own is options or (options is saved.options and name not in own) for own in group_options]
+            holders = [
+                own is options or (options is saved.options and name not in own) for own in group_options
+            ]
             tensors = (x for x, group in zip(optimizer._tensors, optimizer._group_of) if holders[group])
             try:
                 if name != "lr" or value is not None:

@@ -50,7 +50,9 @@ def walk(module: Module, parents: tuple[Module, ...] = ()) -> Iterator[Member]:
             yield member
             if not isinstance(member.value, Tensor):
                 for name, value, is_jitted in walk(member.value, parents):
-                    yield Member(".".join(filter(None, (member.name, name))), value, is_jitted or member.is_jitted)
+                    yield Member(
+                        ".".join(filter(None, (member.name, name))), value, is_jitted or member.is_jitted
+                    )
 
 
 def modules_in(module: Module) -> list[Module]:

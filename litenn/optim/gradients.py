@@ -42,7 +42,9 @@ def clipped(
     """Each member of an ensemble has its own norm. The tensors of no ensemble share one."""
     results = list(grads)
     for count in dict.fromkeys(member_counts):
-        together = {at: grad for at, grad in enumerate(grads) if grad is not None and member_counts[at] == count}
+        together = {
+            at: grad for at, grad in enumerate(grads) if grad is not None and member_counts[at] == count
+        }
         if together:
             values = [grad.value for grad in together.values()]
             scales = _scales(values, limit_on(values[0].device), has_members=count > 0)

@@ -1,5 +1,6 @@
 """Numbers that differ between the members of an `Ensemble`: checks them, and takes them to the device."""
 
+import itertools
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -27,15 +28,19 @@ def as_numbers(owner: str, name: str, value: Any) -> Any:
         return value
     array = np.array(value)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
-        raise TypeError(f"{owner}: {name} must be a number, or one for each member of an Ensemble, not {value!r}")
+        raise TypeError(
+            f"{owner}: {name} must be a number, or one for each member of an Ensemble, not {value!r}"
+        )
     return array.astype(np.float64)
 
 
-def check_count(owner: str, name: str, value: object, tensors: Iterable[Tensor]) -> None:
+def check_count(owner: str, name: str, value: Any, tensors: Iterable[Tensor]) -> None:
     """An array needs a number for each member of each of the `tensors` that it holds for."""
     for x in tensors if isinstance(value, np.ndarray) and value.ndim else ():
         if (count := member_count(x)) != np.size(value):
-            cause = f"has {count} members" if count else "is no Ensemble's. Give it a group with plain numbers"
+            cause = (
+                f"has {count} members" if count else "is no Ensemble's. Give it a group with plain numbers"
+            )
             raise ValueError(
                 f"{owner}: {name} has {np.size(value)} numbers, one for each member of an Ensemble, but a "
                 f"tensor of shape {x.shape} {cause}"
@@ -48,22 +53,25 @@ def along_members(numbers: Tensor, x: Tensor) -> Tensor:
 
 
 class Feed:
-    """Arrays of these `sizes` that the host passes to a step. They share a buffer, which a replay overwrites."""
+    """A buffer that each replay overwrites with those of a step's factors whose `sizes` are not 0."""
 
     def __init__(self, sizes: Sequence[int], devices: Iterable[Device]) -> None:
         forbid_reuse()
-        self._sizes, self._last = sizes, b""
+        self._sizes, self._last = sizes, list[object]()
         self._nodes = {device: upload(np.zeros(sum(sizes), np.float32), device) for device in devices}
 
-    def put(self, arrays: Sequence[NDArray[Any]]) -> None:
-        joined = np.concatenate(arrays, dtype=np.float32)
-        if joined.tobytes() != self._last:
+    def put(self, factors: Sequence[Any]) -> list[Any]:
+        """Returns the others, which kernels take by value."""
+        own = [*itertools.compress(factors, self._sizes)]
+        if (key := [x.tobytes() if type(x) is np.ndarray else x for x in own]) != self._last:
+            joined = np.concatenate([*map(np.full, filter(None, self._sizes), own)], dtype=np.float32)
             for device, node in self._nodes.items():
                 assert node.buffer is not None
                 with device.lock:
                     device.runtime.overwrite(node.buffer, joined)
-            self._last = joined.tobytes()
+            self._last = key
+        return [x for x, size in zip(factors, self._sizes) if not size]
 
     def nodes_on(self, device: Device) -> list[Node]:
-        ends = np.cumsum(self._sizes).tolist()
-        return [graph.sliced(self._nodes[device], [Span(end - size, end)]) for size, end in zip(self._sizes, ends)]
+        ends = zip(self._sizes, itertools.accumulate(self._sizes))
+        return [graph.sliced(self._nodes[device], [Span(end - size, end)]) for size, end in ends if size]

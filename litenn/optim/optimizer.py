@@ -4,9 +4,9 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property, reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import nullcontext
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,10 +22,9 @@ from litenn.core.torch_names import OPTIMIZER, ExplainsKeywords, advise
 from litenn.core.watch.places import SLOT, Place
 from litenn.graph import FLOAT32, NARROW_TYPES
 from litenn.ops.arguments import as_int, check_rate
-from litenn.ops.elementwise.binary import add, where
+from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
-from litenn.ops.elementwise.unary import sqrt, square
 from litenn.ops.state import assign_all, training
 from litenn.optim.gradients import Gradient, Gradients, clipped
 from litenn.optim.groups import Groups, Trainables, parse
@@ -163,7 +162,9 @@ class Optimizer(ExplainsKeywords, ABC):
             draws = any("lr_dropout" in numbers for numbers in self._numbers_by_group)
             with self._gradients.drawing() if draws else nullcontext():
                 for weight, group, slots, grad in zip(self._tensors, self._group_of, self._slots, grads):
-                    factors = {name: along_members(x, weight) for name, x in factors_on(weight.device)[group].items()}
+                    factors = {
+                        name: along_members(x, weight) for name, x in factors_on(weight.device)[group].items()
+                    }
                     rate = self._rate_for(weight, factors)
                     if grad is not None:
                         self._update(weight, slots, grad, rate, factors)
@@ -243,7 +244,7 @@ class Optimizer(ExplainsKeywords, ABC):
 
     @cached_property
     def _factor_sizes(self) -> tuple[tuple[tuple[str, int], ...], ...]:
-        """The names of each group's factors, with the length of those that are arrays. These decide a step's ops."""
+        """Each group's factors by name, with an array's length or else 0. These decide a step's ops."""
         return tuple(
             (("rate", members), *((name, x.size * x.ndim) for name, x in numbers.items()))
             for members, numbers in zip(self._members_by_group, self._numbers_by_group)
@@ -253,7 +254,7 @@ class Optimizer(ExplainsKeywords, ABC):
         groups, proxy = self._factor_sizes, weakref.proxy(self)  # a recording must not keep it alive
         sizes = [size for group in groups for _, size in group]
         dtypes = [FLOAT32] * sizes.count(0)
-        feed = Feed([*filter(None, sizes)], {x.device for x in self._tensors}) if any(sizes) else None
+        feed = Feed(sizes, {x.device for x in self._tensors}) if any(sizes) else None
         if self._is_made_inside_jit():  # each call makes a new one, so this step is the same in all
             numbers_on = as_constants(self._advance(feed), dtypes)
         else:
@@ -262,24 +263,27 @@ class Optimizer(ExplainsKeywords, ABC):
         @cache
         def factors_on(device: Device) -> list[Factors]:
             numbers, arrays = iter(numbers_on(device)), iter(feed.nodes_on(device) if feed else ())
-            return [{name: named(wrap(next(arrays if size else numbers)), name) for name, size in x} for x in groups]
+            return [
+                {name: named(wrap(next(arrays if size else numbers)), name) for name, size in x}
+                for x in groups
+            ]
 
         return factors_on
 
     def _advance(self, feed: Feed | None) -> list[Any]:
-        """Count a step, and return each group's rate, followed by its other factors. Arrays go into the `feed`."""
+        """Count a step, and return each group's rate and other factors. Arrays go into the `feed`."""
         step = self._iteration
         shared = self._scheduled(self._lr, step, None)
         factors: list[Any] = []
-        for own, members, numbers in zip(self._own_options, self._members_by_group, self._numbers_by_group):
+        for own, numbers in zip(self._own_options, self._numbers_by_group):
             rate = self._scheduled(own["lr"], step, own) if "lr" in own else shared
             # With no decay the rate stays the same object, which a replay need not pass again.
             decay = own.get("lr_decay", self._lr_decay)
-            rate = rate / (1 + decay * step) if type(decay) is np.ndarray or decay else rate
-            factors += np.full(members, rate) if members else rate, *numbers.values()
-        if feed:
-            feed.put([x for x in factors if type(x) is np.ndarray])
-            factors = [x for x in factors if type(x) is not np.ndarray]
+            factors += (
+                rate / (1 + decay * step) if type(decay) is np.ndarray or decay else rate,
+                *numbers.values(),
+            )
+        factors = feed.put(factors) if feed else factors
         will_change(self, "_iteration")
         self.__dict__["_iteration"] = step + 1
         training.steps += 1

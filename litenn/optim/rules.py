@@ -116,7 +116,9 @@ class RMSprop(Optimizer):
 
     rho, eps = Option(check_rate), Option()
 
-    def __init__(self, tensors: Trainables, *, rho: Numbers = 0.9, eps: Numbers = 1e-7, **common: Any) -> None:
+    def __init__(
+        self, tensors: Trainables, *, rho: Numbers = 0.9, eps: Numbers = 1e-7, **common: Any
+    ) -> None:
         super().__init__(tensors, {"rho": rho, "eps": eps}, **common)
 
     def _new_slots(self, weight: Tensor, options: Options) -> Slots:

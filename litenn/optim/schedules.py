@@ -19,7 +19,9 @@ def cosine(peak: Numbers, steps: int, warmup: int = 0) -> Schedule:
 
 def one_cycle(peak: Numbers, steps: int) -> Schedule:
     """PyTorch's OneCycleLR: from peak / 25 up to `peak` in 30% of the steps, then down to peak / 250,000."""
-    return partial(_one_cycle, as_numbers("one_cycle", "peak", peak), as_int("one_cycle", "steps", steps, least=1))
+    return partial(
+        _one_cycle, as_numbers("one_cycle", "peak", peak), as_int("one_cycle", "steps", steps, least=1)
+    )
 
 
 def step_decay(start: Numbers, every: int, factor: Numbers) -> Schedule:

@@ -18,8 +18,8 @@ def axes_of_arguments(op: str, args: Sequence[Any], in_axes: Axes) -> tuple[list
     for place, x, axis in _paired(op, "in_axes", in_axes, "args", args):
         if axis is not None and type(x) is not bool and isinstance(x, int | float):
             raise TypeError(
-                f"{op}: {place} is the number {x}, which has no axis {axis}. Make a list of numbers an array. "
-                "For what all examples share, put None into in_axes"
+                f"{op}: {place} is the number {x}, which has no axis {axis}. Make a list of numbers an "
+                "array. For what all examples share, put None into in_axes"
             )
         if axis is None or not isinstance(x, Tensor):
             axes.append(None)
@@ -29,7 +29,9 @@ def axes_of_arguments(op: str, args: Sequence[Any], in_axes: Axes) -> tuple[list
         axes.append(axis % x.ndim)
         sizes[f"axis {axis} of {place}"] = x.shape[axis]
     if not sizes:
-        raise ValueError(f"{op}: no argument has an axis of examples, with in_axes={in_axes}. Keywords are shared")
+        raise ValueError(
+            f"{op}: no argument has an axis of examples, with in_axes={in_axes}. Keywords are shared"
+        )
     first, *others = sizes.values()
     if any(size != first for size in others):
         listed = ", ".join(f"{place} has {size}" for place, size in sizes.items())
@@ -45,9 +47,13 @@ def axes_of_results(op: str, results: Any, out_axes: Axes) -> dict[str, int | No
     for place, y, axis in _paired(op, "out_axes", out_axes, "result", results):
         if isinstance(y, Tensor):
             if axis is not None and not -y.ndim - 1 <= axis <= y.ndim:
-                raise ValueError(f"{op}: out_axes puts the examples on axis {axis} of {place}, whose shape is {y.shape}")
+                raise ValueError(
+                    f"{op}: out_axes puts the examples on axis {axis} of {place}, whose shape is {y.shape}"
+                )
             if axis is not None and y.ndim >= MAX_RANK:
-                raise ValueError(f"{op}: {place} has the shape {y.shape}, and a tensor at most {MAX_RANK} axes")
+                raise ValueError(
+                    f"{op}: {place} has the shape {y.shape}, and a tensor at most {MAX_RANK} axes"
+                )
             axes[place] = None if axis is None else axis % (y.ndim + 1)
     return axes
 

@@ -1,4 +1,4 @@
-"""Forward derivatives, Jacobians and Hessians. All follow from the ops' gradients, with no rules of their own."""
+"""Forward derivatives, Jacobians and Hessians. All follow from the ops' gradients."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
         found = _push_forward("jvp", _leaves(results), [x for x, _ in moving], [v for _, v in moving])
         return results, _like(results, found)
 
-    results, derivatives = _traced("jvp", differentiate)
+    results, derivatives = _traced("jvp", differentiate, primals)
     return results, derivatives
 
 
@@ -55,7 +55,7 @@ def jacobian(f: Function, x: Any) -> Any:
            [3., 2.]], dtype=float32)
     """
     check_function("jacobian", f)
-    return _traced("jacobian", lambda: _jacobian("jacobian", f, x))
+    return _traced("jacobian", lambda: _jacobian("jacobian", f, x), x)
 
 
 def hessian(f: Function, x: Any) -> Any:
@@ -72,10 +72,12 @@ def hessian(f: Function, x: Any) -> Any:
         y = f(variables)
         if not isinstance(y, Tensor) or y.size != 1:
             given = f"the shape {y.shape}" if isinstance(y, Tensor) else f"a {type(y).__name__}"
-            raise ValueError(f"hessian: f must give one number, not {given}. Take a sum, or use nn.jacobian twice")
+            raise ValueError(
+                f"hessian: f must give one number, not {given}. Take a sum, or use nn.jacobian twice"
+            )
         return _like(variables, _pull_back("hessian", [y], [filled(1, y)], _leaves(variables)))
 
-    return _traced("hessian", lambda: _jacobian("hessian", gradient, x))
+    return _traced("hessian", lambda: _jacobian("hessian", gradient, x), x)
 
 
 def _jacobian(op: str, f: Function, x: Any) -> Any:
@@ -85,7 +87,9 @@ def _jacobian(op: str, f: Function, x: Any) -> Any:
     xs, ys = _leaves(variables), _leaves(results)
     blocks = None
     if sum(x.size for x in xs) < sum(y.size for y in ys):
-        with contextlib.suppress(NotImplementedError):  # a gradient that cannot be differentiated still gives rows
+        with contextlib.suppress(
+            NotImplementedError
+        ):  # a gradient that cannot be differentiated still gives rows
             columns = [_for_each_unit(op, x, lambda v, x=x: _push_forward(op, ys, [x], [v]), -1) for x in xs]
             blocks = [*zip(*columns)]
     blocks = blocks or [_for_each_unit(op, y, lambda u, y=y: _pull_back(op, [y], [u], xs), 0) for y in ys]
@@ -99,7 +103,9 @@ def _for_each_unit(op: str, x: Tensor, f: Function, axis: int) -> Any:
     return mapped(f, [with_shape(units.astype(FLOAT32), (x.size, *x.shape))], {}, 0, axis, op)
 
 
-def _push_forward(op: str, ys: Sequence[Tensor], xs: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
+def _push_forward(
+    op: str, ys: Sequence[Tensor], xs: Sequence[Tensor], tangents: Sequence[Tensor]
+) -> list[Tensor]:
     """A gradient is linear in its seed u: it is Jᵀu. So the gradient of that by u, from the seed v, is Jv.
 
     Only the ops of the second pass are needed for the result, and those are what forward mode would run.
@@ -125,15 +131,19 @@ def _pull_back(op: str, ys: Sequence[Tensor], seeds: Sequence[Tensor], xs: Seque
     found = [totals.get(source) if (source := cell_of(x).source) else None for x in xs]
     if any(each is None for each in found):
         for y in ys:
-            autograd.check_history(f"{op}: a result of f has no history that leads to its argument", cell_of(y))
+            autograd.check_history(
+                f"{op}: a result of f has no history that leads to its argument", cell_of(y)
+            )
     return [filled(0, x) if total is None else total.astype(x.dtype) for x, total in zip(xs, found)]
 
 
-def _traced(op: str, function: Callable[[], Any]) -> Any:
+def _traced(op: str, function: Callable[[], Any], arguments: Any) -> Any:
     """It runs with histories whatever the mode is, and only what its results need is computed."""
     trace = OpenTrace(op)
     with enable_grad():
         outputs, form = trace.run(function)
+    if any(isinstance(x, Tensor) and cell_of(x).lacks_history for x in _leaves(arguments)):
+        outputs = [each._replace(lacks_history=True) for each in outputs]
     return filled_in(form, _released(trace, outputs))
 
 
@@ -184,7 +194,7 @@ def _variable(subject: str, given: Any, cure: str) -> Tensor:
     x = as_tensor(given, dtype=FLOAT32 if type(given) is int else None)
     if x.dtype not in FLOAT_TYPES:
         raise TypeError(f"{subject} is {x.dtype}, and only floats have derivatives. {cure}")
-    return linked(x, value_of(x))
+    return linked(x, value_of(x)._replace(lacks_history=False))
 
 
 def _tensors(results: Any) -> Any:

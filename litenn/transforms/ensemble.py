@@ -11,12 +11,12 @@ import numpy as np
 from litenn.core import trees
 from litenn.core.context import no_grad, setting
 from litenn.core.hooks import unwatched
-from litenn.core.tensor import Tensor, mark_as_state, node_of
+from litenn.core.tensor import Tensor, device_of, mark_as_state, node_of
 from litenn.modules.members import modules_in
 from litenn.modules.module import Module, state_of
 from litenn.ops.arguments import as_int
 from litenn.ops.index.indexing import own_copy
-from litenn.ops.shape.creation import arange
+from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import stack
 from litenn.transforms.likeness import check_alike
 from litenn.transforms.mapping import mapped
@@ -24,10 +24,10 @@ from litenn.transforms.wrapping import Shell
 
 
 class Ensemble(Shell):
-    """Copies of `models` that differ only in their tensors. Its own have their names, and a first axis of members.
+    """Copies of equal `models`, which run as one. Its tensors have their names, and a first axis of members.
 
-    A call runs all members on the same arguments, and `each` runs each on its own. `ensemble[i]` is a copy of
-    one member. With the sum of their losses, each has its own statistics, dropout, clipping and optimizer state.
+    A call runs all members on the same arguments, and `ensemble[i]` is a copy of one. With their losses added
+    up, each trains as it would alone: with its own statistics, dropout, clipping and optimizer state.
 
     >>> ensemble = nn.Ensemble([nn.Dense(4, 2) for _ in range(3)])
     >>> ensemble(nn.ones((5, 4))).shape, ensemble.weight.shape, ensemble[0].weight.shape
@@ -36,7 +36,9 @@ class Ensemble(Shell):
 
     def __init__(self, models: Iterable[Module]) -> None:
         if isinstance(models, Module) and not isinstance(models, Ensemble):
-            raise TypeError("Ensemble takes a list of models, such as [make() for _ in range(8)], not one model")
+            raise TypeError(
+                "Ensemble takes a list of models, such as [make() for _ in range(8)], not one model"
+            )
         check_alike(members := list(models))
         states = [each.state() for each in members]
         with no_grad():
@@ -76,7 +78,7 @@ class Ensemble(Shell):
         stacks, assigned = self._tensors(), list[Tensor]()
         given = args, kwargs
 
-        def member(_: Tensor, tensors: list[Tensor], arguments: Any) -> tuple[Any, list[Tensor]]:
+        def member(tensors: list[Tensor], arguments: Any, _: Tensor) -> tuple[Any, list[Tensor]]:
             args, kwargs = arguments if has_own_arguments else given
             model, before = _with_tensors(self._inner, dict(zip(stacks, tensors))), [*map(node_of, tensors)]
             result = getattr(model, method)(*args, **kwargs)
@@ -87,14 +89,11 @@ class Ensemble(Shell):
 
         own = given if has_own_arguments else None
         axes = trees.map_leaves(self._axis_of, own, trees.is_builtin)
-        result, values = mapped(member, (self._numbers(), stacks, own), {}, (0, 0, axes), 0, "Ensemble")
+        numbers = positions((self._size,), device_of(*stacks))  # in case that nothing else has members
+        result, values = mapped(member, (stacks, own, numbers), {}, (0, axes, 0), 0, "Ensemble")
         for x, value in zip(assigned, values):
             x.assign(value)
         return result
-
-    def _numbers(self) -> Tensor:
-        """They say how many members there are, even if those have no tensors."""
-        return arange(self._size)
 
     def _axis_of(self, x: Any) -> int | None:
         if trees.is_array(x) and np.shape(x)[:1] != (self._size,):
@@ -127,12 +126,13 @@ def _with_tensors(model: Module, tensors: Mapping[Tensor, Tensor]) -> Module:
         modules = modules_in(model)
     for module in modules:
         vars(module)  # this tells jit that the copy depends on all its attributes
-    return unwatched(copy.deepcopy, model, {id(old): new for old, new in tensors.items()})
+    memo = {id(old): new for old, new in tensors.items()}
+    return unwatched(lambda: copy.deepcopy(model, memo))
 
 
 def _check_still_has(model: Module, tensors: list[Tensor]) -> None:
     if lost := set(tensors) - set(state_of(model).values()):
         raise ValueError(
-            f"Ensemble: a member has put another tensor in the place of its {lost.pop()._cell.role}, which would "
-            "be lost after the call. Change the values with assign"
+            f"Ensemble: a member has put another tensor in the place of its {lost.pop()._cell.role}, "
+            "which would be lost after the call. Change the values with assign"
         )

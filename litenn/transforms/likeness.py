@@ -31,8 +31,8 @@ def check_alike(models: Sequence[Any]) -> None:
             expected, found = (facts.get(place, "missing") for facts in (first, other))
             if expected != found:
                 raise ValueError(
-                    f"Ensemble: the models may differ only in the values of their state(), but {_title(place)} "
-                    f"is {_shown(expected)} in model 0 and {_shown(found)} in model {index}"
+                    f"Ensemble: the models may differ only in the values of their state(), but "
+                    f"{_title(place)} is {_shown(expected)} in model 0 and {_shown(found)} in model {index}"
                 )
 
 
@@ -46,8 +46,8 @@ class _Walk:
         """All that there is to know of `x`. It may lie in the closure of the `function` at another place."""
         if function and id(x) in self._own:
             raise ValueError(
-                f"Ensemble: the function in {_title(function)} refers to its own model, and a copy would still "
-                "use the original. Make it a method"
+                f"Ensemble: the function in {_title(function)} refers to its own model, and a copy would "
+                "still use the original. Make it a method"
             )
         has_identity = hasattr(x, "__dict__") or isinstance(x, Tensor | list | dict)
         if has_identity and self._seen.setdefault(id(x), place) != place:
@@ -78,8 +78,12 @@ def _parts(x: Any) -> list[tuple[Any, Any]] | None:
         return [*enumerate(x._recipe[1])]
     if trees.is_container(x):
         return trees.items(x)
-    is_record = hasattr(x, "__dict__") and not isinstance(x, type | ModuleType) and type(x).__eq__ is object.__eq__
+    is_record = hasattr(x, "__dict__") and not isinstance(x, type | ModuleType) and _compares_by_identity(x)
     return [*namespace(x).items()] if is_record or isinstance(x, Module) else None
+
+
+def _compares_by_identity(x: object) -> bool:
+    return not any("__eq__" in vars(kind) for kind in type(x).__mro__[:-1])
 
 
 def _hash_of(x: Tensor | np.ndarray) -> str:

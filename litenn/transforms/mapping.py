@@ -1,6 +1,7 @@
 """`vmap`: a function is traced on one example, and each op's batching rule then adds the axis of all."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -69,7 +70,7 @@ def mapped(
 
 
 class Vmap(Region):
-    """Its results have a first axis of examples, but for those that are the `same` in all, and the `totals`."""
+    """Its results have a first axis of examples, but for the `totals` and what is the `same` in all."""
 
     def __init__(
         self, trace: OpenTrace, batching: Batching, same: Mapping[int, str] = {}, totals: Collection[int] = ()
@@ -83,9 +84,12 @@ class Vmap(Region):
         trace.finish(batching, nodes, keeps_values=any(x.source for x in outputs))
         count = len(nodes) - len(trace.changes)
         self._check_are_shared(nodes)
+        readers = Counter(
+            [*nodes, *(x for node in graph.uncomputed(nodes, trace.outside_nodes) for x in node.inputs)]
+        )
         for at, node in enumerate(nodes[:count]):
             if at not in self._same:
-                nodes[at] = self._total(node) if at in self._totals else batching.stacked(node)
+                nodes[at] = self._total(node, readers) if at in self._totals else batching.stacked(node)
         for node in graph.uncomputed(nodes, trace.outside_nodes) if trace.limits_sizes else ():
             check_size(node.shape)
         return nodes
@@ -94,7 +98,7 @@ class Vmap(Region):
         return Vmap(trace, self._batching, totals=totals)
 
     def own_histories(self, histories: list[History], ends: Collection[Origin | None]) -> list[History]:
-        """Ops on shared values stay outside. So gradients are added up over the examples before they get there."""
+        """Ops on shared values stay outside, and get their gradients summed over the examples."""
         values = [node for x in histories for node in (*x.outputs, *(node for node, _ in x.inputs))]
         differing = graph.dependents(values, self._batching.new, self.trace.outside_nodes)
         own: dict[History, None] = {}
@@ -111,16 +115,20 @@ class Vmap(Region):
     def seed(self, position: int, grad: Tensor) -> Tensor:
         return Broadcast((self._batching.size, *grad.shape))(grad) if position in self._totals else grad
 
-    def _total(self, node: Node) -> Node:
-        """Its sum over the examples. A weight's gradient is then one product, and not one for each."""
+    def _total(self, node: Node, readers: Counter[Node]) -> Node:
+        """Its sum over the examples. A weight's gradient is then one product, and not one for each.
+
+        What has other `readers` too is computed for each example anyway, and only has to be added up.
+        """
         op, batching = node.op, self._batching
-        if node.size and batching.size and node in batching.new:
+        if node.size and batching.size and node in batching.new and readers[node] == 1:
             if op is ADD:
-                return graph.by_rule(node, _added, [*map(self._total, addends(node))])
+                terms = addends(node, lambda part: readers[part] == 1)
+                return functools.reduce(ADD.record, [self._total(term, readers) for term in terms])
             if op is COPY:
-                return self._total(*node.inputs)
+                return self._total(node.inputs[0], readers)
             if isinstance(op, View):
-                return graph.view_into(self._total(node.base), op)
+                return graph.view_into(self._total(node.base, readers), op)
             stacks = [*map(batching.stacked, node.inputs)]
             if isinstance(op, Op) and (total := graph.by_rule(node, op.summed, stacks)):
                 return total
@@ -134,14 +142,14 @@ class Vmap(Region):
         for cell, value, _ in self.trace.changes:
             if differs(value.node):
                 raise ValueError(
-                    f"{name}: the function assigns a value that differs by example to {cell.role or 'a tensor'} "
-                    f"of shape {value.node.shape}, which lies outside it. Return the value instead. If a batch "
-                    "norm does that, call set_training(False), or use nn.Ensemble"
+                    f"{name}: the function assigns a value that differs by example to "
+                    f"{cell.role or 'a tensor'} of shape {value.node.shape}, which lies outside it. Return "
+                    "the value. If a batch norm does this, call set_training(False), or use nn.Ensemble"
                 )
 
 
 def _example(trace: OpenTrace, position: Node, batch: Tensor, value: Value) -> Tensor:
-    """A placeholder for `batch[position]`. A weight stays a weight, as a model's own code may look for those."""
+    """A placeholder for `batch[position]`. A weight stays one, as a model may look for its weights."""
     cell = batch._cell
     example = trace.placeholder(batch.shape[1:], batch, cell.role or "x")
     if isinstance(value.source, Output) or (value.source and not cell.is_state):
@@ -155,10 +163,6 @@ def _example(trace: OpenTrace, position: Node, batch: Tensor, value: Value) -> T
 def _into_own_row(position: Node, grad: Tensor, out: Tensor, batch: Tensor) -> list[Tensor]:
     """For an `nn.grad` inside that has to go on to whatever made the batch."""
     return [where(positions((len(batch), *[1] * grad.ndim), grad.device) == wrap(position), grad, 0.0)]
-
-
-def _added(*terms: Node) -> Node:
-    return functools.reduce(ADD.record, terms)
 
 
 def _moved(x: Tensor, axis: int, to: int) -> Tensor:

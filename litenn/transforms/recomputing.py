@@ -56,7 +56,9 @@ class _Copy(Rewriting):
 
     def __init__(self, given: Mapping[Node, Node], outside: Before, repeats: int) -> None:
         super().__init__(given, outside)
-        self._scopes = functools.cache(lambda old: replace(old, roles={}, models={}, repeats=old.repeats + repeats))
+        self._scopes: Callable[[Scope], Scope] = functools.cache(
+            lambda old: replace(old, roles={}, models={}, repeats=old.repeats + repeats)
+        )
 
     def _rewritten(self, node: Node) -> Node | None:
         if type(node.op) is View:

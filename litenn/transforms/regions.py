@@ -91,7 +91,7 @@ class Region(Primitive):
         outputs = [(x.node, x.source) for x in self._outputs if context.grad_enabled]
         histories = autograd.histories_since((source for _, source in outputs), start)
         own = dict.fromkeys(self.own_histories([x for x in histories if Output(x, 0) not in ends], ends))
-        outside = {}
+        outside: dict[Origin, Value] = {}
         for node, source in (*outputs, *(each for history in own for each in history.inputs)):
             if source is not None and source not in ends:
                 is_inside = source.serial > start if isinstance(source, Cell) else source.history in own

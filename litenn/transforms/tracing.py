@@ -55,7 +55,7 @@ class OpenTrace(Trace):
     def __init__(self, name: str, forward: OpenTrace | None = None) -> None:
         """That of a gradient goes on from a `forward` one, whose tensors a `custom_gradient` may hold."""
         super().__init__()
-        self.name, self.subject, self.watches = name, f"the function of {name}", watches()
+        self.name, self.subject, self.watches = name, f"the function of {name}", tuple(watches())
         self.earlier: tuple[OpenTrace, ...] = (*forward.earlier, forward) if forward else ()
         self.enclosing += self.earlier
         self.position = forward.position if forward else None
@@ -127,7 +127,9 @@ class OpenTrace(Trace):
         return outer if outer.trace in self.earlier else super().capture(outer)
 
     def check_backward(self) -> NoReturn:
-        raise JitError(f"{self.subject} cannot use backward() or .grad. Use nn.grad, or call backward() outside")
+        raise JitError(
+            f"{self.subject} cannot use backward() or .grad. Use nn.grad, or call backward() outside"
+        )
 
     def read_grad(self, owner: Tracer) -> NoReturn:
         self.check_backward()

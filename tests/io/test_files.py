@@ -17,6 +17,7 @@ from litenn.backend.device import Device
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "checkpoint-v1.safetensors"
 VERSION_2 = VERSION_1.with_name("checkpoint-v2.safetensors")
+VERSION_3 = VERSION_1.with_name("checkpoint-v3.safetensors")
 
 
 @pytest.fixture
@@ -201,7 +202,7 @@ def rewrite(path, metadata=(), **changes):
         (lambda path: path.write_bytes(pickle.dumps({"a": 1})), "never unpickles"),
         (lambda path: write_raw(path, "F8_E5M2", [1], b"1"), "'x' has the element type F8_E5M2"),
         (lambda path: nn.save(path, {"x": 1}), "not a checkpoint"),
-        (lambda path: rewrite(path, {"litenn_format": "3"}), "version 3, which is newer"),
+        (lambda path: rewrite(path, {"litenn_format": "4"}), "version 4, which is newer"),
         (lambda path: rewrite(path, {"litenn_checkpoint": "[]"}), "damaged"),
         (lambda path: rewrite(path, **{"optimizer.1.a": normal(9)}), r"'optimizer.1.a' has the shape \(9,\)"),
         (lambda path: rewrite(path, **{"optimizer.iteration": np.array(-1)}), "iteration must be at least 0"),
@@ -264,6 +265,20 @@ def test_a_file_of_format_version_2_still_opens():
     optimizer.lr = 2
     assert [group.lr for group in optimizer.groups] == [0.125, 2]
     assert nn.load_checkpoint(VERSION_2, nn.Dense(2, 1))["epoch"] == 3
+
+
+def test_a_file_of_format_version_3_still_opens():
+    ensemble = nn.Ensemble([nn.Dense(1, 1), nn.Dense(1, 1)])
+    optimizer = nn.optim.SGD([{"tensors": [ensemble.weight]}, {"tensors": [ensemble.bias]}])
+    assert nn.load_checkpoint(VERSION_3, ensemble, optimizer) == {"epoch": 3}
+    assert (ensemble.weight.tolist(), ensemble.bias.tolist()) == ([[[1.5]], [[-2.0]]], [[0.25], [4.0]])
+    assert (optimizer.iteration, optimizer.state()["1.a"].tolist()) == (9, [[3], [4]])
+    assert [group.lr.tolist() for group in optimizer.groups] == [[0.125, 0.25], [1, 2]]
+    assert optimizer.momentum.tolist() == [0, 0.5]
+    with pytest.raises(ValueError, match=r"options that do not fit.*has 3 members"):
+        ensemble = nn.Ensemble([nn.Dense(1, 1)] * 3)
+        optimizer = nn.optim.SGD([{"tensors": [ensemble.weight]}, {"tensors": [ensemble.bias]}])
+        nn.load_checkpoint(VERSION_3, ensemble, optimizer)
 
 
 def test_only_groups_need_the_newer_format_and_their_schedules_stay(path):

@@ -60,7 +60,9 @@ def with_gradients(f, weights=(), order=1):
 def assert_all_close(found, expected, tolerance=1e-4):
     for result, wanted in zip(as_list(found), as_list(expected), strict=True):
         assert result.dtype == wanted.dtype
-        assert_close(*(x.astype("float32") if x.dtype.itemsize == 2 else x for x in (result, wanted)), tolerance)
+        assert_close(
+            *(x.astype("float32") if x.dtype.itemsize == 2 else x for x in (result, wanted)), tolerance
+        )
 
 
 def check_vmap(f, arrays, in_axes=0, weights=(), order=1, run=nn.jit, tolerance=1e-4):

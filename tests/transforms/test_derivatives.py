@@ -119,6 +119,16 @@ def test_results_have_a_history_only_if_they_need_one():
     assert_close(found, layer.weight)
 
 
+def test_an_argument_that_lacks_its_history_does_no_harm_until_that_is_needed():
+    w = nn.tensor(3.0, requires_grad=True)
+    with nn.no_grad():
+        x = w * 1
+    by_first, by_second = nn.jacobian(lambda pair: nn.square(pair[0]), (x, x))
+    assert (by_first.item(), by_second.item()) == (6, 0)
+    with pytest.raises(ValueError, match="under no_grad"):
+        nn.grad(by_first, [w])
+
+
 def test_a_gradient_that_has_no_gradient_gives_a_jacobian_but_no_jvp():
     def backward(grad, out, x):
         with nn.no_grad():

@@ -44,14 +44,31 @@ def assert_same_state(model, other, tolerance=1e-4):
 
 RATES = np.array([0.3, 0.01, 0.1])
 OPTIONS = {
-    "Adam": {"lr": RATES, "clipnorm": 0.5, "beta_1": [0.9, 0, 0.5], "beta_2": (0.9, 0.99, 0.5), "eps": RATES / 10},
+    "Adam": {
+        "lr": RATES,
+        "clipnorm": 0.5,
+        "beta_1": [0.9, 0, 0.5],
+        "beta_2": (0.9, 0.99, 0.5),
+        "eps": RATES / 10,
+    },
     "SGD": {"lr": 0.1, "clipnorm": [0.1, 0, 9], "momentum": [0, 0.9, 0.5], "nesterov": [False, True, False]},
-    "RMSprop": {"lr": nn.optim.cosine(RATES / 9, 3, 1), "rho": RATES, "lr_decay": RATES, "weight_decay": [0, 1, 2]},
+    "RMSprop": {
+        "lr": nn.optim.cosine(RATES / 9, 3, 1),
+        "rho": RATES,
+        "lr_decay": RATES,
+        "weight_decay": [0, 1, 2],
+    },
 }
 
 
 def of_member(value, at):
-    return (lambda step: of_member(value(step), at)) if callable(value) else value[at] if np.ndim(value) else value
+    return (
+        (lambda step: of_member(value(step), at))
+        if callable(value)
+        else value[at]
+        if np.ndim(value)
+        else value
+    )
 
 
 @RUNS
@@ -170,7 +187,10 @@ def test_new_numbers_act_at_once_and_build_nothing():
 
 
 def test_tensors_outside_the_ensemble_are_clipped_by_themselves():
-    ensemble, shared = nn.Ensemble([nn.Dense(1, 1, False, nn.initializer.Scalar(0.0))] * 2), nn.tensor(0.0, requires_grad=True)
+    ensemble, shared = (
+        nn.Ensemble([nn.Dense(1, 1, False, nn.initializer.Scalar(0.0))] * 2),
+        nn.tensor(0.0, requires_grad=True),
+    )
     groups = [{"tensors": ensemble.trainables(), "lr": [1, 2]}, {"tensors": [shared]}]
     ensemble.weight.grad, shared.grad = np.float32([0.5, 1e30]).reshape(2, 1, 1), 7.0
     nn.optim.SGD(groups, lr=3.0, clipnorm=1.0).step()
@@ -221,18 +241,34 @@ def with_attribute(name, value):
 @pytest.mark.parametrize(
     ("models", "error", "message"),
     [
-        (lambda: [], ValueError, "at least one"),
+        (list, ValueError, "at least one"),
         (make, TypeError, "a list of models"),
         (lambda: [make(), nn.relu], TypeError, "model 1 is a function"),
         (lambda: [make(), Tied()], ValueError, "the model is a Sequential in model 0 and a Tied in model 1"),
-        (lambda: [nn.Dense(2, 3), nn.Dense(2, 4)], ValueError, r"`weight` is .* \(3, 2\).* \(4, 2\).* in model 1"),
-        (lambda: [nn.Dense(2, 3), nn.Dense(2, 3, False)], ValueError, "`bias` is a weight .* and None in model 1"),
+        (
+            lambda: [nn.Dense(2, 3), nn.Dense(2, 4)],
+            ValueError,
+            r"`weight` is .* \(3, 2\).* \(4, 2\).* in model 1",
+        ),
+        (
+            lambda: [nn.Dense(2, 3), nn.Dense(2, 3, False)],
+            ValueError,
+            "`bias` is a weight .* and None in model 1",
+        ),
         (lambda: [make(), make(), make(0.5)], ValueError, "`4.rate` is 0.0 in model 0 and 0.5 in model 2"),
         (lambda: [Tied(), Tied(3.0)], ValueError, "`options.scale` is 2.0"),
         (lambda: [nn.Sequential(nn.relu), nn.Sequential(nn.tanh)], ValueError, "`0` is .*relu.* and .*tanh"),
         (lambda: [nn.Sequential(lambda x, k=k: k * x) for k in (1, 2)], ValueError, "is 1 in model 0 and 2"),
-        (lambda: [Tied(), with_attribute("second", nn.Dense(2, 2))], ValueError, "`second` is the same as `first`"),
-        (lambda: [Tied(), with_attribute("_mask", nn.zeros(2))], ValueError, "`_mask` is an array .* whose values"),
+        (
+            lambda: [Tied(), with_attribute("second", nn.Dense(2, 2))],
+            ValueError,
+            "`second` is the same as `first`",
+        ),
+        (
+            lambda: [Tied(), with_attribute("_mask", nn.zeros(2))],
+            ValueError,
+            "`_mask` is an array .* whose values",
+        ),
         (lambda: [closing_over_itself()], ValueError, "the function in `1` refers to its own model"),
     ],
 )

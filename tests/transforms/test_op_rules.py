@@ -2,16 +2,17 @@
 
 import numpy as np
 import pytest
-from batches import as_list, batch_of, check_vmap, choices_of_axes, with_gradients
+from batches import as_list, batch_of, check_vmap, choices_of_axes
 from checks import assert_close, normal
-from emitted import dry_run
 from test_ops import CASES
 
 import litenn as nn
 
 ROWS = [row for row in CASES if row.inputs and "CLKernel" not in row.name]  # which `vmap` refuses
 BATCHINGS = [
-    pytest.param(row, axes, id=f"{row.name} {axes}") for row in ROWS for axes in choices_of_axes(len(row.inputs))
+    pytest.param(row, axes, id=f"{row.name} {axes}", marks=[pytest.mark.slow] * (None in axes))
+    for row in ROWS
+    for axes in choices_of_axes(len(row.inputs))
 ]
 
 
@@ -20,20 +21,27 @@ def arguments(row, axes):
 
 
 @pytest.mark.parametrize(("row", "axes"), BATCHINGS)
+@pytest.mark.sweep(6)
 def test_vmap_equals_a_loop(row, axes):
     check_vmap(row.function, arguments(row, axes), axes)
 
 
-@pytest.mark.parametrize("row", [row for row in CASES if "CLKernel" not in row.name], ids=lambda row: row.name)
+@pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)
 def test_jvp_agrees_with_finite_differences(row):
-    tangents = [normal(*x.shape, seed=8 + at) if x.dtype == np.float32 else None for at, x in enumerate(row.inputs)]
+    tangents = [
+        normal(*x.shape, seed=8 + at) if x.dtype == np.float32 else None for at, x in enumerate(row.inputs)
+    ]
 
     def moved(step):
         pairs = zip(row.inputs, tangents)
-        return as_list(row.reference(*(x if v is None else x + step * v.astype(np.float64) for x, v in pairs)))
+        return as_list(
+            row.reference(*(x if v is None else x + step * v.astype(np.float64) for x, v in pairs))
+        )
 
     results, derivatives = nn.jit(lambda *both: nn.jvp(row.function, *both))(row.inputs, tangents)
-    for y, found, middle, up, down in zip(as_list(results), as_list(derivatives), *map(moved, (0, 1e-6, -1e-6))):
+    for y, found, middle, up, down in zip(
+        as_list(results), as_list(derivatives), *map(moved, (0, 1e-6, -1e-6))
+    ):
         assert_close(y, middle)
         is_float = y.dtype == np.float32
         assert_close(found.astype("float32"), (up - down) / 2e-6 if is_float else np.zeros(y.shape), 2e-4)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from batches import as_list, assert_all_close, check_vmap, with_gradients
+from batches import assert_all_close, check_vmap, with_gradients
 from checks import assert_close, child_environment, normal
 
 import litenn as nn
@@ -44,12 +44,20 @@ def test_the_backward_pass_has_the_values_and_the_mode_of_the_forward_pass():
 
 @pytest.mark.parametrize("kind", ["lstm", "attention", "scan"])
 def test_ops_with_kernels_of_their_own(kind):
-    layer = nn.LSTM(4, 4) if kind == "lstm" else nn.MultiHeadAttention(4, 2) if kind == "attention" else nn.Dense(4, 4)
+    layer = (
+        nn.LSTM(4, 4)
+        if kind == "lstm"
+        else nn.MultiHeadAttention(4, 2)
+        if kind == "attention"
+        else nn.Dense(4, 4)
+    )
 
     def f(x):
         return nn.scan(lambda h, x: (nn.tanh(layer(h + x)),) * 2, x[0], x) if kind == "scan" else layer(x)
 
-    found, expected = (with_gradients(g, layer.trainables()[:1])(normal(2, 17, 4)) for g in (nn.recompute(f), f))
+    found, expected = (
+        with_gradients(g, layer.trainables()[:1])(normal(2, 17, 4)) for g in (nn.recompute(f), f)
+    )
     assert_all_close(found, expected)
 
 
@@ -60,7 +68,9 @@ def test_it_nests_in_vmap_and_scan():
     def walk(f):
         return lambda xs: nn.scan(lambda h, x: (f(h + x),) * 2, xs[0], xs)
 
-    found, expected = (with_gradients(walk(f), layer.trainables())(normal(5, 4)) for f in (nn.recompute(layer), layer))
+    found, expected = (
+        with_gradients(walk(f), layer.trainables())(normal(5, 4)) for f in (nn.recompute(layer), layer)
+    )
     assert_all_close(found, expected)
 
 
@@ -111,7 +121,8 @@ import sys
 import litenn as nn
 
 def block():
-    layers = nn.Sequential(nn.Dense(32, 128), nn.gelu, nn.Dense(128, 128), nn.gelu, nn.Dropout(0.1), nn.Dense(128, 32))
+    hidden = nn.Dense(32, 128), nn.gelu, nn.Dense(128, 128), nn.gelu, nn.Dropout(0.1)
+    layers = nn.Sequential(*hidden, nn.Dense(128, 32))
     return nn.recompute(layers) if sys.argv[1] == "recomputed" else layers
 
 model, x = nn.Sequential(*(block() for _ in range(12))), nn.ones((4096, 32))

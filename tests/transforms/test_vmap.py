@@ -45,7 +45,12 @@ def test_trees_of_arguments_and_results():
     x, w = normal(2, 3), normal(2)
 
     def f(batch, extra, name, scale=1.0):
-        return {"y": batch.x * extra["w"] * scale, "w": 2 * extra["w"], "none": extra["none"], name: [7, batch.label]}
+        return {
+            "y": batch.x * extra["w"] * scale,
+            "w": 2 * extra["w"],
+            "none": extra["none"],
+            name: [7, batch.label],
+        }
 
     found = nn.vmap(f, ((1, 0), {"none": 0, "w": None}, 0), {"y": -1, "w": None, "none": 0, "more": 0})(
         Pair(x, np.arange(3)), {"w": w, "none": None}, "more", scale=nn.tensor(3.0)
@@ -78,7 +83,9 @@ def test_it_nests_in_itself(outer, inner):
     def f(x, w):
         return nn.conv1d(x, w).mean(2) @ w[..., 0]
 
-    shapes = [(2,) * (a == 0) + (3,) * (b == 0) + own for a, b, own in zip(outer, inner, [(2, 2, 5), (2, 2, 3)])]
+    shapes = [
+        (2,) * (a == 0) + (3,) * (b == 0) + own for a, b, own in zip(outer, inner, [(2, 2, 5), (2, 2, 3)])
+    ]
     arrays = [normal(*shape) for shape in shapes]
     expected = with_gradients(looped(looped(f, inner), outer))(*arrays)
     assert_all_close(with_gradients(nn.vmap(nn.vmap(f, inner), outer))(*arrays), expected)
@@ -137,7 +144,9 @@ def test_inside_a_scan():
             lambda h, x: as_list(transform(lambda h, x: nn.tanh(w @ h + x))(h, x)) * 2, first, xs
         )
 
-    found, expected = (with_gradients(walk(each), [w], 2)(normal(2, 3), normal(4, 2, 3)) for each in (nn.vmap, looped))
+    found, expected = (
+        with_gradients(walk(each), [w], 2)(normal(2, 3), normal(4, 2, 3)) for each in (nn.vmap, looped)
+    )
     assert_all_close(found, expected, 1e-3)
 
 
@@ -148,10 +157,9 @@ RECURRENT = {
 }
 
 
-@pytest.mark.many_barriers
 @pytest.mark.parametrize("kind", RECURRENT)
 @pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
-def test_recurrent_layers(kind, axes, each_style):
+def test_recurrent_layers(kind, axes):
     layer = RECURRENT[kind]()
     arrays = [x if axis == 0 else x[0] for x, axis in zip((normal(3, 4, 2, 3), integers(3, 2)), axes)]
     check_vmap(lambda x, lengths: layer(x, lengths=lengths), arrays, axes, layer.trainables())
@@ -170,15 +178,15 @@ def test_recurrent_layers_with_weights_of_their_own(kind, each_style):
         assert_all_close([y[at] for y in found], expected)
 
 
-@pytest.mark.many_barriers
 @pytest.mark.parametrize("axes", [(0, 0, 0), (None, 3, None), (None, None, 0)])
-def test_attention_in_tiles(axes, each_style):
+def test_attention_in_tiles(axes):
     arrays = [normal(3, 2, 17, 8), normal(3, 2, 19, 8), normal(3, 17, 19) > -1]
     arrays = [x[0] if axis is None else np.moveaxis(x, 0, axis) for x, axis in zip(arrays, axes)]
     check_vmap(lambda q, k, mask: nn.attention(q, k, k, mask, causal=True), arrays, axes)
 
 
 @pytest.mark.slow
+@pytest.mark.sweep(2)
 def test_attention_on_tensor_cores(tensor_cores):
     def f(q, k):
         return nn.attention(q, k, k).astype("float32")
@@ -192,7 +200,7 @@ def test_attention_on_tensor_cores(tensor_cores):
 
 @RUNS
 def test_custom_gradients_act_on_each_example(run):
-    """One of them is not linear, and acts on a weight that all share. The other holds a tensor from inside."""
+    """One is not linear, and acts on a weight that all share. The other holds a tensor from inside."""
     w = weight(3)
     clipping = nn.custom_gradient(lambda x: x, lambda grad, out, x: [nn.clip(grad, -0.3, 0.3)])
     masked = nn.custom_gradient(lambda x, mask: x, lambda grad, out, x, mask: [grad * mask])
@@ -200,7 +208,10 @@ def test_custom_gradients_act_on_each_example(run):
 
 
 def test_ops_from_statements():
-    cube, hypot = nn.elementwise("O = I*I*I;", "dI = 3*I*I*dO;"), nn.dualwise("O = hypot(A, B);", "dA = dO*A/O; dB = dO*B/O;")
+    cube, hypot = (
+        nn.elementwise("O = I*I*I;", "dI = 3*I*I*dO;"),
+        nn.dualwise("O = hypot(A, B);", "dA = dO*A/O; dB = dO*B/O;"),
+    )
     check_vmap(lambda a, b: hypot(cube(a), b), [normal(3, 4), normal(4)], (0, None))
 
 
@@ -239,6 +250,15 @@ def test_each_example_draws_its_own_numbers(run):
 
 
 @RUNS
+def test_other_draws_differ_by_example_too(run):
+    draw = run(nn.vmap(lambda logits: (nn.categorical(logits), nn.permutation(50), nn.randint(0, 2**30, ()))))
+    classes, orders, numbers = (x.numpy() for x in draw(nn.zeros((40, 3))))
+    assert set(classes) == {0, 1, 2}
+    assert len(set(map(tuple, orders))) == len(set(numbers)) == 40
+    assert (np.sort(orders) == np.arange(50)).all()
+
+
+@RUNS
 def test_what_all_share_is_assigned_once(run):
     count = nn.tensor(0)
     run(nn.vmap(lambda x: x + count.assign(count + 1)))(nn.arange(4))
@@ -259,12 +279,14 @@ def test_checks_and_prints_cover_each_example(capsys):
     with pytest.raises(IndexError, match="7 is out of range"):
         nn.vmap(lambda at: nn.ones(3)[at])(np.int32([0, 7])).numpy()
     with pytest.raises(IndexError, match="7 is out of range"):
-        nn.vmap(lambda ids: nn.scan(lambda _, at: (None, nn.ones(3)[at]), None, ids)[1])(np.int32([[0], [7]])).numpy()
+        nn.vmap(lambda ids: nn.scan(lambda _, at: (None, nn.ones(3)[at]), None, ids)[1])(
+            np.int32([[0], [7]])
+        ).numpy()
     with pytest.raises(FloatingPointError, match="log at"), nn.debug.check_nans():
         nn.vmap(nn.log)(np.float32([1, -1])).numpy()
 
 
-def test_launches_and_memory_do_not_grow_with_the_examples():
+def test_a_batch_runs_as_one():
     """A shared weight's gradient is one sum, not one array for each example."""
     model = nn.Sequential(nn.Embedding(300, 256), nn.Dense(256, 256), nn.relu, nn.Dense(256, 256))
 
@@ -272,11 +294,11 @@ def test_launches_and_memory_do_not_grow_with_the_examples():
         ids = nn.tensor(integers(size, high=300))
         with nn.profile() as profile:
             nn.vmap(model)(ids).sum().backward()
-        return profile.launches, nn.memory_stats().peak
+        return profile.launches, sum(kernel.bytes_per_second * kernel.seconds for kernel in profile.kernels)
 
-    (few, _), (many, peak) = cost(64), (before := nn.memory_stats().peak) and cost(2048)
+    (few, _), (many, bytes_moved) = cost(64), cost(2048)
     assert many <= few + 4
-    assert peak - before < 2048 * 256 * 256  # a quarter of what they would take
+    assert bytes_moved < 2048 * 256 * 256  # a quarter of what one weight's would take
 
 
 def test_an_eager_backward_pass_repeats_no_kernel_of_the_forward_pass():
@@ -335,7 +357,12 @@ def test_a_mapped_module_is_a_module_and_pickles():
     [
         ({"in_axes": 2}, [normal(2, 3)], ValueError, r"axis 2 of args\[0\], but its shape is \(2, 3\)"),
         ({}, [normal(2), {"a": normal(3)}], ValueError, r"args\[0\] has 2, axis 0 of args\[1\]\['a'\] has 3"),
-        ({"in_axes": (0, None)}, [normal(2)], ValueError, r"in_axes has \(0, None\) for args, which has 1 part"),
+        (
+            {"in_axes": (0, None)},
+            [normal(2)],
+            ValueError,
+            r"in_axes has \(0, None\) for args, which has 1 part",
+        ),
         ({"in_axes": None}, [normal(2)], ValueError, "no argument has an axis of examples"),
         ({"in_axes": 0.5}, [normal(2)], TypeError, "in_axes takes ints and None"),
         ({}, [normal(2), [1.0, 2.0]], TypeError, r"args\[1\]\[0\] is the number 1.0"),

@@ -137,7 +137,9 @@ class _Grouping:
 
     def _open(self, node: Node, size: int, is_update: bool) -> Group:
         op = node.op
-        group = Group(size, self._clock, node.scope, updates_state=is_update and not isinstance(op, Kernel | Reduce))
+        group = Group(
+            size, self._clock, node.scope, updates_state=is_update and not isinstance(op, Kernel | Reduce)
+        )
         group.is_closed = op is FUSION_BARRIER or (isinstance(op, Kernel) and not op.has_epilogue)
         self.groups.append(group)
         return group

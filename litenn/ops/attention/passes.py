@@ -91,7 +91,9 @@ class AttentionPass(Kernel):
             (name, View((size, *shape), (math.prod(shape), *strides)))
             for name, (shape, strides, _) in self.result_views
         )
-        return [graph.unfolded(x, 0, size) for x in graph.apply_all(replace(self, result_views=views), *inputs)]
+        return [
+            graph.unfolded(x, 0, size) for x in graph.apply_all(replace(self, result_views=views), *inputs)
+        ]
 
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]

@@ -39,6 +39,9 @@ class _Pass(Primitive, Composite):
     @abstractmethod
     def infer(self, a: Node, b: Node, /) -> Spec: ...
 
+    @abstractmethod
+    def lower(self, target: Target, a: Node, b: Node, /) -> Node: ...
+
     @property
     def taps(self) -> str:
         return "jik"[: len(self.slides)]
@@ -79,7 +82,9 @@ class _Pass(Primitive, Composite):
         has_channels_last = graph.unwidened(image).view.strides[1] == 1
         return DepthwiseLast(dtype) if dtype and has_channels_last else ChannelsFirst()
 
-    def _as_pointwise(self, target: Target, x: Node, other: Node, weight: Shape) -> "tuple[_Pass, Node] | None":
+    def _as_pointwise(
+        self, target: Target, x: Node, other: Node, weight: Shape
+    ) -> "tuple[_Pass, Node] | None":
         """The same pass with a single tap, on an image that has each pixel's window as its channels.
 
         Tensor cores take channels in whole chunks. Those of a first layer would be mostly zeros.
@@ -87,12 +92,16 @@ class _Pass(Primitive, Composite):
         windows, spans = (tuple(getattr(x, name) for x in self.slides) for name in ("windows", "span"))
         terms, is_wide = math.prod(weight[1:]), weight[0] // self.groups >= CHUNK
         saves_room = whole_chunks(terms) * math.prod(windows) < whole_chunks(weight[1]) * math.prod(spans)
-        is_worth_it = weight[1] < min(terms, CHUNK) and is_wide and (saves_room or self.groups > weight[1] == 1)
+        is_worth_it = (
+            weight[1] < min(terms, CHUNK) and is_wide and (saves_room or self.groups > weight[1] == 1)
+        )
         if not (is_worth_it and self._pipelined_type(target, x, other, weight)):
             return None
         patches = window_view(graph.unwidened(x), self.slides)
         one_tap = tuple(Slide(size, 1, 1, 1, 0, size) for size in windows)
-        return replace(self, slides=one_tap), graph.reshaped(patches, (x.shape[0], self.groups * terms, *windows))
+        return replace(self, slides=one_tap), graph.reshaped(
+            patches, (x.shape[0], self.groups * terms, *windows)
+        )
 
     def _contracted(self, layout: ChannelsFirst, a: Operand, b: Operand, axes: str, order: str) -> Node:
         """The result has these `axes`, which lie in memory in this `order`."""

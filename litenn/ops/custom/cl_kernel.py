@@ -49,8 +49,8 @@ class _Launch(Primitive, Kernel):
 
     def batched(self, *inputs: Node) -> NoReturn:
         raise NotImplementedError(
-            f"vmap: the CLKernel {self.name} is written for one example. Write it with ops or nn.elementwise, "
-            "or give it an axis of examples and call it outside"
+            f"vmap: the CLKernel {self.name} is written for one example. Write it with ops or "
+            "nn.elementwise, or give it an axis of examples and call it outside"
         )
 
     def write(self, writer: KernelWriter, node: Node) -> Call:

@@ -89,7 +89,9 @@ class Contract(Primitive, Composite):
             a, b_axes = graph.first_example(a), new + b_axes
         else:
             a_axes, b_axes = new + a_axes, new + b_axes
-        return graph.apply(replace(self, a_axes=a_axes, b_axes=b_axes, result_axes=new + self.result_axes), a, b)
+        return graph.apply(
+            replace(self, a_axes=a_axes, b_axes=b_axes, result_axes=new + self.result_axes), a, b
+        )
 
     def summed(self, a: Node, b: Node) -> Node:
         new = self._new_letter

@@ -3,9 +3,7 @@
 It becomes one product for all steps, as do the sums that make up a weight's gradient.
 """
 
-import string
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -14,8 +12,6 @@ from litenn.compiler.loop import Loop, LoopBody, in_memory
 from litenn.core.arrays import check_size
 from litenn.core.tensor import compute_soon
 from litenn.graph import (
-    ARGUMENT,
-    CONSTANT,
     STORED,
     Convert,
     Flow,
@@ -24,7 +20,6 @@ from litenn.graph import (
     Op,
     Span,
     View,
-    kept_shape,
 )
 from litenn.ops.checks import run_check
 from litenn.ops.elementwise.binary import ADD
@@ -213,7 +208,11 @@ class LoopBuilder:
             return lambda: graph.viewed(graph.packed(whole()), op)
         is_scatter = isinstance(op, Scatter) and op.reducer is SUM
         is_sum = is_scatter or isinstance(op, Sum | Contract)
-        return self._by_rule(node, op.summed) if is_sum and isinstance(op, Op) and self._fits(*node.inputs) else None
+        return (
+            self._by_rule(node, op.summed)
+            if is_sum and isinstance(op, Op) and self._fits(*node.inputs)
+            else None
+        )
 
 
 def _is_product(node: Node) -> bool:

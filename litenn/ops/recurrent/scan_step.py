@@ -1,11 +1,9 @@
 """A recorded step, run over sequences. Its gradient is another such step, run the other way."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from litenn import graph
 from litenn.core import autograd
@@ -14,7 +12,7 @@ from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.readouts import Readout, for_each_row, joined, read_out
 from litenn.core.stepping import StepTrace
-from litenn.core.tensor import Tensor, cell_of, compute_soon, from_cell, node_of, value_of
+from litenn.core.tensor import Tensor, compute_soon, from_cell, node_of, value_of
 from litenn.graph import ARGUMENT, FLOAT32, Node, Span
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.recurrent.scan_graph import Carried, LoopBuilder

@@ -1,7 +1,7 @@
 """The reductions that all others are made of. Each takes two steps if one would leave the device idle."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from litenn import graph
@@ -179,12 +179,12 @@ def unrolled(x: Node, formula: Elementwise, axes: Sequence[int]) -> Node:
     return total
 
 
-def addends(total: Node) -> list[Node]:
+def addends(total: Node, may_open: Callable[[Node], bool] = lambda _: True) -> list[Node]:
     """The terms of a chain of additions, such as the parts of a gradient."""
     terms, waiting, opened = [], [total], set()
     while waiting:
         node = waiting.pop()
-        if node.op is ADD and node not in opened:
+        if node.op is ADD and node not in opened and may_open(node):
             opened.add(node)
             waiting += reversed(node.inputs)
         else:

@@ -11,4 +11,13 @@ from litenn.io.onnx_export.translations import (
     transforms,
 )
 
-__all__ = ["elementwise", "lstm_and_gru", "recurrent", "reductions", "shapes", "signals", "sliding", "transforms"]
+__all__ = [
+    "elementwise",
+    "lstm_and_gru",
+    "recurrent",
+    "reductions",
+    "shapes",
+    "signals",
+    "sliding",
+    "transforms",
+]

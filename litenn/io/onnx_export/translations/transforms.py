@@ -17,5 +17,7 @@ def plain_call(graph: Graph, f: Callable[..., Any], args: Sequence[Any], kwargs:
 @rewrites(mapped)
 def refuse_batches(graph: Graph, *arguments: Any) -> NoReturn:
     name = arguments[-1]
-    cure = "Export one member, as ensemble[0]" if name == "Ensemble" else "Write it with ops on the whole batch"
+    cure = (
+        "Export one member, as ensemble[0]" if name == "Ensemble" else "Write it with ops on the whole batch"
+    )
     raise Refusal(f"ONNX has no counterpart of nn.{name}. {cure}")

@@ -119,7 +119,9 @@ class _Walk(Composite):
     def batched(self, *inputs: Node) -> list[Node]:
         """The examples become more rows or, if they have weights of their own, more directions."""
         named, size = dict(zip(self.own.input_names, inputs)), inputs[0].shape[0]
-        axis = "b" if all(graph.is_shared(x) for name, x in named.items() if "b" not in axes_of(name)) else "d"
+        axis = (
+            "b" if all(graph.is_shared(x) for name, x in named.items() if "b" not in axes_of(name)) else "d"
+        )
         arrays = (
             graph.folded(x, axes_of(name).index(axis)) if axis in axes_of(name) else graph.first_example(x)
             for name, x in named.items()

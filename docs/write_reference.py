@@ -33,11 +33,6 @@ FAMILIES = [
         "See the [guide](guide.md).",
     ),
     (
-        "Transforms",
-        "vmap Ensemble jvp jacobian hessian recompute",
-        "See the [guide](guide.md#transforms).",
-    ),
-    (
         "Element-wise",
         "abs sign sqrt rsqrt square exp expm1 log log1p sin cos tan tanh erf floor ceil round isnan "
         "isfinite nan_to_num atan2 minimum maximum clip where",
@@ -108,6 +103,11 @@ FAMILIES = [
         "Initializers",
         "initializer",
         "Any function from a shape to an array serves as well. Fans are PyTorch's.",
+    ),
+    (
+        "Transforms",
+        "vmap Ensemble jvp jacobian hessian recompute",
+        "See the [guide](guide.md#transforms).",
     ),
     (
         "Optimizers",

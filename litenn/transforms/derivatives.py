@@ -52,7 +52,7 @@ def jacobian(f: Function, x: Any) -> Any:
 
     >>> nn.jacobian(lambda x: x * x[0], nn.tensor([2.0, 3.0]))
     tensor([[4., 0.],
-           [3., 2.]], dtype=float32)
+            [3., 2.]], dtype=float32)
     """
     check_function("jacobian", f)
     return _traced("jacobian", lambda: _jacobian("jacobian", f, x), x)
@@ -63,7 +63,7 @@ def hessian(f: Function, x: Any) -> Any:
 
     >>> nn.hessian(lambda x: x[0] * x[1] ** 2, nn.tensor([2.0, 3.0]))
     tensor([[0., 6.],
-           [6., 4.]], dtype=float32)
+            [6., 4.]], dtype=float32)
     """
     check_function("hessian", f)
 

@@ -21,13 +21,16 @@ def arguments(row, axes):
 
 
 @pytest.mark.parametrize(("row", "axes"), BATCHINGS)
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(8)
 def test_vmap_equals_a_loop(row, axes):
     check_vmap(row.function, arguments(row, axes), axes)
 
 
+@pytest.mark.slow
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)
 def test_jvp_agrees_with_finite_differences(row):
+    """It is made of the gradients' gradients, which `test_op` checks for every row."""
     tangents = [
         normal(*x.shape, seed=8 + at) if x.dtype == np.float32 else None for at, x in enumerate(row.inputs)
     ]

@@ -87,6 +87,11 @@ class History:
         self.precision = context.precision  # its gradient has the same, wherever the backward pass runs
         self.serial: float = next(clock)
 
+    @property
+    def primitive(self) -> Any:
+        """The `Primitive` whose rule it has, if any."""
+        return getattr(self.rule, "__self__", None)
+
 
 class Output(NamedTuple):
     history: History

@@ -13,6 +13,8 @@ R = TypeVar("R")
 class Wrapper(Generic[P, R]):
     """Acts as `function`, which `make(*arguments)` has made. A closure alone could not be pickled."""
 
+    _transformed: object = None  # by `jit` or the like. Its weights belong to any module that holds this
+
     def __init__(self, function: Callable[P, R], make: Callable[..., Any], *arguments: object) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._recipe = function, (make, arguments)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from litenn.core import trees
 from litenn.core.context import watches
-from litenn.core.jit.jitted import Jitted
 from litenn.core.tensor import Tensor
 from litenn.core.watch.places import Place, namespace, whole
 from litenn.core.watch.watched import Watched
+from litenn.core.wrappers import Wrapper
 
 if TYPE_CHECKING:
     from litenn.modules.module import Module
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 class Member(NamedTuple):
     name: str
     value: Tensor | Module
-    is_jitted: bool = False  # whether the way to it leads through `nn.jit`
+    is_jitted: bool = False  # whether the way to it leads through `nn.jit`, or a transformed function
 
 
 def members_in(name: str, value: Any) -> Iterator[Member]:
     """What one attribute holds. A tensor that an op computed is no member: it has a history from birth."""
     if isinstance(value, Watched) or (isinstance(value, Tensor) and _is_state(value)):
         yield Member(name, value)  # type: ignore[arg-type]
-    elif isinstance(value, Jitted):
+    elif isinstance(value, Wrapper):
         yield from (each._replace(is_jitted=True) for each in members_in(name, _receiver(value)))
     elif trees.is_builtin(value):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -102,9 +102,9 @@ def _is_state(x: Tensor) -> bool:
 
 
 def _receiver(value: Any) -> Any:
-    """The object behind `jit`, a method or a partial."""
-    if isinstance(value, Jitted):
-        return _receiver(value._function)
+    """The object behind `jit` or a transform, a method or a partial."""
+    if isinstance(value, Wrapper):
+        return _receiver(value._transformed)
     if isinstance(value, MethodType):
         return value.__self__
     return _receiver(value.func) if isinstance(value, functools.partial) else value

@@ -1,33 +1,50 @@
-"""Matches `in_axes` and `out_axes` with the arguments and results of a function."""
+"""Takes a function's arguments and results apart, and matches them with `in_axes` and `out_axes`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from litenn.core import trees
 from litenn.core.arrays import MAX_RANK
-from litenn.core.tensor import Tensor
+from litenn.core.tensor import Tensor, as_tensor, device_of
 
 Axes = int | Sequence[Any] | Mapping[Any, Any] | None
 
 
-def axes_of_arguments(op: str, args: Sequence[Any], in_axes: Axes) -> tuple[list[int | None], int]:
-    """The axis of each leaf, counted from the front, and the number of examples."""
-    axes: list[int | None] = []
-    sizes: dict[str, int] = {}
-    for place, x, axis in _paired(op, "in_axes", in_axes, "args", args):
-        if axis is not None and type(x) is not bool and isinstance(x, int | float):
-            raise TypeError(
-                f"{op}: {place} is the number {x}, which has no axis {axis}. Make a list of numbers an "
-                "array. For what all examples share, put None into in_axes"
-            )
-        if axis is None or not isinstance(x, Tensor):
-            axes.append(None)
-            continue
-        if not -x.ndim <= axis < x.ndim:
-            raise ValueError(f"{op}: in_axes names axis {axis} of {place}, but its shape is {x.shape}")
-        axes.append(axis % x.ndim)
-        sizes[f"axis {axis} of {place}"] = x.shape[axis]
+def has_parts(tree: object) -> bool:
+    """Whether a transform takes `tree` apart. A list of numbers is an array, as it is for any op."""
+    is_array = type(tree) is list and {*map(type, trees.leaves(tree))} in (
+        {int},
+        {float},
+        {int, float},
+        {bool},
+    )
+    return trees.holds_data(tree) and not is_array
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    trees.map_leaves(found.append, tree, has_parts)
+    return found
+
+
+def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
+    waiting = iter(leaves)
+    return trees.map_leaves(lambda _: next(waiting), tree, has_parts)
+
+
+def batches_in(op: str, args: tuple[Any, ...], in_axes: Axes) -> dict[int, tuple[Tensor, int]]:
+    """The leaves that have an axis of examples, by their positions. Each comes with that axis."""
+    batches, sizes, device = {}, {}, device_of(*leaves_of(args))
+    for at, (place, leaf, axis) in enumerate(_paired(op, "in_axes", in_axes, "args", args)):
+        if axis is not None and (trees.is_array(leaf) or type(leaf) in (int, float, list)):
+            x = as_tensor(leaf, device)
+            if not -x.ndim <= axis < x.ndim:
+                raise ValueError(
+                    f"{op}: in_axes names axis {axis} of {place}, but its shape is {x.shape}. For what all "
+                    "examples share, put None into in_axes"
+                )
+            batches[at], sizes[f"axis {axis} of {place}"] = (x, axis % x.ndim), x.shape[axis]
     if not sizes:
         raise ValueError(
             f"{op}: no argument has an axis of examples, with in_axes={in_axes}. Keywords are shared"
@@ -36,7 +53,7 @@ def axes_of_arguments(op: str, args: Sequence[Any], in_axes: Axes) -> tuple[list
     if any(size != first for size in others):
         listed = ", ".join(f"{place} has {size}" for place, size in sizes.items())
         raise ValueError(f"{op}: all must have the same number of examples, but {listed}")
-    return axes, first
+    return batches
 
 
 def axes_of_results(op: str, results: Any, out_axes: Axes) -> dict[str, int | None]:
@@ -63,12 +80,12 @@ def _paired(op: str, option: str, axes: Any, place: str, tree: Any) -> Iterator[
     is_one = axes is None or (isinstance(axes, Integral) and not isinstance(axes, bool))
     if not is_one and not trees.is_builtin(axes):
         raise TypeError(f"{op}: {option} takes ints and None, or a tuple of those, not {axes!r}")
-    if is_one and not trees.holds_data(tree):
+    if is_one and not has_parts(tree):
         yield place, tree, None if axes is None else int(axes)
         return
-    parts = dict(trees.items(tree)) if trees.holds_data(tree) else {}
+    parts = dict(trees.items(tree)) if has_parts(tree) else {}
     own = dict.fromkeys(parts, axes) if is_one else dict(trees.items(axes))
-    if own.keys() != parts.keys() or not trees.holds_data(tree):
+    if own.keys() != parts.keys() or not has_parts(tree):
         held = f"the keys {list(parts)}" if isinstance(tree, Mapping) else f"{len(parts) or 'no'} parts"
         raise ValueError(f"{op}: {option} has {axes} for {place}, which has {held}. Give one entry for each")
     for key, part in parts.items():

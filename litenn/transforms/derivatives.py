@@ -13,6 +13,7 @@ from litenn.core.widening import takes_16_bits
 from litenn.graph import FLOAT32, FLOAT_TYPES, Rewriting
 from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.views import reshape, with_shape
+from litenn.transforms.axes import has_parts, leaves_of
 from litenn.transforms.mapping import mapped
 from litenn.transforms.tracing import OpenTrace, filled_in, linked
 from litenn.transforms.wrapping import check_function
@@ -87,9 +88,8 @@ def _jacobian(op: str, f: Function, x: Any) -> Any:
     xs, ys = _leaves(variables), _leaves(results)
     blocks = None
     if sum(x.size for x in xs) < sum(y.size for y in ys):
-        with contextlib.suppress(
-            NotImplementedError
-        ):  # a gradient that cannot be differentiated still gives rows
+        # A gradient that cannot be differentiated gives no columns, but it does give rows.
+        with contextlib.suppress(NotImplementedError):
             columns = [_for_each_unit(op, x, lambda v, x=x: _push_forward(op, ys, [x], [v]), -1) for x in xs]
             blocks = [*zip(*columns)]
     blocks = blocks or [_for_each_unit(op, y, lambda u, y=y: _pull_back(op, [y], [u], xs), 0) for y in ys]
@@ -100,7 +100,7 @@ def _jacobian(op: str, f: Function, x: Any) -> Any:
 def _for_each_unit(op: str, x: Tensor, f: Function, axis: int) -> Any:
     """`f` of each tensor like `x` that has a single 1."""
     units = positions((x.size, 1), x.device) == positions((x.size,), x.device)
-    return mapped(f, [with_shape(units.astype(FLOAT32), (x.size, *x.shape))], {}, 0, axis, op)
+    return mapped(f, (with_shape(units.astype(FLOAT32), (x.size, *x.shape)),), {}, 0, axis, op)
 
 
 def _push_forward(
@@ -130,10 +130,8 @@ def _pull_back(op: str, ys: Sequence[Tensor], seeds: Sequence[Tensor], xs: Seque
     totals = autograd.propagate(starts, {source for x in xs if (source := cell_of(x).source)})
     found = [totals.get(source) if (source := cell_of(x).source) else None for x in xs]
     if any(each is None for each in found):
-        for y in ys:
-            autograd.check_history(
-                f"{op}: a result of f has no history that leads to its argument", cell_of(y)
-            )
+        for y in map(cell_of, ys):
+            autograd.check_history(f"{op}: a result of f has no history that leads to its argument", y)
     return [filled(0, x) if total is None else total.astype(x.dtype) for x, total in zip(xs, found)]
 
 
@@ -158,7 +156,8 @@ def _released(trace: OpenTrace, outputs: Sequence[Value]) -> list[Tensor]:
         return source is not None and (is_needed or time_of(source) < trace.since)
 
     for history in autograd.histories_since((x.source for x in values), trace.since):
-        needed.update([history] * any(leads_outside(source) for _, source in history.inputs))
+        if any(leads_outside(source) for _, source in history.inputs):
+            needed.add(history)
     kept = [x if leads_outside(x.source) else x._replace(source=None) for x in values]
     if not context.grad_enabled:
         kept = [Value(x.node, None, x.lacks_history or x.source is not None) for x in kept]
@@ -172,8 +171,8 @@ def _moving(place: str, primal: Any, tangent: Any, moving: list[tuple[Tensor, Te
     """The argument for `f`. Its variables are added to `moving`, each with its tangent."""
     if tangent is None:
         return trees.map_leaves(lambda x: as_tensor(x) if trees.is_array(x) else x, primal)
-    if trees.holds_data(primal) or trees.holds_data(tangent):
-        parts, own = (dict(trees.items(x)) if trees.holds_data(x) else None for x in (primal, tangent))
+    if has_parts(primal) or has_parts(tangent):
+        parts, own = (dict(trees.items(x)) if has_parts(x) else None for x in (primal, tangent))
         if parts is None or own is None or parts.keys() != own.keys():
             raise ValueError(f"jvp: tangents{place} must have the same structure as primals{place}")
         arguments = iter([_moving(f"{place}[{key!r}]", x, own[key], moving) for key, x in parts.items()])
@@ -186,24 +185,24 @@ def _moving(place: str, primal: Any, tangent: Any, moving: list[tuple[Tensor, Te
 
 
 def _variables(op: str, x: Any) -> Any:
-    return trees.map_leaves(lambda leaf: _variable(f"{op}: x", leaf, "Convert it with astype"), x)
+    return trees.map_leaves(lambda leaf: _variable(f"{op}: x", leaf, "Convert it with astype"), x, has_parts)
 
 
 def _variable(subject: str, given: Any, cure: str) -> Tensor:
     """A tensor of its own, so that what `f` takes from outside counts as fixed even if it is the same."""
-    x = as_tensor(given, dtype=FLOAT32 if type(given) is int else None)
+    x = as_tensor(given, dtype=FLOAT32 if type(given) in (int, list) else None)
     if x.dtype not in FLOAT_TYPES:
         raise TypeError(f"{subject} is {x.dtype}, and only floats have derivatives. {cure}")
     return linked(x, value_of(x)._replace(lacks_history=False))
 
 
 def _tensors(results: Any) -> Any:
-    device = device_of(*trees.by_path(results).values())
+    device = device_of(*leaves_of(results))
     return trees.map_leaves(lambda y: None if y is None else as_tensor(y, device), results)
 
 
 def _leaves(tree: Any) -> list[Tensor]:
-    return [x for x in trees.by_path(tree).values() if x is not None]
+    return [x for x in leaves_of(tree) if x is not None]
 
 
 def _like(tree: Any, leaves: Sequence[Any]) -> Any:

@@ -18,6 +18,7 @@ from litenn.ops.arguments import as_int
 from litenn.ops.index.indexing import own_copy
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import stack
+from litenn.transforms.axes import has_parts
 from litenn.transforms.likeness import check_alike
 from litenn.transforms.mapping import mapped
 from litenn.transforms.wrapping import Shell
@@ -45,7 +46,7 @@ class Ensemble(Shell):
             stacks = {x: _like(x, stack([state[name] for state in states])) for name, x in states[0].items()}
         super().__init__(_with_tensors(members[0], stacks))
         self._size = len(members)
-        self._mark_tensors()
+        self._marked_tensors()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._run("__call__", False, *args, **kwargs)
@@ -61,7 +62,9 @@ class Ensemble(Shell):
         if not -self._size <= as_int("Ensemble", "an index", index) < self._size:
             raise IndexError(f"Ensemble: there is no member {index} among {self._size}")
         with no_grad():
-            return _with_tensors(self._inner, {x: _like(x, own_copy(x[index])) for x in self._tensors()})
+            return _with_tensors(
+                self._inner, {x: _like(x, own_copy(x[index])) for x in self._marked_tensors()}
+            )
 
     if not TYPE_CHECKING:
 
@@ -72,10 +75,10 @@ class Ensemble(Shell):
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
-        self._mark_tensors()
+        self._marked_tensors()
 
     def _run(self, method: str, has_own_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:
-        stacks, assigned = self._tensors(), list[Tensor]()
+        stacks, assigned = self._marked_tensors(), list[Tensor]()
         given = args, kwargs
 
         def member(tensors: list[Tensor], arguments: Any, _: Tensor) -> tuple[Any, list[Tensor]]:
@@ -88,7 +91,7 @@ class Ensemble(Shell):
             return result, [tensors[at].detach() for at in changed]
 
         own = given if has_own_arguments else None
-        axes = trees.map_leaves(self._axis_of, own, trees.is_builtin)
+        axes = trees.map_leaves(self._axis_of, own, lambda x: trees.is_builtin(x) and has_parts(x))
         numbers = positions((self._size,), device_of(*stacks))  # in case that nothing else has members
         result, values = mapped(member, (stacks, own, numbers), {}, (0, axes, 0), 0, "Ensemble")
         for x, value in zip(assigned, values):
@@ -96,20 +99,21 @@ class Ensemble(Shell):
         return result
 
     def _axis_of(self, x: Any) -> int | None:
-        if trees.is_array(x) and np.shape(x)[:1] != (self._size,):
+        is_array = trees.is_array(x) or type(x) is list
+        if is_array and np.shape(x)[:1] != (self._size,):
             raise ValueError(
                 f"Ensemble.each: an argument has the shape {np.shape(x)}, but needs a first axis for the "
                 f"{self._size} members. To give all the same, call the ensemble itself"
             )
-        return 0 if trees.is_array(x) or trees.holds_data(x) else None
+        return 0 if is_array or has_parts(x) else None
 
-    def _tensors(self) -> list[Tensor]:
+    def _marked_tensors(self) -> list[Tensor]:
+        """The mark tells an optimizer that they have members."""
         with setting("trace", None):  # `_with_tensors` tells jit of them, in a way that is quicker to check
-            return list(dict.fromkeys(state_of(self).values()))
-
-    def _mark_tensors(self) -> None:
-        for x in self._tensors():
+            tensors = list(dict.fromkeys(state_of(self).values()))
+        for x in tensors:
             x._cell.has_members = True
+        return tensors
 
 
 def _like(old: Tensor, values: Tensor) -> Tensor:

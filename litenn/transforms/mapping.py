@@ -10,13 +10,13 @@ from litenn.core import trees
 from litenn.core.arrays import check_size
 from litenn.core.cell import History, Origin, Output, Value
 from litenn.core.operation import interpretable
-from litenn.core.tensor import Tensor, as_tensor, cell_of, device_of, value_of, wrap
+from litenn.core.tensor import Tensor, as_tensor, cell_of, value_of, wrap
 from litenn.graph import COPY, INT32, STORED, Batching, Node, Op, View
 from litenn.ops.elementwise.binary import ADD, where
 from litenn.ops.reduce.primitives import Sum, addends
 from litenn.ops.shape.creation import Positions, positions
 from litenn.ops.shape.views import Broadcast, transpose
-from litenn.transforms.axes import Axes, axes_of_arguments, axes_of_results
+from litenn.transforms.axes import Axes, axes_of_results, batches_in, leaves_of, with_leaves
 from litenn.transforms.regions import Argument, Region
 from litenn.transforms.tracing import OpenTrace, filled_in, linked
 from litenn.transforms.wrapping import transformed
@@ -38,16 +38,17 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
 @interpretable
 def mapped(
     f: Callable[..., Any],
-    args: Sequence[Any],
+    args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     in_axes: Axes = 0,
     out_axes: Axes = 0,
     name: str = "vmap",
 ) -> Any:
-    device = device_of(*trees.by_path(args).values())
-    args = trees.map_leaves(lambda x: as_tensor(x, device) if trees.is_array(x) else x, args)
-    leaves, (axes, size) = [*trees.by_path(args).values()], axes_of_arguments(name, args, in_axes)
-    batches = {at: _moved(leaves[at], axis, 0) for at, axis in enumerate(axes) if axis is not None}
+    batches = {at: _moved(x, axis, 0) for at, (x, axis) in batches_in(name, args, in_axes).items()}
+    first = next(iter(batches.values()))
+    size, device = first.shape[0], first.device
+    given = (batches.get(at, x) for at, x in enumerate(leaves_of(args)))
+    leaves = [as_tensor(x, device) if trees.is_array(x) else x for x in given]
     values = {at: value_of(batch) for at, batch in batches.items()}
     trace, arguments, result_axes = OpenTrace(name), list[Argument](), dict[str, int | None]()
     trace.position = position = Node(STORED, (), (), INT32, device)
@@ -56,8 +57,7 @@ def mapped(
         for at, batch in batches.items():
             leaves[at] = _example(trace, position, batch, values[at])
             arguments.append(Argument(value_of(leaves[at]), batch))
-        waiting = iter(leaves)
-        results = f(*trees.map_leaves(lambda _: next(waiting), args), **kwargs)
+        results = f(*with_leaves(args, leaves), **kwargs)
         results = trees.map_leaves(lambda x: as_tensor(x, device) if _is_data(x) else x, results)
         result_axes.update(axes_of_results(name, results, out_axes))
         return results
@@ -84,9 +84,8 @@ class Vmap(Region):
         trace.finish(batching, nodes, keeps_values=any(x.source for x in outputs))
         count = len(nodes) - len(trace.changes)
         self._check_are_shared(nodes)
-        readers = Counter(
-            [*nodes, *(x for node in graph.uncomputed(nodes, trace.outside_nodes) for x in node.inputs)]
-        )
+        readers = Counter(x for node in graph.uncomputed(nodes, trace.outside_nodes) for x in node.inputs)
+        readers.update(nodes)
         for at, node in enumerate(nodes[:count]):
             if at not in self._same:
                 nodes[at] = self._total(node, readers) if at in self._totals else batching.stacked(node)
@@ -102,13 +101,14 @@ class Vmap(Region):
         values = [node for x in histories for node in (*x.outputs, *(node for node, _ in x.inputs))]
         differing = graph.dependents(values, self._batching.new, self.trace.outside_nodes)
         own: dict[History, None] = {}
+
+        def differs(node: Node, source: Origin | None) -> bool:
+            is_own = isinstance(source, Output) and source.history in own
+            return node in differing or is_own or (source is not None and source in ends)
+
         for history in histories:
-            if getattr(getattr(history.rule, "__self__", None), "is_opaque", False) or any(
-                node in differing
-                or (source is not None and source in ends)
-                or (isinstance(source, Output) and source.history in own)
-                for node, source in history.inputs
-            ):
+            is_opaque = history.primitive is not None and history.primitive.is_opaque
+            if is_opaque or any(differs(*each) for each in history.inputs):
                 own[history] = None
         return list(own)
 
@@ -149,10 +149,10 @@ class Vmap(Region):
 
 
 def _example(trace: OpenTrace, position: Node, batch: Tensor, value: Value) -> Tensor:
-    """A placeholder for `batch[position]`. A weight stays one, as a model may look for its weights."""
+    """A placeholder for `batch[position]`. A member's weight is a leaf, as it would be alone."""
     cell = batch._cell
     example = trace.placeholder(batch.shape[1:], batch, cell.role or "x")
-    if isinstance(value.source, Output) or (value.source and not cell.is_state):
+    if isinstance(value.source, Output) or (value.source and not cell.has_members):
         return linked(example, value, functools.partial(_into_own_row, position))
     example.requires_grad = value.source is not None
     own = cell_of(example)

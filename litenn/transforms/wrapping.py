@@ -60,7 +60,9 @@ def transformed(name: str, run: Run, f: Callable[..., Any], *options: Any) -> Ca
     def function(*args: Any, **kwargs: Any) -> Any:
         return run(f, args, kwargs, *options)
 
-    return Wrapper(function, transformed, name, run, f, *options)
+    wrapper = Wrapper(function, transformed, name, run, f, *options)
+    wrapper._transformed = f
+    return wrapper
 
 
 def check_function(name: str, f: object) -> None:

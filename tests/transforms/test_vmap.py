@@ -61,6 +61,13 @@ def test_trees_of_arguments_and_results():
     assert [each.tolist() for each in found["more"]] == [[7, 7, 7], [0, 1, 2]]
 
 
+def test_a_list_of_numbers_is_an_array_unless_all_share_it():
+    assert nn.vmap(nn.broadcast_to, (0, None))([[1], [2]], [1, 2]).tolist() == [[[1, 1]], [[2, 2]]]
+    assert nn.jacobian(lambda x: x * x[0], [2, 3.0]).tolist() == [[4, 0], [3, 2]]
+    assert nn.jvp(nn.square, ([1, 2],), ([1, 0],))[1].tolist() == [2, 0]
+    assert nn.Ensemble([nn.Sequential(nn.square)] * 2).each([[1.0], [2.0]]).tolist() == [[1], [4]]
+
+
 def test_a_result_that_all_share_counts_once_or_for_each():
     w = weight(2)
     once, each = nn.vmap(lambda x: (w * w, w * w), out_axes=(None, 0))(nn.ones(5))
@@ -109,6 +116,12 @@ def test_each_example_has_its_own_gradient(run):
     arrays = normal(5, 3), integers(5, high=2)
     expected = penalised(looped, *map(nn.tensor, arrays))
     assert_all_close(run(lambda *xs: penalised(nn.vmap, *xs))(*arrays), expected)
+
+
+def test_a_weight_that_is_the_batch_gets_each_rows_gradient():
+    w = nn.Dense(3, 2).weight
+    found = nn.vmap(lambda row: nn.grad(row @ row, [w])[0])(w)
+    assert_close(found, np.eye(2)[:, :, None] * 2 * w.numpy())
 
 
 def test_an_argument_may_be_made_a_variable_inside():
@@ -349,6 +362,8 @@ def test_it_leaves_no_memory_behind():
 def test_a_mapped_module_is_a_module_and_pickles():
     model = nn.Sequential(nn.vmap(nn.Dense(2, 3)), nn.vmap(nn.tanh))
     assert list(model.state()) == ["0.weight", "0.bias"]
+    for inner in (nn.jit(nn.Dense(2, 3)), nn.Dense(2, 3).forward):
+        assert list(nn.Sequential(nn.vmap(inner)).state()) == ["0.weight", "0.bias"]
     assert_close(pickle.loads(pickle.dumps(model))(normal(4, 2)), model(normal(4, 2)), 0)
 
 
@@ -365,7 +380,7 @@ def test_a_mapped_module_is_a_module_and_pickles():
         ),
         ({"in_axes": None}, [normal(2)], ValueError, "no argument has an axis of examples"),
         ({"in_axes": 0.5}, [normal(2)], TypeError, "in_axes takes ints and None"),
-        ({}, [normal(2), [1.0, 2.0]], TypeError, r"args\[1\]\[0\] is the number 1.0"),
+        ({}, [normal(2), 1.0], ValueError, r"args\[1\], but its shape is \(\). For what all"),
         ({"out_axes": 1}, [normal(2)], ValueError, r"examples on axis 1 of result, whose shape is \(\)"),
         ({"out_axes": (0, 0)}, [normal(2)], ValueError, "for result, which has no parts"),
         ({"out_axes": None}, [normal(2)], ValueError, "None for result, but that differs by example"),

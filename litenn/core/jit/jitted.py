@@ -54,6 +54,7 @@ class Jitted(Wrapper[P, R]):
 
     def __init__(self, function: Callable[P, R]) -> None:
         super().__init__(function, jit, function)
+        self._transformed = function
         self._opens: trees.Opens = trees.holds_data
         self._entries: list[_Entry] = []  # the last used first
         self._executables = Executables()

@@ -153,7 +153,7 @@ class _Write(Decomposed):
 
 def _last_write(cell: Cell) -> _Write | None:
     history = cell.origin.history if isinstance(cell.origin, Output) else None
-    primitive = getattr(history.rule, "__self__", None) if type(history) is History else None
+    primitive = history.primitive if type(history) is History else None
     return primitive if isinstance(primitive, _Write) else None
 
 

@@ -13,7 +13,8 @@ _MODES = ("later", "now", "never")
 _MOST_KERNELS = 24  # in a launch, so that a long run is built by several processes
 _TINY_BYTES, _TINY_FLOPS = 128 << 10, 256 << 10  # that take a CPU's core about as long as a launch
 # A larger kernel is quicker alone, where a GPU runs more of its work-groups at a time.
-_SMALL_BYTES, _SMALL_FLOPS, _WAVES = 36 << 20, 2 << 30, 4
+_SMALL_BYTES, _SMALL_FLOPS, _WAVES = 24 << 20, 2 << 30, 4
+_ONE_WAVE_BYTES = 36 << 20  # for a kernel whose work-groups all run at once in a merged launch too
 _LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower job beats a launch
 _HOPPER_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100
 
@@ -52,11 +53,14 @@ def _writes_to(launch: Launch, other: Launch) -> bool:
 
 def _is_small(launch: Launch, traits: Traits, most_groups: int) -> bool:
     most_bytes, most_flops = (_TINY_BYTES, _TINY_FLOPS) if traits.is_cpu else (_SMALL_BYTES, _SMALL_FLOPS)
+    groups = example(sum(job.groups for job in launch.jobs))
+    if not traits.is_cpu and groups <= rounds.most_groups(traits):
+        most_bytes = _ONE_WAVE_BYTES
     return (
         launch.description is not None
         and roughly(launch.description.byte_count) <= most_bytes
         and example(launch.description.flops) <= most_flops
-        and 0 < example(sum(job.groups for job in launch.jobs)) <= most_groups
+        and 0 < groups <= most_groups
         and all(_leaves_room(job, traits) for job in launch.jobs)
         and all(map(jobs.can_be_job, launch.jobs))
     )

@@ -25,9 +25,7 @@ Weights = list[jax.Array]
 class Contest(NamedTuple):
     model: nn.Module
     ours: Callable[..., nn.Tensor]  # from the data: sets the gradients, and gives the loss
-    theirs: Callable[
-        ..., tuple[jax.Array, Weights]
-    ]  # from the weights and the data: the loss and its gradients
+    theirs: Callable[..., tuple[jax.Array, Weights]]  # from the weights and data: the loss and its gradients
     data: Sequence[np.ndarray]
 
 
@@ -155,7 +153,7 @@ ROWS: dict[str, tuple[Callable[[int], Contest], int, int]] = {
 
 def our_step(contest: Contest) -> Callable[[], nn.Tensor]:
     optimizer, data = nn.optim.Adam(contest.model.trainables(), eps=1e-8), [*map(nn.tensor, contest.data)]
-    find_gradients = contest.ours
+    find_gradients = contest.ours  # `jit` would watch the arrays in `contest` if the step read it
 
     @nn.jit
     def step(*data: nn.Tensor) -> nn.Tensor:

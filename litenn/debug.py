@@ -43,25 +43,13 @@ def print(template: str, /, *values: Any, **named_values: Any) -> None:
     """
     if not isinstance(template, str):
         raise TypeError(f'debug.print takes a text first, as in ("x is {{}}", x), not {template!r}')
-    nodes = []
-
-    def taken_out(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        nodes.append(node_of(leaf))
-        return _GAP
-
-    form = trees.map_leaves(taken_out, (values, named_values), trees.is_builtin)
+    tensors, form = trees.taken_out(Tensor, (values, named_values), trees.is_builtin)
 
     def show(*arrays: NDArray[Any]) -> None:
-        shown = map(_readable, arrays)
-        args, kwargs = trees.map_leaves(lambda x: next(shown) if x is _GAP else x, form, trees.is_builtin)
+        args, kwargs = trees.filled_in(form, map(_readable, arrays))
         builtins.print(template.format(*args, **kwargs), flush=True)
 
-    read_out(show, nodes)
-
-
-_GAP = object()  # where a tensor was
+    read_out(show, [*map(node_of, tensors)])
 
 
 def _readable(array: NDArray[Any]) -> Any:

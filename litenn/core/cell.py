@@ -108,6 +108,10 @@ class Value(NamedTuple):
     source: Origin | None
     lacks_history: bool = False
 
+    def untracked(self) -> Value:
+        """As `no_grad` would have made it."""
+        return Value(self.node, None, self.lacks_history or self.source is not None)
+
 
 def time_of(origin: Origin) -> float:
     """When it was made, by the `clock`."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from litenn import graph
 from litenn.core.cell import Cell, History, Output, time_of
 from litenn.core.context import JitError, context
 from litenn.core.tensor import Tensor, wrap
 from litenn.core.trace import Trace, Tracer
-from litenn.graph import FLOAT_TYPES, STORED, DType, Node, Scope, Shape
+from litenn.graph import FLOAT_TYPES, DType, Node, Shape
 
 
 class StepTrace(Trace):
@@ -20,8 +21,7 @@ class StepTrace(Trace):
 
     def __init__(self, time: Node) -> None:
         super().__init__()
-        self.position = time  # the step's place along axis 0
-        self._device = time.device
+        self.position: Node = time  # the step's place along axis 0
         self._starts: list[History] = []  # where the gradients of the inputs end
 
     @contextmanager
@@ -33,8 +33,7 @@ class StepTrace(Trace):
             start.rule = lambda *_: ()
 
     def placeholder(self, shape: Shape, dtype: DType, requires_grad: bool, role: str) -> Tensor:
-        node = Node(STORED, (), shape, dtype, self._device)
-        node.scope = Scope("", {node.serial: role})
+        node = graph.placeholder(shape, dtype, self.position.device, role)
         is_tracked = requires_grad and context.grad_enabled and dtype in FLOAT_TYPES
         return wrap(node, self._origin(self.start) if is_tracked else None)
 

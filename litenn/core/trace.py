@@ -19,14 +19,13 @@ from litenn.core.tensor import Tensor, from_cell
 from litenn.core.watch.watch import Watch
 from litenn.graph import (
     NO_SCOPE,
-    STORED,
     DType,
     Node,
     Program,
-    Scope,
     Shape,
     by_serial,
     current_scope,
+    placeholder,
     uncomputed,
 )
 
@@ -49,8 +48,7 @@ class Tracer(Cell):
     def __init__(self, outer: Cell, trace: Trace, shape: Shape | None = None) -> None:
         """A `shape` with free sizes stands for the cell's own."""
         real = outer.node
-        self.input = Node(STORED, (), shape or real.shape, real.dtype, real.device)
-        self.input.scope = Scope("", {self.input.serial: outer.role})
+        self.input = placeholder(shape or real.shape, real.dtype, real.device, outer.role)
         self.first_origin = outer.origin and cut_history()
         super().__init__(self.input, self.first_origin, trace)
         self.requires_grad, self.is_state, self.serial = outer.requires_grad, outer.is_state, outer.serial

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 from collections import ChainMap, UserDict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +17,7 @@ Opens = Callable[[Any], bool]
 Path = tuple[tuple[type, Any], ...]
 
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_GAP = object()  # where a leaf was taken out
 
 
 def is_array(leaf: object) -> bool:
@@ -90,6 +91,25 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, opens: Opens = holds_d
     return same
 
 
+def taken_out(kind: type, tree: Any, opens: Opens = holds_data) -> tuple[list[Any], Any]:
+    """Its leaves of this `kind`, and its form, which has gaps where they were."""
+    found = []
+
+    def take(leaf: object) -> object:
+        if not isinstance(leaf, kind):
+            return leaf
+        found.append(leaf)
+        return _GAP
+
+    return found, map_leaves(take, tree, opens)
+
+
+def filled_in(form: Any, values: Iterable[Any]) -> Any:
+    """A form that `taken_out` has given, with these `values` in its gaps."""
+    waiting = iter(values)
+    return map_leaves(lambda leaf: next(waiting) if leaf is _GAP else leaf, form, _may_have_gaps)
+
+
 def describe(describe_leaf: Callable[[Any], object], tree: Any, opens: Opens = holds_data) -> object:
     """A key that is equal for trees of the same form whose leaves have equal descriptions."""
     if isinstance(tree, list | tuple):
@@ -103,3 +123,7 @@ def describe(describe_leaf: Callable[[Any], object], tree: Any, opens: Opens = h
 def _describe_key(key: object) -> object:
     """A tensor's == would compare its values."""
     return id(key) if is_array(key) and not isinstance(key, np.generic) else (type(key), key)
+
+
+def _may_have_gaps(tree: object) -> bool:
+    return is_builtin(tree) or (is_container(tree) and any(leaf is _GAP for leaf in leaves(tree)))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from litenn.backend.device import Device
 from litenn.backend.memory import Buffer
 from litenn.graph.dtypes import FLOAT32, INT32, DType
-from litenn.graph.scope import NO_SCOPE, current_scope
+from litenn.graph.scope import NO_SCOPE, Scope, current_scope
 from litenn.graph.sizes import Symbolic, lifted
 from litenn.graph.span import Span
 from litenn.graph.view import Shape, View, contiguous_view, same_shape
@@ -142,6 +142,13 @@ def pass_on_role(reader: Node, old: Node, new: Node) -> None:
     roles = reader.scope.roles
     if (role := roles.get(old.base.serial)) is not None:
         roles[new.base.serial] = role
+
+
+def placeholder(shape: Shape, dtype: DType, device: Device, role: str) -> Node:
+    """An input of a traced function. It has no values, and kernels call it by its `role`."""
+    node = Node(STORED, (), shape, dtype, device)
+    node.scope = Scope("", {node.serial: role})
+    return node
 
 
 def stored(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Node:

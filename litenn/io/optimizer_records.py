@@ -88,10 +88,8 @@ def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> Non
     group_options = [own for _, own in saved.groups] or [{}]
     for options in (saved.options, *group_options):
         for name, value in options.items():
-            holders = [
-                own is options or (options is saved.options and name not in own) for own in group_options
-            ]
-            tensors = (x for x, group in zip(optimizer._tensors, optimizer._group_of) if holders[group])
+            holder = None if options is saved.options else options
+            tensors = optimizer._tensors_under(name, holder, group_options)
             try:
                 if name != "lr" or value is not None:
                     options[name] = known[name].checked(saved.kind, value, tensors)

@@ -199,10 +199,16 @@ class Optimizer(ExplainsKeywords, ABC):
         shared = {name: getattr(self, option.store) for name, option in options_of(type(self)).items()}
         return [shared | own for own in self._own_options]
 
-    def _tensors_under(self, name: str, own: Options | None = None) -> Iterator[Tensor]:
-        """Those for which an option holds: in the group whose options are `own`, or else the optimizer's."""
+    def _tensors_under(
+        self, name: str, own: Options | None = None, groups: Sequence[Options] = ()
+    ) -> Iterator[Tensor]:
+        """Those for which an option holds: in the group whose options are `own`, or else the optimizer's.
+
+        A checkpoint gives the options that the `groups` are about to get.
+        """
+        groups = groups or self._own_options
         for x, group in zip(self._tensors, self._group_of):
-            if name not in self._own_options[group] if own is None else self._own_options[group] is own:
+            if name not in groups[group] if own is None else groups[group] is own:
                 yield x
 
     def _is_made_inside_jit(self) -> bool:

@@ -10,15 +10,12 @@ from litenn.core.tensor import Tensor, as_tensor, device_of
 
 Axes = int | Sequence[Any] | Mapping[Any, Any] | None
 
+_TYPES_OF_ARRAYS = ({int}, {float}, {int, float}, {bool})
+
 
 def has_parts(tree: object) -> bool:
     """Whether a transform takes `tree` apart. A list of numbers is an array, as it is for any op."""
-    is_array = type(tree) is list and {*map(type, trees.leaves(tree))} in (
-        {int},
-        {float},
-        {int, float},
-        {bool},
-    )
+    is_array = type(tree) is list and {*map(type, trees.leaves(tree))} in _TYPES_OF_ARRAYS
     return trees.holds_data(tree) and not is_array
 
 

@@ -15,7 +15,7 @@ from litenn.ops.shape.creation import filled, positions
 from litenn.ops.shape.views import reshape, with_shape
 from litenn.transforms.axes import has_parts, leaves_of
 from litenn.transforms.mapping import mapped
-from litenn.transforms.tracing import OpenTrace, filled_in, linked
+from litenn.transforms.tracing import OpenTrace, linked
 from litenn.transforms.wrapping import check_function
 
 Function = Callable[..., Any]
@@ -142,7 +142,7 @@ def _traced(op: str, function: Callable[[], Any], arguments: Any) -> Any:
         outputs, form = trace.run(function)
     if any(isinstance(x, Tensor) and cell_of(x).lacks_history for x in _leaves(arguments)):
         outputs = [each._replace(lacks_history=True) for each in outputs]
-    return filled_in(form, _released(trace, outputs))
+    return trees.filled_in(form, _released(trace, outputs))
 
 
 @operation
@@ -160,7 +160,7 @@ def _released(trace: OpenTrace, outputs: Sequence[Value]) -> list[Tensor]:
             needed.add(history)
     kept = [x if leads_outside(x.source) else x._replace(source=None) for x in values]
     if not context.grad_enabled:
-        kept = [Value(x.node, None, x.lacks_history or x.source is not None) for x in kept]
+        kept = [x.untracked() for x in kept]
     trace.finish(Rewriting({}, trace.outside_nodes), [x.node for x in kept], any(x.source for x in kept))
     results = [*map(from_value, kept)]
     trace.apply_changes(results[len(outputs) :])

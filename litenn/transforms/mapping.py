@@ -18,7 +18,7 @@ from litenn.ops.shape.creation import Positions, positions
 from litenn.ops.shape.views import Broadcast, transpose
 from litenn.transforms.axes import Axes, axes_of_results, batches_in, leaves_of, with_leaves
 from litenn.transforms.regions import Argument, Region
-from litenn.transforms.tracing import OpenTrace, filled_in, linked
+from litenn.transforms.tracing import OpenTrace, linked
 from litenn.transforms.wrapping import transformed
 
 
@@ -66,7 +66,7 @@ def mapped(
     same = {at: place for at, (place, axis) in enumerate(result_axes.items()) if axis is None}
     batching = Batching(size, {position: Positions((size,), device).record()}, trace.outside_nodes)
     results = zip(Vmap(trace, batching, same=same)(arguments, outputs), result_axes.values())
-    return filled_in(form, [x if axis is None else _moved(x, 0, axis) for x, axis in results])
+    return trees.filled_in(form, [x if axis is None else _moved(x, 0, axis) for x, axis in results])
 
 
 class Vmap(Region):
@@ -84,8 +84,9 @@ class Vmap(Region):
         trace.finish(batching, nodes, keeps_values=any(x.source for x in outputs))
         count = len(nodes) - len(trace.changes)
         self._check_are_shared(nodes)
-        readers = Counter(x for node in graph.uncomputed(nodes, trace.outside_nodes) for x in node.inputs)
-        readers.update(nodes)
+        readers = Counter(nodes)
+        if self._totals:
+            readers.update(x for node in graph.uncomputed(nodes, trace.outside_nodes) for x in node.inputs)
         for at, node in enumerate(nodes[:count]):
             if at not in self._same:
                 nodes[at] = self._total(node, readers) if at in self._totals else batching.stacked(node)

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from litenn import graph
+from litenn.core import trees
 from litenn.core.cell import Value
 from litenn.core.context import context
 from litenn.core.operation import interpretable
 from litenn.graph import CONSTANT, Before, Node, Rewriting, Scope, View
 from litenn.transforms.regions import Region
-from litenn.transforms.tracing import OpenTrace, filled_in
+from litenn.transforms.tracing import OpenTrace
 from litenn.transforms.wrapping import transformed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,7 +36,7 @@ def recomputed(f: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
         return f(*args, **kwargs)
     trace = OpenTrace("recompute")
     outputs, form = trace.run(lambda: f(*args, **kwargs))
-    return filled_in(form, Recompute(trace)([], outputs))
+    return trees.filled_in(form, Recompute(trace)([], outputs))
 
 
 class Recompute(Region):

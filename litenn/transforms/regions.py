@@ -95,7 +95,8 @@ class Region(Primitive):
         for node, source in (*outputs, *(each for history in own for each in history.inputs)):
             if source is not None and source not in ends:
                 is_inside = source.serial > start if isinstance(source, Cell) else source.history in own
-                outside |= {} if is_inside else {source: Value(graph.hollow(node), source)}
+                if not is_inside:
+                    outside[source] = Value(graph.hollow(node), source)
         return own, list(outside.values())
 
 
@@ -103,7 +104,7 @@ def _as_traced(result: Tensor, output: Value) -> Tensor:
     """With a history only if the traced value has one. If its node has stayed, that history can stay too."""
     node, source = node_of(result), cell_of(result).source
     if not context.grad_enabled:
-        return from_value(Value(node, None, output.lacks_history or output.source is not None))
+        return from_value(output._replace(node=node).untracked())
     if node is output.node:
         return from_value(output)
     return from_value(Value(node, output.source and source, output.lacks_history))

@@ -13,12 +13,10 @@ from litenn.core.context import JitError, context, watches
 from litenn.core.hooks import watched
 from litenn.core.interrupts import will_change
 from litenn.core.readouts import for_each_row, joined, read_out
-from litenn.core.tensor import Tensor, cell_of, compute_soon, value_of, wrap
+from litenn.core.tensor import Tensor, cell_of, compute_soon, from_value, value_of, wrap
 from litenn.core.trace import Trace, Tracer
-from litenn.graph import STORED, Batching, Before, DType, Node, Pick, Rewriting, Scope, Shape
+from litenn.graph import Batching, Before, DType, Node, Pick, Rewriting, Shape
 from litenn.ops.checks import run_check
-
-_GAP = object()  # where a tensor was
 
 
 class _Alias(Tracer):
@@ -66,17 +64,10 @@ class OpenTrace(Trace):
         self._pending: list[Node] = []
 
     def run(self, function: Callable[[], Any]) -> tuple[list[Value], Any]:
-        """The values of the tensors that it returns, and the tree in which they lay."""
-        values = []
-
-        def taken_out(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor):
-                return leaf
-            values.append(value_of(leaf))
-            return _GAP
-
+        """The values of the tensors that it returns, and the form of the tree in which they lay."""
         with self.inside():
-            form = trees.map_leaves(taken_out, watched(function))
+            tensors, form = trees.taken_out(Tensor, watched(function))
+            values = [*map(value_of, tensors)]
             self._pending = context.pending or []
         for each in self.tracers.values():
             origin = None if each.origin is each.first_origin else each.origin
@@ -89,9 +80,7 @@ class OpenTrace(Trace):
 
     def placeholder(self, shape: Shape, like: Tensor, role: str) -> Tensor:
         """An input with the type and device of `like`, but no values and no history."""
-        node = Node(STORED, (), shape, like._cell.node.dtype, like.device)
-        node.scope = Scope("", {node.serial: role})
-        return wrap(node)
+        return wrap(graph.placeholder(shape, like._cell.node.dtype, like.device, role))
 
     def finish(self, rewriting: Rewriting, results: Sequence[Node], keeps_values: bool) -> None:
         """Hand on what the function does besides giving its `results`. Call it inside an op."""
@@ -140,19 +129,8 @@ class OpenTrace(Trace):
         )
 
 
-def filled_in(form: Any, tensors: Sequence[Tensor]) -> Any:
-    """The tree that `OpenTrace.run` has given, with these tensors in it."""
-    waiting = iter(tensors)
-    return trees.map_leaves(lambda x: next(waiting) if x is _GAP else x, form, _has_gaps)
-
-
 def linked(x: Tensor, to: Value, rule: Rule = lambda grad, *_: [grad]) -> Tensor:
     """The values of `x`, whose gradient can be asked for. By `rule`, it then goes on `to` another value."""
     node = cell_of(x).node
-    result = wrap(node, Output(History(rule, [(to.node, to.source)], [node]), 0))
-    result._cell.lacks_history = to.lacks_history
-    return result
-
-
-def _has_gaps(tree: object) -> bool:
-    return trees.is_builtin(tree) or (trees.is_container(tree) and any(x is _GAP for x in trees.leaves(tree)))
+    history = History(rule, [(to.node, to.source)], [node])
+    return from_value(Value(node, Output(history, 0), to.lacks_history))

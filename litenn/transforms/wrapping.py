@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 from litenn.core.wrappers import Wrapper
 from litenn.modules.module import Module
 
-Run = Callable[
-    ..., Any
-]  # takes the function, its arguments and its keywords, and then the transform's options
+Run = Callable[..., Any]  # takes the function, its arguments and keywords, and the transform's options
 _INNER = ""  # as the name of an attribute, this adds nothing to the names of the weights in it
 
 

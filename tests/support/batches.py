@@ -3,11 +3,13 @@
 import itertools
 
 import numpy as np
+import pytest
 from checks import assert_close, normal
 
 import litenn as nn
 
 EXAMPLES = 3
+RUNS = pytest.mark.parametrize("run", [lambda f: f, nn.jit], ids=["eager", "jit"])
 
 
 def as_list(results):

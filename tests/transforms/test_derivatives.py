@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from batches import as_list, assert_all_close, looped, with_gradients
+from batches import RUNS, as_list, assert_all_close, looped, with_gradients
 from checks import assert_close, normal
 
 import litenn as nn
-
-RUNS = pytest.mark.parametrize("run", [lambda f: f, nn.jit], ids=["eager", "jit"])
 
 
 def row_by_row(f, x):
@@ -142,9 +140,9 @@ def test_a_gradient_that_has_no_gradient_gives_a_jacobian_but_no_jvp():
 
 def test_16_bits_keep_their_type():
     x = nn.tensor([1.0, 2.0], "bfloat16")
-    for found in (nn.jvp(nn.square, (x,), (x,))[1], nn.jacobian(nn.square, x)[1]):
+    for found, expected in ((nn.jvp(nn.square, (x,), (x,))[1], 8), (nn.jacobian(nn.square, x)[1], 4)):
         assert found.dtype == "bfloat16"
-        assert found[1].item() in (8, 4)
+        assert found[1].item() == expected
 
 
 @pytest.mark.parametrize(

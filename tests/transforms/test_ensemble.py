@@ -7,12 +7,12 @@ import types
 
 import numpy as np
 import pytest
+from batches import RUNS
 from checks import assert_close, counting, integers, normal
 from onnx_checks import assert_file_gives
 
 import litenn as nn
 
-RUNS = pytest.mark.parametrize("run", [lambda f: f, nn.jit], ids=["eager", "jit"])
 IMAGES, LABELS = normal(3, 6, 2, 4, 4), integers(3, 6, high=4)
 
 
@@ -62,13 +62,9 @@ OPTIONS = {
 
 
 def of_member(value, at):
-    return (
-        (lambda step: of_member(value(step), at))
-        if callable(value)
-        else value[at]
-        if np.ndim(value)
-        else value
-    )
+    if callable(value):
+        return lambda step: of_member(value(step), at)
+    return value[at] if np.ndim(value) else value
 
 
 @RUNS

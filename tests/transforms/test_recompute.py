@@ -6,12 +6,10 @@ import subprocess
 import sys
 
 import pytest
-from batches import assert_all_close, check_vmap, with_gradients
+from batches import RUNS, assert_all_close, check_vmap, with_gradients
 from checks import assert_close, child_environment, normal
 
 import litenn as nn
-
-RUNS = pytest.mark.parametrize("run", [lambda f: f, nn.jit], ids=["eager", "jit"])
 
 
 def block():
@@ -44,13 +42,11 @@ def test_the_backward_pass_has_the_values_and_the_mode_of_the_forward_pass():
 
 @pytest.mark.parametrize("kind", ["lstm", "attention", "scan"])
 def test_ops_with_kernels_of_their_own(kind):
-    layer = (
-        nn.LSTM(4, 4)
-        if kind == "lstm"
-        else nn.MultiHeadAttention(4, 2)
-        if kind == "attention"
-        else nn.Dense(4, 4)
-    )
+    layer = {
+        "lstm": lambda: nn.LSTM(4, 4),
+        "attention": lambda: nn.MultiHeadAttention(4, 2),
+        "scan": lambda: nn.Dense(4, 4),
+    }[kind]()
 
     def f(x):
         return nn.scan(lambda h, x: (nn.tanh(layer(h + x)),) * 2, x[0], x) if kind == "scan" else layer(x)

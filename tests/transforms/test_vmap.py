@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from batches import as_list, assert_all_close, check_vmap, looped, with_gradients
+from batches import RUNS, as_list, assert_all_close, check_vmap, looped, with_gradients
 from checks import assert_close, counting, integers, normal
 
 import litenn as nn
-
-RUNS = pytest.mark.parametrize("run", [lambda f: f, nn.jit], ids=["eager", "jit"])
 
 
 def weight(*shape, seed=1):

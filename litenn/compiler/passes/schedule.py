@@ -35,9 +35,8 @@ def schedule(
     # What needs nothing else, such as rearranging weights, can join the very first launch.
     for group in sorted(groups, key=lambda group: not _is_preparation(group)):
         if last.is_gradient and group.scope.repeats and not group.scope.is_gradient:
-            run_rounds_before(
-                rounds_run + len(rounds)
-            )  # a recomputation starts, and needs the last one's memory
+            # A recomputation starts, and needs the last one's memory.
+            run_rounds_before(rounds_run + len(rounds))
         last = group.scope
         # To overwrite an input, a group must also follow the others that read it.
         overwritten = [updates[node] for node in group.members if node in updates]

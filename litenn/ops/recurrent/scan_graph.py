@@ -208,11 +208,9 @@ class LoopBuilder:
             return lambda: graph.viewed(graph.packed(whole()), op)
         is_scatter = isinstance(op, Scatter) and op.reducer is SUM
         is_sum = is_scatter or isinstance(op, Sum | Contract)
-        return (
-            self._by_rule(node, op.summed)
-            if is_sum and isinstance(op, Op) and self._fits(*node.inputs)
-            else None
-        )
+        if is_sum and isinstance(op, Op) and self._fits(*node.inputs):
+            return self._by_rule(node, op.summed)
+        return None
 
 
 def _is_product(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Time a net's first training step in a fresh process, and find its peak memory."""
 
+import math
 import multiprocessing
 import os
 import tempfile
@@ -30,6 +31,8 @@ def first_step(name: str) -> FirstStep:
     seconds = _seconds(step)
     step().item()
     peak = nn.memory_stats().peak - original_weights
+    if net.batch_axis is None:
+        return FirstStep(seconds, math.nan, peak)
     rows = slice(max(int(SHORT_BATCH * net.x.shape[net.batch_axis]), 1))
     x, y = (nn.tensor(each[(*[slice(None)] * net.batch_axis, rows)]) for each in (net.x, net.y))
     return FirstStep(seconds, _seconds(lambda: step(x, y)), peak)

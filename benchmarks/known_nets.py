@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from nets import Net, Size, labels, normal, transformer
+from other_nets import convnext, graph, tied, unet
 
 import litenn as nn
 
@@ -112,4 +113,6 @@ def distilgpt2(size: Size) -> Net:
     return transformer(size(8) if size.on_gpu else 1, 1024, 768, 12, 50257, depth=6)
 
 
-KNOWN_NETS: dict[str, Callable[[Size], Net]] = {x.__name__: x for x in (resnet18, mobilenet, distilgpt2)}
+KNOWN_NETS: dict[str, Callable[[Size], Net]] = {
+    x.__name__: x for x in (resnet18, mobilenet, distilgpt2, graph, convnext, unet, tied)
+}

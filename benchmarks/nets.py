@@ -1,14 +1,14 @@
 """The benchmark nets, each written once in litenn and once in PyTorch."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from text import BYTES, PADDING, padded_batch
 
 import litenn as nn
-
-TOKENS = 256
 
 
 class Net(NamedTuple):
@@ -20,7 +20,7 @@ class Net(NamedTuple):
     y: np.ndarray
     optimizer: str = "adam"
     loss: str = "cross_entropy"
-    batch_axis: int = 0
+    batch_axis: int | None = 0  # None if it trains on one whole graph
     compiles: bool = True  # not a loop over time, which torch.compile would unroll or leave alone
 
 
@@ -34,12 +34,13 @@ class Size(NamedTuple):
         return size if self.is_round else max(size * 25 // 32, 1)
 
 
-def torch_cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
+def torch_next_token(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), ignore_index=PADDING)
 
 
 LOSSES: dict[str, tuple[Callable[..., nn.Tensor], Callable[..., torch.Tensor]]] = {
-    "cross_entropy": (nn.cross_entropy, torch_cross_entropy),
+    "cross_entropy": (nn.cross_entropy, torch.nn.functional.cross_entropy),
+    "next_token": (partial(nn.cross_entropy, ignore_index=PADDING), torch_next_token),
     "l1": (nn.l1_loss, torch.nn.functional.l1_loss),
 }
 
@@ -239,10 +240,10 @@ def resnet9(size: Size) -> Net:
 def sru(size: Size) -> Net:
     t, steps, batch, width = torch.nn, 128, size(32), size(256)
     return Net(
-        nn.Sequential(nn.Embedding(TOKENS, width), OurSRU(width, width, 2), nn.Dense(width, TOKENS)),
-        t.Sequential(t.Embedding(TOKENS, width), TheirSRU(width), TheirSRU(width), t.Linear(width, TOKENS)),
-        labels(steps, batch, classes=TOKENS, seed=0),
-        labels(steps, batch, classes=TOKENS),
+        nn.Sequential(nn.Embedding(BYTES, width), OurSRU(width, width, 2), nn.Dense(width, BYTES)),
+        t.Sequential(t.Embedding(BYTES, width), TheirSRU(width), TheirSRU(width), t.Linear(width, BYTES)),
+        *(each.T.copy() for each in padded_batch(batch, steps, BYTES)),
+        loss="next_token",
         batch_axis=1,
         compiles=False,
     )
@@ -253,13 +254,13 @@ def recurrent(kind: str, batch: int, width: int, bidirectional: bool = False) ->
 
     def layers(side: Any, output: Any, dense: Any) -> list[Any]:
         body = getattr(side, kind)(width, width, 2, bidirectional=bidirectional)
-        return [side.Embedding(TOKENS, width), output(body), dense(width * (1 + bidirectional), TOKENS)]
+        return [side.Embedding(BYTES, width), output(body), dense(width * (1 + bidirectional), BYTES)]
 
     return Net(
         nn.Sequential(*layers(nn, OurOutput, nn.Dense)),
         torch.nn.Sequential(*layers(torch.nn, TheirOutput, torch.nn.Linear)),
-        labels(128, batch, classes=TOKENS, seed=0),
-        labels(128, batch, classes=TOKENS),
+        *(each.T.copy() for each in padded_batch(batch, 128, BYTES)),
+        loss="next_token",
         batch_axis=1,
         compiles=False,
     )
@@ -296,14 +297,14 @@ def transformer(batch: int, length: int, width: int, heads: int, words: int, dep
     return Net(
         nn.Sequential(*layers(nn.Embedding, OurPositions, OurTransformerBlock, nn.LayerNorm, nn.Dense)),
         t.Sequential(*layers(t.Embedding, TheirPositions, TheirTransformerBlock, t.LayerNorm, t.Linear)),
-        labels(batch, length, classes=words, seed=0),
-        labels(batch, length, classes=words),
+        *padded_batch(batch, length, words),
         optimizer="adamw",
+        loss="next_token",
     )
 
 
 def gpt(size: Size) -> Net:
-    return transformer(size(32), 128, size(128), 4, TOKENS)
+    return transformer(size(32), 128, size(128), 4, BYTES)
 
 
 def gpt512(size: Size) -> Net:

@@ -14,6 +14,7 @@ _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie ap
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
 _SHORT_ROW = 128
 _LONG_PART = 32
+_LONGEST_PACK = 256
 _TERM_CYCLES = 156  # that a GPU's lane waits for each term of a sum
 
 
@@ -47,6 +48,15 @@ def lanes_for(layout: Layout, group_size: int, pack: int = 1) -> int:
     # Short rows go by their class, as other choices do, so that they need no recordings of their own.
     room = size_class(columns) if columns <= _SHORT_ROW else columns + 3
     return max(lanes for lanes in powers_of_two(most) if lanes == 1 or lanes * ELEMENTS_IN_FLIGHT <= room)
+
+
+def cpu_pack(neighbours: int) -> int:
+    """How many of the `neighbours` that share a loop a CPU takes through it together."""
+    return decided(_largest_divisor, neighbours, _LONGEST_PACK)
+
+
+def _largest_divisor(size: int, most: int) -> int:
+    return next(each for each in range(most, 0, -1) if size % each == 0)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
 from litenn.graph.dtypes import DType
@@ -34,6 +35,12 @@ class Alarm(NamedTuple):
     fault: int  # the error's number, from `backend/faults.py`
 
 
+class Usage(Enum):
+    ONCE = "each element about once"
+    COSTLY = "so often, or in such disorder, that the input had better be stored"
+    LEFTOVERS = "just the elements that another reader leaves out"
+
+
 class Inline(Op):
     """An op whose every element is an expression, so that it fuses into whatever reads it."""
 
@@ -47,6 +54,10 @@ class Inline(Op):
 
     def batched(self, *inputs: Any, **_: Any) -> Node | list[Node]:
         return apply(self, *inputs) if self.is_elementwise else super().batched(*inputs)
+
+    def usage(self, node: Node) -> Sequence[Usage]:
+        """How it reads each input, which decides whether that is inlined too."""
+        return [Usage.ONCE] * len(node.inputs)
 
     def emit(self, body: Any, node: Node, index: Any) -> Any:
         """Write into a `Body` the statements for the element of `node` at a flat `Index`. Returns its value.
@@ -94,6 +105,23 @@ class Convert(Inline):
 
     def infer(self, x: Node) -> Spec:
         return x.shape, self.dtype
+
+
+class Looping(Inline):
+    """Each element combines some terms in a loop, whose bounds may come with the data.
+
+    The ops that give the terms fuse into that loop, and element-wise ops on the result come after it.
+    """
+
+    reducer: Reducer
+
+    @abstractmethod
+    def neighbours(self, node: Node) -> int:
+        """How many elements side by side go through the same loop, with terms that lie side by side."""
+
+    @abstractmethod
+    def write_loop(self, body: Any, node: Node, index: Any, add: Any) -> None:
+        """Write the loop for the element at `index`, and call `add` in it with a node and a term's index."""
 
 
 class Check(Inline):

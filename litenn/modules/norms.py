@@ -127,8 +127,9 @@ class GroupNorm(_ChannelNorm):
             raise ValueError(f"GroupNorm: groups={groups} must divide in_ch={in_ch}")
 
     def _standardize(self, x: Tensor) -> Tensor:
-        grouped = x.reshape(len(x), self.groups, math.prod(x.shape[1:]) // self.groups)
-        return layer_norm(grouped, eps=self.eps).reshape(x.shape)
+        # Channels and pixels stay apart, so that this is a view however they lie in memory.
+        grouped = x.reshape(len(x), self.groups, x.shape[1] // self.groups, math.prod(x.shape[2:]))
+        return standardize(grouped, (2, 3), self.eps)[0].reshape(x.shape)
 
 
 class InstanceNorm2D(_ChannelNorm):

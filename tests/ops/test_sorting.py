@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("each_style")
     ("rows", "length", "k"),
     [
         *((301, 5, 5), (3, 96, 96), (3, 97, 97), (3, 601, 5), (2, 2049, 2049), (3, 4999, 700)),
-        *((1, 50257, 50), (2, 9000, 1024), (2, 33001, 1500)),
+        *((1, 50257, 50), (2, 9000, 1024), (2, 33001, 1500), (2, 16385, 16385)),
     ],
 )
 def test_topk_keeps_ties_in_order(rows, length, k):
@@ -46,7 +46,7 @@ def test_sorts_are_stable_both_ways_at_the_ends_of_each_type(choices, length):
 
 
 @pytest.mark.parametrize(
-    ("length", "k", "on_cpu", "on_gpu"), [(4096, 4096, 2, 2), (32768, 32768, 3, 3), (50257, 50, 2, 3)]
+    ("length", "k", "on_cpu", "on_gpu"), [(4096, 4096, 2, 2), (16384, 16384, 2, 2), (50257, 50, 2, 3)]
 )
 def test_a_sort_takes_few_launches(length, k, on_cpu, on_gpu, device):
     most = on_cpu if device.traits.is_cpu else on_gpu

@@ -149,7 +149,8 @@ class Body:
             self.pack = pack
             yield
             self.pack = None
-        self.statements[-1:] = packs.in_whole_packs(loop, pack.size)
+        if not self.writer.traits.is_cpu:  # whose compiler makes vectors of the loop by itself
+            self.statements[-1:] = packs.in_whole_packs(loop, pack.size)
 
     def branch(self, *condition: Expression, is_else: bool = False) -> AbstractContextManager[None]:
         return self._block(Branch(list(condition), is_else))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
-from litenn.compiler.codegen.loops import Block, RowLoops, count
+from litenn.compiler.codegen.loops import Block, Loops, RowLoops, count
 from litenn.graph import Layout, Node, ceil_div, example, roughly
 
 _RUN = 4096  # elements that make a work-item worth starting
@@ -16,7 +16,7 @@ _STRIP = 256  # rows that advance together when a row's own elements lie apart
 _VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
 
 
-class _CpuLoops(RowLoops):
+class _CpuLoops(Loops):
     """A work-item owns a *run* of the rows: `length` steps of one axis, and all of the axes after it."""
 
     def may_vary(self, axes: Sequence[Axis]) -> bool:
@@ -27,9 +27,9 @@ class _CpuLoops(RowLoops):
         )
 
     def _divide_into_runs(self, rows: int, last_axis_only: bool = False) -> None:
-        axes = self.row_axes
+        axes, inner = self.row_axes, self.columns * self.pack.size
         split = max(len(axes) - 1, 0)
-        while split > 0 and roughly(count(axes[split:]) * self.columns) < _BLOCK and not last_axis_only:
+        while split > 0 and roughly(count(axes[split:]) * inner) < _BLOCK and not last_axis_only:
             split -= 1
         self._outer, self._own = axes[:split], axes[split:]
         self._length = 1 << max((rows // roughly(count(self._own[1:]))).bit_length() - 1, 0)
@@ -73,16 +73,16 @@ class _CpuLoops(RowLoops):
 
 
 class CpuElements(_CpuLoops):
-    def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
-        super().__init__(body, layout, group)
-        self._divide_into_runs(_RUN)
+    def __init__(self, body: Body, layout: Layout, group: Expression, pack: int) -> None:
+        super().__init__(body, layout, group, pack)
+        self._divide_into_runs(_RUN // pack)
         self.ownership = f"One work-item owns a run of up to {_RUN} elements."
 
-    def each_element(self) -> Block:
+    def each_pack(self) -> Block:
         return self.whole_kernel()
 
 
-class CpuRows(_CpuLoops):
+class CpuRows(_CpuLoops, RowLoops):
     """For rows whose elements lie side by side: one row after another, with vectors along the row."""
 
     def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
@@ -97,7 +97,7 @@ class CpuRows(_CpuLoops):
         return self._nest(self.column_axes, _VECTORIZE if self._has_lanes else "")
 
 
-class CpuStrips(_CpuLoops):
+class CpuStrips(_CpuLoops, RowLoops):
     """For rows that lie across memory: a strip of them advances together, with vectors across the rows."""
 
     def __init__(self, body: Body, layout: Layout, group: Expression) -> None:

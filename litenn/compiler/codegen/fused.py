@@ -1,21 +1,40 @@
 """Writes the loops of a group of fused ops."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from litenn.compiler.codegen import jobs, naming
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
 from litenn.compiler.codegen.drafts import Draft
-from litenn.compiler.codegen.expressions import Variable, code
+from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows
+from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.loops import Loops, RowLoops
 from litenn.compiler.codegen.statements import Declare, Statement, Verbatim
 from litenn.compiler.codegen.writer import KernelWriter
 from litenn.compiler.passes.fuse import Group
-from litenn.compiler.target import lanes_for
-from litenn.graph import FLOAT32, NARROW_TYPES, Check, Layout, Node, Reduce, example, literal, row_count
+from litenn.compiler.target import cpu_pack, lanes_for
+from litenn.graph import (
+    FLOAT32,
+    NARROW_TYPES,
+    Check,
+    Layout,
+    Looping,
+    Node,
+    Reduce,
+    example,
+    literal,
+    row_count,
+    widened_type,
+)
 
 _GROUP_ID = code("get_group_id(0)", type=None)
+
+
+class Add(Protocol):
+    def __call__(self, terms: Node, index: Index, weight: Expression = "") -> None:
+        """In a `Looping` op's loop: combine this term with its total, and its neighbours with theirs."""
 
 
 def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bool) -> Draft:
@@ -23,7 +42,7 @@ def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bo
     number = Variable("group")
     packs = _packs(group, new_writer())
     attempts = (_fewest_loops(group, new_writer, number, pack) for pack in packs)
-    loops = next(each for each in attempts if _suits_packs(each, group))
+    loops = next(each for each in attempts if len(packs) == 1 or _suits_packs(each, group))
     writer, size = loops.body.writer, loops.body.writer.traits.group_size
     arrays = [writer.local_array(each, f"local_{each}s", size) for each in sorted(loops.local_types)]
     body: list[Statement] = [Verbatim([], each) for each in arrays]
@@ -45,13 +64,19 @@ def _summary(group: Group, loops: Loops) -> str:
 
 
 def _packs(group: Group, writer: KernelWriter) -> list[int]:
-    """The sizes of pack to try. They pay on a GPU with 16-bit arrays."""
+    """The sizes of pack to try. They pay if its elements share a loop, and on a GPU with 16-bit arrays."""
     arrays = [x for x in (*group.reads, *group.members) if x in writer.storage.in_memory]
-    if writer.traits.is_cpu or not any(x.dtype in NARROW_TYPES for x in arrays):
+    if group.looping:
+        inner = group.looping.neighbours(next(iter(group.members)))
+        if writer.traits.is_cpu:
+            return [cpu_pack(inner)]
+    elif writer.traits.is_cpu or not any(x.dtype in NARROW_TYPES for x in arrays):
         return [1]
-    inner = group.layout[-1][0] if group.layout else group.size
-    most = min(inner - 1, writer.traits.family.spare_registers // 4)  # as each array has its own packs
-    return [pack for pack in (8, 4, 2) if inner % pack == 0 and pack <= most] + [1]
+    else:
+        inner = group.layout[-1][0] if group.layout else group.size
+    packs = (8, 4, 2) if group.looping else (pack for pack in (8, 4, 2) if pack < inner)
+    most = writer.traits.family.spare_registers // 4  # as each array has its own packs
+    return [pack for pack in packs if inner % pack == 0 and pack <= most] + [1]
 
 
 def _suits_packs(loops: Loops, group: Group) -> bool:
@@ -81,11 +106,8 @@ def _write_loops(
     body, traits = Body(writer, group.members), writer.traits
     body.axis_names = naming.axis_names(group, layout)
     if group.layout is None:
-        loops = (
-            CpuElements(body, layout, number) if traits.is_cpu else GpuElements(body, layout, number, pack)
-        )
-        with loops.each_element():
-            body.compute_and_store(list(group.members), loops.element_index)
+        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number, pack)
+        _write_elements(group, loops)
         return loops
 
     phases = group.phases
@@ -101,6 +123,35 @@ def _write_loops(
                 _store_rows(steps, rows)
             _write_pass([node for node in phase if not _is_row_step(node, group)], rows)
     return rows
+
+
+def _write_elements(group: Group, loops: CpuElements | GpuElements) -> None:
+    body, first = loops.body, next(iter(group.members))
+    with loops.each_pack():
+        total = _write_terms(first, group.looping, loops) if group.looping else None
+        with body.each_in(loops.pack):
+            if total is not None:
+                body.hold(first, body.rounded(first, total))
+            body.compute_and_store(list(group.members), loops.element_index)
+
+
+def _write_terms(node: Node, op: Looping, loops: Loops) -> Expression:
+    """One loop serves a whole pack. Returns the total of the pack's element at hand."""
+    body, pack, variable = loops.body, loops.pack, loops.body.variable_for(node)
+    identity = literal(widened_type(node.dtype).type(op.reducer.identity))
+    total: Expression = body.declare(variable, is_constant=False, length=pack.size)
+    total = code("{0}[{1}]", total, pack.variable if pack.size > 1 else "0", type=variable.type)
+    with body.each_in(pack):
+        body.assign(total, identity)
+
+    def add(terms: Node, index: Index, weight: Expression = "") -> None:
+        with body.each_in(pack):
+            term = body.value(terms, Index.combine((index, Index.of([(pack, 1)])), (1, 1)), node)
+            term = code("{0} * {1}", weight, term, type="float") if weight else term
+            body.assign(total, code(op.reducer.code, total, term, type=variable.type))
+
+    op.write_loop(body, node, Index.combine([Index.row_major(loops.axes)], [pack.size]), add)
+    return total
 
 
 def _is_row_step(node: Node, group: Group) -> bool:

@@ -11,6 +11,7 @@ from litenn.compiler.codegen.loops import Block, Loops, RowLoops
 from litenn.compiler.target import ELEMENTS_IN_FLIGHT
 from litenn.graph import (
     Layout,
+    Looping,
     Node,
     Reduce,
     Reducer,
@@ -30,13 +31,14 @@ class GpuElements(Loops):
         super().__init__(body, layout, group, pack)
         traits = body.writer.traits
         fills_device = roughly(self.rows) >= traits.resident_items * ELEMENTS_IN_FLIGHT
-        self._repeats = ceil_div(ELEMENTS_IN_FLIGHT, pack) if fills_device else 1
+        has_loop = any(isinstance(node.op, Looping) for node in body.members)
+        self._repeats = ceil_div(ELEMENTS_IN_FLIGHT, pack) if fills_device and not has_loop else 1
         self.groups = ceil_div(self.rows, traits.group_size * self._repeats)
         owned = self._repeats * pack
         self.ownership = f"One work-item owns {f'{owned} elements' if owned > 1 else 'one element'}."
 
     @contextmanager
-    def each_element(self) -> Iterator[None]:
+    def each_pack(self) -> Iterator[None]:
         body, width, flat = self.body, self.body.writer.traits.group_size, _flat(self.axes, "i")
         body.aliases[self.element_index] = Index.row_major([Axis(flat, self.rows), self.pack])
         place = code("{0} * {1} + (int)get_local_id(0)", self.group, width * self._repeats)
@@ -53,8 +55,7 @@ class GpuElements(Loops):
                     body.branch(code("{0} < {1}", flat, body.writer.argument(self.rows, "count")))
                 )
             self.declare_coordinates(flat, self.axes)
-            with body.each_in(self.pack):
-                yield
+            yield
 
 
 class GpuRows(RowLoops):

@@ -15,7 +15,7 @@ from litenn.graph import Layout, Node, Reducer, is_free
 Block = AbstractContextManager[None]
 
 
-class Loops(ABC):
+class Loops:
     """Loops over `layout`, for the work-group whose number is `group`. Its last axis counts packs."""
 
     def __init__(self, body: Body, layout: Layout, group: Expression, pack: int = 1) -> None:
@@ -34,10 +34,6 @@ class Loops(ABC):
         self.ownership = ""  # what one work-item does, for the kernel's opening comment
         self.local_types: set[str] = set()  # of the local arrays that the code uses
         self._extents: dict[Axis, Variable | str] = {}
-
-    @abstractmethod
-    def each_element(self) -> Block:
-        """A block that runs for each element that the work-item owns, with all axes defined."""
 
     def extent(self, axis: Axis) -> Variable | str:
         if axis not in self._extents:
@@ -65,12 +61,16 @@ class Loops(ABC):
                 self.body.declare(axis.variable, value)
 
 
-class RowLoops(Loops):
+class RowLoops(Loops, ABC):
     """Loops for reductions, which alternate between passes over a row and steps done once a row."""
 
     @abstractmethod
     def whole_kernel(self) -> Block:
         """The block around all passes and steps."""
+
+    @abstractmethod
+    def each_element(self) -> Block:
+        """A block that runs for each element that the work-item owns, with all axes defined."""
 
     def each_row(self) -> Block:
         """A block that runs once for each row, with the row's axes defined."""

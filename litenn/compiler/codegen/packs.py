@@ -26,6 +26,12 @@ def in_whole_packs(loop: Loop, size: int) -> list[Statement]:
     return [*packer.arrays, *before, *unrolled, *packer.stores]
 
 
+def moving_function(way: str, c_type: str, size: int) -> str:
+    """The name of the function that does a "load" or a "store" of one pack."""
+    values = {"way": way, "type": c_type, "size": size, "bits": _BITS[c_type]}
+    return helpers.define(templates.render("compiler/codegen/move_pack.cl", **values))
+
+
 class _Packer:
     def __init__(self, loop: Loop, size: int) -> None:
         self._counter, self._size = loop.counter, size
@@ -83,8 +89,7 @@ class _Packer:
         return array
 
     def _move(self, way: str, array: Variable, buffer: Variable, start: Expression) -> Statement:
-        values = {"way": way, "type": buffer.type, "size": self._size, "bits": _BITS[buffer.type]}
-        function = helpers.define(templates.render("compiler/codegen/move_pack.cl", **values))
+        function = moving_function(way, buffer.type, self._size)
         return Effect([code(f"{function}({{0}}, &{{1}}[{{2}}])", array, buffer, start)])
 
 

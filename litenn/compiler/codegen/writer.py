@@ -159,11 +159,13 @@ class KernelWriter(BlankWriter):
             offset = self.size(abs(index.offset), f"{buffer.label}_shift")
         return code("{0} + {1}" if index.offset > 0 else "{0} - {1}", place, offset) if variables else offset
 
-    def accessor(self, node: Node, name: str, axes: str, is_output: bool = False) -> None:
+    def accessor(
+        self, node: Node, name: str, axes: str, is_output: bool = False, are_free: bool = True
+    ) -> None:
         """Take `node`, which may be any view, as the parameter `name`; `name_at(...)` is an element."""
         (self.output if is_output else self.input)(node, name)
         coordinates, offset = ", ".join(axes), self.plus_offset(node.view.offset, name)
-        strides = self.strides(node.view.strides, name, are_free=True)
+        strides = self.strides(node.view.strides, name, are_free)
         self.define(
             macros.define_strided_accessor(f"{name}_idx", axes, strides),
             f"#define {name}_at({coordinates}) {name}[{name}_idx({coordinates}){offset}]",

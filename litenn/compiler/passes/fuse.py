@@ -16,6 +16,7 @@ from litenn.graph import (
     STORED,
     Kernel,
     Layout,
+    Looping,
     Node,
     Pick,
     Reduce,
@@ -47,6 +48,11 @@ class Group:
     def kernel(self) -> Kernel | None:
         op = next(iter(self.members)).op
         return op if isinstance(op, Kernel) else None
+
+    @property
+    def looping(self) -> Looping | None:
+        op = next(iter(self.members)).op
+        return op if isinstance(op, Looping) else None
 
     @property
     def ops(self) -> set[Node]:
@@ -99,7 +105,7 @@ class _Grouping:
             siblings = {self._last_reader[each] for each in aligned if each in self._last_reader}
             candidates = (
                 ()
-                if isinstance(op, Kernel) or op is FUSION_BARRIER
+                if isinstance(op, Kernel | Looping) or op is FUSION_BARRIER
                 else (*_latest(producers), *_latest(siblings))
             )
             fitting = (
@@ -161,7 +167,7 @@ def _latest(groups: Iterable[Group]) -> list[Group]:
 def _lines_up(group: Group, tree: Tree, size: int, layout: Layout | None) -> bool:
     """Whether a root that loops over `size` elements fits the loops of `group`."""
     allowed = group.kernel.summed_layout if group.kernel else group.layout or layout
-    if layout and (group.updates_state or layout != allowed):
+    if layout and (group.updates_state or group.looping or layout != allowed):
         return False
     in_registers = [(node, access) for node, access in tree.reads.items() if node in group.members]
     if any(access is Reads.ELSEWHERE for _, access in in_registers):

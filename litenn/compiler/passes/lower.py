@@ -8,6 +8,7 @@ from litenn.compiler.target import Target
 from litenn.graph import (
     ARGUMENT,
     BFLOAT16,
+    CONSTANT,
     COPY,
     STORED,
     Composite,
@@ -71,7 +72,7 @@ class Lowering:
         inputs = tuple(
             self.as_recorded(x) if isinstance(op, Kernel) else self.lowered[x] for x in node.inputs
         )
-        order = self._order_of(inputs) if self._reordered and op is not COPY else None
+        order = self._order_of(inputs) if isinstance(op, Op) and op is not COPY else None
         if order and isinstance(op, Op) and (reordered := op.reordered(order)):
             op, inputs = reordered, tuple(self._adopted(graph.permuted(x, order)) for x in inputs)
             shape = shape and tuple(shape[axis] for axis in order)
@@ -97,6 +98,8 @@ class Lowering:
     def _order_of(self, inputs: Sequence[Node]) -> list[int] | None:
         """How a reordered input lies, if possible a whole one. The result had best lie the same way."""
         views = [each.view for each in inputs if each.base in self._reordered]
+        if not views and any(type(each.op) is View for each in inputs):
+            views = _transposed_alike(inputs)
         order = min(views, key=lambda view: view.repeats).order if views else []
         return order if order != sorted(order) else None
 
@@ -144,6 +147,15 @@ class Lowering:
         graph.pass_on_role(node, node, copy)
         self.lowered[copy] = copy
         return copy
+
+
+def _transposed_alike(inputs: Sequence[Node]) -> list[View]:
+    """The views of its whole arrays, if the program has moved the same axis of each away from the end."""
+    views = [x.view for x in inputs if x.base.op is not CONSTANT and not x.view.repeats]
+    orders = [view.order for view in views]
+    is_moved = bool(views) and views[0].merged().strides[-1:] not in ((), (1,))
+    is_dense = is_moved and all(view.permuted(order).is_contiguous for view, order in zip(views, orders))
+    return views if is_dense and orders.count(orders[0]) == len(orders) else []
 
 
 def _stored_as(dtype: DType, result: Node) -> Node:

@@ -17,9 +17,11 @@ from litenn.graph import (
     Inline,
     Kernel,
     Layout,
+    Looping,
     Node,
     Pick,
     Reduce,
+    Usage,
     View,
     contiguous_view,
     layout_of,
@@ -62,6 +64,10 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
             readers[node.base] += readers[node]
             if node.size > node.base.size:
                 broadcast.add(node.base)
+        elif isinstance(node.op, Inline) and not node.op.is_elementwise:
+            usage = list(zip(node.inputs, node.op.usage(node)))
+            readers.update({x for x, how in usage if how is not Usage.LEFTOVERS})
+            required.update(x.base for x, how in usage if how is Usage.COSTLY and x.base.inputs)
         else:
             readers.update(set(node.inputs))
         if isinstance(node.op, Kernel):
@@ -86,7 +92,7 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
 
 
 def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool) -> bool:
-    if isinstance(node.op, Reduce | Kernel | Pick) or node.op is FUSION_BARRIER:
+    if isinstance(node.op, Reduce | Looping | Kernel | Pick) or node.op is FUSION_BARRIER:
         return False
     if len(tree.ops) > _LARGEST_TREE or len(tree.operands) > _MOST_OPERANDS:
         return False

@@ -1,4 +1,4 @@
-"""Kernels for convolutions in which each channel has a filter of its own.
+"""A CPU's kernels for convolutions in which each channel has a filter of its own.
 
 These have no sum over channels, so the tiles of the matrix engine would reuse nothing that they load.
 """
@@ -14,25 +14,23 @@ from litenn.compiler.codegen.epilogue import write_epilogue
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.target import Target
 from litenn.graph import FLOAT32, FUSION_BARRIER, Kernel, Node, Shape, Span, Spec, ceil_div, powers_of_two
-from litenn.ops.conv.windows import Slide
+from litenn.ops.conv.windows import ONE_ROW, Slide
 from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import padded
 
 _BAND = 4  # rows of the result that share the loads of a work-item
 _MOST_TAPS_ACROSS = 32  # each has a register in the weight's gradient
 _MOST_TAPS_UNROLLED = 49
-_ONE_ROW = Slide(size=1, taps=1, stride=1, dilation=1, before=0, windows=1)
 
 
 @dataclass(frozen=True)
 class _Depthwise(Kernel):
-    """Its first input is an image from `_laid_out`. `lanes` items share a row, each `width` at a time."""
+    """Its first input is an image from `_laid_out`. It takes `width` pixels of a row at a time."""
 
     shape: Shape  # of the result
     down: Slide
     across: Slide
     width: int
-    lanes: int
 
     def infer(self, *inputs: Node) -> Spec:
         return self.shape, FLOAT32
@@ -44,7 +42,7 @@ class _Depthwise(Kernel):
         writer.define_each(
             writer.constant, channels=channels, row_stride=phases * length, plane=height * phases * length
         )
-        writer.define_each(writer.constant, out_h=down.windows, out_w=across.windows, lanes=self.lanes)
+        writer.define_each(writer.constant, out_h=down.windows, out_w=across.windows)
         column, row = (
             f"({tap}) * {each.dilation}".removesuffix(" * 1") for tap, each in (("i", across), ("j", down))
         )
@@ -77,8 +75,8 @@ class _Filter(_Depthwise):
         write_epilogue(Body(writer, writer.results), Index.row_major(axes))
         is_small = self.down.taps * self.across.taps <= _MOST_TAPS_UNROLLED
         code = templates.render("ops/conv/depthwise_filter.cl", vector=vector, is_small=is_small)
-        comment = f"A filter for each channel. An item is {'a column of ' * (self.lanes > 1)}a band of rows."
-        return for_each_item(writer, comment, planes * bands * self.lanes, code)
+        comment = "A filter for each channel. An item is a band of rows."
+        return for_each_item(writer, comment, planes * bands, code)
 
     def flops(self, node: Node) -> int:
         return 2 * node.size * self.down.taps * self.across.taps
@@ -99,7 +97,7 @@ class _Correlate(_Depthwise):
             is_ragged=self.across.windows % self.width,
         )
         comment = "The gradient of a filter for each channel. An item is a row of taps over some rows."
-        return for_each_item(writer, comment, math.prod(node.shape[:3]) * self.lanes, code)
+        return for_each_item(writer, comment, math.prod(node.shape[:3]), code)
 
     def flops(self, node: Node) -> int:
         return 2 * node.inputs[1].size * self.down.taps * self.across.taps
@@ -111,48 +109,44 @@ def suits(slides: Sequence[Slide]) -> bool:
 
 def filtered(target: Target, image: Node, filters: Node, slides: Sequence[Slide]) -> Node:
     """Each channel of `image` (N, C, ...) under each of its `filters` (C, M, taps): (N, C, M, windows)."""
-    down, across = (_ONE_ROW, *slides)[-2:]
-    width, lanes = _width(target.traits, across), 1 if target.traits.is_cpu else across.windows
+    down, across = (ONE_ROW, *slides)[-2:]
     planes = (image.shape[0], *filters.shape[:2])
-    op = _Filter((*planes, down.windows, across.windows), down, across, width, lanes)
-    result = graph.apply(op, _laid_out(target, image, down, across), _in_memory(filters))
+    op = _Filter((*planes, down.windows, across.windows), down, across, _width(target.traits, across))
+    result = graph.apply(op, _laid_out(image, down, across), _in_memory(filters))
     return graph.reshaped(result, (*planes, *(slide.windows for slide in slides)))
 
 
 def correlated(target: Target, image: Node, dy: Node, slides: Sequence[Slide]) -> Node:
     """For each channel and tap, the sum of `dy` times the pixel under that tap: (C, 1, taps)."""
-    (down, across), (images, channels), traits = (_ONE_ROW, *slides)[-2:], image.shape[:2], target.traits
-    width, lanes = _width(traits, across), 1 if traits.is_cpu else min(across.windows, 64)
+    (down, across), (images, channels), traits = (ONE_ROW, *slides)[-2:], image.shape[:2], target.traits
+    width = _width(traits, across)
     # Enough parts to fill the device, and none so long that its sum loses digits or leaves the cache.
     rows = images * down.windows
-    wanted = 4 * traits.compute_units if traits.is_cpu else traits.resident_items
-    terms = rows * ceil_div(across.windows, width * lanes)
-    parts = max(min(wanted // (channels * down.taps * lanes), terms // 16), ceil_div(terms, 512))
-    shape = (min(parts, rows), channels, down.taps, across.taps, lanes * width)
+    terms = rows * ceil_div(across.windows, width)
+    parts = max(min(4 * traits.compute_units // (channels * down.taps), terms // 16), ceil_div(terms, 512))
+    shape = (min(parts, rows), channels, down.taps, across.taps, width)
     partial = graph.apply(
-        _Correlate(shape, down, across, width, lanes), _laid_out(target, image, down, across), _in_memory(dy)
+        _Correlate(shape, down, across, width), _laid_out(image, down, across), _in_memory(dy)
     )
     return graph.reshaped(Sum((0, 4)).record(partial), (channels, 1, *(slide.taps for slide in slides)))
 
 
-def apart(target: Target, x: Node, phases: int) -> Node:
-    """On a CPU, sorting pixels by phase would keep the ops that it is fused with from being vectorised."""
-    return graph.apply(FUSION_BARRIER, x) if target.traits.is_cpu and phases > 1 else x
+def apart(x: Node, phases: int) -> Node:
+    """Sorting pixels by phase would keep the ops that it is fused with from being vectorised."""
+    return graph.apply(FUSION_BARRIER, x) if phases > 1 else x
 
 
 def _width(traits: Traits, across: Slide) -> int:
-    return max(powers_of_two(min(traits.vector_width, across.windows))) if traits.is_cpu else 1
+    return max(powers_of_two(min(traits.vector_width, across.windows)))
 
 
-def _laid_out(target: Target, image: Node, down: Slide, across: Slide) -> Node:
+def _laid_out(image: Node, down: Slide, across: Slide) -> Node:
     """The padded image as (N, C, y, x % stride, x // stride): neighbouring windows read neighbours."""
     planes, length = image.shape[:2], ceil_div(across.span, across.stride)
     places = [*map(Span, planes), *(Span(each.before, each.before + each.size) for each in (down, across))]
     image = graph.reshaped(image, (*planes, down.size, across.size))
     image = padded(image, places, (*planes, down.span, length * across.stride))
-    by_phase = graph.reshaped(
-        apart(target, image, across.stride), (*planes, down.span, length, across.stride)
-    )
+    by_phase = graph.reshaped(apart(image, across.stride), (*planes, down.span, length, across.stride))
     return graph.named(_in_memory(graph.permuted(by_phase, (0, 1, 2, 4, 3))), "padded")
 
 

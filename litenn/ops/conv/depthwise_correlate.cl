@@ -1,14 +1,13 @@
-const int lane = item % LANES;
-const int j = item / LANES % TAPS_Y;
-const int channel = item / (LANES * TAPS_Y) % CHANNELS;
-const int first_row = item / (LANES * TAPS_Y * CHANNELS) * ROWS_IN_PART;  // rows count (image, y)
+const int j = item % TAPS_Y;
+const int channel = item / TAPS_Y % CHANNELS;
+const int first_row = item / (TAPS_Y * CHANNELS) * ROWS_IN_PART;  // rows count (image, y)
 
 {{ vector }} sums[TAPS_X] = {0};
 for (int row = first_row; row < min(first_row + ROWS_IN_PART, {{ rows }}); row++) {
     const int plane = row / OUT_H * CHANNELS + channel, y = row % OUT_H;
     __global const float* pixels = image + plane * PLANE + y * STRIDE_Y * ROW_STRIDE;
     __global const float* grads = dy + (plane * OUT_H + y) * OUT_W;
-    for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
+    for (int first_x = 0; first_x < OUT_W; first_x += WIDTH) {
 {% if is_ragged %}
         // The last vector steps back to end at the edge, and leaves out what the one before it has counted.
         const int left = min(first_x, OUT_W - WIDTH);
@@ -25,6 +24,6 @@ for (int row = first_row; row < min(first_row + ROWS_IN_PART, {{ rows }}); row++
 }
 #pragma unroll
 for (int i = 0; i < TAPS_X; i++) {
-    __global float* place = partial_sums + ((item / LANES * TAPS_X + i) * LANES + lane) * WIDTH;
+    __global float* place = partial_sums + (item * TAPS_X + i) * WIDTH;
     for (int k = 0; k < WIDTH; k++) place[k] = ((float*)&sums[i])[k];
 }

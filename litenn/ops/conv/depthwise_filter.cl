@@ -1,12 +1,11 @@
-const int lane = item % LANES;
-const int first_y = item / LANES % BANDS * BAND;
-const int plane = item / (LANES * BANDS);  // counts (image, channel, filter)
+const int first_y = item % BANDS * BAND;
+const int plane = item / BANDS;  // counts (image, channel, filter)
 // The last band and the last vector step back to end at the edge, so that no load needs a check.
 const int top = min(first_y, OUT_H - BAND);
 __global const float* pixels = image + plane / FILTERS * PLANE + top * STRIDE_Y * ROW_STRIDE;
 __global const float* weights = filters + plane % (CHANNELS * FILTERS) * (TAPS_Y * TAPS_X);
 
-for (int first_x = lane * WIDTH; first_x < OUT_W; first_x += LANES * WIDTH) {
+for (int first_x = 0; first_x < OUT_W; first_x += WIDTH) {
     const int left = min(first_x, OUT_W - WIDTH);
     {{ vector }} sums[BAND] = {0};
 {% if is_small %}

@@ -1,5 +1,6 @@
 """Pools."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,23 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from litenn import graph
+from litenn.compiler.codegen import Add, Body, Index, Variable, code
 from litenn.core.operation import operation, takes_images
 from litenn.core.primitive import Decomposed, Primitive
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, node_of, wrap
-from litenn.graph import INT32, Node
+from litenn.core.tensor import Tensor, TensorLike, node_of, wrap
+from litenn.graph import FLOAT32, INT32, Looping, Node, Spec
 from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
-from litenn.ops.conv.windows import Padding, Sizes, Slide, slides_for, windows
+from litenn.ops.conv.windows import ONE_ROW, Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
 from litenn.ops.elementwise.formula import Elementwise, as_float, typed_like
-from litenn.ops.index.gathering import gather
-from litenn.ops.reduce.primitives import unrolled
+from litenn.ops.reduce.primitives import SUM, unrolled
 from litenn.ops.shape.creation import positions
-from litenn.ops.shape.views import Broadcast, swapaxes, with_shape
+from litenn.ops.shape.views import Broadcast, with_shape
 
 _LARGER = Elementwise("max_pool", "{0} > {1} || {0} != {0} ? {0} : {1}")  # not fmax, which would hide a NaN
-_ONE_ROW = Slide(size=1, taps=1, stride=1, dilation=1, before=0, windows=1)
 
 
 @operation
@@ -80,7 +80,7 @@ def max_pool1d(
     """
     x = as_float(x)
     (slide,) = _pool_slides("max_pool1d", x, pool_size, stride, padding, "L")
-    return _largest(x[:, :, None], [_ONE_ROW, slide])[:, :, 0]
+    return _largest(x[:, :, None], [ONE_ROW, slide])[:, :, 0]
 
 
 @operation
@@ -93,7 +93,7 @@ def avg_pool1d(
     """
     x = as_float(x)
     (slide,) = _pool_slides("avg_pool1d", x, pool_size, stride, padding, "L")
-    return _average(x[:, :, None], [_ONE_ROW, slide])[:, :, 0]
+    return _average(x[:, :, None], [ONE_ROW, slide])[:, :, 0]
 
 
 @operation
@@ -115,13 +115,48 @@ def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
 
 
 def _means_of_bins(x: Tensor, axis: int, bins: int) -> Tensor:
-    size, *others = (x := swapaxes(x, axis, 0)).shape
-    starts, ends = np.arange(bins) * size // bins, -(np.arange(1, bins + 1) * -size // bins)
-    places = starts[:, None] + np.arange((ends - starts).max())
-    ids = as_tensor(np.where(places < ends[:, None], places, -1).reshape(1, -1), x.device)  # -1 reads zeros
-    taps = gather(with_shape(x, (1, size, math.prod(others))), ids)
-    totals = with_shape(taps, (*places.shape, *others)).sum(1)
-    return swapaxes(totals / (ends - starts).reshape(-1, 1, 1, 1), axis, 0)
+    starts, ends = bin_edges(x.shape[axis], bins)
+    return SumsOfBins(axis, bins)(x) / (ends - starts).reshape(-1, *[1] * (3 - axis))
+
+
+def bin_edges(size: int, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(bins) * size // bins, -(np.arange(1, bins + 1) * -size // bins)
+
+
+@dataclass(frozen=True)
+class SumsOfBins(Primitive, Looping):
+    """The bins that hold a pixel are found as the pixels of a bin are. So this is its own adjoint."""
+
+    axis: int
+    bins: int
+    name, reducer = "sum_of_bin", SUM
+    gradient_reads = ()
+
+    def infer(self, x: Node) -> Spec:
+        return (*x.shape[: self.axis], self.bins, *x.shape[self.axis + 1 :]), FLOAT32
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [SumsOfBins(self.axis, x.shape[self.axis])(grad)]
+
+    def reordered(self, order: Sequence[int]) -> "SumsOfBins":
+        return SumsOfBins(order.index(self.axis), self.bins)
+
+    def batched(self, x: Node) -> Node:
+        return graph.apply(SumsOfBins(self.axis + 1, self.bins), x)
+
+    def neighbours(self, node: Node) -> int:
+        return math.prod(node.shape[self.axis + 1 :])
+
+    def write_loop(self, body: Body, node: Node, index: Index, add: Add) -> None:
+        (x,), inner = node.inputs, self.neighbours(node)
+        before, along, after = body.unravel(index, (math.prod(node.shape[: self.axis]), self.bins, inner))
+        size, cast = x.shape[self.axis], "(long)" * (x.shape[self.axis] * self.bins >= 2**30)
+        pixels, bins = body.writer.size(size, "pixels"), body.writer.size(self.bins, "bins")
+        edge = code(f"{cast}{{0}} * {{1}}", body.integer(along), pixels, type=None)
+        first = body.let("first", code("{0} / {1}", edge, bins, type=None))
+        end = body.let("end", code("({0} + {1} + {2} - 1) / {2}", edge, pixels, bins, type=None))
+        with body.loop(pixel := Variable("pixel"), first, end):
+            add(x, Index.combine((before, body.index(pixel, size), after), (size * inner, inner, 1)))
 
 
 class _SumOfTaps(Primitive):
@@ -134,6 +169,8 @@ class _SumOfTaps(Primitive):
 
 @operation
 def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if _is_worth_separating(slides):
+        return functools.reduce(_average, _across_and_down(slides), x)
     taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
     totals = _SumOfTaps()(taps) if tap_count <= MOST_TAPS_UNROLLED else taps.sum(TAP_AXES, keepdims=True)
     rows, columns = (_real_tap_counts(x, slide) for slide in slides)
@@ -150,6 +187,19 @@ def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
         return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
 
 
+def _is_worth_separating(slides: Sequence[Slide]) -> bool:
+    """If large windows overlap, they share their rows."""
+    down, across = slides
+    return down.taps * across.taps > MOST_TAPS_UNROLLED and across.taps > 1 and down.taps > down.stride
+
+
+def _across_and_down(slides: Sequence[Slide]) -> list[list[Slide]]:
+    """Two pools that do the work of one. In this order, a tie still goes to the first tap."""
+    down, across = slides
+    rows, columns = (ONE_ROW._replace(size=size, windows=size) for size in (down.size, across.windows))
+    return [[rows, across], [down, columns]]
+
+
 def _pool_slides(
     op: str, x: Tensor, pool_size: Sizes, stride: Sizes | None, padding: Padding, axes: str = "HW"
 ) -> list[Slide]:
@@ -160,6 +210,8 @@ def _pool_slides(
 
 @operation
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if _is_worth_separating(slides):
+        return functools.reduce(_largest, _across_and_down(slides), x)
     return with_shape(_MaxOfTaps(slides)(x), (*x.shape[:2], *(slide.windows for slide in slides)))
 
 

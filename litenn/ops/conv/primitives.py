@@ -1,6 +1,6 @@
 """Convolution and its two gradients. Each one's gradients are the others.
 
-All three are contractions, unless they are depthwise.
+All three are contractions, unless their groups are very narrow.
 """
 
 import math
@@ -15,8 +15,8 @@ from litenn.core.context import context
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.graph import FLOAT32, Composite, DType, Flow, Node, Shape, Span, Spec, ceil_div
-from litenn.ops.conv import depthwise
-from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast, DepthwiseLast
+from litenn.ops.conv import depthwise, direct
+from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast
 from litenn.ops.conv.windows import Slide, strided_windows, window_view
 from litenn.ops.matrix.chunks import pipelined_type, whole_chunks
 from litenn.ops.matrix.contraction import Contract
@@ -77,10 +77,8 @@ class _Pass(Primitive, Composite):
 
     def _layout(self, target: Target, image: Node, other: Node, weight: Shape) -> ChannelsFirst:
         dtype = self._pipelined_type(target, image, other, weight)
-        if dtype and (self.groups == 1 or min(weight[0] // self.groups, weight[1]) > 1):
-            return ChannelsLast(dtype)
-        has_channels_last = graph.unwidened(image).view.strides[1] == 1
-        return DepthwiseLast(dtype) if dtype and has_channels_last else ChannelsFirst()
+        is_wide = self.groups == 1 or min(weight[0] // self.groups, weight[1]) > 1
+        return ChannelsLast(dtype) if dtype and is_wide else ChannelsFirst()
 
     def _as_pointwise(
         self, target: Target, x: Node, other: Node, weight: Shape
@@ -103,9 +101,9 @@ class _Pass(Primitive, Composite):
             patches, (x.shape[0], self.groups * terms, *windows)
         )
 
-    def _contracted(self, layout: ChannelsFirst, a: Operand, b: Operand, axes: str, order: str) -> Node:
+    def _contracted(self, a: Operand, b: Operand, axes: str, order: str) -> Node:
         """The result has these `axes`, which lie in memory in this `order`."""
-        product = layout.product(Contract(a[1], b[1], order, self.precision, self.name), a[0], b[0])
+        product = Contract(a[1], b[1], order, self.precision, self.name).record(a[0], b[0])
         return graph.permuted(product, map(order.index, axes))
 
     def _patches(self, layout: ChannelsFirst, image: Node, slides: Sequence[Slide], channel: str) -> Operand:
@@ -129,14 +127,16 @@ class _Pass(Primitive, Composite):
             x, (*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
         )
 
-    def _is_depthwise(self, target: Target, layout: ChannelsFirst, *channels: int) -> bool:
-        """Whether the kernels of `depthwise` can serve."""
-        may_serve = target.traits.has_depthwise and not isinstance(layout, ChannelsLast)
+    def _is_depthwise(self, target: Target, *channels: int) -> bool:
+        """Whether a CPU's kernels from `depthwise` serve."""
+        may_serve = target.traits.has_depthwise and target.traits.is_cpu
         return may_serve and set(channels) == {self.groups} and depthwise.suits(self.slides)
 
-    def _is_short(self, target: Target) -> bool:
-        """On a GPU, a depthwise sum of few taps becomes element-wise ops, which fuse with those around it."""
-        return not target.traits.is_cpu and math.prod(slide.taps for slide in self.slides) <= 9
+    def _as_direct(self, target: Target, weight: Shape) -> direct.Filtering | None:
+        """If a GPU's kernels from `direct` serve."""
+        spread = (1,) * len(self.slides)
+        conv = direct.Filtering(self.groups, weight[1], weight[0] // self.groups, self.slides, spread)
+        return conv if target.traits.has_depthwise and not target.traits.is_cpu and conv.is_direct else None
 
 
 class Convolve(_Pass):
@@ -153,14 +153,14 @@ class Convolve(_Pass):
         if pointwise := self._as_pointwise(target, x, weight, weight.shape):
             one_tap = (weight.shape[0], math.prod(weight.shape[1:]), *[1] * len(self.slides))
             return pointwise[0].lower(target, pointwise[1], graph.reshaped(weight, one_tap))
+        if conv := self._as_direct(target, weight.shape):
+            return direct.filtered(target.traits, conv, x, self._grouped(weight, 0))
         layout, (shape, _) = self._layout(target, x, weight, weight.shape), self.infer(x, weight)
-        if self._is_depthwise(target, layout, x.shape[1], shape[1]) and not self._is_short(target):
+        if self._is_depthwise(target, x.shape[1], shape[1]):
             return graph.reshaped(depthwise.filtered(target, x, weight, self.slides), shape)
         kernel = _first(layout.weight(self._grouped(weight, 0), weight.shape[2:]), 1, shape[1] // self.groups)
         operands = self._input_patches(layout, x), (kernel, f"goc{self.taps}")
-        result = self._contracted(
-            layout, *operands, f"Ngo{self.pixels}", f"N{layout.order('go', self.pixels)}"
-        )
+        result = self._contracted(*operands, f"Ngo{self.pixels}", f"N{layout.order('go', self.pixels)}")
         return graph.reshaped(result, shape)
 
 
@@ -181,11 +181,13 @@ class WeightGradient(_Pass):
         shape, _ = self.infer(x, dy)
         if pointwise := self._as_pointwise(target, x, dy, shape):
             return graph.reshaped(pointwise[0].lower(target, pointwise[1], dy), shape)
+        if conv := self._as_direct(target, shape):
+            return direct.correlated(target.traits, conv, x, dy)
         layout = self._layout(target, x, dy, shape)
-        if self._is_depthwise(target, layout, x.shape[1], dy.shape[1]):
+        if self._is_depthwise(target, x.shape[1], dy.shape[1]):
             return graph.reshaped(depthwise.correlated(target, x, dy, self.slides), shape)
         operands = (self._gradient(layout, dy), f"Ngo{self.pixels}"), self._input_patches(layout, x)
-        result = self._contracted(layout, *operands, f"goc{self.taps}", layout.weight_order(self.taps))
+        result = self._contracted(*operands, f"goc{self.taps}", f"go{layout.order('c', self.taps)}")
         return graph.reshaped(_first(_first(result, 1, shape[0] // self.groups), 2, shape[1]), shape)
 
     def _gradient(self, layout: ChannelsFirst, dy: Node) -> Node:
@@ -223,6 +225,10 @@ class InputGradient(_Pass):
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
         axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
+        if (conv := self._as_direct(target, weight.shape)) and (back := self._turned_back(conv)).is_direct:
+            kernel = graph.permuted(self._grouped(weight, 0), [0, 2, 1, *range(3, len(shape) + 1)])
+            spans = [Span(size)[:: 1 if axis < 3 else -1] for axis, size in enumerate(kernel.shape)]
+            return direct.filtered(target.traits, back, dy, graph.sliced(kernel, spans))
 
         layout = self._layout(target, dy, weight, weight.shape)
         image = self._padded_gradient(layout, dy)
@@ -234,16 +240,24 @@ class InputGradient(_Pass):
         flipped = [each for a in axes for each in (Span(a.slide.taps)[::-1], Span(a.period))]
         kernel = graph.sliced(kernel, [*map(Span, channels), *flipped])
 
-        is_strided = any(axis.period > 1 for axis in axes)
-        if self._is_depthwise(target, layout, dy.shape[1], shape[1]) and (
-            is_strided or not self._is_short(target)
-        ):
+        if self._is_depthwise(target, dy.shape[1], shape[1]):
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
         patches = self._patches(layout, image, [axis.slide for axis in axes], "o")
         operands = patches, (kernel, f"goc{_interleaved(taps, phases)}")
         places = _interleaved(pixels, phases)
-        result = self._contracted(layout, *operands, f"Ngc{places}", f"N{layout.order('gc', places)}")
+        result = self._contracted(*operands, f"Ngc{places}", f"N{layout.order('gc', places)}")
         return graph.reshaped(_first(result, 2, weight.shape[1]), shape)
+
+    def _turned_back(self, conv: direct.Filtering) -> direct.Filtering:
+        """The convolution that gives this node from `dy`, if that is spread out by the stride."""
+
+        def turned(forward: Slide, axis: _Phases) -> Slide:
+            before = (forward.taps - 1) * forward.dilation + axis.wanted.start - forward.before
+            windows = axis.slide.windows * axis.period
+            return Slide(forward.windows, forward.taps, 1, forward.dilation, before, windows)
+
+        slides, spread = tuple(map(turned, self.slides, self._phases)), tuple(x.stride for x in self.slides)
+        return direct.Filtering(conv.groups, conv.group_out, conv.group_in, slides, spread)
 
 
 @dataclass(frozen=True)
@@ -309,7 +323,7 @@ def _depthwise_phases(target: Target, image: Node, kernel: Node, axes: Sequence[
     result = depthwise.filtered(target, image, filters, slides)
     result = graph.reshaped(result, (images, channels, *periods, *result.shape[3:]))
     order = [0, 1, *(2 + axis + shift for axis in range(rank) for shift in (rank, 0))]
-    return depthwise.apart(target, graph.permuted(result, order), math.prod(periods))
+    return depthwise.apart(graph.permuted(result, order), math.prod(periods))
 
 
 def _first(x: Node, axis: int, channels: int) -> Node:

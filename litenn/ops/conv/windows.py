@@ -38,6 +38,9 @@ class Slide(NamedTuple):
         return self.before > 0 or self.span > self.size
 
 
+ONE_ROW = Slide(size=1, taps=1, stride=1, dilation=1, before=0, windows=1)
+
+
 def slides_for(
     op: str, sizes: Shape, taps: Sizes, stride: Sizes, dilation: Sizes, padding: Padding
 ) -> list[Slide]:

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn import graph
-from litenn.compiler.codegen import Body, Expression, Index, Variable, code
+from litenn.compiler.codegen import Add, Body, Expression, Index, Variable, code
 from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
-from litenn.graph import FLOAT32, INT32, Inline, Node, Spec
+from litenn.graph import FLOAT32, INT32, Inline, Looping, Node, Spec, Usage
 from litenn.ops.arguments import check_choice, check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.windows import Sizes
 from litenn.ops.elementwise.binary import minimum
 from litenn.ops.elementwise.formula import as_float
+from litenn.ops.reduce.primitives import SUM
 from litenn.ops.shape.arranging import repeat
 from litenn.ops.shape.creation import positions
 
@@ -81,22 +81,21 @@ class _AlongAxis(Primitive, Inline):
     def batched(self, x: Node) -> Node:
         return graph.apply(type(self)(self.ruler._replace(axis=self.ruler.axis + 1)), x)
 
-    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+    def reordered(self, order: Sequence[int]) -> "_AlongAxis":
+        return type(self)(self.ruler._replace(axis=order.index(self.ruler.axis)))
+
+    def line_of(
+        self, body: Body, node: Node, index: Index
+    ) -> tuple[Expression, Callable[[Expression], Index]]:
+        """Where the element lies along the axis, and a function for the input's index at any such place."""
         (source,), axis = node.inputs, self.ruler.axis
         size, inner = source.shape[axis], math.prod(node.shape[axis + 1 :])
         before, along, after = body.unravel(index, (math.prod(node.shape[:axis]), node.shape[axis], inner))
 
-        def read(at: Expression) -> Expression:
-            return body.value(
-                source,
-                Index.combine((before, body.index(at, size, "pixel"), after), (size * inner, inner, 1)),
-            )
+        def index_at(at: Expression) -> Index:
+            return Index.combine((before, body.index(at, size, "pixel"), after), (size * inner, inner, 1))
 
-        return self.combine(body, body.let("at", body.integer(along)), read)
-
-    @abstractmethod
-    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
-        """The element at `at` along the axis, from those of the input that `read` gives."""
+        return body.let("at", body.integer(along)), index_at
 
 
 class _Blend(_AlongAxis):
@@ -104,21 +103,29 @@ class _Blend(_AlongAxis):
 
     name = "resize"
 
-    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
-        step, start, unit = self.ruler.in_kernel(body)
+    def usage(self, node: Node) -> list[Usage]:
+        return [Usage.COSTLY if self.ruler.samples > self.ruler.pixels else Usage.ONCE]
+
+    def emit(self, body: Body, node: Node, index: Index) -> Expression:
+        (at, index_at), (step, start, unit) = self.line_of(body, node, index), self.ruler.in_kernel(body)
         place = self.ruler.place(body, at, step, start, unit)
         fraction = body.let("fraction", code("(float)({0} % {1}) / {1}", place, unit, type="float"), "float")
-        low = read(code("{0} / {1}", place, unit, type=self.ruler.c_type))
-        high = read(code("({0} + {1} - 1) / {1}", place, unit, type=self.ruler.c_type))
+        low = body.value(node.inputs[0], index_at(code("{0} / {1}", place, unit, type=self.ruler.c_type)))
+        above = code("({0} + {1} - 1) / {1}", place, unit, type=self.ruler.c_type)
+        high = body.value(node.inputs[0], index_at(above))
         return body.result("{0} == 0.0f ? {1} : (1.0f - {0}) * {1} + {0} * {2}", fraction, low, high)
 
 
-class _Collect(_AlongAxis):
+class _Collect(_AlongAxis, Looping):
     """The adjoint: a pixel adds up the samples that lie less than one pixel from it."""
 
-    name = "resize_gradient"
+    name, reducer = "resize_gradient", SUM
 
-    def combine(self, body: Body, at: Expression, read: Callable[[Expression], Expression]) -> Expression:
+    def neighbours(self, node: Node) -> int:
+        return math.prod(node.shape[self.ruler.axis + 1 :])
+
+    def write_loop(self, body: Body, node: Node, index: Index, add: Add) -> None:
+        at, index_at = self.line_of(body, node, index)
         ruler, (step, start, unit) = self.ruler, self.ruler.in_kernel(body)
         centre = body.let(
             "centre", code("{0} * {1}", code(f"({ruler.c_type}){{0}}", at), unit, type=None), ruler.c_type
@@ -129,7 +136,6 @@ class _Collect(_AlongAxis):
             offset = code("{0} - {1}", centre, start)
             first = code("max((int)(({0} - {1}) / {2}), 0)", offset, unit, step)
             end = body.let("end", code("min((int)(({0} + {1}) / {2}) + 1, {3})", offset, unit, step, end))
-        total = body.changing_result("0.0f")
         with body.loop(sample := Variable("sample"), first, end):
             place = ruler.place(body, sample, step, start, unit)
             weight = body.let(
@@ -137,10 +143,8 @@ class _Collect(_AlongAxis):
                 code("1.0f - (float)abs({0} - {1}) / {2}", place, centre, unit, type="float"),
                 "float",
             )
-            body.assign(
-                total, code("{0} + {1}", total, code("{0} > 0.0f ? {0} * {1} : 0.0f", weight, read(sample)))
-            )
-        return total
+            with body.branch(code("{0} > 0.0f", weight)):
+                add(node.inputs[0], index_at(sample), weight)
 
 
 @operation

@@ -49,8 +49,9 @@ def as_indices(op: str, values: TensorLike, device: Device | None = None) -> Ten
 def from_front(op: str, indices: Tensor, size: int) -> Tensor:
     """Checked indices, in which -1 has become size - 1, and so on."""
     check_range(op, indices, size, lowest=-size)
+    flat = with_shape(indices, (indices.size,))  # ops that share their ids then share this, and their sort
     with unchecked():
-        return where(indices < 0, indices + size, indices)
+        return with_shape(where(flat < 0, flat + size, flat), indices.shape)
 
 
 def read(x: Tensor, index: Any) -> Tensor:
@@ -205,7 +206,7 @@ class _Selection:
         return transpose(moved, inverse_order(self.order))
 
     def row_ids(self) -> Tensor:
-        """Where in the table each selected row is; negative for an index that is out of range."""
+        """Where in the table each selected row is; outside it for an index that is out of range."""
         arrays = [
             as_indices("x[...]", each, self.device)
             for array, _ in self.arrays
@@ -214,6 +215,8 @@ class _Selection:
         shape = common_shape("x[...] (the index arrays)", *(array.shape for array in arrays))
         if not all(shape):  # no index is used, so none is out of range
             return wrap(graph.constant(0, shape, INT32, self.device))
+        if len(arrays) == 1:
+            return from_front("x[...]", arrays[0], self.shape[self.picked[0]])
         ids = as_tensor(0, self.device)
         for array, axis in zip(arrays, self.picked):
             size = self.shape[axis]

@@ -3,9 +3,9 @@
 import math
 
 from litenn.core.operation import operation
-from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
 from litenn.core.widening import takes_16_bits
-from litenn.graph import FLOAT32, INT32, UINT32, DType, example, inverse_order
+from litenn.graph import FLOAT32, INT32, UINT32, DType, Shape, Span, example, inverse_order
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.checks import check_fits, check_range, checks_arithmetic, unchecked
 from litenn.ops.elementwise.formula import common_shape, promoted
@@ -13,12 +13,12 @@ from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.index.indexing import as_indices, from_front
 from litenn.ops.index.ordering import first_in_order
 from litenn.ops.shape.creation import positions
+from litenn.ops.shape.slicing import take_spans
 from litenn.ops.shape.views import (
     Broadcast,
     check_broadcasts_to,
     expand_dims,
     reshape,
-    swapaxes,
     transpose,
     with_shape,
 )
@@ -58,17 +58,13 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
     if indices.ndim != x.ndim:
         raise ValueError(f"{op}: the two need the same number of axes")
     axis = as_axis("take_along_axis", axis, x.shape)
-    table, ids = (
-        swapaxes(x, axis, -1),
-        swapaxes(from_front("take_along_axis", indices, x.shape[axis]), axis, -1),
-    )
-    rows = common_shape(op, table.shape[:-1], ids.shape[:-1])
-    count, size, taken = math.prod(rows), table.shape[-1], ids.shape[-1]
-    found = gather(
-        with_shape(Broadcast((*rows, size))(table), (count, size, 1)),
-        with_shape(Broadcast((*rows, taken))(ids), (count, taken)),
-    )
-    return swapaxes(with_shape(found, (*rows, taken)), axis, -1)
+    shape = common_shape(op, _with_size(x.shape, axis, 1), indices.shape)
+    ids = from_front("take_along_axis", _without_repeats(indices, axis), x.shape[axis])
+    rows = _Rows(ids, axis)
+    table = Broadcast(
+        _with_size(common_shape(op, _with_size(x.shape, axis, 1), ids.shape), axis, x.shape[axis])
+    )(x)
+    return Broadcast(shape)(rows.unfolded(gather(rows.folded(table), rows.ids), table.shape))
 
 
 @operation
@@ -88,12 +84,14 @@ def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: in
     if indices.ndim != x.ndim:
         raise ValueError(f"{op}: the two need the same number of axes")
     along = as_axis("scatter_add", axis, x.shape)
-    shape = common_shape(op, (*x.shape[:along], 1, *x.shape[along + 1 :]), indices.shape)
+    shape = common_shape(op, _with_size(x.shape, along, 1), indices.shape)
     check_broadcasts_to(f"{op} (values)", values.shape, shape)
-    ids = from_front("scatter_add", indices, x.shape[along])
+    ids = from_front("scatter_add", _without_repeats(indices, along), x.shape[along])
+    rows = _Rows(ids, along)
 
     def total(dtype: DType) -> Tensor:
-        sums = _sums_along(along, x.shape[along], ids, Broadcast(shape)(values.astype(dtype)))
+        terms = rows.folded(Broadcast(shape)(values.astype(dtype)))
+        sums = rows.unfolded(Scatter(x.shape[along])(terms, rows.ids), shape)
         with unchecked():  # the result is checked as a whole
             return x + sums.sum([i for i in range(x.ndim) if sums.shape[i] != x.shape[i]], keepdims=True)
 
@@ -109,13 +107,35 @@ def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     return first_in_order("topk", as_tensor(x), as_int("topk", "k", k, least=0), axis, True)
 
 
-def _sums_along(axis: int, size: int, ids: Tensor, values: Tensor) -> Tensor:
-    """The axes along which the ids do not change become features, so that whole rows are added at once."""
-    others = [each for each in range(ids.ndim) if each != axis]
-    batch = [each for each in others if ids.shape[each] != 1]
-    order = [*batch, axis, *(each for each in others if each not in batch)]
-    ids, values = transpose(ids, order), transpose(values, order)
-    before, (count, *after) = values.shape[: len(batch)], values.shape[len(batch) :]
-    rows = (math.prod(before), count)
-    sums = Scatter(size)(with_shape(values, (*rows, math.prod(after))), with_shape(ids, rows))
-    return transpose(with_shape(sums, (*before, size, *after)), inverse_order(order))
+class _Rows:
+    """The axes along which the ids do not change become features, so that whole rows move at once."""
+
+    def __init__(self, ids: Tensor, axis: int) -> None:
+        others = [each for each in range(ids.ndim) if each != axis]
+        self._axis, self._batch = axis, [each for each in others if ids.shape[each] != 1]
+        self._order = [*self._batch, axis, *(each for each in others if each not in self._batch)]
+        self.ids = with_shape(folded := self.folded(ids), folded.shape[:2])
+
+    def folded(self, x: Tensor) -> Tensor:
+        """As (batch, rows, features)."""
+        moved, rank = transpose(x, self._order), len(self._batch)
+        before, (size, *after) = moved.shape[:rank], moved.shape[rank:]
+        return with_shape(moved, (math.prod(before), size, math.prod(after)))
+
+    def unfolded(self, rows: Tensor, shape: Shape) -> Tensor:
+        """Back to this `shape`, but for the number of rows."""
+        shape = _with_size(shape, self._axis, rows.shape[1])
+        moved = with_shape(rows, tuple(shape[axis] for axis in self._order))
+        return transpose(moved, inverse_order(self._order))
+
+
+def _without_repeats(indices: Tensor, axis: int) -> Tensor:
+    """Of indices that were broadcast along other axes, one serves the whole row."""
+    sizes, strides, _ = node_of(indices).view
+    repeats = [each != axis and sizes[each] > 1 and strides[each] == 0 for each in range(indices.ndim)]
+    spans = [Span(1 if is_repeat else size) for size, is_repeat in zip(sizes, repeats)]
+    return take_spans(indices, spans) if any(repeats) else indices
+
+
+def _with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

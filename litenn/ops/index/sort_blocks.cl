@@ -17,11 +17,16 @@ barrier(CLK_LOCAL_MEM_FENCE);
 
 // Two sorted runs become one. First each key meets its mirror image in the other run, which leaves the smaller
 // half of the keys in the first. Then each half is sorted by pairs that lie ever closer together.
+// Only the first WANTED keys of a run can be among the first of its block, so the others drop out.
 for (int run = 1; run < BLOCK; run *= 2) {
-    for (int distance = run; distance > 0; distance /= 2) {
-        for (int pair = get_local_id(0); pair < TILE / 2; pair += GROUP_SIZE) {
-            const int low = 2 * pair - (pair & (distance - 1));
-            const int high = low ^ (distance == run ? 2 * run - 1 : distance);
+    const int width = min(run, WANTED);
+    for (int distance = width; distance > 0; distance /= 2) {
+        const int pairs = run < WANTED || distance == width ? width : width / 2;  // in two runs
+        const int spacing = popcount(2 * run - 1) - popcount(pairs - 1);  // log2(2 * run / pairs)
+        for (int pair = get_local_id(0); pair < TILE >> spacing; pair += GROUP_SIZE) {
+            const int own = pair & (pairs - 1), start = (pair - own) << spacing;
+            const int low = start + 2 * own - (own & (distance - 1));
+            const int high = distance == width ? start + run + width - 1 - own : low + distance;
             const int2 a = tile[low], b = tile[high];
             if (precedes(b.x, b.y, a.x, a.y)) {
                 tile[low] = b;

@@ -3,9 +3,9 @@ bool precedes(int a, int i, int b, int j) {
     return (a < b) | ((a == b) & (i < j));
 }
 
-// With the sign bit flipped, the bytes of negative keys sort before those of the others.
-int byte_of(int key, int byte) {
-    return ((key ^ INT_MIN) >> 8 * byte) & 255;
+// A key's digit that begins at this bit. With the sign bit flipped, negative keys sort before the others.
+int digit_of(int key, int bit, int radix) {
+    return (uint)(key ^ INT_MIN) >> bit & (radix - 1);
 }
 
 // Puts a key into the hole of a heap, in which each key sorts after its two children.

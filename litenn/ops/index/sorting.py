@@ -1,7 +1,7 @@
 """Stable sorts of rows of int32 keys, which may stop at the first few keys of each row.
 
-A CPU's work-item sorts a whole row, in the way that suits its length. A GPU sorts blocks of it in local
-memory, and then merges them.
+A CPU's work-item sorts a whole row, in the way that suits its length. A GPU sorts a short row, or finds the
+first few of a long one, in blocks in local memory. It sorts the others by radix.
 """
 
 from dataclasses import dataclass
@@ -13,11 +13,13 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
-from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div
+from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div, size_class
+from litenn.ops.reduce.cumsum import CumSum, sum_of_earlier_lanes
 
 _LONGEST_RANKED = 96  # keys; comparing all pairs takes vectors, and no branch
 _KEYS_FOR_A_HEAP = 40  # for each one that is kept
-_WAYS = 8  # runs that one pass merges
+_WAYS = 8  # blocks that are merged, which takes fewer launches than a radix sort
+_TEAM = 32  # work-items, one for each bit of a word
 _CPU_METHODS = {
     "rank": "Sorts short rows by comparing all pairs of keys.",
     "heap": "Finds the smallest keys of long rows with a heap.",
@@ -32,6 +34,7 @@ class Sort(Primitive, Composite):
     """The `count` smallest of each row of keys (rows, length) in order, and where in the row they were."""
 
     count: int
+    bits: int = 32  # if fewer, no key is negative or has more
 
     def infer(self, keys: Node) -> list[Spec]:
         return [((keys.shape[0], self.count), INT32)] * 2
@@ -40,30 +43,35 @@ class Sort(Primitive, Composite):
         return [graph.unfolded(x, 0, keys.shape[0]) for x in graph.apply_all(self, graph.folded(keys, 0))]
 
     def lower(self, target: Target, keys: Node) -> list[Node]:
-        sort = self._on_cpu if target.traits.is_cpu else self._on_gpu
+        sort = self._alone if target.traits.group_size < _TEAM else self._in_groups
         first = [Span(keys.shape[0]), Span(self.count)]
-        return [graph.sliced(each, first) for each in sort(target.traits, graph.packed(keys))[:2]]
+        return [graph.sliced(each, first) for each in sort(target.traits, graph.materialized(keys))[:2]]
 
-    def _on_cpu(self, traits: Traits, keys: Node) -> list[Node]:
+    def _alone(self, traits: Traits, keys: Node) -> list[Node]:
         length = keys.shape[1]
         if length >= _KEYS_FOR_A_HEAP * self.count:
             return graph.apply_all(_SortRows("heap", self.count), keys)
-        return graph.apply_all(_SortRows("rank" if length <= _LONGEST_RANKED else "radix", length), keys)
+        if length <= _LONGEST_RANKED:
+            return graph.apply_all(_SortRows("rank", length), keys)
+        return graph.apply_all(_SortRows("radix", length, ceil_div(self.bits, 8)), keys)
 
-    def _on_gpu(self, traits: Traits, keys: Node) -> list[Node]:
+    def _in_groups(self, traits: Traits, keys: Node) -> list[Node]:
         nodes, block = [keys], _largest_tile(traits)
         # The smallest few of a row are among the smallest few of its blocks.
         while nodes[0].shape[1] > block >= 2 * self.count:
             nodes = graph.apply_all(_SortBlocks(block, self.count), *nodes)
         length = nodes[0].shape[1]
         if length <= block:
-            return graph.apply_all(_SortBlocks(1 << (length - 1).bit_length(), self.count), *nodes)
-        # Smaller blocks are sorted sooner, and by more work-groups. They may not cost another launch.
-        while block > 2 * traits.group_size and len(_runs(block // 2, length)) == len(_runs(block, length)):
-            block //= 2
-        nodes = graph.apply_all(_SortBlocks(block, block), *nodes)
-        for run in _runs(block, length):
-            nodes = graph.apply_all(_Merge(run), *nodes)
+            return graph.apply_all(_SortBlocks(size_class(length), self.count), *nodes)
+        if length <= _WAYS * block:
+            block = max(size_class(length) // _WAYS, 2 * traits.group_size)  # small ones are sorted sooner
+            return graph.apply_all(_Merge(block), *graph.apply_all(_SortBlocks(block, block), *nodes))
+        # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.
+        radix = traits.group_size
+        for bit in range(0, self.bits, radix.bit_length() - 1):
+            (counts,) = graph.apply_all(_CountDigits(bit, radix, block), nodes[0])
+            running = graph.named(CumSum(2).record(graph.named(counts, "digit_counts")), "running_counts")
+            nodes = graph.apply_all(_MoveByDigit(bit, radix, block), running, *nodes)
         return nodes
 
 
@@ -71,16 +79,17 @@ class Sort(Primitive, Composite):
 class _SortRows(Kernel):
     method: Literal["rank", "heap", "radix"]
     kept: int
+    bytes: int = 0  # that a radix sort goes by
     name = "sort"
 
     def infer(self, keys: Node) -> list[Spec]:
-        return [((keys.shape[0], self.kept), INT32)] * (4 if self.method == "radix" else 2)
+        return [((keys.shape[0], self.kept), INT32)] * (4 if self.bytes > 1 else 2)
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         rows, length = node.inputs[0].shape
         writer.declare(node, "keys", "sorted_keys sorted_origins spare_keys spare_origins")
         writer.define_each(writer.argument, length=length, kept=self.kept)
-        text = templates.render(f"ops/index/sort_{self.method}.cl")
+        text = templates.render(f"ops/index/sort_{self.method}.cl", bytes=self.bytes)
         return for_each_item(writer, f"{_CPU_METHODS[self.method]} An item is one row.", rows, text)
 
 
@@ -101,7 +110,7 @@ class _SortBlocks(Kernel):
         tile, blocks = max(self.block, 2 * group_size), ceil_div(length, self.block)
         writer.declare(node, "keys origins", "sorted_keys sorted_origins")
         writer.define(GROUP_SIZE=group_size)
-        writer.define_each(writer.size, tile=tile, block=self.block)
+        writer.define_each(writer.size, tile=tile, block=self.block, wanted=size_class(self.kept))
         writer.define_each(
             writer.argument,
             rows=rows,
@@ -121,31 +130,77 @@ class _SortBlocks(Kernel):
 
 @dataclass(frozen=True)
 class _Merge(Kernel):
-    """Makes sorted runs of a row `_WAYS` times as long."""
+    """Makes one sorted row of up to `_WAYS` sorted blocks."""
 
-    run: int  # a multiple of the work-group's size
+    block: int
     name = "merge"
 
     def infer(self, keys: Node, origins: Node) -> list[Spec]:
         return [(keys.shape, INT32)] * 2
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        (rows, length), group_size = node.inputs[0].shape, writer.traits.group_size
-        tiles = ceil_div(length, group_size)
+        keys = node.inputs[0]
         writer.declare(node, "keys origins", "merged_keys merged_origins")
-        writer.define(GROUP_SIZE=group_size, WAYS=_WAYS)
-        writer.define_each(writer.argument, length=length, run=self.run, tiles=tiles)
-        bounds = writer.local_array("int", "bounds", 2, _WAYS)
-        text = templates.render("ops/index/sort_merge.cl", declare_bounds=bounds)
-        comment = "One pass of a merge sort. One work-item owns a key, and moves it to its place."
-        return writer.finish(comment, text, rows * tiles, group_size)
+        writer.define(WAYS=_WAYS)
+        writer.define_each(writer.argument, length=keys.shape[1], block=self.block)
+        text = templates.render("ops/index/sort_merge.cl")
+        return for_each_item(writer, "Merges sorted blocks. An item moves one key.", keys.size, text)
+
+
+@dataclass(frozen=True)
+class _RadixPass(Kernel):
+    """A work-group owns a `tile` of a row, and has a work-item for each value of the digit at this `bit`."""
+
+    bit: int
+    radix: int
+    tile: int
+
+    def finish(self, writer: KernelWriter, keys: Node, job: str, text: str) -> Draft:
+        (rows, length), tiles = keys.shape, ceil_div(keys.shape[1], self.tile)
+        writer.define(RADIX=self.radix, TILE=self.tile)
+        writer.define_each(writer.argument, length=length, tiles=tiles, bit=self.bit)
+        return writer.finish(f"{job} One work-group owns a tile of a row.", text, rows * tiles, self.radix)
+
+
+class _CountDigits(_RadixPass):
+    name = "count_digits"
+
+    def infer(self, keys: Node) -> list[Spec]:
+        return [((keys.shape[0], self.radix, ceil_div(keys.shape[1], self.tile)), INT32)]
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        writer.declare(node, "keys", "counts")
+        declare = {"tally": writer.local_array("int", "tally", self.radix)}
+        text = templates.render("ops/index/sort_count.cl", declare=declare)
+        return self.finish(writer, node.inputs[0], "Counts the keys that have each value of a digit.", text)
+
+
+class _MoveByDigit(_RadixPass):
+    name = "sort"
+
+    def infer(self, running_counts: Node, keys: Node, *origins: Node) -> list[Spec]:
+        return [(keys.shape, INT32)] * 2
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        writer.declare(node, "running_counts keys origins", "sorted_keys sorted_origins")
+        each_team = self.radix // _TEAM, self.radix
+        arrays = {
+            "tile_keys": ("int", [self.tile]),
+            "ranks": ("ushort", [self.tile]),
+            "order": ("ushort", [self.tile]),
+            "holders": ("uint", each_team),
+            "seen": ("ushort", each_team),
+            "sums": ("uint2", [self.radix]),
+        }
+        text = templates.render(
+            "ops/index/sort_move.cl",
+            declare={x: writer.local_array(c_type, x, *shape) for x, (c_type, shape) in arrays.items()},
+            has_origins=len(node.inputs) == 3,
+            sum_of_earlier_lanes=sum_of_earlier_lanes("uint2"),
+        )
+        return self.finish(writer, node.inputs[1], "One pass of a radix sort.", text)
 
 
 def _largest_tile(traits: Traits) -> int:
     """Of keys with their positions, in at most half of the local memory."""
     return min(8 * traits.group_size, 1 << (traits.local_bytes // 16).bit_length() - 1)
-
-
-def _runs(first: int, length: int) -> list[int]:
-    """How long the sorted runs of a row are before each pass of the merge."""
-    return [first, *_runs(first * _WAYS, length)] if first < length else []

@@ -14,6 +14,7 @@ from litenn.graph import (
     FLOAT32,
     INT32,
     Composite,
+    Layout,
     Node,
     Reduce,
     Reducer,
@@ -21,6 +22,7 @@ from litenn.graph import (
     Spec,
     kept_shape,
     layout_of,
+    row_count,
 )
 from litenn.ops.elementwise.binary import ADD, DIVIDE, MULTIPLY, SUBTRACT, where
 from litenn.ops.elementwise.formula import Elementwise
@@ -35,6 +37,7 @@ PRODUCT = Reducer("product", "{0} * {1}", 1)
 INTEGER_MAX = Reducer("max", "{0} > {1} ? {0} : {1}", -(2**31))
 INTEGER_MIN = Reducer("min", "{0} < {1} ? {0} : {1}", 2**31 - 1)
 
+_SHORT_RUN = 32
 _NOT_NEGATIVE = Elementwise("max", "{0} < 0.0f ? 0.0f : {0}")
 
 # Floats are compared as integers that sort the same way. For the smallest, their signs are flipped.
@@ -153,10 +156,11 @@ class Moments(Primitive, Composite):
 
     def lower(self, target: Target, x: Node) -> list[Node]:
         split = target.split(x.shape, self.axes) if x.size else None
-        is_across = len(x.shape) - 1 not in self.axes  # as channels that lie last are
+        has_runs = _ends_in_short_runs(layout_of(x.shape, self.axes))
+        is_across = has_runs or len(x.shape) - 1 not in self.axes  # as channels that lie last are
         if (split or is_across) and graph.unwidened(x).dtype == BFLOAT16:
             return _in_one_pass(x, self.axes)
-        if split is None or split.padded != split.merged:
+        if has_runs or split is None or split.padded != split.merged:
             mean = _mean(x, self.axes, "mean")
             return [mean, _mean(_squared_deviation(x, mean), self.axes, "variance")]
         # The variance within the parts plus that between them. Each part is read twice while it is in cache.
@@ -205,7 +209,12 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
     def step(terms: Node, along: tuple[int, ...]) -> Node:
         return graph.apply(Reduce(reducer, along), terms) if count_along(terms, along) > 1 else terms
 
-    if tiles := tiles_of_source(x, layout := layout_of(x.shape, axes)):
+    if _ends_in_short_runs(layout := layout_of(x.shape, axes)):
+        last = len(layout) - 1
+        outer = tuple(axis for axis, (_, is_reduced) in enumerate(layout[:last]) if is_reduced)
+        columns = _reduced(target, graph.reshaped(x, tuple(size for size, _ in layout)), reducer, outer)
+        return step(graph.reshaped(columns, (row_count(layout), layout[last][0])), (1,))
+    if tiles := tiles_of_source(x, layout):
         *batch, terms, columns = (size for size, _ in layout)
         parts = graph.reshaped(step(graph.reshaped(x, tiles), (1,)), (*batch, terms // tiles[1], columns))
         return _reduced(target, parts, reducer, (len(batch),))
@@ -216,6 +225,11 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
             graph.reshaped(x, split.merged), [*map(Span, split.merged)], split.padded, reducer.identity
         )
     return step(step(graph.reshaped(x, split.shape), split.inner), (split.outer,))
+
+
+def _ends_in_short_runs(layout: Layout) -> bool:
+    """As a group of channels that lie last does. The long axes then go first, for all channels at once."""
+    return len(layout) > 2 and layout[-1][1] and layout[-1][0] <= _SHORT_RUN < layout[-3][0]
 
 
 def _mean(x: Node, axes: tuple[int, ...], role: str) -> Node:

@@ -48,6 +48,15 @@ def average_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
 
 
+@translates(pooling.SumsOfBins)
+def sums_of_bins(graph: Graph, out: Tensor, op: pooling.SumsOfBins, x: Tensor) -> str:
+    starts, ends = pooling.bin_edges(x.shape[op.axis], op.bins)
+    places = starts[:, None] + np.arange((ends - starts).max())
+    with_zero = padded(graph, x, [(0, int(axis == op.axis)) for axis in range(x.ndim)], 0)
+    taps = graph("Gather", with_zero, np.where(places < ends[:, None], places, -1), axis=op.axis)
+    return graph("ReduceSum", taps, [op.axis + 1], keepdims=0)
+
+
 @translates(Windows, Frames)
 def take_windows(graph: Graph, out: Tensor, op: Windows, x: Tensor) -> str:
     slides, fill, first = op.slides, op.fill, x.ndim - len(op.slides)

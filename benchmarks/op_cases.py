@@ -209,7 +209,7 @@ def between_convolutions(case: Case) -> Case:
     """As it stands in a net in "mixed" precision, where both sides put channels last."""
 
     def inside(conv: Callable[..., Any], op: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda before, after, x, *more: conv(op(conv(x, before), *more), after).mean((2, 3))
+        return lambda before, after, x, *more: conv(op(conv(x, before), *more), after)
 
     (images, _, *pixels), *others = case.inputs
     ends = [normal(128, 8, 1, 1) / 3, normal(8, 128, 1, 1) / 11, (images, 8, *pixels)]

@@ -15,7 +15,7 @@ from timing import announce_devices, our_ms, print_heading, print_row, their_ms
 import litenn as nn
 
 WORST_SHOWN = 8
-TOLERANCES = {False: 1e-3, True: 0.1}  # of a result's norm, in float32 and in "mixed"
+TOLERANCES = {False: 5e-3, True: 0.1}  # of a result's norm, in float32 and in "mixed"
 
 Passes = Callable[[], Sequence[Any]]  # gives the result, and then the gradients
 

@@ -21,8 +21,8 @@ import litenn as nn
 
 
 class OurMessagePassing(nn.Module):
-    def __init__(self, width: int, edges: np.ndarray, shares: np.ndarray) -> None:
-        self.sources, self.targets, self.shares = *map(nn.tensor, edges), nn.tensor(shares)
+    def __init__(self, width: int, edges: list[nn.Tensor]) -> None:
+        self.sources, self.targets, self.shares = edges
         self.own, self.received = nn.Dense(width, width), nn.Dense(width, width)
 
     def forward(self, x: nn.Tensor) -> nn.Tensor:
@@ -32,9 +32,9 @@ class OurMessagePassing(nn.Module):
 
 
 class TheirMessagePassing(torch.nn.Module):
-    def __init__(self, width: int, edges: np.ndarray, shares: np.ndarray) -> None:
+    def __init__(self, width: int, edges: list[torch.Tensor]) -> None:
         super().__init__()
-        self.sources, self.targets, self.shares = (torch.nn.Buffer(torch.tensor(x)) for x in (*edges, shares))
+        self.sources, self.targets, self.shares = map(torch.nn.Buffer, edges)
         self.own, self.received = torch.nn.Linear(width, width), torch.nn.Linear(width, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -50,12 +50,13 @@ def graph(size: Size) -> Net:
     edges = rng.choice(nodes, (2, 10 * nodes), p=popularity / popularity.sum())
     shares = np.float32(1 / np.maximum(np.bincount(edges[1], minlength=nodes), 1))[:, None]
 
-    def layers(dense: Any, passing: Any) -> list[Any]:
-        return [dense(64, width), *(passing(width, edges, shares) for _ in range(2)), dense(width, 40)]
+    def layers(dense: Any, passing: Any, tensor: Any) -> list[Any]:
+        shared = [*map(tensor, (*edges, shares))]
+        return [dense(64, width), passing(width, shared), passing(width, shared), dense(width, 40)]
 
     return Net(
-        nn.Sequential(*layers(nn.Dense, OurMessagePassing)),
-        torch.nn.Sequential(*layers(torch.nn.Linear, TheirMessagePassing)),
+        nn.Sequential(*layers(nn.Dense, OurMessagePassing, nn.tensor)),
+        torch.nn.Sequential(*layers(torch.nn.Linear, TheirMessagePassing, torch.tensor)),
         normal(nodes, 64),
         labels(nodes, classes=40),
         batch_axis=None,

@@ -89,7 +89,7 @@ def as_cuda_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor
     with torch.cuda.graph(graph):
         loss = step()
 
-    def replay() -> torch.Tensor:
+    def replay(_owner: object = step) -> torch.Tensor:  # the graph does not keep its inputs alive
         graph.replay()
         return loss
 

@@ -7,6 +7,7 @@ from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops, count
+from litenn.compiler.codegen.statements import Loop, Verbatim
 from litenn.graph import Layout, Node, ceil_div, example, roughly
 
 _RUN = 4096  # elements that make a work-item worth starting
@@ -14,6 +15,7 @@ _BLOCK = 512  # elements that are worth the divisions which find them
 _SHORT_LOOP, _LONG_LOOP = 16, 1024
 _STRIP = 256  # rows that advance together when a row's own elements lie apart
 _VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
+_VECTORIZE_LOADS = "#pragma clang loop vectorize(enable)  // though the stores lie apart"
 
 
 class _CpuLoops(Loops):
@@ -78,8 +80,18 @@ class CpuElements(_CpuLoops):
         self._divide_into_runs(_RUN // pack)
         self.ownership = f"One work-item owns a run of up to {_RUN} elements."
 
-    def each_pack(self) -> Block:
-        return self.whole_kernel()
+    @contextmanager
+    def each_pack(self) -> Iterator[None]:
+        """If a short last axis lies across all that is loaded, it trades places with the one before it."""
+        with self.whole_kernel():
+            yield
+        if len(self._own) > 1 and self.pack.size == 1 and self.body.streams & {*self._own} == {self._own[-2]}:
+            nest = (each for each in self.body.statements[-1].walk() if isinstance(each, Loop))
+            outer, inner = [*nest][len(self._own) - 2 : len(self._own)]
+            if roughly(self._own[-1].size) <= _STRIP:
+                outer.counter, inner.counter = inner.counter, outer.counter
+                outer.operands, inner.operands = inner.operands, outer.operands
+                outer.body.insert(0, Verbatim([], _VECTORIZE_LOADS))
 
 
 class CpuRows(_CpuLoops, RowLoops):

@@ -9,7 +9,7 @@ from litenn.graph import ceil_div
 
 _UNIT = 16  # bytes in an element of the array that jobs share
 _COMPILERS_BYTES = 64  # on NVIDIA's consumer cards, the compiler adds up to 12 of its own
-_SCALAR_BYTES = {"bool": 1, "uchar": 1, "int": 4, "uint": 4, "float": 4}
+_SCALAR_BYTES = {"bool": 1, "uchar": 1, "ushort": 2, "int": 4, "uint": 4, "float": 4}
 
 
 class LocalArray(NamedTuple):

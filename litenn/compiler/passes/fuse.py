@@ -152,9 +152,11 @@ class _Grouping:
 
     def _has_room(self, group: Group, tree: Tree, producers: set[Group]) -> bool:
         must_move_later = any(other.position > group.position for other in producers)
+        # A sum of inputs, such as the count of a masked mean, stays early: gradients are going to need it.
+        must_stay = group.is_needed or (group.layout and not group.needs)
         return (
             not group.is_closed
-            and not (must_move_later and group.is_needed)
+            and not (must_move_later and must_stay)
             and group.op_count + len(tree.ops) <= _LARGEST_GROUP
             and len(group.operands | tree.operands) < self._most_operands
         )

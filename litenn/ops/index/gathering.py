@@ -21,6 +21,7 @@ from litenn.ops.reduce.primitives import SUM
 class Gather(Primitive, Inline):
     """result[b, k] = table[b, ids[b, k]]."""
 
+    are_distinct: bool = False  # as the ids from a sort are, which name single elements and are all in range
     name = "gather"
     cost = 4
     gradient_reads = (1,)
@@ -36,7 +37,7 @@ class Gather(Primitive, Inline):
         )
 
     def gradient(self, grad: Tensor, out: Tensor, table: Tensor, ids: Tensor) -> list[Tensor | None]:
-        return [Scatter(table.shape[1])(as_float(grad), ids), None]
+        return [Scatter(table.shape[1], SUM, self.are_distinct)(as_float(grad), ids), None]
 
     def batched(self, table: Node, ids: Node) -> Node:
         """The examples are more ids for a shared table, or else more tables."""
@@ -68,6 +69,7 @@ class Scatter(Primitive, Composite):
 
     rows: int
     reducer: Reducer = SUM
+    are_distinct: bool = False  # as for a `Gather`
 
     def infer(self, values: Node, ids: Node) -> Spec:
         return (values.shape[0], self.rows, values.shape[2]), values.dtype
@@ -86,7 +88,9 @@ class Scatter(Primitive, Composite):
 
     def summed(self, values: Node, ids: Node) -> Node | None:
         is_sum = self.reducer is SUM
-        return graph.apply(self, graph.folded(values, 1), graph.folded(ids, 1)) if is_sum else None
+        return (
+            graph.apply(Scatter(self.rows), graph.folded(values, 1), graph.folded(ids, 1)) if is_sum else None
+        )
 
     def lower(self, target: Target, values: Node, ids: Node) -> Node:
-        return scattered(target, values, ids, self.rows, self.reducer)
+        return scattered(target, values, ids, self.rows, self.reducer, self.are_distinct)

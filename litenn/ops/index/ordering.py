@@ -10,7 +10,7 @@ from litenn.graph import INT32, Flow
 from litenn.ops.arguments import as_axis, as_int, check_choice
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.elementwise.random import random_bits
-from litenn.ops.index.gathering import gather
+from litenn.ops.index.gathering import Gather
 from litenn.ops.index.sorting import Sort
 from litenn.ops.reduce.reductions import as_comparable
 from litenn.ops.shape.views import swapaxes, with_shape
@@ -88,5 +88,5 @@ def _sorted(op: str, x: TensorLike, axis: int | None, descending: bool) -> tuple
 
 
 def _taken(rows: Tensor, ids: Tensor) -> Tensor:
-    """`take_along_axis` for ids that need no check."""
-    return with_shape(gather(with_shape(rows, (*rows.shape, 1)), ids), ids.shape)
+    """`take_along_axis` for the ids that a sort gives."""
+    return with_shape(Gather(are_distinct=True)(with_shape(rows, (*rows.shape, 1)), ids), ids.shape)

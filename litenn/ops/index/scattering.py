@@ -43,20 +43,27 @@ from litenn.ops.shape.creation import Positions
 _MOST_IDS_COMPARED = 4  # by each element of the table
 _CHUNK = 32  # terms, of which no work-item adds more at one level
 _WIDE = 16  # features that make it worth a CPU's while to sort, and anybody's to compute terms out of order
+_LONGEST_FILL = 1 << 17  # elements of a table that one work-group sets to 0
 _LONGEST_PLAIN_SUM = 512  # terms; so many equal ones lose up to 1e-5 of their sum
 
 _IF_SAME = Elementwise("term", "{0} == {1} ? {2} : {3}")
 _KEY = Elementwise("key", "{0} >= 0 && {0} < {1} ? {0} : {1}")  # a bad id sorts last, and is in no row
 
 
-def scattered(target: Target, values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
+def scattered(
+    target: Target, values: Node, ids: Node, rows: int, reducer: Reducer, are_distinct: bool
+) -> Node:
     count, features = values.shape[1:]
     if target.traits.is_cpu and cpu_pack(features) < _WIDE:
         is_careful = reducer is SUM and values.dtype == FLOAT32 and count > _LONGEST_PLAIN_SUM
         return graph.apply_all(_InOrder(rows, reducer, is_careful), *map(graph.materialized, (values, ids)))[
             0
         ]
-    return (_by_comparing if count <= _MOST_IDS_COMPARED else _by_sorting)(values, ids, rows, reducer)
+    if count <= _MOST_IDS_COMPARED:
+        return _by_comparing(values, ids, rows, reducer)
+    if are_distinct and (count == rows or target.traits.group_size <= rows <= _LONGEST_FILL):
+        return graph.apply(_Distinct(rows), *map(graph.materialized, (values, ids)))
+    return _by_sorting(values, ids, rows, reducer)
 
 
 def _by_comparing(values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
@@ -221,3 +228,26 @@ class _InOrder(Kernel):
         )
         comment = "Combines rows of values into the rows of a table that ids name. An item is one table."
         return for_each_item(writer, comment, batches, text)
+
+
+@dataclass(frozen=True)
+class _Distinct(Kernel):
+    rows: int
+    name = "scatter"
+
+    def infer(self, values: Node, ids: Node) -> Spec:
+        return (values.shape[0], self.rows, 1), FLOAT32
+
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
+        (batches, count), group_size = node.inputs[1].shape, writer.traits.group_size
+        has_gaps = count < self.rows
+        tile = count if has_gaps else 4 * group_size
+        writer.declare(node, "values ids", "table")
+        writer.define(GROUP_SIZE=group_size)
+        writer.define_each(
+            writer.argument, rows=self.rows, count=count, tile=tile, tiles=ceil_div(count, tile)
+        )
+        text = templates.render("ops/index/scatter_distinct.cl", has_gaps=has_gaps)
+        owned = "a table" if has_gaps else "a tile of the ids"
+        comment = f"Puts values where their ids say, no two of which are equal. One work-group owns {owned}."
+        return writer.finish(comment, text, batches * ceil_div(count, tile), group_size)

@@ -64,15 +64,20 @@ def cross_entropy(
     counts = None if ignore_index is None else labels != ignore_index
     labels = labels if counts is None else where(counts, labels, 0)
     check_range("cross_entropy", labels, logits.shape[-1])
+    shares = counts
+    if weight is not None:
+        label_weight = named(_at_labels(weight, labels), "label_weight")
+        shares = label_weight if counts is None else where(counts, label_weight, 0.0)
+    # Known before the losses, it lets their gradient be computed in the same pass over the logits.
+    count = shares.sum() if shares is not None and reduction == "mean" else None
     if weight is None:
-        losses, shares = _label_losses(logits, labels, label_smoothing), counts
+        losses = _label_losses(logits, labels, label_smoothing)
     else:
-        losses, shares = _weighted_label_losses(logits, labels, label_smoothing, weight)
-        shares = shares if counts is None else where(counts, shares, 0.0)
+        losses = _weighted_label_losses(logits, labels, label_smoothing, weight, label_weight)
     if counts is not None:
         losses = where(counts, losses, 0.0)
-    if shares is not None and reduction == "mean":
-        return losses.sum() / shares.sum()
+    if count is not None:
+        return losses.sum() / count
     return reduce_loss("cross_entropy", losses, reduction)
 
 
@@ -174,15 +179,13 @@ def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
 
 
 def _weighted_label_losses(
-    logits: Tensor, labels: Tensor, smoothing: float, weight: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The losses, and the weight of each label."""
-    label_weight = named(_at_labels(weight, labels), "label_weight")
+    logits: Tensor, labels: Tensor, smoothing: float, weight: Tensor, label_weight: Tensor
+) -> Tensor:
     losses = _weighted(label_weight, _label_losses(logits, labels, 0.0))
     if smoothing:
         kept, spread = _shares(smoothing, logits)
         losses = kept * losses - spread * _weighted(weight, log_softmax(logits)).mean(-1)
-    return losses, label_weight
+    return losses
 
 
 def _shares(smoothing: float, logits: Tensor) -> tuple[Tensor, Tensor]:

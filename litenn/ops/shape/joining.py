@@ -14,13 +14,15 @@ from litenn.core.operation import operation
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import result_type, rounded, takes_16_bits
-from litenn.graph import Inline, Node, Shape, Span, Spec
+from litenn.graph import Inline, Node, Shape, Span, Spec, is_free
 from litenn.ops.arguments import as_axis, as_int
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.shape.creation import filled
 from litenn.ops.shape.slicing import spans_along
 from litenn.ops.shape.stacking import stacked, suits_stacking
 from litenn.ops.shape.views import expand_dims, squeeze
+
+_SHORTEST_RUN = 8  # elements that fill a vector or a pack
 
 
 @dataclass(frozen=True)
@@ -57,24 +59,31 @@ class Concat(Primitive, Inline):
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         (first, second), shape, axis = node.inputs, node.shape, self.axis
-        inner = math.prod(shape[axis + 1 :])
-        before, along, after = body.unravel(index, (math.prod(shape[:axis]), shape[axis], inner))
+        # Counted in the longest runs that never cross the seam, so that a whole run takes the same branch.
+        run = _common_run(first.shape[axis], second.shape[axis]) if axis == len(shape) - 1 else 1
+        inner = math.prod(shape[axis + 1 :]) * run
+        before, along, after = body.unravel(index, (math.prod(shape[:axis]), shape[axis] // run, inner))
 
         def element(part: Node, place: Expression | Index) -> Expression:
-            size = part.shape[axis]
+            size = part.shape[axis] // run
             own = place if isinstance(place, Index) else body.index(place, size)
             return body.value(part, Index.combine((before, own, after), (size * inner, inner, 1)))
 
         if not along.terms:
-            past = along.offset - first.shape[axis]
+            past = along.offset - first.shape[axis] // run
             return element(first, along) if past < 0 else element(second, Index((), past))
-        at, seam = body.let("at", body.integer(along)), body.writer.size(first.shape[axis], "seam")
+        at, seam = body.let("at", body.integer(along)), body.writer.size(first.shape[axis] // run, "seam")
         result = body.changing_result()
         with body.branch(code("{0} < {1}", at, seam)):
             body.assign(result, element(first, at))
         with body.branch(is_else=True):
             body.assign(result, element(second, code("{0} - {1}", at, seam)))
         return result
+
+
+def _common_run(first: int, second: int) -> int:
+    run = 1 if is_free(first) or is_free(second) else math.gcd(first, second)
+    return run if run >= _SHORTEST_RUN else 1
 
 
 @dataclass

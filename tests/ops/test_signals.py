@@ -7,6 +7,7 @@ from op_table.signals import irfft, rfft
 
 import litenn as nn
 from litenn.ops.signal import tiles
+from litenn.ops.signal.fourier import Fourier
 
 HANN = np.hanning(9)[:-1]
 
@@ -35,6 +36,19 @@ def test_both_directions_cut_or_pad_their_input(n, share):
     x, spectrum = normal(2, 3, int(share * n) + 1), normal(2, 3, int(share * n / 2) + 1, 2)
     assert_accurate(nn.rfft(x, n), rfft(np.float64(x), n))
     assert_accurate(nn.irfft(spectrum, n), irfft(spectrum, n))
+
+
+@pytest.mark.usefixtures("each_style")
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("n", "samples", "bins"), [(2, 2, 2), (64, 37, 33), (64, 64, 9), (4096, 4096, 2049), (30, 30, 16)]
+)
+def test_real_lines_of_even_length_and_their_adjoints(n, samples, bins, sign):
+    x, seed = nn.tensor(normal(11, samples, 1), requires_grad=True), normal(11, bins, 2)
+    y = Fourier(n, bins, 2, sign)(x)
+    assert_accurate(y, rfft(np.float64(x.numpy()[..., 0]), n)[:, :bins] * [1, sign])
+    (grad,) = nn.grad(y, [x], seed)
+    assert_accurate(grad, np.fft.fft(seed @ [1, -1j * sign], n).real[:, :samples, None])
 
 
 @pytest.mark.slow

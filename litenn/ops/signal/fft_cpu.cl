@@ -1,5 +1,13 @@
-{% from "ops/signal/butterflies.cl" import butterfly, each_pass %}
+{% from "ops/signal/butterflies.cl" import butterfly, each_pass, untangle %}
 {% set vector = "float" ~ lanes %}
+{% macro untangle_tile(low, high) %}
+for (int k = 0; k <= LENGTH / 2; k++) {
+    const int low = {{ low }}, high = {{ high }};
+    {{ vector }} low_re = re(low), low_im = im(low), high_re = re(high), high_im = im(high);
+    {{ untangle(vector, real_side) | indent }}
+    re(low) = low_re, im(low) = low_im, re(high) = high_re, im(high) = high_im;
+}
+{% endmacro %}
 // Each lane of a vector belongs to another line. Past the last line, the last one is transformed again.
 {{ vector }} tile[{{ room }}][2];
 int x_starts[LANES], y_starts[LANES];
@@ -20,7 +28,7 @@ if (X_STEP == {{ x_parts }}{{ " && X_IMAGINARY == 1" if x_parts == 2 }}) {
         #pragma unroll
         for (int i = 0; i < {{ lanes // x_parts }}; i++) {
             re(term + i) = square[{{ "2 * i" if x_parts == 2 else "i" }}];
-            im(term + i) = {{ "SIGN * square[2 * i + 1]" if x_parts == 2 else "0.0f" }};
+            im(term + i) = {{ "X_SIGN * square[2 * i + 1]" if x_parts == 2 else "0.0f" }};
         }
     }
 }
@@ -34,18 +42,25 @@ for (; term < TERMS; term++) {
 {% endif %}
     }
     re(term) = real;
-    im(term) = SIGN * imaginary;
+    im(term) = X_SIGN * imaginary;
 }
-for (; term < LENGTH; term++) re(term) = im(term) = 0.0f;
+for (; term <= LENGTH; term++) re(term) = im(term) = 0.0f;
 
+{% if real_side == "y" %}
+{{ untangle_tile("k", "LENGTH - k") }}
+{% endif %}
 {% call(radix) each_pass(radices) %}
 for (int start = 0; start < LENGTH; start += span) {
     for (int offset = 0; offset < stride; offset++) {
         const int first = start + offset;
-        {{ butterfly(radix, vector) | indent(8) }}
+        {{ butterfly(radix, vector, roots_of) | indent(8) }}
     }
 }
 {% endcall +%}
+{% if real_side == "x" %}
+re(LENGTH) = re(0), im(LENGTH) = im(0);  // a spectrum repeats
+{{ untangle_tile("places[k]", "places[LENGTH - k]") }}
+{% endif %}
 // The bins are stored in the same two ways.
 int bin = 0;
 if (Y_STEP == {{ y_parts }}) {
@@ -55,7 +70,7 @@ if (Y_STEP == {{ y_parts }}) {
         for (int i = 0; i < {{ lanes // y_parts }}; i++) {
             square[{{ "2 * i" if y_parts == 2 else "i" }}] = re(places[bin + i]);
 {% if y_parts == 2 %}
-            square[2 * i + 1] = SIGN * im(places[bin + i]);
+            square[2 * i + 1] = Y_SIGN * im(places[bin + i]);
 {% endif %}
         }
         transpose{{ lanes }}(square);
@@ -68,7 +83,7 @@ if (Y_STEP == {{ y_parts }}) {
     }
 }
 for (; bin < BINS; bin++) {
-    const {{ vector }} real = re(places[bin]){{ ", imaginary = SIGN * im(places[bin])" if y_parts == 2 }};
+    const {{ vector }} real = re(places[bin]){{ ", imaginary = Y_SIGN * im(places[bin])" if y_parts == 2 }};
     #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
         y[y_starts[lane] + bin * Y_STEP] = ((const float*)&real)[lane];

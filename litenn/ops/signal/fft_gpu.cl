@@ -1,38 +1,83 @@
-{% from "ops/signal/butterflies.cl" import butterfly, each_pass %}
-{% macro each_element(index, count, is_across) %}
-for (int task = get_local_id(0); task < own_lines * {{ count }}; task += GROUP_SIZE) {
+{% from "ops/signal/butterflies.cl" import butterfly, each_pass, untangle %}
+{# The loop over a work-item's lines. Some `lanes` share each, so that no element takes a division. #}
+{% macro each_line(is_across) %}
 {% if is_across %}
-    const int line = task % own_lines, {{ index }} = task / own_lines;  // neighbouring lines lie side by side
+// Neighbouring lines lie side by side, so neighbouring work-items take them.
+for (int line = id % LINES_AT_ONCE, lane = id / LINES_AT_ONCE; line < own_lines; line += LINES_AT_ONCE) {
 {% else %}
-    const int line = task / {{ count }}, {{ index }} = task % {{ count }};
+for (int line = id / LANES, lane = id % LANES; line < own_lines; line += LINES_AT_ONCE) {
 {% endif %}
     {{ caller() | trim | indent }}
 }
 {%- endmacro %}
-// The lines lie end to end. A gap after every 32 floats spreads a long stride over the banks.
-#define re(i) tile[0][(i) + ((i) >> 5)]
-#define im(i) tile[1][(i) + ((i) >> 5)]
+// The lines lie end to end. A gap after every 16 elements, and every 256, spreads a stride over the banks.
+#define element(i) tile[(i) + ((i) >> 4) + ((i) >> 8)]
+#define re(i) element(i).x
+#define im(i) element(i).y
+{% if x_parts == 2 %}
+#define term_at(j) (float2)(x[start + (j) * X_STEP], X_SIGN * x[start + (j) * X_STEP + X_IMAGINARY])
+{% else %}
+#define term_at(j) (float2)(x[start + (j) * X_STEP], 0.0f)
+{% endif %}
+{% if y_parts == 2 %}
+#define store(k, real, imaginary) *(__global float2*)(y + start + (k) * Y_STEP) = (float2)(real, Y_SIGN * imaginary)
+{% endif %}
 {{ declare_tile }}
-const int first_line = get_group_id(0) * LINES_IN_TILE;
+const int id = get_local_id(0), first_line = get_group_id(0) * LINES_IN_TILE;
 const int own_lines = min(LINES_IN_TILE, LINES - first_line);
 
-{% call each_element("term", "LENGTH", reads_across) %}
-const int start = x_start(first_line + line);
-re(line * LENGTH + term) = term < TERMS ? x[start + term * X_STEP] : 0.0f;
-im(line * LENGTH + term) = {{ "term < TERMS ? SIGN * x[start + term * X_STEP + X_IMAGINARY] : " if x_parts == 2 }}0.0f;
+{% call each_line(reads_across) %}
+{% set batch, end = (4, "<= LENGTH / 2") if real_side == "y" else (8, "< LENGTH") %}
+const int start = x_start(first_line + line), base = line * LENGTH;
+for (int first = lane; first {{ end }}; first += {{ batch }} * LANES) {
+    // All these loads are on their way before the first is needed.
+    float2 terms[{{ batch }}]{{ ", mirrored[4]" if real_side == "y" }};
+    #pragma unroll
+    for (int i = 0; i < {{ batch }}; i++) {
+        const int k = first + i * LANES;
+        terms[i] = k < TERMS ? term_at(k) : 0.0f;
+{% if real_side == "y" %}
+        mirrored[i] = k {{ end }} && LENGTH - k < TERMS ? term_at(LENGTH - k) : 0.0f;
+{% endif %}
+    }
+    #pragma unroll
+    for (int i = 0; i < {{ batch }}; i++) {
+        const int k = first + i * LANES;
+{% if real_side == "y" %}
+        if (k {{ end }}) {
+            float low_re = terms[i].x, low_im = terms[i].y, high_re = mirrored[i].x, high_im = mirrored[i].y;
+            {{ untangle("float", real_side) | indent(12) }}
+            element(base + k) = (float2)(low_re, low_im);
+            if (k > 0) element(base + LENGTH - k) = (float2)(high_re, high_im);
+        }
+{% else %}
+        if (k {{ end }}) element(base + k) = terms[i];
+{% endif %}
+    }
+}
 {% endcall +%}
 barrier(CLK_LOCAL_MEM_FENCE);
 
 {% call(radix) each_pass(radices, "barrier(CLK_LOCAL_MEM_FENCE);") %}
-for (int task = get_local_id(0); task < own_lines * spans * stride; task += GROUP_SIZE) {
-    const int offset = task % stride, first = task / stride * span + offset;
-    {{ butterfly(radix, "float") | indent }}
+for (int task = id; task < own_lines * LENGTH / {{ radix }}; task += GROUP_SIZE) {
+    const int offset = task {{ "% stride" if 3 in radices else "& (stride - 1)" }}, first = (task - offset) * {{ radix }} + offset;
+    {{ butterfly(radix, "float", roots_of) | indent }}
 }
 {% endcall +%}
-{% call each_element("bin", "BINS", writes_across) %}
-const int target = y_start(first_line + line) + bin * Y_STEP, place = line * LENGTH + places[bin];
-y[target] = re(place);
-{% if y_parts == 2 %}
-y[target + 1] = SIGN * im(place);
+{% call each_line(writes_across) %}
+const int start = y_start(first_line + line), base = line * LENGTH;
+{% if real_side == "x" %}
+for (int k = lane; k <= LENGTH / 2; k += LANES) {
+    const int low = base + places[k], high = base + places[k > 0 ? LENGTH - k : 0];  // a spectrum repeats
+    float low_re = re(low), low_im = im(low), high_re = re(high), high_im = im(high);
+    {{ untangle("float", real_side) | indent }}
+    if (k < BINS) store(k, low_re, low_im);
+    if (LENGTH - k < BINS) store(LENGTH - k, high_re, high_im);
+}
+{% else %}
+for (int k = lane; k < BINS; k += LANES) {
+    const int place = base + places[k];
+    {{ "store(k, re(place), im(place))" if y_parts == 2 else "y[start + k * Y_STEP] = re(place)" }};
+}
 {% endif %}
 {% endcall +%}

@@ -54,7 +54,24 @@ class Fourier(Primitive, Composite):
         lines = graph.reshaped(x, (math.prod(x.shape[:-3]), inner, *x.shape[-2:]))
         longest = longest_line(target.traits)
         transform = self._in_steps if _has_small_factors(self.length) else self._as_convolution
+        if transform == self._in_steps and self.length % 2 == 0 and self.length <= 2 * longest:
+            if x.shape[-1] < self.parts and self.bins <= self.length // 2 + 1:
+                transform = self._from_real
+            elif x.shape[-1] > self.parts and x.shape[-2] <= self.length // 2 + 1:
+                transform = self._to_real
         return graph.reshaped(transform(lines, longest), self.infer(x)[0])
+
+    def _from_real(self, x: Node, longest: int) -> Node:
+        """Two real samples make one complex term, of a transform that is half as long."""
+        lines, pairs = x.shape[:2], ceil_div(x.shape[2], 2)
+        x = graph.reshaped(padded(x, [*map(Span, x.shape)], (*lines, 2 * pairs, 1)), (*lines, pairs, 2))
+        return TileTransform(self.length // 2, self.bins, 2, self.sign, False, "x").record(x)
+
+    def _to_real(self, x: Node, longest: int) -> Node:
+        """The adjoint of that: each complex bin is two real samples."""
+        pairs = ceil_div(self.bins, 2)
+        y = TileTransform(self.length // 2, pairs, 2, self.sign, False, "y").record(x)
+        return _first(graph.reshaped(y, (*x.shape[:2], 2 * pairs, 1)), self.bins, 1)
 
     def _in_steps(self, x: Node, longest: int, across: bool = False) -> Node:
         """A line too long for a tile becomes a matrix. Its columns are transformed, and then its rows."""

@@ -3,7 +3,8 @@
 __attribute__((always_inline)) float root_of_unity(uint step, uint n, int part) {
     const uint quarters = (int)(4.0f * step / n + 0.5f);
     const int rest = as_int(4 * step - quarters * n);  // small, even if both products wrap around
-    return sine_near_quarter((float)rest / n * M_PI_2_F, quarters + 1 + part);
+    const float turn = (float)rest / n, excess = 4.371139e-8f;  // of M_PI_2_F, which would bias every root
+    return sine_near_quarter(turn * M_PI_2_F - turn * excess, quarters + 1 + part);
 }
 
 // A part of e^(-pi i j^2 / n).

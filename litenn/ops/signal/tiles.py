@@ -8,9 +8,9 @@ import numpy as np
 from litenn import graph
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
-from litenn.graph import FLOAT32, INT32, Kernel, Node, Spec, ceil_div
+from litenn.graph import FLOAT32, INT32, Kernel, Node, Spec, ceil_div, lifted
 
-RADICES = (4, 2, 3, 5, 7)
+RADICES = (8, 4, 2, 3, 5, 7)
 _LONGEST_LINE, _SMALLEST_TILE = 2048, 512  # complex numbers
 
 helpers.define_file(Path(__file__).with_name("roots.cl"))
@@ -25,6 +25,8 @@ class TileTransform(Kernel):
     """Any view (outer, inner, terms, parts) gives (outer, inner, bins, parts), as `Fourier` has it.
 
     If it writes `across`, the axes `inner` and `bins` trade places. Each (outer, inner) is one *line*.
+    A `real_side`, "x" or "y", holds twice `length` real samples, two to an element. The other side then has
+    up to `length` + 1 elements of their spectrum.
     """
 
     length: int
@@ -32,6 +34,7 @@ class TileTransform(Kernel):
     parts: int
     sign: int
     across: bool
+    real_side: str = ""
     name = "fft"
 
     def record(self, x: Node) -> Node:
@@ -49,22 +52,26 @@ class TileTransform(Kernel):
         x, traits = node.inputs[0], writer.traits
         lines, room = x.shape[0] * x.shape[1], max(1 << (self.length - 1).bit_length(), _SMALLEST_TILE)
         self._declare(writer, node)
-        values = {"radices": _radices(self.length), "x_parts": x.shape[3], "y_parts": self.parts}
-        job = "A fast Fourier transform of each line. A SIGN of -1 conjugates its terms and its bins.\n"
+        values = {"radices": _radices(self.length), "roots_of": _roots_of, "real_side": self.real_side}
+        values |= {"x_parts": x.shape[3], "y_parts": self.parts}
+        job = "A fast Fourier transform of each line. A sign of -1 conjugates its terms or its bins.\n"
         if traits.is_cpu:
             lanes = traits.vector_width
             writer.define("#define re(i) tile[i][0]", "#define im(i) tile[i][1]", LANES=lanes)
             helpers.define(templates.render("ops/matrix/transpose.cl", width=lanes))
-            text = templates.render("ops/signal/fft_cpu.cl", lanes=lanes, room=room, **values)
+            text = templates.render("ops/signal/fft_cpu.cl", lanes=lanes, room=room + 1, **values)
             return for_each_item(writer, f"{job}An item is {lanes} lines.", ceil_div(lines, lanes), text)
         room = longest_line(traits)
         # As many lines as fit, unless that leaves compute units idle.
         in_tile = min(room // self.length, ceil_div(lines, 2 * traits.compute_units))
+        lanes = lifted(_lanes, self.length, in_tile, traits.group_size)
         writer.define(GROUP_SIZE=traits.group_size)
-        writer.define_each(writer.argument, lines_in_tile=in_tile)
+        writer.define_each(
+            writer.argument, lines_in_tile=in_tile, lanes=lanes, lines_at_once=traits.group_size // lanes
+        )
         text = templates.render(
             "ops/signal/fft_gpu.cl",
-            declare_tile=writer.local_array("float", "tile", 2, room + room // 32),
+            declare_tile=writer.local_array("float2", "tile", room + room // 16 + room // 256),
             reads_across=x.shape[1] > 1 and abs(x.view.strides[1]) < abs(x.view.strides[2]),
             writes_across=self.across,
             **values,
@@ -76,8 +83,10 @@ class TileTransform(Kernel):
         """All sizes are arguments, so that one build serves many lengths."""
         (outer, inner, terms, _), (x_outer, x_inner, x_step, x_imaginary), x_offset = node.inputs[0].view
         y_outer, y_inner, y_step, _ = node.view.strides
-        writer.declare(node, "x roots places", "y")
-        writer.define(SIGN=writer.argument(np.float32(self.sign), "direction"))
+        writer.declare(node, "x twiddles shares places", "y")
+        for side in "xy":
+            sign = np.float32(1 if side == self.real_side else self.sign)
+            writer.define(**{f"{side.upper()}_SIGN": writer.argument(sign, f"{side}_sign")})
         writer.define_each(
             writer.argument,
             length=self.length,
@@ -106,16 +115,30 @@ class _Tables(Kernel):
     name = "fft_tables"
 
     def infer(self) -> list[Spec]:
-        return [((self.length, 2), FLOAT32), ((self.length,), INT32)]
+        return [
+            ((self.length + 1, 2), FLOAT32),
+            ((self.length // 2 + 1, 2), FLOAT32),
+            ((self.length + 1,), INT32),
+        ]
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        writer.declare(node, "", "roots places")
+        writer.declare(node, "", "twiddles shares places")
         writer.define_each(writer.argument, length=self.length)
         text = templates.render("ops/signal/tables.cl", radices=_radices(self.length))
         comment = "The roots of unity, and where in its tile an FFT leaves each bin. An item is one of each."
-        return for_each_item(writer, comment, self.length, text)
+        return for_each_item(writer, comment, self.length + 1, text)
 
 
 def _radices(length: int) -> tuple[int, ...]:
     """Powers of two get a shorter kernel. All other lengths share one."""
-    return RADICES[:2] if length.bit_count() == 1 else RADICES
+    return RADICES[:3] if length.bit_count() == 1 else RADICES
+
+
+def _roots_of(radix: int) -> str:
+    roots = np.exp(-2j * np.pi * np.arange(radix) / radix)
+    return ", ".join(f"{{{root.real:.9f}f, {root.imag:.9f}f}}" for root in roots)
+
+
+def _lanes(length: int, lines: int, group_size: int) -> int:
+    """The work-items that load and store a line: enough for whole requests, and to leave none idle."""
+    return min(group_size, 1 << max(min(length, 8) - 1, (group_size - 1) // lines).bit_length())

@@ -41,7 +41,7 @@ def test_both_directions_cut_or_pad_their_input(n, share):
 @pytest.mark.usefixtures("each_style")
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(
-    ("n", "samples", "bins"), [(2, 2, 2), (64, 37, 33), (64, 64, 9), (4096, 4096, 2049), (30, 30, 16)]
+    ("n", "samples", "bins"), [(2, 2, 2), (64, 37, 33), (1024, 1024, 9), (30, 30, 16), slow(4096, 4096, 2049)]
 )
 def test_real_lines_of_even_length_and_their_adjoints(n, samples, bins, sign):
     x, seed = nn.tensor(normal(11, samples, 1), requires_grad=True), normal(11, bins, 2)
@@ -49,6 +49,13 @@ def test_real_lines_of_even_length_and_their_adjoints(n, samples, bins, sign):
     assert_accurate(y, rfft(np.float64(x.numpy()[..., 0]), n)[:, :bins] * [1, sign])
     (grad,) = nn.grad(y, [x], seed)
     assert_accurate(grad, np.fft.fft(seed @ [1, -1j * sign], n).real[:, :samples, None])
+
+
+@pytest.mark.usefixtures("each_style")
+def test_lines_that_lie_side_by_side_under_jit():
+    spectrum = normal(2, 9, 19, 2)
+    samples = nn.jit(lambda x: Fourier(16, 16, 1)(x.swapaxes(1, 2)))(spectrum)
+    assert_accurate(samples, np.fft.fft(spectrum.swapaxes(1, 2) @ [1, 1j], 16).real[..., None])
 
 
 @pytest.mark.slow

@@ -78,11 +78,11 @@ for (int k = 0; k < {{ radix }}; k++) re(first + k * stride) = y_re[k], im(first
 {# Rewrites `low` and `high`, which stand at k and LENGTH - k in a spectrum. `real_side` is "x" or "y". #}
 {% macro untangle(real, real_side) %}
 {% if real_side == "x" %}
-// The even samples went in as real parts, and the odd ones as imaginary parts. Bins k and LENGTH - k tell
-// their spectra apart, and one more butterfly joins those.
+// The even samples went in as real parts, and the odd ones as imaginary parts. To part their spectra and
+// join them by a butterfly, bin k and the conjugate of bin LENGTH - k trade a share of their gap.
 {% else %}
-// Terms k and LENGTH - k are mixed so that the even samples come out as real parts, and the odd ones as
-// imaginary parts. The first and the last term have no mirror image to share their weight with.
+// Term k and the conjugate of term LENGTH - k trade a share of their gap. Then the even samples come out as
+// real parts, and the odd ones as imaginary parts. The first and the last term are their own mirror images.
 if (k == 0) low_re *= 2.0f, high_re *= 2.0f, low_im = high_im = 0.0f;
 {% endif %}
 const float2 share = ((__global const float2*)shares)[k];

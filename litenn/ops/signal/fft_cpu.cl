@@ -8,6 +8,34 @@ for (int k = 0; k <= LENGTH / 2; k++) {
     re(low) = low_re, im(low) = low_im, re(high) = high_re, im(high) = high_im;
 }
 {% endmacro %}
+{% macro load_terms(start, of_lane, imaginary) %}
+for (; term < TERMS; term++) {
+    __global const float* source = x + {{ start }};
+    {{ vector }} real = 0.0f, imaginary = 0.0f;
+    #pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        ((float*)&real)[lane] = source[{{ of_lane }}];
+{% if x_parts == 2 %}
+        ((float*)&imaginary)[lane] = source[{{ of_lane }} + {{ imaginary }}];
+{% endif %}
+    }
+    re(term) = real;
+    im(term) = X_SIGN * imaginary;
+}
+{%- endmacro %}
+{% macro store_bins(start, of_lane) %}
+for (; bin < BINS; bin++) {
+    __global float* target = y + {{ start }};
+    const {{ vector }} real = re(places[bin]){{ ", imaginary = Y_SIGN * im(places[bin])" if y_parts == 2 }};
+    #pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        target[{{ of_lane }}] = ((const float*)&real)[lane];
+{% if y_parts == 2 %}
+        target[{{ of_lane }} + 1] = ((const float*)&imaginary)[lane];
+{% endif %}
+    }
+}
+{%- endmacro %}
 // Each lane of a vector belongs to another line. Past the last line, the last one is transformed again.
 {{ vector }} tile[{{ room }}][2];
 int x_starts[LANES], y_starts[LANES];
@@ -32,18 +60,12 @@ if (X_STEP == {{ x_parts }}{{ " && X_IMAGINARY == 1" if x_parts == 2 }}) {
         }
     }
 }
-for (; term < TERMS; term++) {
-    {{ vector }} real = 0.0f, imaginary = 0.0f;
-    #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) {
-        ((float*)&real)[lane] = x[x_starts[lane] + term * X_STEP];
-{% if x_parts == 2 %}
-        ((float*)&imaginary)[lane] = x[x_starts[lane] + term * X_STEP + X_IMAGINARY];
-{% endif %}
-    }
-    re(term) = real;
-    im(term) = X_SIGN * imaginary;
+// Where neighbouring lines lie side by side, the compiler can load whole vectors too.
+const bool is_one_run = item * LANES % INNER + LANES <= INNER;
+if (is_one_run && X_INNER == {{ x_parts }}{{ " && X_IMAGINARY == 1" if x_parts == 2 }}) {
+    {{ load_terms("x_starts[0] + term * X_STEP", "lane" | times(x_parts), 1) | indent }}
 }
+{{ load_terms("term * X_STEP", "x_starts[lane]", "X_IMAGINARY") }}
 for (; term <= LENGTH; term++) re(term) = im(term) = 0.0f;
 
 {% if real_side == "y" %}
@@ -61,7 +83,7 @@ for (int start = 0; start < LENGTH; start += span) {
 re(LENGTH) = re(0), im(LENGTH) = im(0);  // a spectrum repeats
 {{ untangle_tile("places[k]", "places[LENGTH - k]") }}
 {% endif %}
-// The bins are stored in the same two ways.
+// The bins are stored in the same three ways.
 int bin = 0;
 if (Y_STEP == {{ y_parts }}) {
     for (; bin + {{ lanes // y_parts }} <= BINS; bin += {{ lanes // y_parts }}) {
@@ -82,13 +104,7 @@ if (Y_STEP == {{ y_parts }}) {
         }
     }
 }
-for (; bin < BINS; bin++) {
-    const {{ vector }} real = re(places[bin]){{ ", imaginary = Y_SIGN * im(places[bin])" if y_parts == 2 }};
-    #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) {
-        y[y_starts[lane] + bin * Y_STEP] = ((const float*)&real)[lane];
-{% if y_parts == 2 %}
-        y[y_starts[lane] + bin * Y_STEP + 1] = ((const float*)&imaginary)[lane];
-{% endif %}
-    }
+if (is_one_run && Y_INNER == {{ y_parts }}) {
+    {{ store_bins("y_starts[0] + bin * Y_STEP", "lane" | times(y_parts)) | indent }}
 }
+{{ store_bins("bin * Y_STEP", "y_starts[lane]") }}

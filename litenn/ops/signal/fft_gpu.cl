@@ -20,7 +20,7 @@ for (int line = id / LANES, lane = id % LANES; line < own_lines; line += LINES_A
 #define term_at(j) (float2)(x[start + (j) * X_STEP], 0.0f)
 {% endif %}
 {% if y_parts == 2 %}
-#define store(k, real, imaginary) *(__global float2*)(y + start + (k) * Y_STEP) = (float2)(real, Y_SIGN * imaginary)
+#define bin_at(k) *(__global float2*)(y + start + (k) * Y_STEP)
 {% endif %}
 {{ declare_tile }}
 const int id = get_local_id(0), first_line = get_group_id(0) * LINES_IN_TILE;
@@ -30,14 +30,16 @@ const int own_lines = min(LINES_IN_TILE, LINES - first_line);
 {% set batch, end = (4, "<= LENGTH / 2") if real_side == "y" else (8, "< LENGTH") %}
 const int start = x_start(first_line + line), base = line * LENGTH;
 for (int first = lane; first {{ end }}; first += {{ batch }} * LANES) {
-    // All these loads are on their way before the first is needed.
-    float2 terms[{{ batch }}]{{ ", mirrored[4]" if real_side == "y" }};
+    // No branch guards these loads, so all are on their way before the first is needed.
+    float2 lows[{{ batch }}]{{ ", highs[%d]" % batch if real_side == "y" }};
     #pragma unroll
     for (int i = 0; i < {{ batch }}; i++) {
         const int k = first + i * LANES;
-        terms[i] = k < TERMS ? term_at(k) : 0.0f;
+        lows[i] = term_at(min(k, TERMS - 1));
+        if (k >= TERMS) lows[i] = 0.0f;
 {% if real_side == "y" %}
-        mirrored[i] = k {{ end }} && LENGTH - k < TERMS ? term_at(LENGTH - k) : 0.0f;
+        highs[i] = term_at(clamp(LENGTH - k, 0, TERMS - 1));
+        if (LENGTH - k >= TERMS) highs[i] = 0.0f;
 {% endif %}
     }
     #pragma unroll
@@ -45,13 +47,13 @@ for (int first = lane; first {{ end }}; first += {{ batch }} * LANES) {
         const int k = first + i * LANES;
 {% if real_side == "y" %}
         if (k {{ end }}) {
-            float low_re = terms[i].x, low_im = terms[i].y, high_re = mirrored[i].x, high_im = mirrored[i].y;
+            float low_re = lows[i].x, low_im = lows[i].y, high_re = highs[i].x, high_im = highs[i].y;
             {{ untangle("float", real_side) | indent(12) }}
             element(base + k) = (float2)(low_re, low_im);
             if (k > 0) element(base + LENGTH - k) = (float2)(high_re, high_im);
         }
 {% else %}
-        if (k {{ end }}) element(base + k) = terms[i];
+        if (k {{ end }}) element(base + k) = lows[i];
 {% endif %}
     }
 }
@@ -67,17 +69,23 @@ for (int task = id; task < own_lines * LENGTH / {{ radix }}; task += GROUP_SIZE)
 {% call each_line(writes_across) %}
 const int start = y_start(first_line + line), base = line * LENGTH;
 {% if real_side == "x" %}
+#pragma unroll 4
 for (int k = lane; k <= LENGTH / 2; k += LANES) {
     const int low = base + places[k], high = base + places[k > 0 ? LENGTH - k : 0];  // a spectrum repeats
     float low_re = re(low), low_im = im(low), high_re = re(high), high_im = im(high);
     {{ untangle("float", real_side) | indent }}
-    if (k < BINS) store(k, low_re, low_im);
-    if (LENGTH - k < BINS) store(LENGTH - k, high_re, high_im);
+    if (k < BINS) bin_at(k) = (float2)(low_re, Y_SIGN * low_im);
+    if (LENGTH - k < BINS) bin_at(LENGTH - k) = (float2)(high_re, Y_SIGN * high_im);
 }
 {% else %}
+#pragma unroll 4
 for (int k = lane; k < BINS; k += LANES) {
     const int place = base + places[k];
-    {{ "store(k, re(place), im(place))" if y_parts == 2 else "y[start + k * Y_STEP] = re(place)" }};
+{% if y_parts == 2 %}
+    bin_at(k) = (float2)(re(place), Y_SIGN * im(place));
+{% else %}
+    y[start + k * Y_STEP] = re(place);
+{% endif %}
 }
 {% endif %}
 {% endcall +%}

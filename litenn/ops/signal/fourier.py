@@ -53,21 +53,25 @@ class Fourier(Primitive, Composite):
         inner = x.shape[-3] if len(x.shape) > 2 else 1
         lines = graph.reshaped(x, (math.prod(x.shape[:-3]), inner, *x.shape[-2:]))
         longest = longest_line(target.traits)
-        transform = self._in_steps if _has_small_factors(self.length) else self._as_convolution
-        if transform == self._in_steps and self.length % 2 == 0 and self.length <= 2 * longest:
-            if x.shape[-1] < self.parts and self.bins <= self.length // 2 + 1:
-                transform = self._from_real
-            elif x.shape[-1] > self.parts and x.shape[-2] <= self.length // 2 + 1:
-                transform = self._to_real
-        return graph.reshaped(transform(lines, longest), self.infer(x)[0])
+        half = self.length // 2
+        halves = self.length % 2 == 0 and half <= longest
+        if not _has_small_factors(self.length):
+            y = self._as_convolution(lines, longest)
+        elif halves and (x.shape[-1], self.parts) == (1, 2) and self.bins <= half + 1:
+            y = self._from_real(lines)
+        elif halves and (x.shape[-1], self.parts) == (2, 1) and x.shape[-2] <= half + 1:
+            y = self._to_real(lines)
+        else:
+            y = self._in_steps(lines, longest)
+        return graph.reshaped(y, self.infer(x)[0])
 
-    def _from_real(self, x: Node, longest: int) -> Node:
+    def _from_real(self, x: Node) -> Node:
         """Two real samples make one complex term, of a transform that is half as long."""
         lines, pairs = x.shape[:2], ceil_div(x.shape[2], 2)
         x = graph.reshaped(padded(x, [*map(Span, x.shape)], (*lines, 2 * pairs, 1)), (*lines, pairs, 2))
         return TileTransform(self.length // 2, self.bins, 2, self.sign, False, "x").record(x)
 
-    def _to_real(self, x: Node, longest: int) -> Node:
+    def _to_real(self, x: Node) -> Node:
         """The adjoint of that: each complex bin is two real samples."""
         pairs = ceil_div(self.bins, 2)
         y = TileTransform(self.length // 2, pairs, 2, self.sign, False, "y").record(x)

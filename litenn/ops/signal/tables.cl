@@ -12,7 +12,7 @@ places[item] = item < LENGTH ? place : LENGTH;
 twiddles[2 * item] = root_of_unity(step, LENGTH, 0);
 twiddles[2 * item + 1] = root_of_unity(step, LENGTH, 1);
 
-// For a line of real samples: (1 - i w) / 2, where w is a root of unity of twice the length.
+// The share that two bins of a real line trade is (1 - i w) / 2, for a root w of twice the length.
 if (item <= LENGTH / 2) {
     shares[2 * item] = 0.5f + 0.5f * root_of_unity(item, 2 * LENGTH, 1);
     shares[2 * item + 1] = -0.5f * root_of_unity(item, 2 * LENGTH, 0);

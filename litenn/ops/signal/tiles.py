@@ -67,7 +67,7 @@ class TileTransform(Kernel):
         lanes = lifted(_lanes, self.length, in_tile, traits.group_size)
         writer.define(GROUP_SIZE=traits.group_size)
         writer.define_each(
-            writer.argument, lines_in_tile=in_tile, lanes=lanes, lines_at_once=traits.group_size // lanes
+            writer.size, lines_in_tile=in_tile, lanes=lanes, lines_at_once=traits.group_size // lanes
         )
         text = templates.render(
             "ops/signal/fft_gpu.cl",
@@ -80,7 +80,7 @@ class TileTransform(Kernel):
         return writer.finish(comment, text, ceil_div(lines, in_tile), traits.group_size)
 
     def _declare(self, writer: KernelWriter, node: Node) -> None:
-        """All sizes are arguments, so that one build serves many lengths."""
+        """One build serves many lengths. Only a GPU under `jit` gains from knowing those of a line."""
         (outer, inner, terms, _), (x_outer, x_inner, x_step, x_imaginary), x_offset = node.inputs[0].view
         y_outer, y_inner, y_step, _ = node.view.strides
         writer.declare(node, "x twiddles shares places", "y")
@@ -88,20 +88,23 @@ class TileTransform(Kernel):
             sign = np.float32(1 if side == self.real_side else self.sign)
             writer.define(**{f"{side.upper()}_SIGN": writer.argument(sign, f"{side}_sign")})
         writer.define_each(
-            writer.argument,
+            writer.argument if writer.traits.is_cpu else writer.size,
             length=self.length,
             terms=terms,
             bins=self.bins,
+            x_step=x_step,
+            x_imaginary=x_imaginary,
+            y_step=y_inner if self.across else y_step,
+        )
+        writer.define_each(
+            writer.argument,
             lines=outer * inner,
             inner=inner,
             x_offset=x_offset,
             x_outer=x_outer,
             x_inner=x_inner,
-            x_step=x_step,
-            x_imaginary=x_imaginary,
             y_outer=y_outer,
             y_inner=y_step if self.across else y_inner,
-            y_step=y_inner if self.across else y_step,
         )
         writer.define(
             "#define x_start(line) (X_OFFSET + (line) / INNER * X_OUTER + (line) % INNER * X_INNER)",
@@ -125,7 +128,7 @@ class _Tables(Kernel):
         writer.declare(node, "", "twiddles shares places")
         writer.define_each(writer.argument, length=self.length)
         text = templates.render("ops/signal/tables.cl", radices=_radices(self.length))
-        comment = "The roots of unity, and where in its tile an FFT leaves each bin. An item is one of each."
+        comment = "The factors of an FFT, and where in its tile it leaves each bin. An item is one of each."
         return for_each_item(writer, comment, self.length + 1, text)
 
 

@@ -45,12 +45,8 @@ def irfft(spectrum: TensorLike, n: int | None = None) -> Tensor:
     n = 2 * (spectrum.shape[-2] - 1) if n is None else n
     n = as_int("irfft", "n, by default 2 · (bins - 1),", n, least=1)
     spectrum = _first(spectrum, -2, n // 2 + 1)
-    # A bin stands for its mirror image too, unless it is its own. Then it has no imaginary part.
-    with unchecked():
-        twice_bin = 2 * positions((spectrum.shape[-2], 1), spectrum.device)
-    is_own_image, is_real = (twice_bin == 0) | (twice_bin == n), positions((2,), spectrum.device) == 0
-    terms = where(is_own_image, where(is_real, spectrum, 0.0), 2 * spectrum) / n
-    return with_shape(Fourier(n, n, 1, -1)(named(terms, "terms")), (*spectrum.shape[:-2], n))
+    frames = _frames_from(with_shape(spectrum, (*spectrum.shape[:-1], 1, 2)), n)
+    return with_shape(frames, (*spectrum.shape[:-2], n))
 
 
 @operation
@@ -90,7 +86,7 @@ def istft(
         )
     if hop > n_fft:
         raise ValueError(f"istft: a hop of {hop} leaves gaps between frames of n_fft {n_fft}")
-    frames = irfft(swapaxes(spectrum, -2, -3), n_fft)
+    frames = _frames_from(spectrum, n_fft)
     if window is None:
         window = filled(1, positions((n_fft,), frames.device), frames.dtype)
     window = _full_window("istft", window, n_fft, frames)
@@ -102,6 +98,19 @@ def istft(
     problem = "the window is 0 at some sample in every frame that has it. Take a smaller hop or length"
     report_any("istft", coverage < _LEAST_COVERAGE, problem)
     return _padded(sums / coverage, 0, length - kept.size)
+
+
+def _frames_from(spectrum: Tensor, n: int) -> Tensor:
+    """(..., bins, frames, 2) → (..., frames, n), by the inverse of `rfft`."""
+    *others, bins, frames, _ = spectrum.shape
+    floats = with_shape(spectrum, (*others, bins * frames * 2))  # as a CPU is slow along a short axis
+    # A bin stands for its mirror image too, unless it is its own. Then it has no imaginary part.
+    with unchecked():
+        at = positions(floats.shape[-1:], spectrum.device)
+        is_own_image, is_real = (at < frames * 2) | (at >= (n + 1) // 2 * frames * 2), at % 2 == 0
+    terms = named(where(is_own_image, where(is_real, floats, 0.0), 2 * floats) / n, "terms")
+    samples = Fourier(n, n, 1, -1)(swapaxes(with_shape(terms, spectrum.shape), -2, -3))
+    return with_shape(samples, (*others, frames, n))
 
 
 def _full_window(op: str, window: TensorLike, n_fft: int, like: Tensor) -> Tensor:

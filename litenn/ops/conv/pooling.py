@@ -116,7 +116,8 @@ def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
 
 def _means_of_bins(x: Tensor, axis: int, bins: int) -> Tensor:
     starts, ends = bin_edges(x.shape[axis], bins)
-    return SumsOfBins(axis, bins)(x) / (ends - starts).reshape(-1, *[1] * (3 - axis))
+    sizes: np.ndarray = (ends - starts).reshape(-1, *[1] * (3 - axis))
+    return SumsOfBins(axis, bins)(x) / sizes
 
 
 def bin_edges(size: int, bins: int) -> tuple[np.ndarray, np.ndarray]:

@@ -148,7 +148,7 @@ class Fold(Primitive, Composite):
     """The adjoint of `Windows`: each tap of each window is added to the element that it came from."""
 
     slides: tuple[Slide, ...]
-    flow = Flow.ELEMENTS
+    flow, takes_16_bits = Flow.ELEMENTS, True
 
     def infer(self, x: Node) -> Spec:
         return (*x.shape[: -2 * len(self.slides)], *(slide.size for slide in self.slides)), x.dtype
@@ -166,7 +166,12 @@ class Fold(Primitive, Composite):
             x, [*range(first), *(first + axis + shift for axis in range(rank) for shift in (rank, 0))]
         )
         for axis, slide in enumerate(self.slides, first):
-            x = _fold_axis(x, axis, slide)
+            # Later taps that only repeat, as in an average's gradient, need no fold of their own.
+            (shape, strides, _), later = x.view, axis + 2
+            sizes = [size if stride else 1 for size, stride in zip(shape[later:], strides[later:])]
+            x = graph.sliced(x, [*map(Span, (*shape[:later], *sizes))])
+            x = _fold_axis(graph.converted(x, graph.widened_type(x.dtype)), axis, slide)
+            x = graph.broadcast(x, (*x.shape[: axis + 1], *shape[later:]))
         # On a CPU, its short inner loops would keep the ops after it from being vectorised.
         return graph.apply(FUSION_BARRIER, x) if target.traits.is_cpu else x
 

@@ -135,13 +135,13 @@ class _Totals(Looping):
 
     @contextmanager
     def each_term(
-        self, body: Body, node: Node, index: Index, terms: Node, level: int, *bounds: Expression
+        self, body: Body, node: Node, index: Index, terms: Node, level: int, first: Expression, last: Expression
     ) -> Iterator[Index]:
-        """A loop from one bound to the other, which gives the index of each term."""
+        """A loop over the terms at this `level`, which gives the index of each."""
         (batch, _, feature), (_, count, features) = body.unravel(index, node.shape), terms.shape
         if not body.writer.traits.is_cpu:
             body.note("#pragma unroll 4")
-        with body.loop(counter := Variable("chunk" if level else "term"), *bounds):
+        with body.loop(counter := Variable("chunk" if level else "term"), first, last):
             place = body.index(counter, count)
             if not level:
                 origin = body.value(node.inputs[1], Index.combine((batch, place), (count, 1)), node)

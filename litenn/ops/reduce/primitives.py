@@ -212,8 +212,8 @@ def _reduced(target: Target, x: Node, reducer: Reducer, axes: tuple[int, ...]) -
     if _ends_in_short_runs(layout := layout_of(x.shape, axes)):
         last = len(layout) - 1
         outer = tuple(axis for axis, (_, is_reduced) in enumerate(layout[:last]) if is_reduced)
-        columns = _reduced(target, graph.reshaped(x, tuple(size for size, _ in layout)), reducer, outer)
-        return step(graph.reshaped(columns, (row_count(layout), layout[last][0])), (1,))
+        runs = _reduced(target, graph.reshaped(x, tuple(size for size, _ in layout)), reducer, outer)
+        return step(graph.reshaped(runs, (row_count(layout), layout[last][0])), (1,))
     if tiles := tiles_of_source(x, layout):
         *batch, terms, columns = (size for size, _ in layout)
         parts = graph.reshaped(step(graph.reshaped(x, tiles), (1,)), (*batch, terms // tiles[1], columns))

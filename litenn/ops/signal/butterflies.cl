@@ -14,7 +14,7 @@ y_re[{{ c }}] = even_sum_re - odd_sum_re{{ scale }}, y_im[{{ c }}] = even_sum_im
 y_re[{{ d }}] = even_gap_re - odd_gap_im{{ scale }}, y_im[{{ d }}] = even_gap_im + odd_gap_re{{ scale }};
 {%- endmacro %}
 
-{# One butterfly on the elements at `first + j * stride` of the tile. `real` is a float or a vector of them. #}
+{# One butterfly on the tile's elements at `first + j * stride`. `real` is a float or a vector of them. #}
 {% macro butterfly(radix, real, roots_of) %}
 {{ real }} x_re[{{ radix }}], x_im[{{ radix }}], y_re[{{ radix }}], y_im[{{ radix }}];
 #pragma unroll
@@ -87,7 +87,8 @@ if (k == 0) low_re *= 2.0f, high_re *= 2.0f, low_im = high_im = 0.0f;
 {% endif %}
 const float2 share = ((__global const float2*)shares)[k];
 const {{ real }} gap_re = low_re - high_re, gap_im = low_im + high_im;
-const {{ real }} moved_re = share.x * gap_re - share.y * gap_im, moved_im = share.x * gap_im + share.y * gap_re;
+const {{ real }} moved_re = share.x * gap_re - share.y * gap_im;
+const {{ real }} moved_im = share.x * gap_im + share.y * gap_re;
 {% if real_side == "x" %}
 const {{ real }} new_re = high_re + moved_re, new_im = moved_im - high_im;
 high_re = low_re - moved_re, high_im = moved_im - low_im, low_re = new_re, low_im = new_im;
@@ -98,8 +99,8 @@ low_re -= moved_re, low_im -= moved_im, high_re += moved_re, high_im -= moved_im
 
 {# The loop over all passes. The caller gives the loop over one pass's butterflies. #}
 {% macro each_pass(radices, ending="") %}
-// A pass of radix r cuts each span into r shorter ones, in place. The transform of the k-th of those gives the
-// span's bins k, k + r, k + 2r and so on. A butterfly takes r elements that lie a stride apart.
+// A pass of radix r cuts each span into r shorter ones, in place. The transform of the k-th of those gives
+// the span's bins k, k + r, k + 2r and so on. A butterfly takes r elements that lie a stride apart.
 for (int span = LENGTH, stride = 1; span > 1; span = stride) {
 {% for radix in radices %}
     {{ "} else " if not loop.first }}{{ "if (span %% %d == 0) " % radix if not loop.last }}{

@@ -62,7 +62,8 @@ barrier(CLK_LOCAL_MEM_FENCE);
 
 {% call(radix) each_pass(radices, "barrier(CLK_LOCAL_MEM_FENCE);") %}
 for (int task = id; task < own_lines * LENGTH / {{ radix }}; task += GROUP_SIZE) {
-    const int offset = task {{ "% stride" if 3 in radices else "& (stride - 1)" }}, first = (task - offset) * {{ radix }} + offset;
+    const int offset = task {{ "% stride" if 3 in radices else "& (stride - 1)" }};
+    const int first = (task - offset) * {{ radix }} + offset;
     {{ butterfly(radix, "float", roots_of) | indent }}
 }
 {% endcall +%}

@@ -92,7 +92,7 @@ def orders(batch: Callable[[int], int]) -> Iterator[Case]:
 def rows(batch: Callable[[int], int]) -> Iterator[Case]:
     tokens, pixels = (batch(32), 512, 768), (batch(16), 21, 256, 256)
     yield Case("gelu", [tokens], nn.gelu, F.gelu)
-    yield Case("sum over tokens", [tokens], lambda x: x.sum((0, 1)))
+    yield Case("sum over tokens", [(batch(256), 512, 768)], lambda x: x.sum((0, 1)))
     yield Case("max over tokens", [tokens], lambda x: x.max(1), lambda x: x.amax(1))
     yield Case("softmax", [(batch(32), 12, 197, 197)], nn.softmax, lambda x: x.softmax(-1))
     yield Case("softmax over channels", [pixels], lambda x: nn.softmax(x, 1), lambda x: x.softmax(1))

@@ -16,11 +16,15 @@ float __attribute__((overloadable, pure)) vload_half(size_t, const half*);
 void __attribute__((overloadable)) vstore_half_rte(float, size_t, half*);
 int PURE convert_int_sat(float);
 uint PURE convert_uint_sat(float);
+int PURE popcount(int);
+uint PURE popcount(uint);
 ulong PURE upsample(uint, uint);
 size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);
 void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);
 void __attribute__((overloadable)) mem_fence(cl_mem_fence_flags);
 int __attribute__((overloadable)) atomic_inc(volatile __global int*);
+int __attribute__((overloadable)) atomic_inc(volatile __local int*);
+uint __attribute__((overloadable)) atomic_or(volatile __local uint*, uint);
 int __attribute__((overloadable)) atomic_add(volatile __global int*, int);
 int __attribute__((overloadable)) atomic_cmpxchg(volatile __global int*, int, int);
 #undef PURE

@@ -10,6 +10,8 @@ from litenn.backend.traits import Traits
 from litenn.graph import Layout, Shape, ceil_div, decided, layout_of, powers_of_two, row_count, size_class
 
 ELEMENTS_IN_FLIGHT = 4  # for each of a GPU's work-items; with fewer, memory waits for requests
+CPU_STRIP = 256  # rows that advance together on a CPU, when a row's own elements lie apart
+_BEYOND_CACHES = 1 << 20  # elements
 _NEIGHBOURS = 32  # rows that are read together when a row's own elements lie apart
 _LONGEST_CHAIN = 1 << 17  # of additions to one total on a CPU; longer ones lose too many digits
 _SHORT_ROW = 128
@@ -86,6 +88,8 @@ def _parts_wanted(layout: Layout, traits: Traits) -> int:
     if traits.is_cpu:
         work_items = rows if layout[-1][1] else ceil_div(rows, 64)
         wanted = 4 * traits.compute_units // work_items if work_items < traits.compute_units else 1
+        if not layout[-1][1] and rows * columns >= _BEYOND_CACHES:  # memory streams only in wide strips
+            wanted = ceil_div(4 * traits.compute_units * CPU_STRIP, size_class(rows))
         for_all_cores = min(wanted, rows * columns // 2**16, columns // 16)
         return max(
             for_all_cores, ceil_div(columns, _LONGEST_CHAIN if layout[-1][1] else _LONGEST_CHAIN // 16)

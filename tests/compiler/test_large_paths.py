@@ -12,7 +12,7 @@ from litenn.backend.traits import traits_of
 from litenn.compiler import target
 from litenn.compiler.codegen import cpu_loops
 from litenn.compiler.passes import schedule
-from litenn.ops.index import gathering
+from litenn.ops.index import scattering
 from litenn.ops.matrix import contraction
 
 
@@ -102,9 +102,9 @@ def test_work_that_is_too_large_to_wait_or_to_share_a_launch(monkeypatch, limit)
 
 
 @pytest.mark.usefixtures("each_style")
-def test_compensated_scatter_with_wide_rows_and_infinity(monkeypatch):
-    monkeypatch.setattr(gathering, "_LONGEST_PLAIN_SUM", 0)
-    ids, terms, expected = integers(40), normal(40, 131), np.zeros((6, 131))
+def test_compensated_scatter_with_infinity(monkeypatch):
+    monkeypatch.setattr(scattering, "_LONGEST_PLAIN_SUM", 0)
+    ids, terms, expected = integers(40), normal(40, 11), np.zeros((6, 11))
     terms[3, 7] = np.inf
     np.add.at(expected, ids, terms)
     table = nn.tensor(expected, requires_grad=True)

@@ -151,3 +151,25 @@ def test_binary_cross_entropy_does_not_overflow(run):
 
 def test_layer_norm_does_not_cancel(run):
     assert run(nn.layer_norm, 100 + 0.001 * np.arange(16))[0].item() == pytest.approx(-1.341, abs=0.01)
+
+
+def test_powers_are_within_two_ulps_and_exact_where_a_float_can_be(rng):
+    bases = np.float32(np.exp(rng.uniform(-100, 88, 20_000) * rng.choice([1, 0.01, 1e-4], 20_000)))
+    exponents = np.float32(rng.uniform(-87, 88, 20_000) / (np.log(np.float64(bases)) + 1e-9))
+    most_ulps = 2 if nn.devices.get_current().traits.is_cpu else 16  # which OpenCL allows a driver's own
+    expected = np.float64(bases) ** exponents
+    np.testing.assert_allclose((nn.tensor(bases) ** exponents).numpy(), expected, most_ulps * 2.0**-23)
+    bases, exponents = np.float32(np.meshgrid(range(-10, 11), range(8)))
+    np.testing.assert_allclose(
+        (nn.tensor(bases) ** exponents).numpy(), bases**exponents, (most_ulps - 2) * 2.0**-23
+    )
+
+
+def test_powers_of_special_values_are_those_of_c():
+    values = np.float32([0, 1e-42, 0.5, 1, 2, 3, 2.5, 2**24 + 2, 1e38, np.inf, np.nan])
+    bases, exponents = np.meshgrid(*[np.concatenate([values, -values])] * 2)
+    with np.errstate(all="ignore"):
+        expected = np.float32(np.float64(bases) ** exponents)
+    found = (nn.tensor(bases) ** exponents).numpy()
+    np.testing.assert_allclose(found, expected, 2e-6, 1e-44)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))

@@ -21,7 +21,8 @@ def skewed(count, rows):
 
 
 @pytest.mark.parametrize(
-    ("count", "rows", "features"), [(3, 5, 16), (32, 7, 3), (33, 300, 24), (1057, 256, 16), (33_001, 70_001, 1)]
+    ("count", "rows", "features"),
+    [(3, 5, 16), (32, 7, 3), (33, 300, 24), (1057, 256, 16), (33_001, 70_001, 1)],
 )
 def test_rows_add_up_whatever_the_ids(count, rows, features):
     values = normal(count, features)

@@ -47,7 +47,7 @@ class Body:
         self.aliases: dict[Index, Index] = {}  # sums of coordinates that one variable holds already
         self.pack: Axis | None = None  # counts through the pack at hand
         self.packed: set[Node] = set()  # the arrays that are moved in packs
-        self.streams: set[Axis] = set()  # along which some array's neighbouring elements are loaded
+        self.loads: list[Index] = []
         self.hinders_packs = False  # as a view does whose rows are no multiple of a pack
         self._known: dict[object, Expression] = {}
         self._held: dict[Node, Expression] = {}
@@ -274,7 +274,7 @@ class Body:
         if self._is_loaded(node):
             buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
             variable, place = Variable("i", element.computed, owner=buffer), self._place(node, buffer, index)
-            self.streams.update(axis for axis, stride in index.terms if abs(stride) == 1)
+            self.loads.append(index)
             template = packs.LOAD if place[1:] else "{0}[{1}]"
             if node.dtype not in NARROW_TYPES:
                 return self._let(variable, code(template, buffer, *place, type=element.computed))

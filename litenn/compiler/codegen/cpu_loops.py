@@ -1,21 +1,24 @@
 """Loops for CPUs: a work-item owns a long run of elements, and the compiler vectorises its inner loop."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from litenn.backend.traits import Traits
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops, count
-from litenn.compiler.codegen.statements import Loop, Verbatim
+from litenn.compiler.target import CPU_STRIP
 from litenn.graph import Layout, Node, ceil_div, example, roughly
 
 _RUN = 4096  # elements that make a work-item worth starting
 _BLOCK = 512  # elements that are worth the divisions which find them
 _SHORT_LOOP, _LONG_LOOP = 16, 1024
-_STRIP = 256  # rows that advance together when a row's own elements lie apart
+_CACHE_LINE = 16  # floats
+_SHORT_ROW = 64  # elements. A loop across such rows is vectorised only if their length is a literal
 _VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
-_VECTORIZE_LOADS = "#pragma clang loop vectorize(enable)  // though the stores lie apart"
+_VECTORIZE_LOADS = "#pragma clang loop vectorize(enable)  // though some elements lie apart"
 
 
 class _CpuLoops(Loops):
@@ -28,11 +31,12 @@ class _CpuLoops(Loops):
             for axis in axes
         )
 
-    def _divide_into_runs(self, rows: int, last_axis_only: bool = False) -> None:
+    def _divide_into_runs(self, rows: int, split: int | None = None) -> None:
         axes, inner = self.row_axes, self.columns * self.pack.size
-        split = max(len(axes) - 1, 0)
-        while split > 0 and roughly(count(axes[split:]) * inner) < _BLOCK and not last_axis_only:
-            split -= 1
+        if split is None:
+            split = max(len(axes) - 1, 0)
+            while split > 0 and roughly(count(axes[split:]) * inner) < _BLOCK:
+                split -= 1
         self._outer, self._own = axes[:split], axes[split:]
         self._length = 1 << max((rows // roughly(count(self._own[1:]))).bit_length() - 1, 0)
         self._runs = ceil_div(count(self._own[:1]), self._length)
@@ -75,23 +79,30 @@ class _CpuLoops(Loops):
 
 
 class CpuElements(_CpuLoops):
-    def __init__(self, body: Body, layout: Layout, group: Expression, pack: int) -> None:
-        super().__init__(body, layout, group, pack)
-        self._divide_into_runs(_RUN // pack)
-        self.ownership = f"One work-item owns a run of up to {_RUN} elements."
+    """The inner loop goes along the last axis, or else along the `crossed` one."""
 
-    @contextmanager
-    def each_pack(self) -> Iterator[None]:
-        """If a short last axis lies across all that is loaded, it trades places with the one before it."""
-        with self.whole_kernel():
-            yield
-        if len(self._own) > 1 and self.pack.size == 1 and self.body.streams & {*self._own} == {self._own[-2]}:
-            nest = (each for each in self.body.statements[-1].walk() if isinstance(each, Loop))
-            outer, inner = [*nest][len(self._own) - 2 : len(self._own)]
-            if roughly(self._own[-1].size) <= _STRIP:
-                outer.counter, inner.counter = inner.counter, outer.counter
-                outer.operands, inner.operands = inner.operands, outer.operands
-                outer.body.insert(0, Verbatim([], _VECTORIZE_LOADS))
+    def __init__(self, body: Body, layout: Layout, group: Expression, pack: int, crossed: int | None) -> None:
+        super().__init__(body, layout, group, pack)
+        self._crossed, most = crossed, _RUN
+        if crossed is not None:
+            body.writer.small_stride = _SHORT_ROW
+            most = max(_RUN, _CACHE_LINE * roughly(count(self.axes[crossed + 1 :])))
+        self._divide_into_runs(most // pack, crossed)
+        self.ownership = f"One work-item owns a run of up to {most} elements."
+
+    def each_pack(self) -> Block:
+        if self._crossed is None:
+            return self.whole_kernel()
+        self._declare_run()
+        return self._nest([*self._own[1:], *self._own[:1]], _VECTORIZE_LOADS)
+
+    def crossed_axis(self) -> int | None:
+        """In a transpose, the axis along which the loads lie side by side. Stores suffer less from gaps."""
+        loads = [{axis: abs(stride) for axis, stride in index.terms} for index in self.body.loads]
+        steps = [each.get(self.axes[-1], 0) for each in loads]
+        across = [each for each, step in zip(loads, steps) if step >= _CACHE_LINE]
+        found = (at for at, axis in enumerate(self.axes) if any(each.get(axis) == 1 for each in across))
+        return None if 1 in steps or self.pack.size > 1 else next(found, None)
 
 
 class CpuRows(_CpuLoops, RowLoops):
@@ -110,11 +121,15 @@ class CpuRows(_CpuLoops, RowLoops):
 
 
 class CpuStrips(_CpuLoops, RowLoops):
-    """For rows that lie across memory: a strip of them advances together, with vectors across the rows."""
+    """A strip of rows advances together, with vectors across the rows."""
 
     def __init__(self, body: Body, layout: Layout, group: Expression) -> None:
         super().__init__(body, layout, group)
-        self._divide_into_runs(_STRIP if roughly(self.rows) > 8 * _STRIP else 64, last_axis_only=True)
+        fills_cores = roughly(self.rows) >= 2 * body.writer.traits.compute_units * CPU_STRIP
+        self._divide_into_runs(CPU_STRIP if fills_cores else CPU_STRIP // 4, len(self.row_axes) - 1)
+        self._pragma = _VECTORIZE_LOADS if layout[-1][1] else ""
+        if layout[-1][1]:
+            body.writer.small_stride = _SHORT_ROW
         self.ownership = f"One work-item owns a strip of up to {self._length} rows."
 
     def whole_kernel(self) -> Block:
@@ -125,7 +140,7 @@ class CpuStrips(_CpuLoops, RowLoops):
         return self._nest(self._own)
 
     def each_element(self) -> Block:
-        return self._nest([*self.column_axes, *self._own])
+        return self._nest([*self.column_axes, *self._own], self._pragma)
 
     def row_total(self, variable: Variable, start: str) -> Expression:
         totals = self.body.declare(variable, is_constant=False, length=self._length)
@@ -141,3 +156,13 @@ class CpuStrips(_CpuLoops, RowLoops):
     def _place(self) -> Expression:
         (axis,) = self._own
         return code("{0} - {1}", axis.variable, self._bounds[axis][0]) if self._bounds else axis.variable
+
+
+def suits_strips(layout: Layout, traits: Traits) -> bool:
+    """Vectors go across rows that lie across memory, or that are too short for them and too long to unroll."""
+    (inner, is_reduced), columns = layout[-1], math.prod(size for size, is_reduced in layout if is_reduced)
+    if is_reduced:
+        return (
+            len(layout) == 2 and 4 < inner < 2 * traits.vector_width and roughly(layout[0][0]) >= _LONG_LOOP
+        )
+    return inner >= traits.vector_width or columns > _SHORT_LOOP  # or a strip would be too little work

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from litenn.compiler.codegen import jobs, naming
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips
+from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips, suits_strips
 from litenn.compiler.codegen.drafts import Draft
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows
@@ -96,23 +96,37 @@ def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: 
             inner = loops.body.cuts.get(axis)
             refined += [(size // inner, is_reduced), (inner, is_reduced)] if inner else [(size, is_reduced)]
         if len(refined) == len(layout):
-            return loops
+            break
         layout = tuple(refined)
+    crossed = loops.crossed_axis() if isinstance(loops, CpuElements) else None
+    return (
+        loops if crossed is None else _write_loops(group, fewest, layout, new_writer(), number, pack, crossed)
+    )
 
 
 def _write_loops(
-    group: Group, fewest: Layout, layout: Layout, writer: KernelWriter, number: Variable, pack: int
+    group: Group,
+    fewest: Layout,
+    layout: Layout,
+    writer: KernelWriter,
+    number: Variable,
+    pack: int,
+    crossed: int | None = None,
 ) -> Loops:
     body, traits = Body(writer, group.members), writer.traits
     body.axis_names = naming.axis_names(group, layout)
     if group.layout is None:
-        loops = (CpuElements if traits.is_cpu else GpuElements)(body, layout, number, pack)
+        loops = (
+            CpuElements(body, layout, number, pack, crossed)
+            if traits.is_cpu
+            else GpuElements(body, layout, number, pack)
+        )
         _write_elements(group, loops)
         return loops
 
     phases = group.phases
     if traits.is_cpu:
-        rows: RowLoops = (CpuRows if layout[-1][1] else CpuStrips)(body, layout, number)
+        rows: RowLoops = (CpuStrips if suits_strips(layout, traits) else CpuRows)(body, layout, number)
     else:
         passes = sum(not all(_is_row_step(node, group) for node in phase) for phase in phases)
         rows = GpuRows(body, layout, number, pack, lanes_for(fewest, traits.group_size, pack), passes)

@@ -20,8 +20,6 @@ from litenn.compiler.codegen.statements import Statement, Verbatim
 from litenn.compiler.codegen.tidy import tidied
 from litenn.graph import CONSTANT, ELEMENT_TYPES, NARROW_TYPES, DType, Node, is_free, widened_type
 
-_SMALL_STRIDE = 4  # a compiler that knows such a stride can still load vectors
-
 
 class Storage(NamedTuple):
     """Where a plan keeps its values."""
@@ -49,6 +47,7 @@ class KernelWriter(BlankWriter):
         self.results = results  # of a `Kernel` op: its own, then those of the ops in its epilogue
         self.name, self.title, self.roles = name, title, roles
         self.held_floats = 0
+        self.small_stride = 4  # a compiler that knows such a stride can still load vectors
         self._buffers: dict[Node, Buffer] = {}
         self._others: dict[Variable, Node | Special] = {}  # further parameters
         self._numbers: dict[Node, Variable] = {}
@@ -131,7 +130,9 @@ class KernelWriter(BlankWriter):
     def strides(self, strides: Sequence[int], name: str, are_free: bool = False) -> list[Variable | str]:
         """Free ones, and all on a CPU, are arguments from the start, unless they are small."""
         large = self.argument if are_free or self.traits.is_cpu else self.constant
-        kinds = [large if is_free(step) or abs(step) > _SMALL_STRIDE else self.constant for step in strides]
+        kinds = [
+            large if is_free(step) or abs(step) > self.small_stride else self.constant for step in strides
+        ]
         return [kind(step, f"{name}_stride{axis}") for axis, (kind, step) in enumerate(zip(kinds, strides))]
 
     def place(self, buffer: Variable, index: Index) -> Expression:

@@ -10,6 +10,7 @@ from litenn.graph import (
     BFLOAT16,
     CONSTANT,
     COPY,
+    FUSION_BARRIER,
     STORED,
     Composite,
     DType,
@@ -23,6 +24,9 @@ from litenn.graph import (
     View,
     current_scope,
 )
+
+
+_COPIES = (COPY, FUSION_BARRIER)  # which are there to put elements into another order
 
 
 class Lowering:
@@ -72,7 +76,7 @@ class Lowering:
         inputs = tuple(
             self.as_recorded(x) if isinstance(op, Kernel) else self.lowered[x] for x in node.inputs
         )
-        order = self._order_of(inputs) if isinstance(op, Op) and op is not COPY else None
+        order = self._order_of(inputs) if isinstance(op, Op) and op not in _COPIES else None
         if order and isinstance(op, Op) and (reordered := op.reordered(order)):
             op, inputs = reordered, tuple(self._adopted(graph.permuted(x, order)) for x in inputs)
             shape = shape and tuple(shape[axis] for axis in order)

@@ -20,9 +20,9 @@ from litenn.graph import ELEMENT_TYPES, FLOAT32, Kernel, Node, Spec, ceil_div, s
 from litenn.ops.conv.windows import ONE_ROW, Slide
 from litenn.ops.reduce.primitives import Sum
 
-_MOST_WEIGHTS = 16  # of one group at one tap
 _MOST_SUMS = 64  # in the weight's gradient, for one column of taps
-_PACK, _LONGEST_BAND = 4, 8
+_PACK = 4  # channels, and the most that a group may have
+_LONGEST_BAND = 8
 _LONGEST_SUM = 512
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -39,7 +39,7 @@ class Filtering(NamedTuple):
     @property
     def is_direct(self) -> bool:
         weights, longest = self.group_in * self.group_out, max(slide.taps for slide in self.slides)
-        is_narrow = weights <= _MOST_WEIGHTS and weights * longest <= _MOST_SUMS
+        is_narrow = max(self.group_in, self.group_out) <= _PACK and weights * longest <= _MOST_SUMS
         return is_narrow and len(self.slides) <= 2 and max(self.spread) <= _LONGEST_BAND // 2
 
 
@@ -184,14 +184,14 @@ def correlated(traits: Traits, conv: Filtering, image: Node, dy: Node) -> Node:
     image = _laid_out(image, (down.size, across.size), is_last)
     dy = _laid_out(dy, (down.windows, across.windows), is_last)
     sums = graph.apply(_Correlate(conv, is_last, pack, band, parts), image, dy)
-    totals = Sum((0,) if is_last else (0, 5)).record(sums)
+    totals = graph.named(Sum((0,) if is_last else (0, 5)).record(sums), "totals")
     return graph.reshaped(graph.permuted(totals, (0, 1, 5, 4, 3, 2)), shape)
 
 
 def _lies_last(conv: Filtering, image: Node) -> bool:
     """Whether its channels do, in groups that make whole packs."""
     is_last = image.shape[1] > 1 and graph.unwidened(image).view.strides[1] == 1
-    return is_last and {conv.group_in, conv.group_out} <= {1, 2, 4, 8}
+    return is_last and {conv.group_in, conv.group_out} <= {1, 2, 4}
 
 
 def _in_two_axes(conv: Filtering, is_down: bool) -> Filtering:
@@ -228,7 +228,7 @@ def _pack_and_band(traits: Traits, conv: Filtering, is_last: bool, is_gradient: 
         conv.spread[0],
         conv.slides[0].windows,
     )
-    widest = max(_PACK // max(conv.group_in, conv.group_out), 1) if is_last else 1
+    widest = _PACK // max(conv.group_in, conv.group_out) if is_last else 1
     fitting = (
         (pack, band)
         for pack in (4, 2, 1)

@@ -128,7 +128,7 @@ MULTIPLY = _arithmetic("multiply", "*", "{0} & {1}", lambda grad, out, a, b: [gr
 DIVIDE = Elementwise("divide", "{0} / {1}", 3, rule=lambda grad, out, a, b: [grad / b, -grad * out / b])
 _POWER = Elementwise(
     "power",
-    "pow({0}, {1})",
+    "$pow({0}, {1})",
     30,
     "power_int({0}, {1})",
     flow=Flow.WIDENING,

@@ -38,6 +38,7 @@ from litenn.graph import (
 from litenn.ops.checks import Hazard, guarded
 
 helpers.define_file(Path(__file__).with_name("maths.cl"))
+helpers.define_file(Path(__file__).with_name("power.cl"))
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 

@@ -13,7 +13,7 @@ from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.graph import Composite, Inline, Node, Reducer, Spec, Usage
 from litenn.ops.elementwise.formula import as_float
-from litenn.ops.index.scattering import scattered
+from litenn.ops.index.scattering import lies_across, scattered
 from litenn.ops.reduce.primitives import SUM
 
 
@@ -30,11 +30,9 @@ class Gather(Primitive, Inline):
         return (*ids.shape, table.shape[2]), table.dtype
 
     def record(self, table: Node, ids: Node) -> Node:
-        return (
-            graph.apply(self, table, ids)
-            if table.size
-            else graph.constant(0, *self.infer(table, ids), table.device)
-        )
+        if not table.size:
+            return graph.constant(0, *self.infer(table, ids), table.device)
+        return graph.apply(self, graph.copied(table) if lies_across(table) else table, ids)
 
     def gradient(self, grad: Tensor, out: Tensor, table: Tensor, ids: Tensor) -> list[Tensor | None]:
         return [Scatter(table.shape[1], SUM, self.are_distinct)(as_float(grad), ids), None]

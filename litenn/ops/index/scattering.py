@@ -24,6 +24,7 @@ from litenn.compiler.codegen import (
 from litenn.compiler.target import Target, cpu_pack
 from litenn.graph import (
     FLOAT32,
+    FUSION_BARRIER,
     INT32,
     Kernel,
     Looping,
@@ -66,6 +67,11 @@ def scattered(
     return _by_sorting(values, ids, rows, reducer)
 
 
+def lies_across(rows: Node) -> bool:
+    """Whether the features of its wide rows lie apart. Rows that are read out of order then need a copy."""
+    return rows.shape[2] >= _WIDE and abs(rows.view.strides[2]) >= _WIDE and not rows.view.repeats
+
+
 def _by_comparing(values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
     batches, count, features = values.shape
     terms = _IF_SAME.record(
@@ -92,7 +98,7 @@ def _by_sorting(values: Node, ids: Node, rows: int, reducer: Reducer) -> Node:
     keys = _KEY.record(ids, graph.named(graph.constant(rows, (), INT32, ids.device), "rows"))
     keys, origins = Sort(count, size_class(rows + 1).bit_length() - 1).record_all(graph.named(keys, "keys"))
     starts = graph.named(graph.apply(_RunStarts(rows), graph.named(keys, "sorted_keys")), "starts")
-    levels = [values]
+    levels = [graph.apply(FUSION_BARRIER, values) if lies_across(values) else values]
     while levels[-1].shape[1] > _CHUNK:
         op = _ChunkTotals(reducer, len(levels) - 1)
         levels.append(graph.named(graph.apply(op, starts, origins, keys, levels[-1]), "chunk_totals"))
@@ -135,7 +141,14 @@ class _Totals(Looping):
 
     @contextmanager
     def each_term(
-        self, body: Body, node: Node, index: Index, terms: Node, level: int, first: Expression, last: Expression
+        self,
+        body: Body,
+        node: Node,
+        index: Index,
+        terms: Node,
+        level: int,
+        first: Expression,
+        last: Expression,
     ) -> Iterator[Index]:
         """A loop over the terms at this `level`, which gives the index of each."""
         (batch, _, feature), (_, count, features) = body.unravel(index, node.shape), terms.shape

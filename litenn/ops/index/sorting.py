@@ -13,12 +13,12 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers, templates
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
-from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div, size_class
+from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div, roughly, size_class
 from litenn.ops.reduce.cumsum import CumSum, sum_of_earlier_lanes
 
 _LONGEST_RANKED = 96  # keys; comparing all pairs takes vectors, and no branch
 _KEYS_FOR_A_HEAP = 40  # for each one that is kept
-_WAYS = 8  # blocks that are merged, which takes fewer launches than a radix sort
+_WAYS, _MOST_MERGED = 8, 1 << 18  # blocks of a row, and keys in all: a merge saves launches, but not work
 _TEAM = 32  # work-items, one for each bit of a word
 _CPU_METHODS = {
     "rank": "Sorts short rows by comparing all pairs of keys.",
@@ -63,7 +63,7 @@ class Sort(Primitive, Composite):
         length = nodes[0].shape[1]
         if length <= block:
             return graph.apply_all(_SortBlocks(size_class(length), self.count), *nodes)
-        if length <= _WAYS * block:
+        if length <= _WAYS * block and roughly(nodes[0].size) <= _MOST_MERGED:
             block = max(size_class(length) // _WAYS, 2 * traits.group_size)  # small ones are sorted sooner
             return graph.apply_all(_Merge(block), *graph.apply_all(_SortBlocks(block, block), *nodes))
         # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.

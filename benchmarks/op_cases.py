@@ -63,15 +63,20 @@ def lookups(batch: Callable[[int], int]) -> Iterator[Case]:
         nn.take_along_axis,
         lambda x, ids: x.gather(1, ids),
     )
+    yield Case(
+        "take_along_axis of columns",
+        [(batch(32), 64, 1024), labels(batch(32), 1, 20_480, classes=1024)],
+        nn.take_along_axis,
+        lambda x, ids: x.gather(2, ids.expand(-1, 64, -1)),
+    )
     yield Case("x[ids]", [(50_000, 128), labels(batch(500_000), classes=50_000)], lambda x, ids: x[ids])
 
 
 def orders(batch: Callable[[int], int]) -> Iterator[Case]:
     def distinct(*shape: int) -> np.ndarray:
         """The two sides may break ties differently."""
-        return np.random.default_rng(0).permuted(
-            np.indices(shape, np.float32, sparse=True)[-1] + np.zeros(shape, np.float32), axis=-1
-        )
+        rising = np.broadcast_to(np.arange(shape[-1], dtype=np.float32), shape)
+        return np.ascontiguousarray(np.random.default_rng(0).permuted(rising, axis=-1))
 
     for name, shape in (("one row", (batch(4_000_000),)), ("rows of words", (batch(64), 50_257))):
         yield Case(f"sort, {name}", [distinct(*shape)], nn.sort, lambda x: x.sort().values)
@@ -92,13 +97,17 @@ def orders(batch: Callable[[int], int]) -> Iterator[Case]:
 def rows(batch: Callable[[int], int]) -> Iterator[Case]:
     tokens, pixels = (batch(32), 512, 768), (batch(16), 21, 256, 256)
     yield Case("gelu", [tokens], nn.gelu, F.gelu)
+    yield Case("power", [tokens], lambda x: (x * x + 1) ** 1.3)
     yield Case("sum over tokens", [(batch(256), 512, 768)], lambda x: x.sum((0, 1)))
     yield Case("max over tokens", [tokens], lambda x: x.max(1), lambda x: x.amax(1))
     yield Case("softmax", [(batch(32), 12, 197, 197)], nn.softmax, lambda x: x.softmax(-1))
+    yield Case("softmax over 10 classes", [(batch(2_000_000), 10)], nn.softmax, lambda x: x.softmax(-1))
     yield Case("softmax over channels", [pixels], lambda x: nn.softmax(x, 1), lambda x: x.softmax(1))
     yield Case(
         "layer_norm", [tokens, (768,), (768,)], nn.layer_norm, lambda x, *more: F.layer_norm(x, (768,), *more)
     )
+    features = [(batch(65_536), 256), (256,), (256,)]
+    yield Case("BatchNorm1D", features, with_weights(nn.BatchNorm1D(256)), their_batch_norm)
     words = [(batch(2048), 50_257), labels(batch(2048), classes=50_257)]
     yield Case("cross_entropy over words", words, nn.cross_entropy, F.cross_entropy)
     yield Case(
@@ -110,6 +119,7 @@ def rows(batch: Callable[[int], int]) -> Iterator[Case]:
     yield Case(
         "concat of features", [tokens, tokens], lambda *x: nn.concat(x, -1), lambda *x: torch.cat(x, -1)
     )
+    yield Case("transpose", [(batch(16_384), 2048)], lambda x: x.T.reshape(-1))
     yield Case("transposed sum", [tokens, (tokens[0], 768, 512)], lambda x, y: x + y.swapaxes(1, 2))
 
 
@@ -181,11 +191,15 @@ def images(batch: Callable[[int], int]) -> Iterator[Case]:
         lambda x: F.interpolate(x, scale_factor=2),
     )
     for name, ours, theirs in (
-        ("BatchNorm2D", nn.BatchNorm2D(128), lambda x, *more: F.batch_norm(x, None, None, *more, True)),
+        ("BatchNorm2D", nn.BatchNorm2D(128), their_batch_norm),
         ("GroupNorm", nn.GroupNorm(32, 128), lambda x, *more: F.group_norm(x, 32, *more)),
         ("InstanceNorm2D", nn.InstanceNorm2D(128), lambda x, *more: F.instance_norm(x, None, None, *more)),
     ):
         yield Case(name, [x, (128,), (128,)], with_weights(ours), theirs)
+
+
+def their_batch_norm(x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor) -> torch.Tensor:
+    return F.batch_norm(x, None, None, gamma, beta, training=True)
 
 
 def with_weights(norm: Any) -> Callable[..., nn.Tensor]:

@@ -16,6 +16,7 @@ import litenn as nn
 from litenn.backend import device, memory
 from litenn.compiler import runs
 from litenn.compiler.codegen import rounds
+from litenn.ops.index import sorting
 from litenn.runtime import binding
 
 
@@ -38,6 +39,14 @@ def matmul():
 def convolution():
     for options in ({}, {"stride": 2}):
         yield from eager_and_jitted(partial(nn.conv2d, **options), normal(2, 5, 9, 8), normal(7, 5, 3, 3))
+
+
+def narrow_groups():
+    def channels_last(x, weight):
+        return nn.conv2d(x.transpose(0, 3, 1, 2), weight, stride=2, groups=2)
+
+    yield from eager_and_jitted(channels_last, normal(2, 9, 5, 4), normal(4, 2, 3, 3))
+    yield from both_passes(partial(nn.conv2d, dilation=2, groups=3), normal(2, 3, 9, 5), normal(3, 1, 3, 3))
 
 
 def attention():
@@ -78,8 +87,8 @@ def long_rows():
 
 
 def lookups():
-    for count in (7, 601):
-        yield from eager_and_jitted(nn.embedding, integers(count, high=11), normal(11, 3))
+    for count, features in ((3, 3), (601, 3), (67, 16)):
+        yield from eager_and_jitted(nn.embedding, integers(count, high=11), normal(11, features))
     yield from eager_and_jitted(lambda x: nn.topk(x, 5), normal(1, 601))
 
 
@@ -92,6 +101,8 @@ def sorts():
     yield nn.argsort(integers(37, 11))
     yield nn.argsort(integers(1, 2100, high=99))
     yield from nn.topk(normal(1, 2100), 5)
+    with mock.patch.object(sorting, "_MOST_MERGED", 0):
+        yield from both_passes(nn.sort, normal(2101))
 
 
 def transforms():
@@ -149,6 +160,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
     for job in (
         matmul,
         convolution,
+        narrow_groups,
         attention,
         wide_heads,
         sru,

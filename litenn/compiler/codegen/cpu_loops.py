@@ -159,7 +159,7 @@ class CpuStrips(_CpuLoops, RowLoops):
 
 
 def suits_strips(layout: Layout, traits: Traits) -> bool:
-    """Vectors go across rows that lie across memory, or that are too short for them and too long to unroll."""
+    """For rows that lie across memory, or that are too short for vectors and too long to unroll."""
     (inner, is_reduced), columns = layout[-1], math.prod(size for size, is_reduced in layout if is_reduced)
     if is_reduced:
         return (

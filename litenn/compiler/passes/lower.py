@@ -25,7 +25,6 @@ from litenn.graph import (
     current_scope,
 )
 
-
 _COPIES = (COPY, FUSION_BARRIER)  # which are there to put elements into another order
 
 

@@ -36,10 +36,10 @@ __attribute__((always_inline)) float vector_pow(float x, float y) {
     const float rough = y * (size == 0.0f ? -INFINITY : size < INFINITY ? log_high : size);
     const float within_range = long_exp(y_high * log_high, (y - y_high) * log_high + y * log_low);
     const float beyond = rough > 0.0f ? INFINITY : rough < 0.0f ? 0.0f : NAN;
-    const float power = (y == 0.0f) | (size == 1.0f) ? 1.0f : fabs(rough) < 104.0f ? within_range : beyond;
+    const float power = y == 0.0f || size == 1.0f ? 1.0f : fabs(rough) < 104.0f ? within_range : beyond;
     // A negative x has only whole powers. Each y from 2^24 on is even.
     const float bounded = fabs(y) >= 0x1p24f ? 0.0f : y;
     const int whole = bounded == bounded ? bounded : 0.0f;
-    if (whole != bounded) return (x < 0.0f) & (x > -INFINITY) ? NAN : power;
-    return (as_int(x) < 0) & whole ? -power : power;
+    if (whole != bounded) return x < 0.0f && x > -INFINITY ? NAN : power;
+    return as_int(x) < 0 && whole % 2 != 0 ? -power : power;
 }

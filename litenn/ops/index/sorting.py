@@ -67,7 +67,7 @@ class Sort(Primitive, Composite):
             block = max(size_class(length) // _WAYS, 2 * traits.group_size)  # small ones are sorted sooner
             return graph.apply_all(_Merge(block), *graph.apply_all(_SortBlocks(block, block), *nodes))
         # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.
-        radix = traits.group_size
+        radix = min(traits.group_size, size_class(traits.local_bytes + 1) // 256)
         for bit in range(0, self.bits, radix.bit_length() - 1):
             (counts,) = graph.apply_all(_CountDigits(bit, radix, block), nodes[0])
             running = graph.named(CumSum(2).record(graph.named(counts, "digit_counts")), "running_counts")

@@ -31,3 +31,6 @@ int __attribute__((overloadable)) atomic_cmpxchg(volatile __global int*, int, in
 #undef ORDERED
 #undef INTEGER
 #undef LOADS
+// PoCL's own does nothing. A line of the cache holds 16 floats.
+#undef prefetch
+#define prefetch(p, n) _Pragma("nounroll") for (int line = 0; line < (n); line += 16) __builtin_prefetch((p) + line, 0, 2)

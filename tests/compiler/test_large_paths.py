@@ -7,7 +7,6 @@ from emitted import both_passes
 from op_table.images import conv2d
 
 import litenn as nn
-from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
 from litenn.compiler import target
 from litenn.compiler.codegen import cpu_loops
@@ -43,17 +42,6 @@ def test_a_convolution_with_rearranged_weights(each_style, monkeypatch, channels
     assert_close(results[0], conv2d(*map(np.float64, arrays), [(1, 1)] * 2, (stride,) * 2, groups=groups))
     for result, expected in zip(results, plain, strict=True):
         assert_close(result, expected)
-
-
-def test_a_wide_layers_gradient_on_a_cpu_transposes_its_input(cpu_loops_anywhere, device, monkeypatch):
-    if not device.handle.type & cl.device_type.CPU:
-        pytest.skip("a CPU's tiles outgrow a GPU's registers")
-    monkeypatch.setattr(contraction, "_WORTH_REARRANGING", 0)
-    monkeypatch.setattr(contraction, "_BEYOND_CACHES", 0)
-    grad, x = normal(37, 29), normal(37, 9)
-    result, kernels = kernels_of(lambda grad, x: grad.T @ x, grad, x)
-    assert any("rearranged" in each for each in kernels)
-    assert_close(result, np.float64(grad).T @ x)
 
 
 @pytest.mark.usefixtures("cpu_loops_anywhere")

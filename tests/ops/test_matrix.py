@@ -1,12 +1,16 @@
 """The tiled matrix kernels against the plain one and NumPy, at sizes around the edges of their tiles."""
 
+import re
+
 import numpy as np
 import pytest
 from checks import assert_close, normal
+from emitted import both_passes, dry_run
 from op_table.images import conv2d
 
 import litenn as nn
-from litenn.ops.matrix import contraction
+from litenn.backend import pocl
+from litenn.ops.matrix import choice, contraction, cpu
 
 pytestmark = pytest.mark.usefixtures("each_style")
 
@@ -55,3 +59,50 @@ def test_all_passes_of_a_convolution(x_shape, weight_shape, stride, groups, monk
     monkeypatch.setattr(contraction, "choose", lambda *_: None)
     for result, plain in zip(tiled, nn.jit(passes)(*arrays)):
         assert_close(result, plain)
+
+
+def force_tiles(monkeypatch, width, vectors, copies_a, splits=1):
+    """Several tiles each way, each of several strips, panels and steps."""
+    device = nn.devices.get_current()
+    if not device.traits.is_cpu or (width > device.traits.vector_width and pocl.is_from_pip(device.handle)):
+        pytest.skip("this device cannot run such tiles")
+
+    def choose(name, problem, *_):
+        tiles = cpu.Tiles(width, vectors, 6, 96, 2 * vectors * width, 32, copies_a)
+        return choice.Choice(0, cpu.CpuProduct(name, problem, splits, tiles), False)
+
+    monkeypatch.setattr(contraction, "choose", choose)
+
+
+@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+@pytest.mark.parametrize(("width", "vectors", "splits"), [(4, 2, 3), (8, 2, 1), (16, 4, 1)])
+@pytest.mark.parametrize("copies_a", ["rows", "k"])
+def test_a_cpu_copies_a_large_operand(monkeypatch, copies_a, width, vectors, splits):
+    force_tiles(monkeypatch, width, vectors, copies_a, splits)
+    a, b = normal(151, 75), normal(75, 141, seed=1)
+    if copies_a == "rows":
+        result = nn.jit(lambda a, b: a.T @ b)(a.T, b)
+    else:
+        result = nn.jit(lambda a, b: a @ b.T)(a, b.T)
+    assert_close(result, np.float64(a) @ b)
+
+
+@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+def test_a_cpus_copies_lose_subnormal_numbers_and_no_others(monkeypatch):
+    force_tiles(monkeypatch, 4, 2, "rows")
+    column = np.resize(np.float32([1e-39, -1e-39, 2e-38, -2e-38, np.inf, -np.inf, np.nan]), 21)
+    x, ones = np.stack([column, column]), np.ones((2, 21), np.float32)
+    expected = np.tile(np.where(abs(column) < 1e-38, 0, 2 * column), (21, 1))
+    product = nn.jit(lambda a, b: a.T @ b)
+    np.testing.assert_array_equal(product(ones, x).numpy(), expected)
+    np.testing.assert_array_equal(product(x, ones).numpy(), expected.T)
+
+
+@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+@pytest.mark.parametrize(("cores", "width"), [(2, 8), (16, 16)])
+def test_a_large_vocabulary_gets_wide_tiles_on_copies(cores, width):
+    with dry_run("cpu", compute_units=cores, vector_width=width) as sources:
+        nn.jit(lambda *x: both_passes(nn.dense, *x, ones=nn.ones))(normal(256, 256), normal(32_000, 256))
+    (weight_grad,) = (each.text for each in sources if "weight_grad" in each.name and "panel" in each.text)
+    assert "strip[" in weight_grad
+    assert int(re.search(r"tile of \d+ × (\d+)", weight_grad)[1]) >= 128

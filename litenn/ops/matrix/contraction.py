@@ -34,7 +34,6 @@ from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
-_BEYOND_CACHES = 1 << 20  # floats
 _HIDES_OVERFLOW = 2.0**48  # if terms this large cancel, their rounding spoils an estimate in floats
 
 
@@ -118,8 +117,6 @@ class Contract(Primitive, Composite):
         a, b = self.aligned(a, b)
         if not target.traits.is_cpu and a.size >= _WORTH_REARRANGING and a.dtype == FLOAT32:
             a, b = _rearranged(a, b, len(shape))
-        if target.traits.is_cpu:
-            a, b = _along_k(a, b, len(shape)), _along_k(b, a, len(shape))
         problem = problem_of(a.view, b.view, shape)
         as_b = _worth_converting(a, b) if target.traits.is_cpu else ""
         choice = choose(self.name, problem, self._free, target, precision, as_b) if dtype == FLOAT32 else None
@@ -232,15 +229,6 @@ def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
     order = [*range(first + 1), *range(first + 2, len(shape)), first + 1]
     a, b = (graph.permuted(graph.reshaped(x, shape), order) for x in (a, b))
     return a, _copied_in_order(b)
-
-
-def _along_k(x: Node, other: Node, rank: int) -> Node:
-    """A CPU reads one operand where it lies. If K runs across both, as for a weight's gradient, and even
-    the far smaller `x` outgrows the caches, a transposed copy of it saves a cache miss at each step of K.
-    """
-    runs_across = 1 not in (*x.view.strides[rank:], *other.view.strides[rank:])
-    may_pay = runs_across and x.dtype == other.dtype == FLOAT32 and x.size >= _WORTH_REARRANGING
-    return _copied_in_order(x) if may_pay and _BEYOND_CACHES <= x.base.size <= other.base.size // 3 else x
 
 
 def _copied_in_order(x: Node) -> Node:

@@ -1,6 +1,5 @@
-"""The matrix kernel for CPUs: a block of sums stays in vector registers while a packed panel streams by."""
+"""The matrix kernel for CPUs: a block of sums stays in vector registers while packed panels stream by."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,8 +9,15 @@ from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
 from litenn.graph import Node, ceil_div, example
 from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, as_seen_by, merged, run_length
 
-_PANEL_FLOATS = 8192  # leaves room for the rows of `a` in a first-level cache
-_MOST_TILE_ROWS = 288
+# The largest tile and its panels fit into a second-level cache together. A narrower one takes longer steps.
+_MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 288, 256, 32
+_SHORTEST_STEP, _LONGEST_STEP = 128, 512
+_STRIP_ROWS = 48  # whole blocks, and whole lines of the cache
+_FAR = 128  # floats; a CPU does not see a longer leap coming
+_CACHED_FLOATS = 1 << 22
+_FLUSHED = """\
+// Subnormal numbers, of which a softmax's gradient has many, take some CPUs a hundred times as long.
+#define flushed(x) (-FLT_MIN < (x) && (x) < FLT_MIN ? 0.0f : (x))"""
 # (rows, vectors) of the sums in registers, of which AVX-512 has 32 and the others 16.
 _BLOCKS = {True: ((6, 4), (8, 3), (8, 2), (9, 2), (8, 1)), False: ((6, 2), (8, 1))}
 _SHORT_RUN = 32  # results that are not worth a vectorised loop of their own
@@ -19,14 +25,12 @@ _SHORT_RUN = 32  # results that are not worth a vectorised loop of their own
 
 class Tiles(NamedTuple):
     width: int  # floats in a vector
-    vectors: int  # across a block, and across a tile
+    vectors: int  # across a block, and across a panel
     block_rows: int  # whose sums are in registers together
     rows: int  # of a work-item's tile
+    columns: int
     k: int  # of a panel
-
-    @property
-    def columns(self) -> int:
-        return self.width * self.vectors
+    copies_a: str  # in runs along its "rows" or its "k", or "" if it is read where it lies
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,20 @@ class CpuProduct(MatrixKernel):
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         plain = replace(self, problem=_with_plain_stores(self.problem))
-        problem, (_, rows, _, k) = plain.problem, plain.problem.sizes
-        tiles = self.tiles._replace(
-            rows=_evened(rows, self.tiles.rows, self.tiles.block_rows),
-            k=_evened(k, self.tiles.k, self.tiles.width),
-        )
+        problem, (_, rows, columns, k) = plain.problem, plain.problem.sizes
+        panel_columns, most_columns = self.tiles.vectors * self.tiles.width, _most_columns(self.tiles.width)
+        step = _evened(ceil_div(k, self.splits), self.tiles.k, self.tiles.width)
+        tiles = _evened_tiles(self.tiles, rows, columns)._replace(k=step)
         operands = plain.declare_operands(writer, node)
-        writer.define_each(writer.argument, tile_rows=tiles.rows, step=tiles.k)
-        writer.define(TILE_COLUMNS=tiles.columns, MOST_ROWS=_MOST_TILE_ROWS)
-        writer.define(LONGEST_STEP=_rounded(ceil_div(_PANEL_FLOATS, tiles.columns), tiles.width))
+        writer.define_each(writer.argument, tile_rows=tiles.rows, tile_columns=tiles.columns, step=tiles.k)
+        writer.define(BLOCK_ROWS=tiles.block_rows, STRIP_ROWS=_STRIP_ROWS, PANEL_COLUMNS=panel_columns)
+        writer.define(SHORTEST_STEP=_SHORTEST_STEP, LONGEST_STEP=_LONGEST_STEP)
+        writer.define(MOST_ROWS=_MOST_ROWS, MOST_COLUMNS=most_columns)
+        writer.define(PACKED_FLOATS=(_SHORTEST_STEP + 1) * most_columns)
         work_items = plain.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
         run = writer.argument(run_length(problem.k, "b"), "b_run")
         writer.define(f"#define b_k_run(i) ({run} - (i) % {run})  // how many from there on are neighbours")
+        writer.define(_FLUSHED)
         helpers.define(templates.render("ops/matrix/transpose.cl", width=tiles.width))
         body = templates.render(
             "ops/matrix/cpu.cl",
@@ -57,36 +63,87 @@ class CpuProduct(MatrixKernel):
             packing=_packing(problem, tiles.width),
             stores_columns=_stores_columns(problem),
         )
-        owner = f"One work-item owns a tile of {example(tiles.rows)} × {tiles.columns} results."
+        owner = f"One work-item owns a tile of {example(tiles.rows)} × {example(tiles.columns)} results."
         comment = f"{self.describe()}\n{owner}"
         return writer.finish(comment, body, work_items, 1)
 
 
 def estimates(name: str, given: Problem, traits: Traits) -> Iterator[Estimate]:
-    """A rough model: a core does two vector products a cycle; packing and storing cost for each float."""
-    problem = _with_plain_stores(given)
+    problem, cores = _with_plain_stores(given), traits.compute_units
     batches, rows, columns, k = problem.sizes
-    width, cores = traits.vector_width, traits.compute_units
-    packing = {"rows": 0.1, "transposed": 0.35, "gathered": 1.2}[_packing(problem, width)]
-    storing = 0.4 if _stores_columns(problem) else 0.1
-    row_cuts = {ceil_div(rows, most) for most in (_MOST_TILE_ROWS, 144, 72, 24)}
     fewest_splits = ceil_div(k, 1 << 18)  # longer sums lose too many digits
-    split_counts = {max(min(each, k // 512), fewest_splits) for each in (1, cores, 2 * cores, 4 * cores)}
-    for (block_rows, vectors), row_tiles, splits in itertools.product(
-        _BLOCKS[width == 16], row_cuts, split_counts
-    ):
-        tile_rows, tile_columns = _rounded(ceil_div(rows, row_tiles), block_rows), vectors * width
-        step = _rounded(ceil_div(k, ceil_div(k * tile_columns, _PANEL_FLOATS)), width)
-        splits = ceil_div(k, _rounded(ceil_div(k, splits), step))
-        products = tile_rows * (1 + 0.3 / vectors) / (2 * width)
-        each = tile_columns * (k / splits * (products + packing) + tile_rows * storing) + 200
-        items = splits * batches * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
-        cycles = each * (ceil_div(items, cores) + 0.2)  # cores never finish quite together
-        cycles += (splits > 1) * (20_000 + splits * batches * rows * columns * 0.3)
-        cycles *= 1.1 if splits > 1 else 1  # a small gain is not worth the kernels that add the parts up
-        yield Estimate(
-            cycles, CpuProduct(name, given, splits, Tiles(width, vectors, block_rows, tile_rows, step))
-        )
+    split_counts = {max(min(each, k // 512), fewest_splits) for each in (1, 2, 4, cores, 2 * cores)}
+    for tiles in _tilings(problem, traits.vector_width):
+        even = _evened_tiles(tiles, rows, columns)
+        each_k, once = _cycles_of_tile(problem, even)
+        for splits in split_counts:
+            items = splits * batches * ceil_div(rows, even.rows) * ceil_div(columns, even.columns)
+            rounds = ceil_div(items, cores) + 0.1  # cores never finish quite together
+            cycles = rounds * (k / splits * each_k + once)
+            if splits > 1:  # a small gain is not worth the kernel that adds the parts up
+                cycles = 1.05 * cycles + 20_000 + splits * batches * rows * columns / cores
+            yield Estimate(cycles, CpuProduct(name, given, splits, tiles))
+
+
+def _tilings(problem: Problem, width: int) -> Iterator[Tiles]:
+    """Their sizes are limits. Of those that cut this problem alike, the highest suits its class best."""
+    _, rows, columns, _ = problem.sizes
+    widest = _most_columns(width)
+    for block_rows, vectors in _BLOCKS[width == 16]:
+        panel = vectors * width
+        heights = {_evened(rows, most, block_rows): most for most in (24, 48, 96, 144, _MOST_ROWS)}
+        for most in sorted({max(widest // share // panel, 1) * panel for share in (1, 2, 4, 8, 16)}):
+            copies_a = "" if _STRIP_ROWS % block_rows else _copies_a(problem, most)
+            step = _SHORTEST_STEP * (1 if copies_a == "rows" else widest // most)
+            for height in heights.values():
+                yield Tiles(width, vectors, block_rows, height, most, min(step, _LONGEST_STEP), copies_a)
+            if most >= columns:
+                break
+
+
+def _cycles_of_tile(problem: Problem, tiles: Tiles) -> tuple[float, float]:
+    """For each term, and once. A core does two vector products a cycle, or moves a float or two."""
+    results = tiles.rows * tiles.columns
+    products = results * ((1 + 0.3 / tiles.vectors**2) / 2 + 4 / min(tiles.k, problem.sizes[3])) / tiles.width
+    packing = {"rows": 0.7, "transposed": 0.8, "gathered": 1.4}[_packing(problem, tiles.width)]
+    if tiles.copies_a:
+        reading = 0.6 * _rounded(tiles.rows, _STRIP_ROWS if tiles.copies_a == "rows" else 1)
+    else:
+        reading = (0.8 if _is_beyond_caches(problem) else min(0.15 + _leap(problem) / 200, 2)) * tiles.rows
+    storing = (
+        0.8 * results + 5 * tiles.columns if _stores_columns(problem) else 0.2 * results + 5 * tiles.rows
+    )
+    return products + packing * tiles.columns + reading, storing + 200
+
+
+def _copies_a(problem: Problem, tile_columns: int) -> str:
+    """As a rule, `a` is best read where it lies. A copy pays if it hides the waits for memory."""
+    if _leap(problem) >= _FAR and as_seen_by(problem.rows, "a")[1] == (1,):
+        return "rows"
+    return "k" if _is_beyond_caches(problem) and tile_columns >= _MOST_COLUMNS // 2 else ""
+
+
+def _leap(problem: Problem) -> int:
+    """From one of a's terms to the next. For a weight's gradient, that is the width of a layer."""
+    return min((abs(axis.a) for axis in problem.k), default=1)
+
+
+def _is_beyond_caches(problem: Problem) -> bool:
+    """Whether `a` is a plain matrix, each of whose rows comes from memory anew for each tile."""
+    _, rows, _, k = problem.sizes
+    is_plain = len(as_seen_by(problem.rows, "a")[0]) == 1 and as_seen_by(problem.k, "a")[1] == (1,)
+    return is_plain and rows * k >= _CACHED_FLOATS and k >= _LONGEST_STEP
+
+
+def _most_columns(width: int) -> int:
+    return min(_MOST_COLUMNS, _MOST_VECTORS * width)
+
+
+def _evened_tiles(tiles: Tiles, rows: int, columns: int) -> Tiles:
+    return tiles._replace(
+        rows=_evened(rows, tiles.rows, tiles.block_rows),
+        columns=_evened(columns, tiles.columns, tiles.vectors * tiles.width),
+    )
 
 
 def _evened(size: int, most: int, step: int) -> int:

@@ -27,7 +27,8 @@ for (int first_query = first_query_to_see(first_key); first_query < QUERIES; fir
     {{ tiles.add_weighted("dk_sums", "slopes", "q", "HEAD_SIZE") | indent }}
 }
 
+{{ tiles.turn_back({"dk_sums": "HEAD_SIZE", "dv_sums": "VALUE_SIZE"}) -}}
 EACH(i, KEYS_EACH) if (key_of(i) < KEYS) {
-    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dk_at(key_of(i), feature(f)) = dk_sums[f][i] * SCALE;
-    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) dv_at(key_of(i), feature(f)) = dv_sums[f][i];
+    {{ tiles.each_feature }}(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dk_at(key_of(i), feature(f)) = {{ tiles.turned("dk_sums") }} * SCALE;
+    {{ tiles.each_feature }}(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) dv_at(key_of(i), feature(f)) = {{ tiles.turned("dv_sums") }};
 }

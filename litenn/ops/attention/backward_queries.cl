@@ -8,7 +8,7 @@ float row_max[QUERIES_EACH], inverse_total[QUERIES_EACH], mean[QUERIES_EACH];
 EACH(i, QUERIES_EACH) {
     const int query = min(query_of(i), QUERIES - 1);
     row_max[i] = maxima_at(query), inverse_total[i] = inverse_totals_at(query), mean[i] = 0.0f;
-    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
+    {{ tiles.each_feature }}(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) mean[i] += dout_at(query, feature(f)) * out_at(query, feature(f));
 }
 {{- tiles.across_lanes("mean", "sum") }}
 
@@ -29,7 +29,8 @@ for (int first_key = 0; first_key < keys_seen_by(first_query + QUERY_TILE - 1); 
     {{ tiles.add_weighted("dq_sums", "slopes", "k", "HEAD_SIZE") | indent }}
 }
 
+{{ tiles.turn_back({"dq_sums": "HEAD_SIZE"}) -}}
 EACH(i, QUERIES_EACH) if (query_of(i) < QUERIES) {
-    EACH(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dq_at(query_of(i), feature(f)) = dq_sums[f][i] * SCALE;
+    {{ tiles.each_feature }}(f, FEATURES(HEAD_SIZE)) if (feature(f) < HEAD_SIZE) dq_at(query_of(i), feature(f)) = {{ tiles.turned("dq_sums") }} * SCALE;
     {{ tiles.one_lane }}means_at(query_of(i)) = mean[i];
 }

@@ -1,67 +1,98 @@
 {# Attention's tiles on a CPU: one work-item owns all of a tile's rows, and vectors lie across those. #}
 {% set vector, block = "float%d" % width, 8 if width == 16 else 4 %}
-{% set one_lane = "" %}
+{% set one_lane, each_feature = "", "EACH_FEATURE" %}
+
+{% macro loop(vectors) -%}
+_Pragma("clang loop unroll(disable) vectorize_width({{ width }}) interleave_count({{ vectors }})") \
+    for (int index = 0; index < (count); index++)
+{%- endmacro %}
 
 {% macro start(own, passing) %}
 #define OWN OWN_ROWS
 #define PASSING PASSING_ROWS
-#define FEATURES(head_size) (((head_size) + 7) / 8 * 8)
+#define FEATURES(head_size) (((head_size) + {{ width - 1 }}) / {{ width }} * {{ width }})
 #define ALIGNED __attribute__((aligned({{ 4 * width }})))
-// A short loop that the compiler has unrolled is no longer vectorised.
-#define EACH(index, count) _Pragma("nounroll") for (int index = 0; index < (count); index++)
+// A short loop that the compiler has unrolled is no longer vectorised. Side by side, vectors hide each other's waits.
+#define EACH(index, count) {{ loop(vectors_at_once) }}
+#define EACH_FEATURE(index, count) {{ loop(1) }}
 #define own_row(i) (first_own + (i))
 #define passing_row(j) (first_passing + (j))
 #define feature(f) (f)
-const int batch = get_group_id(0) % HEADS, first_own = get_group_id(0) / HEADS * OWN_ROWS;
+// A head's tiles follow each other, so that its rows are still in the cache.
+const int item = get_group_id(0), tiles = ({{ owned }} + OWN_ROWS - 1) / OWN_ROWS;
+const int batch = item / tiles, first_own = item % tiles * OWN_ROWS;
 {% for name, head_size in own.items() %}
-float {{ name }}_tile[{{ head_size }}][OWN] ALIGNED;
+float {{ name }}_tile[FEATURES({{ head_size }})][OWN] ALIGNED;
 {% endfor %}
 {% for name, head_size in passing.items() %}
-float {{ name }}_tile[PASSING][FEATURES({{ head_size }})] ALIGNED = {{ "{{0.0f}}" }};
+float {{ name }}_tile[PASSING][FEATURES({{ head_size }})] ALIGNED;
 {% endfor %}
+{%- endmacro %}
+
+{% macro transposed(to, source, rows, columns) %}
+for (int i = 0; i < {{ rows }}; i += {{ width }}) for (int j = 0; j < {{ columns }}; j += {{ width }}) {
+    {{ vector }} square[{{ width }}];
+    #pragma unroll
+    for (int n = 0; n < {{ width }}; n++) square[n] = *({{ vector }}*)&{{ source }}[i + n][j];
+    transpose{{ width }}(square);
+    #pragma unroll
+    for (int n = 0; n < {{ width }}; n++) *({{ vector }}*)&{{ to }}[j + n][i] = square[n];
+}
 {%- endmacro %}
 
 {% macro load_own(arrays, count) %}
 // Past the last row, the last one is read again. It never gets a weight.
 {%- for name, head_size in arrays.items() +%}
-EACH(i, OWN) EACH(f, {{ head_size }}) {{ name }}_tile[f][i] = {{ name }}_at(min(own_row(i), {{ count }} - 1), f);
+float {{ name }}_rows[OWN][FEATURES({{ head_size }})] ALIGNED;
+EACH(i, OWN) EACH_FEATURE(f, FEATURES({{ head_size }})) {{ name }}_rows[i][f] = f < {{ head_size }} ? {{ name }}_at(min(own_row(i), {{ count }} - 1), f) : 0.0f;
+{{ transposed(name ~ "_tile", name ~ "_rows", "OWN", head_size) }}
 {%- endfor %}
 {%- endmacro %}
 
 {% macro load_passing(arrays, count) %}
 {% for name, head_size in arrays.items() %}
-EACH(j, PASSING) EACH(f, {{ head_size }}) {{ name }}_tile[j][f] = {{ name }}_at(min(passing_row(j), {{ count }} - 1), f);
+EACH(j, PASSING) EACH_FEATURE(f, FEATURES({{ head_size }})) {{ name }}_tile[j][f] = f < {{ head_size }} ? {{ name }}_at(min(passing_row(j), {{ count }} - 1), f) : 0.0f;
 {% endfor %}
 {%- endmacro %}
 
-{# out[m] = start + Σ over n of source[n] · factor, with `block` rows of `out` in registers. #}
-{% macro product(out, m, rows, n, head_size, source, factor, start) %}
-for (int first = 0; first < {{ rows }}; first += {{ block }}) {
-    {{ vector }}* const rows = ({{ vector }}*){{ out }}[first];
+{# out[m] = start + Σ over n of source[n] · factor, with `block` rows of two vectors in registers. #}
+{% macro product(out, m, rows, n, head_size, source, factor, adds) %}
+for (int first = 0; first < {{ rows }}; first += {{ block }}) for (int v = 0; v < OWN / {{ width }}; v += 2) {
     {{ vector }} sums[{{ 2 * block }}];
     #pragma unroll
-    for (int n = 0; n < {{ 2 * block }}; n++) sums[n] = {{ start }};
-    EACH({{ n }}, {{ head_size }}) {
+    for (int n = 0; n < {{ 2 * block }}; n++) sums[n] = {{ "((%s*)%s[first + n / 2])[v + n %% 2]" % (vector, out) if adds else "0.0f" }};
+    #pragma nounroll
+    for (int {{ n }} = 0; {{ n }} < {{ head_size }}; {{ n }}++) {
         #pragma unroll
         for (int n = 0; n < {{ 2 * block }}; n++) {
             const int {{ m }} = first + n / 2;
-            sums[n] += (({{ vector }}*){{ source }}[{{ n }}])[n % 2] * {{ factor }};
+            sums[n] += (({{ vector }}*){{ source }}[{{ n }}])[v + n % 2] * {{ factor }};
         }
     }
     #pragma unroll
-    for (int n = 0; n < {{ 2 * block }}; n++) rows[n] = sums[n];
+    for (int n = 0; n < {{ 2 * block }}; n++) (({{ vector }}*){{ out }}[first + n / 2])[v + n % 2] = sums[n];
 }
 {%- endmacro %}
 
 {% macro dot_products(out, own, passing, head_size) %}
 // {{ out }} = {{ passing }} · {{ own }}, for each pair of rows.
 float {{ out }}[PASSING][OWN] ALIGNED;
-{{ product(out, "j", "PASSING", "f", head_size, own ~ "_tile", passing ~ "_tile[j][f]", "0.0f") }}
+{{ product(out, "j", "PASSING", "f", head_size, own ~ "_tile", passing ~ "_tile[j][f]", false) }}
 {%- endmacro %}
 
 {% macro add_weighted(out, weights, passing, head_size) %}
 // {{ out }} += the rows of {{ passing }}, times {{ weights }}.
-{{ product(out, "f", "FEATURES(%s)" % head_size, "j", "PASSING", weights, passing ~ "_tile[j][f]", "rows[n]") }}
+{{ product(out, "f", head_size, "j", "PASSING", weights, passing ~ "_tile[j][f]", true) }}
 {%- endmacro %}
+
+{% macro turn_back(arrays) %}
+// In memory, a row's features are the neighbours.
+{% for name, head_size in arrays.items() %}
+float {{ name }}_by_row[OWN][FEATURES({{ head_size }})] ALIGNED;
+{{ transposed(name ~ "_by_row", name, head_size, "OWN") }}
+{% endfor %}
+{% endmacro %}
+
+{% macro turned(name) %}{{ name }}_by_row[i][f]{% endmacro %}
 
 {% macro across_lanes(values, reducer) %}{% endmacro %}

@@ -38,8 +38,9 @@ for (int first_key = 0; first_key < keys_seen_by(first_query + QUERY_TILE - 1); 
 }
 {{- tiles.across_lanes("total", "sum") }}
 
+{{ tiles.turn_back({"mixed": "VALUE_SIZE"}) -}}
 EACH(i, QUERIES_EACH) if (query_of(i) < QUERIES) {
     const float inverse_total = total[i] == 0.0f ? 0.0f : 1.0f / total[i];  // a query that sees nothing gives zeros
-    EACH(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) out_at(query_of(i), feature(f)) = mixed[f][i] * inverse_total;
+    {{ tiles.each_feature }}(f, FEATURES(VALUE_SIZE)) if (feature(f) < VALUE_SIZE) out_at(query_of(i), feature(f)) = {{ tiles.turned("mixed") }} * inverse_total;
     {{ tiles.one_lane }}maxima_at(query_of(i)) = row_max[i], inverse_totals_at(query_of(i)) = inverse_total;
 }

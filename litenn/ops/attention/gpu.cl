@@ -1,5 +1,5 @@
 {# Attention's tiles on a GPU. With four lanes, work-items hold their parts just as tensor cores want them. #}
-{% set one_lane = "if (lane == 0) " %}
+{% set one_lane, each_feature = "if (lane == 0) ", "EACH" %}
 
 {% macro start(own, passing) %}
 // LANES work-items share a pair of the group's own rows. Each takes its part of the passing rows, and of the features.
@@ -108,6 +108,10 @@ for (int row = 0; row < PASSING_ROWS; row++) EACH(four, FEATURES({{ head_size }}
 barrier(CLK_LOCAL_MEM_FENCE);  // before anyone uses `exchange` again
 {%- endif %}
 {%- endmacro %}
+
+{% macro turn_back(arrays) %}{% endmacro %}
+
+{% macro turned(name) %}{{ name }}[f][i]{% endmacro %}
 
 {% macro across_lanes(values, reducer) %}
 

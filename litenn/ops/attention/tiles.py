@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from litenn.backend.traits import Traits
-from litenn.compiler.codegen import Draft, KernelWriter, templates
+from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
 from litenn.compiler.codegen.lanes import combining_function
 from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.graph import BOOL, Node, Reducer, ceil_div
@@ -18,6 +18,7 @@ from litenn.ops.matrix.choice import has_tensor_cores
 from litenn.ops.reduce.primitives import SUM
 
 _ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
+_CPU_ROWS = 32
 _AMPLE_REGISTERS = 128  # to spare, with which all the loads of a tile can be on their way at once
 _REDUCERS = {
     "sum": SUM,
@@ -53,11 +54,13 @@ class Float32Pass(AttentionPass):
         on_tensor_cores = self.options.precision != "float32" and has_tensor_cores(node.device, "tf32")
         head_sizes = arrays["q"].shape[-1], arrays["v"].shape[-1]
         shared = None if traits.is_cpu else gpu_tiles(head_sizes, traits, on_tensor_cores)
-        own, passing, group_size = 2 * traits.vector_width, 32, 1
+        own, passing, group_size = _CPU_ROWS, _CPU_ROWS, 1
         if shared:
             own, passing, group_size = shared.own, shared.passing, shared.group_size
             writer.define(LANES=shared.lanes)
             writer.held_floats = 2 * sum(head_sizes) // shared.lanes
+        else:
+            helpers.define(templates.render("ops/matrix/transpose.cl", width=traits.vector_width))
         self.define_tiles(writer, own, passing)
         writer.define(GROUP_SIZE=group_size)
         self.declare(writer, node)
@@ -65,7 +68,9 @@ class Float32Pass(AttentionPass):
         body = templates.render(
             f"ops/attention/{self.kind}.cl",
             style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
-            exp="exp" if shared else "vector_exp",
+            exp="exp" if shared else "exp_up_to_one",
+            vectors_at_once=min(own // traits.vector_width, 4),
+            owned="KEYS" if self.kind == "backward_keys" else "QUERIES",
             width=traits.vector_width,
             of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
             drops=bool(self.options.dropout),

@@ -87,6 +87,17 @@ float vector_exp(float x) {
     return (1.0f + expm1_near_zero(r)) * as_float((first + 127) << 23) * as_float((power - first + 127) << 23);
 }
 
+// vector_exp for x <= 0, in fewer steps. It gives 0 in place of a subnormal number, which would be slow.
+float exp_up_to_one(float x) {
+    const float rounder = 0x1.8p23f + 127;  // the low bits then hold the exponent of 2^n
+    const float shifted = x * M_LOG2E_F + rounder;
+    const float n = shifted - rounder;
+    const float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    const float tail = 0.49999231f + r * 0.16667115f + r * r * (0.04189016f + r * 0.00831253f);  // fitted
+    const float power = (1.0f + r + r * r * tail) * as_float(as_uint(shifted) << 23);
+    return x < -87.0f ? 0.0f : power;
+}
+
 // e^x - 1, in the manner of vector_exp.
 float vector_expm1(float x) {
     return fabs(x) < 0.35f ? expm1_near_zero(x) : vector_exp(x) - 1.0f;
@@ -122,15 +133,14 @@ float vector_log1p(float x) {
     return vector_log(sum) + (sum > 0.0f && sum < 4.0f ? (x - (sum - 1.0f)) / sum : 0.0f);
 }
 
-// erf x, in the manner of vector_exp: a Taylor series near 0, and Abramowitz and Stegun's 7.1.26 beyond.
+// erf x, in the manner of vector_exp. It is s / sqrt(1 + s^2) for an s that a fitted polynomial gives.
+// As s grows, its error matters ever less.
 float vector_erf(float x) {
-    const float z = x * x;
-    const float tail = -1.0f / 42 + z * (1.0f / 216 + z * (-1.0f / 1320 + z * (1.0f / 9360)));
-    const float near_zero = M_2_SQRTPI_F * (x + x * z * (-1.0f / 3 + z * (0.1f + z * tail)));
-    const float t = 1.0f / (1.0f + 0.3275911f * fabs(x));
-    const float high = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
-    const float beyond = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * high)) * vector_exp(-z);
-    return z < 0.5f ? near_zero : copysign(beyond, x);
+    const float z = x * x, z2 = z * z;
+    const float high = 1.46018904e-3f + z * 9.33394088e-5f + z2 * (2.51250313e-5f + z * (-1.59310625e-6f + z * 2.18812838e-7f));
+    const float s = x * (1.12837921f + z * 0.342219707f + z2 * (0.0804802929f + z * 0.0125898025f + z2 * high));
+    const float ratio = s / sqrt(1.0f + s * s);
+    return z > 16.0f ? copysign(1.0f, x) : ratio;
 }
 
 // The 32 bits that begin `shift` bits into the first of two words.

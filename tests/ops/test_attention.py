@@ -8,8 +8,10 @@ import pytest
 from checks import assert_close, normal, replaced
 
 import litenn as nn
+from litenn.backend import pocl
 from litenn.backend.traits import traits_of
 from litenn.ops import attention
+from litenn.ops.attention import flash
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.elementwise.random import stream
 
@@ -64,11 +66,26 @@ CASES = [(70, 70, 25, 25, None, True), (65, 17, 8, 40, "bool", True), (16, 97, 3
 @pytest.mark.many_barriers
 @pytest.mark.usefixtures("each_style")
 @pytest.mark.parametrize(("queries", "keys", "depth", "value_depth", "mask", "causal"), CASES)
-def test_value_and_gradients(queries, keys, depth, value_depth, mask, causal):
+def test_value_and_gradients(monkeypatch, queries, keys, depth, value_depth, mask, causal):
+    monkeypatch.setattr(flash, "_has_heads_for_all_cores", lambda q: False)
     arguments = *arrays(queries, keys, depth, value_depth), MASKS[mask](queries, keys), causal
     with nn.profile() as profile:
         found = nn.jit(passes)(*arguments)
     assert {"attention_forward", "attention_backward_keys"} <= {kernel.name for kernel in profile.kernels}
+    for result, expected in zip(found, reference(*arguments)):
+        assert_close(result, expected)
+
+
+@pytest.mark.parametrize(("case", "width"), list(zip(CASES, (8, 16, 4))))
+def test_a_cpu_with_heads_for_all_its_cores_has_one_backward_kernel(device, monkeypatch, case, width):
+    if not device.traits.is_cpu or (width > device.traits.vector_width and pocl.is_from_pip(device.handle)):
+        pytest.skip("this device cannot run such tiles")
+    monkeypatch.setattr(device, "traits", device.traits._replace(compute_units=3, vector_width=width))
+    *sizes, mask, causal = case
+    arguments = *arrays(*sizes), MASKS[mask](*sizes[:2]), causal
+    with nn.profile() as profile:
+        found = nn.jit(passes)(*arguments)
+    assert [each.name for each in profile.kernels if "backward" in each.name] == ["attention_backward_heads"]
     for result, expected in zip(found, reference(*arguments)):
         assert_close(result, expected)
 

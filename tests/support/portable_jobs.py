@@ -16,7 +16,9 @@ import litenn as nn
 from litenn.backend import device, memory
 from litenn.compiler import runs
 from litenn.compiler.codegen import rounds
+from litenn.ops.attention import flash
 from litenn.ops.index import sorting
+from litenn.ops.matrix import cpu
 from litenn.runtime import binding
 
 
@@ -34,6 +36,8 @@ def matmul():
         yield from eager_and_jitted(
             lambda a, b: nn.tanh(a @ b / 64), normal(rows, depth), normal(depth, columns)
         )
+    with mock.patch.object(cpu, "_copies_a", lambda problem, _: "k" if problem.k[0].a == 1 else "rows"):
+        yield from both_passes(nn.matmul, normal(53, 21), normal(21, 19))
 
 
 def convolution():
@@ -53,6 +57,8 @@ def attention():
     q, k, v = normal(2, 35, 9), normal(2, 41, 9), normal(2, 41, 5)
     yield from both_passes(partial(nn.attention, causal=True), q, k, v)
     yield from both_passes(nn.attention, q, k, v, normal(35, 41) > 0)
+    with mock.patch.object(flash, "_HEADS_A_CORE", 0):
+        yield from both_passes(partial(nn.attention, causal=True), q[:, 1:], k, v)
 
 
 def wide_heads():

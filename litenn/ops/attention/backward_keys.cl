@@ -25,6 +25,9 @@ for (int first_query = first_query_to_see(first_key); first_query < QUERIES; fir
     }
     {{ tiles.add_weighted("dv_sums", "weights", "dout", "VALUE_SIZE") | indent }}
     {{ tiles.add_weighted("dk_sums", "slopes", "q", "HEAD_SIZE") | indent }}
+{% if owns_head %}
+    {{ tiles.add_to_dq() | indent }}
+{% endif %}
 }
 
 {{ tiles.turn_back({"dk_sums": "HEAD_SIZE", "dv_sums": "VALUE_SIZE"}) -}}

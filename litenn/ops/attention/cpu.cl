@@ -2,25 +2,31 @@
 {% set vector, block = "float%d" % width, 8 if width == 16 else 4 %}
 {% set one_lane, each_feature = "", "EACH_FEATURE" %}
 
-{% macro loop(vectors) -%}
-_Pragma("clang loop unroll(disable) vectorize_width({{ width }}) interleave_count({{ vectors }})") \
+{% macro loop(counts) -%}
+_Pragma("clang loop unroll(disable) vectorize_width({{ width }}) interleave_count({{ vectors_at_once(counts) }})") \
     for (int index = 0; index < (count); index++)
 {%- endmacro %}
 
-{% macro start(own, passing) %}
+{% macro definitions() %}
 #define OWN OWN_ROWS
 #define PASSING PASSING_ROWS
-#define FEATURES(head_size) (((head_size) + {{ width - 1 }}) / {{ width }} * {{ width }})
+#define FEATURES(head_size) (((head_size) + {{ 2 * width - 1 }}) / {{ 2 * width }} * {{ 2 * width }})
 #define ALIGNED __attribute__((aligned({{ 4 * width }})))
-// A short loop that the compiler has unrolled is no longer vectorised. Side by side, vectors hide each other's waits.
-#define EACH(index, count) {{ loop(vectors_at_once) }}
-#define EACH_FEATURE(index, count) {{ loop(1) }}
+// A short loop that the compiler has unrolled is no longer vectorised. Interleaved vectors hide each other's waits.
+#define EACH(index, count) {{ loop([own_rows]) }}
+#define EACH_FEATURE(index, count) {{ loop(head_sizes) }}
 #define own_row(i) (first_own + (i))
 #define passing_row(j) (first_passing + (j))
 #define feature(f) (f)
+{%- endmacro %}
+
+{% macro start(own, passing) %}
+{% if not owns_head %}
+{{ definitions() }}
 // A head's tiles follow each other, so that its rows are still in the cache.
 const int item = get_group_id(0), tiles = ({{ owned }} + OWN_ROWS - 1) / OWN_ROWS;
 const int batch = item / tiles, first_own = item % tiles * OWN_ROWS;
+{% endif %}
 {% for name, head_size in own.items() %}
 float {{ name }}_tile[FEATURES({{ head_size }})][OWN] ALIGNED;
 {% endfor %}
@@ -55,9 +61,9 @@ EACH(j, PASSING) EACH_FEATURE(f, FEATURES({{ head_size }})) {{ name }}_tile[j][f
 {% endfor %}
 {%- endmacro %}
 
-{# out[m] = start + Σ over n of source[n] · factor, with `block` rows of two vectors in registers. #}
-{% macro product(out, m, rows, n, head_size, source, factor, adds) %}
-for (int first = 0; first < {{ rows }}; first += {{ block }}) for (int v = 0; v < OWN / {{ width }}; v += 2) {
+{# out[m] = (out[m] if it `adds`) + Σ over n of source[n] · factor, with `block` rows of two vectors in registers. #}
+{% macro product(out, m, rows, n, head_size, source, factor, adds, columns="OWN") %}
+for (int first = 0; first < {{ rows }}; first += {{ block }}) for (int v = 0; v < {{ columns }} / {{ width }}; v += 2) {
     {{ vector }} sums[{{ 2 * block }}];
     #pragma unroll
     for (int n = 0; n < {{ 2 * block }}; n++) sums[n] = {{ "((%s*)%s[first + n / 2])[v + n %% 2]" % (vector, out) if adds else "0.0f" }};
@@ -83,6 +89,14 @@ float {{ out }}[PASSING][OWN] ALIGNED;
 {% macro add_weighted(out, weights, passing, head_size) %}
 // {{ out }} += the rows of {{ passing }}, times {{ weights }}.
 {{ product(out, "f", head_size, "j", "PASSING", weights, passing ~ "_tile[j][f]", true) }}
+{%- endmacro %}
+
+{% macro add_to_dq() %}
+// dq += the rows of k, times slopes. Here the vectors lie across the features.
+float dq_sums[PASSING][FEATURES(HEAD_SIZE)] ALIGNED;
+EACH(j, PASSING) EACH_FEATURE(f, FEATURES(HEAD_SIZE)) dq_sums[j][f] = f < HEAD_SIZE ? dq_at(min(query_of(j), QUERIES - 1), f) : 0.0f;
+{{ product("dq_sums", "j", "PASSING", "i", "OWN", "k_rows", "slopes[j][i]", true, "FEATURES(HEAD_SIZE)") }}
+for (int j = 0; j < min(PASSING, QUERIES - first_query); j++) EACH_FEATURE(f, HEAD_SIZE) dq_at(query_of(j), f) = dq_sums[j][f];
 {%- endmacro %}
 
 {% macro turn_back(arrays) %}

@@ -1,5 +1,6 @@
 """Attention in tiles, whose memory grows with the length and not with its square."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from litenn.ops.shape.views import Broadcast, broadcast_to
 
 _FEWEST_ROWS = 16  # with fewer queries or keys the scores are small, and tiles would be mostly empty
 _MOST_FEATURES = 256
+_HEADS_A_CORE = 2  # with fewer, some cores might idle for half of the time
 
 
 @interpretable
@@ -56,13 +58,15 @@ class FlashAttention(HandFused):
         assert grads[0] is not None
         tensors = (*arrays.items(), *zip(self._results, outs[1:]), ("dout", grads[0]))
         known = self._as_stored({name: node_of(x) for name, x in tensors})
-        first = self._launch(
-            "backward_queries", known, {"dq": known["q"].view, "means": known["maxima"].view}
-        )
-        del known["out"]
-        like = {"dk": known["k"].view, "dv": known["v"].view}
-        second = self._launch("backward_keys", known | {"means": first["means"]}, like)
-        return {name: wrap(_widened(node)) for name, node in zip("qkv", (first["dq"], *second.values()))}
+        of_queries = {"dq": known["q"].view, "means": known["maxima"].view}
+        of_keys = {"dk": known["k"].view, "dv": known["v"].view}
+        if not self.options.cores and _has_heads_for_all_cores(known["q"]):
+            found = self._launch("backward_heads", known, of_queries | of_keys)
+        else:
+            found = self._launch("backward_queries", known, of_queries)
+            del known["out"]
+            found |= self._launch("backward_keys", known | {"means": found["means"]}, of_keys)
+        return {name: wrap(_widened(found[f"d{name}"])) for name in "qkv"}
 
     @property
     def _results(self) -> tuple[str, ...]:
@@ -83,6 +87,12 @@ class FlashAttention(HandFused):
         dropout = Dropout(rate, arrays["query_draws"], arrays["key_draws"]) if rate else None
         q, k, v = (arrays[name] for name in "qkv")
         return [composite_attention(q, k, v, arrays.get("mask"), causal, scale, dropout)]
+
+
+def _has_heads_for_all_cores(q: Node) -> bool:
+    """Then a CPU needs only one backward kernel, which computes each weight once, not twice."""
+    traits = q.device.traits
+    return traits.is_cpu and math.prod(q.shape[:-2]) >= _HEADS_A_CORE * traits.compute_units
 
 
 def _widened(result: Node) -> Node:

@@ -29,6 +29,7 @@ _PASSES = {
     "forward": ("softmax(q kᵀ) v, without ever storing the scores", "queries", 2),
     "backward_queries": ("The gradient of attention for q", "queries", 3),
     "backward_keys": ("The gradients of attention for k and v", "keys", 4),
+    "backward_heads": ("The gradients of attention for q, k and v", "keys", 5),
 }
 
 
@@ -71,7 +72,7 @@ class AttentionPass(Kernel):
     @property
     def sides(self) -> tuple[str, str]:
         """Whose tile a work-group owns, and whose tiles pass it by."""
-        return ("key", "query") if self.kind == "backward_keys" else ("query", "key")
+        return ("key", "query") if _PASSES[self.kind][1] == "keys" else ("query", "key")
 
     def define_tiles(self, writer: KernelWriter, own_rows: int, passing_rows: int) -> None:
         writer.define(
@@ -129,10 +130,11 @@ class AttentionPass(Kernel):
         what, owned, _ = _PASSES[self.kind]
         sizes = "{} heads of {} queries and {} keys".format(*graph.example((heads, *lengths.values())))
         owner = f"One work-{'group' if group_size > 1 else 'item'} owns {own_rows} {owned} of one head."
+        tiles = ceil_div(lengths[owned], own_rows)
+        if self.kind == "backward_heads":
+            owner, tiles = "One work-item owns one head.", 1
         comment = f"{what}, for {sizes}.\n{owner}"
-        return writer.finish(
-            comment, _in_words_of(self.sides, body), heads * ceil_div(lengths[owned], own_rows), group_size
-        )
+        return writer.finish(comment, _in_words_of(self.sides, body), heads * tiles, group_size)
 
 
 def _in_words_of(sides: tuple[str, str], text: str) -> str:

@@ -1,7 +1,7 @@
-"""Attention's three kernels on float32.
+"""Attention's kernels on float32.
 
 The algorithms are in `forward.cl`, `backward_queries.cl` and `backward_keys.cl`. `cpu.cl` and `gpu.cl` say
-where the tiles lie and how they are multiplied.
+where the tiles lie and how they are multiplied. `backward_heads.cl` joins both backward passes for a CPU.
 """
 
 import itertools
@@ -54,13 +54,13 @@ class Float32Pass(AttentionPass):
         on_tensor_cores = self.options.precision != "float32" and has_tensor_cores(node.device, "tf32")
         head_sizes = arrays["q"].shape[-1], arrays["v"].shape[-1]
         shared = None if traits.is_cpu else gpu_tiles(head_sizes, traits, on_tensor_cores)
-        own, passing, group_size = _CPU_ROWS, _CPU_ROWS, 1
+        own, passing, group_size, width = _CPU_ROWS, _CPU_ROWS, 1, traits.vector_width
         if shared:
             own, passing, group_size = shared.own, shared.passing, shared.group_size
             writer.define(LANES=shared.lanes)
             writer.held_floats = 2 * sum(head_sizes) // shared.lanes
         else:
-            helpers.define(templates.render("ops/matrix/transpose.cl", width=traits.vector_width))
+            helpers.define(templates.render("ops/matrix/transpose.cl", width=width))
         self.define_tiles(writer, own, passing)
         writer.define(GROUP_SIZE=group_size)
         self.declare(writer, node)
@@ -69,9 +69,12 @@ class Float32Pass(AttentionPass):
             f"ops/attention/{self.kind}.cl",
             style=f"ops/attention/{'gpu' if shared else 'cpu'}.cl",
             exp="exp" if shared else "exp_up_to_one",
-            vectors_at_once=min(own // traits.vector_width, 4),
+            own_rows=own,
+            head_sizes=head_sizes,
+            vectors_at_once=lambda counts: max(math.gcd(4 * width, *counts) // width, 1),
             owned="KEYS" if self.kind == "backward_keys" else "QUERIES",
-            width=traits.vector_width,
+            owns_head=self.kind == "backward_heads",
+            width=width,
             of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
             drops=bool(self.options.dropout),
             on_tensor_cores=on_tensor_cores,

@@ -14,7 +14,7 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 288, 256, 32
 _SHORTEST_STEP, _LONGEST_STEP = 128, 512
 _STRIP_ROWS = 48  # whole blocks, and whole lines of the cache
 _FAR = 128  # floats; a CPU does not see a longer leap coming
-_CACHED_FLOATS = 1 << 22
+_CACHED_FLOATS = 1 << 20
 _FLUSHED = """\
 // Subnormal numbers, of which a softmax's gradient has many, take some CPUs a hundred times as long.
 #define flushed(x) (-FLT_MIN < (x) && (x) < FLT_MIN ? 0.0f : (x))"""
@@ -81,7 +81,7 @@ def estimates(name: str, given: Problem, traits: Traits) -> Iterator[Estimate]:
             rounds = ceil_div(items, cores) + 0.1  # cores never finish quite together
             cycles = rounds * (k / splits * each_k + once)
             if splits > 1:  # a small gain is not worth the kernel that adds the parts up
-                cycles = 1.05 * cycles + 20_000 + splits * batches * rows * columns / cores
+                cycles = 1.05 * cycles + 20_000 + 0.3 * splits * batches * rows * columns
             yield Estimate(cycles, CpuProduct(name, given, splits, tiles))
 
 
@@ -132,7 +132,7 @@ def _is_beyond_caches(problem: Problem) -> bool:
     """Whether `a` is a plain matrix, each of whose rows comes from memory anew for each tile."""
     _, rows, _, k = problem.sizes
     is_plain = len(as_seen_by(problem.rows, "a")[0]) == 1 and as_seen_by(problem.k, "a")[1] == (1,)
-    return is_plain and rows * k >= _CACHED_FLOATS and k >= _LONGEST_STEP
+    return is_plain and rows * k >= _CACHED_FLOATS and k > _LONGEST_STEP
 
 
 def _most_columns(width: int) -> int:

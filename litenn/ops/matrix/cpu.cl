@@ -46,9 +46,15 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
     for (int k = 0; k < panel_size; k++) b_places[k] = b_k_place(panel_k + k);
     for (int v = 0; v < vectors; v++) {
         for (int j = 0; j < {{ width }}; j++) b_columns[j] = b_column(first_column + min(v * {{ width }} + j, columns - 1));
+{% if packing == "runs" and b.type == "float" %}
+        if ((v + 1) * {{ width }} <= columns && b_run_from(first_column + v * {{ width }}) >= {{ width }}) {
+            for (int k = 0; k < panel_size; k++) packed_at(k, v) = vload{{ width }}(0, b + b_places[k] + b_columns[0]);
+            continue;
+        }
+{% endif %}
         for (int k = 0; k < panel_size; k++) {
 {% if packing == "transposed" %}
-            if (k + {{ width }} <= panel_size && b_k_run(panel_k + k) >= {{ width }}) {
+            if (k + {{ width }} <= panel_size && b_run_from(panel_k + k) >= {{ width }}) {
                 {{ vector }} square[{{ width }}];
 {% if b.type == "float" %}
                 #pragma unroll

@@ -1,5 +1,6 @@
 """The matrix kernel for CPUs: a block of sums stays in vector registers while packed panels stream by."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,12 +15,13 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 288, 256, 32
 _SHORTEST_STEP, _LONGEST_STEP = 128, 512
 _STRIP_ROWS = 48  # whole blocks, and whole lines of the cache
 _FAR = 128  # floats; a CPU does not see a longer leap coming
-_CACHED_FLOATS = 1 << 20
+_LONG_ROW = 4096
 _FLUSHED = """\
 // Subnormal numbers, of which a softmax's gradient has many, take some CPUs a hundred times as long.
 #define flushed(x) (-FLT_MIN < (x) && (x) < FLT_MIN ? 0.0f : (x))"""
 # (rows, vectors) of the sums in registers, of which AVX-512 has 32 and the others 16.
 _BLOCKS = {True: ((6, 4), (8, 3), (8, 2), (9, 2), (8, 1)), False: ((6, 2), (8, 1))}
+_FLAT_BLOCK = (4, 3)  # for a matrix with no more rows, such as a small group's weights
 _SHORT_RUN = 32  # results that are not worth a vectorised loop of their own
 
 
@@ -51,8 +53,9 @@ class CpuProduct(MatrixKernel):
         writer.define(MOST_ROWS=_MOST_ROWS, MOST_COLUMNS=most_columns)
         writer.define(PACKED_FLOATS=(_SHORTEST_STEP + 1) * most_columns)
         work_items = plain.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
-        run = writer.argument(run_length(problem.k, "b"), "b_run")
-        writer.define(f"#define b_k_run(i) ({run} - (i) % {run})  // how many from there on are neighbours")
+        packing = _packing(problem, tiles.width)
+        run = writer.argument(run_length(problem.columns if packing == "runs" else problem.k, "b"), "b_run")
+        writer.define(f"#define b_run_from(i) ({run} - (i) % {run})  // how many are neighbours")
         writer.define(_FLUSHED)
         helpers.define(templates.render("ops/matrix/transpose.cl", width=tiles.width))
         body = templates.render(
@@ -60,7 +63,7 @@ class CpuProduct(MatrixKernel):
             **operands,
             tiles=tiles,
             vector=f"float{tiles.width}",
-            packing=_packing(problem, tiles.width),
+            packing=packing,
             stores_columns=_stores_columns(problem),
         )
         owner = f"One work-item owns a tile of {example(tiles.rows)} × {example(tiles.columns)} results."
@@ -89,7 +92,7 @@ def _tilings(problem: Problem, width: int) -> Iterator[Tiles]:
     """Their sizes are limits. Of those that cut this problem alike, the highest suits its class best."""
     _, rows, columns, _ = problem.sizes
     widest = _most_columns(width)
-    for block_rows, vectors in _BLOCKS[width == 16]:
+    for block_rows, vectors in _BLOCKS[width == 16] + (_FLAT_BLOCK,) * (rows <= _FLAT_BLOCK[0]):
         panel = vectors * width
         heights = {_evened(rows, most, block_rows): most for most in (24, 48, 96, 144, _MOST_ROWS)}
         for most in sorted({max(widest // share // panel, 1) * panel for share in (1, 2, 4, 8, 16)}):
@@ -102,25 +105,37 @@ def _tilings(problem: Problem, width: int) -> Iterator[Tiles]:
 
 
 def _cycles_of_tile(problem: Problem, tiles: Tiles) -> tuple[float, float]:
-    """For each term, and once. A core does two vector products a cycle, or moves a float or two."""
-    results = tiles.rows * tiles.columns
-    products = results * ((1 + 0.3 / tiles.vectors**2) / 2 + 4 / min(tiles.k, problem.sizes[3])) / tiles.width
-    packing = {"rows": 0.7, "transposed": 0.8, "gathered": 1.4}[_packing(problem, tiles.width)]
+    """For each term of its sums, and once. A core does two vector products a cycle."""
+    results, step = tiles.rows * tiles.columns, min(tiles.k, problem.sizes[3])
+    products = results / tiles.width * ((1 + 0.3 / tiles.vectors**2) / 2 + 4 / step)
+    fetching = tiles.rows * _cycles_for_a(problem, tiles) + tiles.columns * _cycles_for_b(problem, tiles)
+    each, lines = (0.8, tiles.columns) if _stores_columns(problem) else (0.2, tiles.rows)
+    return products + fetching, each * results + 5 * lines + 200
+
+
+def _cycles_for_a(problem: Problem, tiles: Tiles) -> float:
+    """To fetch one float."""
     if tiles.copies_a:
-        reading = 0.6 * _rounded(tiles.rows, _STRIP_ROWS if tiles.copies_a == "rows" else 1)
-    else:
-        reading = (0.8 if _is_beyond_caches(problem) else min(0.15 + _leap(problem) / 200, 2)) * tiles.rows
-    storing = (
-        0.8 * results + 5 * tiles.columns if _stores_columns(problem) else 0.2 * results + 5 * tiles.rows
-    )
-    return products + packing * tiles.columns + reading, storing + 200
+        return 0.6 * (_rounded(tiles.rows, _STRIP_ROWS) / tiles.rows if tiles.copies_a == "rows" else 1)
+    return 0.45 if _has_long_rows(problem) else min(0.15 + _leap(problem) / 200, 2)
+
+
+def _cycles_for_b(problem: Problem, tiles: Tiles) -> float:
+    """To pack one float."""
+    run = run_length(problem.columns, "b")
+    return {
+        "rows": 0.5 + 12 / tiles.columns,
+        "transposed": 1.0,
+        "runs": 0.55 + 1.4 * (tiles.width - math.gcd(run, tiles.width)) / run,
+        "gathered": 1.4,
+    }[_packing(problem, tiles.width)]
 
 
 def _copies_a(problem: Problem, tile_columns: int) -> str:
     """As a rule, `a` is best read where it lies. A copy pays if it hides the waits for memory."""
     if _leap(problem) >= _FAR and as_seen_by(problem.rows, "a")[1] == (1,):
         return "rows"
-    return "k" if _is_beyond_caches(problem) and tile_columns >= _MOST_COLUMNS // 2 else ""
+    return "k" if _has_long_rows(problem) and tile_columns >= _MOST_COLUMNS // 2 else ""
 
 
 def _leap(problem: Problem) -> int:
@@ -128,11 +143,9 @@ def _leap(problem: Problem) -> int:
     return min((abs(axis.a) for axis in problem.k), default=1)
 
 
-def _is_beyond_caches(problem: Problem) -> bool:
-    """Whether `a` is a plain matrix, each of whose rows comes from memory anew for each tile."""
-    _, rows, _, k = problem.sizes
-    is_plain = len(as_seen_by(problem.rows, "a")[0]) == 1 and as_seen_by(problem.k, "a")[1] == (1,)
-    return is_plain and rows * k >= _CACHED_FLOATS and k > _LONGEST_STEP
+def _has_long_rows(problem: Problem) -> bool:
+    """Whether a's rows lie along K, and come from memory anew for each tile, as a large vocabulary's do."""
+    return as_seen_by(problem.k, "a")[1] == (1,) and problem.sizes[3] >= _LONG_ROW
 
 
 def _most_columns(width: int) -> int:
@@ -161,10 +174,15 @@ def _rounded(size: int, step: int) -> int:
 
 
 def _packing(problem: Problem, width: int) -> str:
-    """How a panel of `b` is read: by whole vectors along its columns or its K, or one float at a time."""
+    """How a panel of `b` is read: by whole vectors along its columns or its K, or one float at a time.
+
+    An image's windows have "runs" of neighbouring columns. A vector that spans two of those is gathered.
+    """
     if as_seen_by(problem.columns, "b")[1] == (1,):
         return "rows"
-    return "transposed" if run_length(problem.k, "b") >= 2 * width else "gathered"
+    if run_length(problem.k, "b") >= 2 * width:
+        return "transposed"
+    return "runs" if run_length(problem.columns, "b") >= width else "gathered"
 
 
 def _stores_columns(problem: Problem) -> bool:

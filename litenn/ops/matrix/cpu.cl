@@ -37,6 +37,7 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
 {% if packing == "rows" %}
     for (int k = 0; k < panel_size; k++) {
         __global const {{ b.type }}* run = b + b_k_place(panel_k + k) + first_column;
+        prefetch(b + b_k_place(min(panel_k + k + 8, K - 1)) + first_column, columns);  // as no CPU sees that leap coming
         for (int v = 0; v < vectors; v++) {
             {{ copy_vector("packed_at(k, v)", "columns", b) | indent(12) }}
         }

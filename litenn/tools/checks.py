@@ -164,8 +164,10 @@ def fourier_transforms() -> Pairs:
 
 
 def attention() -> Pairs:
-    causal = partial(nn.attention, causal=True)
-    yield from _both_passes(causal, references.causal_attention, *_numbers(3, 2, 67, 32))
+    causal, traits = partial(nn.attention, causal=True), nn.devices.get_current().traits
+    # A CPU that has heads for all its cores takes another backward kernel.
+    for heads in (1, 2 * traits.compute_units) if traits.is_cpu else (2,):
+        yield from _both_passes(causal, references.causal_attention, *_numbers(3, heads, 67, 32))
 
 
 def attention_in_16_bits() -> Pairs:

@@ -106,3 +106,14 @@ def test_a_large_vocabulary_gets_wide_tiles_on_copies(cores, width):
     (weight_grad,) = (each.text for each in sources if "weight_grad" in each.name and "panel" in each.text)
     assert "strip[" in weight_grad
     assert int(re.search(r"tile of \d+ × (\d+)", weight_grad)[1]) >= 128
+
+
+@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+@pytest.mark.parametrize("length", [48, 75])
+def test_a_convolution_in_small_groups_has_its_vectors_along_the_image(length):
+    x, weight = normal(2, 8, 5, length), normal(8, 4, 3, 3)
+    with nn.profile() as profile:
+        result = nn.jit(lambda x, weight: nn.conv2d(x, weight, padding=1, groups=2))(x, weight)
+    is_cpu = nn.devices.get_current().traits.is_cpu
+    assert any("b_run_from(first_column" in each.source for each in profile.kernels) == is_cpu
+    assert_close(result, conv2d(np.float64(x), np.float64(weight), [(1, 1)] * 2, (1, 1), groups=2))

@@ -12,7 +12,8 @@ _Pragma("clang loop unroll(disable) vectorize_width({{ width }}) interleave_coun
 #define PASSING PASSING_ROWS
 #define FEATURES(head_size) (((head_size) + {{ 2 * width - 1 }}) / {{ 2 * width }} * {{ 2 * width }})
 #define ALIGNED __attribute__((aligned({{ 4 * width }})))
-// A short loop that the compiler has unrolled is no longer vectorised. Interleaved vectors hide each other's waits.
+// A short loop that the compiler has unrolled is no longer vectorised.
+// Interleaved vectors hide each other's waits.
 #define EACH(index, count) {{ loop([own_rows]) }}
 #define EACH_FEATURE(index, count) {{ loop(head_sizes) }}
 #define own_row(i) (first_own + (i))

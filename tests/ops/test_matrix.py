@@ -88,6 +88,14 @@ def test_a_cpu_copies_a_large_operand(monkeypatch, copies_a, width, vectors, spl
 
 
 @pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
+def test_a_cpu_copies_no_runs_across_the_gaps_of_a_slice(monkeypatch):
+    force_tiles(monkeypatch, 4, 2, "k")
+    a, b = normal(7, 3, 16), normal(3, 13, 9)
+    result = nn.jit(lambda a, b: nn.einsum("ijk,jkl->il", a[:, :, :13], b))(a, b)
+    assert_close(result, np.einsum("ijk,jkl->il", a[:, :, :13], b))
+
+
+@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
 def test_a_cpus_copies_lose_subnormal_numbers_and_no_others(monkeypatch):
     force_tiles(monkeypatch, 4, 2, "rows")
     column = np.resize(np.float32([1e-39, -1e-39, 2e-38, -2e-38, np.inf, -np.inf, np.nan]), 21)

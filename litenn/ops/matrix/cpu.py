@@ -15,7 +15,7 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 288, 256, 32
 _SHORTEST_STEP, _LONGEST_STEP = 128, 512
 _STRIP_ROWS = 48  # whole blocks, and whole lines of the cache
 _FAR = 128  # floats; a CPU does not see a longer leap coming
-_LONG_ROW = 4096
+_LONG_ROW = 4096  # floats; a tile's rows then outgrow the cache
 _FLUSHED = """\
 // Subnormal numbers, of which a softmax's gradient has many, take some CPUs a hundred times as long.
 #define flushed(x) (-FLT_MIN < (x) && (x) < FLT_MIN ? 0.0f : (x))"""
@@ -45,7 +45,9 @@ class CpuProduct(MatrixKernel):
         problem, (_, rows, columns, k) = plain.problem, plain.problem.sizes
         panel_columns, most_columns = self.tiles.vectors * self.tiles.width, _most_columns(self.tiles.width)
         step = _evened(ceil_div(k, self.splits), self.tiles.k, self.tiles.width)
-        tiles = _evened_tiles(self.tiles, rows, columns)._replace(k=step)
+        # The tiles were chosen for a class of sizes, in which a slice may have lost its gaps.
+        copies_a = self.tiles.copies_a if _is_one_run(problem, self.tiles.copies_a) else ""
+        tiles = _evened_tiles(self.tiles, rows, columns)._replace(k=step, copies_a=copies_a)
         operands = plain.declare_operands(writer, node)
         writer.define_each(writer.argument, tile_rows=tiles.rows, tile_columns=tiles.columns, step=tiles.k)
         writer.define(BLOCK_ROWS=tiles.block_rows, STRIP_ROWS=_STRIP_ROWS, PANEL_COLUMNS=panel_columns)
@@ -133,9 +135,14 @@ def _cycles_for_b(problem: Problem, tiles: Tiles) -> float:
 
 def _copies_a(problem: Problem, tile_columns: int) -> str:
     """As a rule, `a` is best read where it lies. A copy pays if it hides the waits for memory."""
-    if _leap(problem) >= _FAR and as_seen_by(problem.rows, "a")[1] == (1,):
+    if _leap(problem) >= _FAR and _is_one_run(problem, "rows"):
         return "rows"
     return "k" if _has_long_rows(problem) and tile_columns >= _MOST_COLUMNS // 2 else ""
+
+
+def _is_one_run(problem: Problem, part: str) -> bool:
+    """Whether all of a's "rows", or all of its "k", are neighbours in memory."""
+    return as_seen_by(getattr(problem, part, ()), "a")[1] == (1,)
 
 
 def _leap(problem: Problem) -> int:
@@ -145,7 +152,7 @@ def _leap(problem: Problem) -> int:
 
 def _has_long_rows(problem: Problem) -> bool:
     """Whether a's rows lie along K, and come from memory anew for each tile, as a large vocabulary's do."""
-    return as_seen_by(problem.k, "a")[1] == (1,) and problem.sizes[3] >= _LONG_ROW
+    return _is_one_run(problem, "k") and problem.sizes[3] >= _LONG_ROW
 
 
 def _most_columns(width: int) -> int:

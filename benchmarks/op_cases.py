@@ -164,13 +164,14 @@ def images(batch: Callable[[int], int]) -> Iterator[Case]:
         lambda *inputs: F.conv_transpose2d(*inputs, stride=2, padding=1),
     )
     for kind, size, stride in (("max", 2, 2), ("max", 3, 2), ("max", 13, 1), ("avg", 3, 1)):
-        options, more = (size, stride, (size - 1) // 2), {"count_include_pad": False} if kind == "avg" else {}
+        # With channels last, PyTorch 2.11 gets the gradient of a padded average wrong.
+        options = size, stride, (size - 1) // 2 if kind == "max" else 0
         ours, theirs = (getattr(side, f"{kind}_pool2d") for side in (nn, F))
         yield Case(
             f"{kind}_pool2d of {size}, stride {stride}",
             [x],
             lambda x, pool=ours, options=options: pool(x, *options),
-            lambda x, pool=theirs, options=options, more=more: pool(x, *options, **more),
+            lambda x, pool=theirs, options=options: pool(x, *options),
         )
     yield Case(
         "adaptive_avg_pool2d",

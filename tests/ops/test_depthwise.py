@@ -25,6 +25,7 @@ def channels_last(x):
         ((2, 6, 13, 5), (2, 3), (3, 2), (2, 1), (2, 1), [(5, 0), (1, 1)], nn.tensor),
         ((2, 12, 19, 9), (1, 1), (7, 3), (1, 2), (1, 1), [(3, 3), (1, 1)], channels_last),
         ((3, 8, 10, 7), (4, 4), (3, 3), (2, 2), (1, 1), [(1, 1), (1, 1)], channels_last),
+        ((1, 16, 5, 3), (8, 8), (3, 1), (1, 1), (1, 1), [(1, 1), (0, 0)], channels_last),
         ((2, 3, 9, 4), (2, 1), (2, 3), (3, 1), (2, 2), [(4, 1), (2, 2)], channels_last),
     ],
 )
@@ -51,7 +52,7 @@ def test_all_three_passes(shape, group, taps, stride, dilation, pads, laid_out, 
     assert_close(by_weight, np.einsum("ngcyxji,ngoyx->gocji", windows, dy))
     if not device.traits.is_cpu:
         direct = [each.source for each in profile.kernels if "narrow groups" in each.source]
-        assert len(direct) == 3
+        assert len(direct) == (3 if ins < 8 else 2)
         assert all(
             ("const int pack = lane" in x or "dot_products" in x) == (laid_out is channels_last)
             for x in direct

@@ -20,8 +20,8 @@ from litenn.graph import ELEMENT_TYPES, FLOAT32, Kernel, Node, Spec, ceil_div, s
 from litenn.ops.conv.windows import ONE_ROW, Slide
 from litenn.ops.reduce.primitives import Sum
 
-_MOST_SUMS = 64  # in the weight's gradient, for one column of taps
-_PACK = 4  # channels, and the most that a group may have
+_MOST_SUMS = 64  # for one column of taps
+_PACK, _WIDEST_GROUP = 4, 8  # channels
 _LONGEST_BAND = 8
 _LONGEST_SUM = 512
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -36,10 +36,11 @@ class Filtering(NamedTuple):
     slides: tuple[Slide, ...]
     spread: tuple[int, ...]
 
-    @property
-    def is_direct(self) -> bool:
-        weights, longest = self.group_in * self.group_out, max(slide.taps for slide in self.slides)
-        is_narrow = max(self.group_in, self.group_out) <= _PACK and weights * longest <= _MOST_SUMS
+    def is_direct(self, is_gradient: bool) -> bool:
+        """Whether an item's registers suffice. That of the weight's gradient has a sum for each weight."""
+        widest, longest = max(self.group_in, self.group_out), max(slide.taps for slide in self.slides)
+        sums = longest * (self.group_in * self.group_out if is_gradient else widest)
+        is_narrow = widest <= (_WIDEST_GROUP if self.groups > 1 else _PACK) and sums <= _MOST_SUMS
         return is_narrow and len(self.slides) <= 2 and max(self.spread) <= _LONGEST_BAND // 2
 
 
@@ -78,6 +79,7 @@ class _Direct(Kernel):
         _, group_in, group_out, (down, across), spread = self.conv
         writer.define(GROUP_IN=group_in, GROUP_OUT=group_out, BAND=self.band, SLOTS=_slots(down, self.band))
         writer.define(PACK_IN=self.pack * group_in, PACK_OUT=self.pack * group_out)
+        writer.define(WEIGHTS="(PACK_OUT * GROUP_IN)")
         for axis, slide, gap in zip("YX", (down, across), spread):
             sizes = {"TAPS": slide.taps, "STRIDE": slide.stride, "DILATION": slide.dilation, "SPREAD": gap}
             writer.define(**{f"{name}_{axis}": size for name, size in sizes.items()})
@@ -112,6 +114,7 @@ class _Filter(_Direct):
         (image, filters), (down, across) = node.inputs, self.conv.slides
         self.declare(writer)
         writer.input(filters, "filters")
+        writer.define(RUN=filters.shape[-1])
         sizes = {"n": image.shape[0], "y": down.windows, "x": across.windows, "pack": self.packs}
         n, y, x, pack = (Axis(Variable(name, is_fixed=True), size) for name, size in sizes.items())
         channel = Axis(Variable("o", is_fixed=not self.is_last), self.pack * self.conv.group_out)
@@ -120,7 +123,7 @@ class _Filter(_Direct):
         text = templates.render(
             "ops/conv/direct_filter.cl",
             image=self.array(writer, image, "image"),
-            load_weights=channel.size * self.conv.group_in % 4 == 0 and moving_function("load", "float", 4),
+            load_run=filters.shape[-1] > 1 and moving_function("load", "float", filters.shape[-1]),
             is_last=self.is_last,
             is_spread=max(self.conv.spread) > 1,
             columns_unrolled=1 if down.taps > 1 else 4,
@@ -164,9 +167,12 @@ def filtered(traits: Traits, conv: Filtering, image: Node, weight: Node) -> Node
     shape = (image.shape[0], conv.groups * conv.group_out, *(slide.windows for slide in conv.slides))
     is_last = _lies_last(conv, image)
     conv = _in_two_axes(conv, is_down=is_last)
-    weight = graph.reshaped(weight, (*conv[:3], *(slide.taps for slide in conv.slides)))
-    filters = graph.materialized(graph.converted(graph.permuted(weight, (3, 4, 0, 1, 2)), FLOAT32))
     op = _Filter(conv, is_last, *graph.decided(_pack_and_band, traits, conv, is_last, False))
+    # Each pack's weights lie in runs, side by side with those of the other packs.
+    count = op.pack * conv.group_out * conv.group_in
+    run = math.gcd(count, 4)
+    runs = graph.reshaped(weight, (op.packs, count // run, run, math.prod(weight.shape[3:])))
+    filters = graph.materialized(graph.converted(graph.permuted(runs, (3, 1, 0, 2)), FLOAT32))
     result = graph.apply(op, _laid_out(image, [x.size for x in conv.slides], is_last), filters)
     return graph.reshaped(graph.permuted(result, (0, 3, 1, 2)) if is_last else result, shape)
 
@@ -191,7 +197,7 @@ def correlated(traits: Traits, conv: Filtering, image: Node, dy: Node) -> Node:
 def _lies_last(conv: Filtering, image: Node) -> bool:
     """Whether its channels do, in groups that make whole packs."""
     is_last = image.shape[1] > 1 and graph.unwidened(image).view.strides[1] == 1
-    return is_last and {conv.group_in, conv.group_out} <= {1, 2, 4}
+    return is_last and {conv.group_in, conv.group_out} <= {1, 2, 4, 8}
 
 
 def _in_two_axes(conv: Filtering, is_down: bool) -> Filtering:
@@ -217,18 +223,18 @@ def _slots(down: Slide, band: int) -> int:
 
 def _held_floats(conv: Filtering, pack: int, band: int, is_gradient: bool) -> int:
     down = conv.slides[0]
-    weights = conv.group_in * conv.group_out * (down.taps if is_gradient else 1)
+    weights = conv.group_in * (conv.group_out * down.taps if is_gradient else min(conv.group_out, _PACK))
     return pack * (_slots(down, band) * conv.group_in + band * conv.group_out + weights)
 
 
 def _pack_and_band(traits: Traits, conv: Filtering, is_last: bool, is_gradient: bool) -> tuple[int, int]:
     """The largest that fit into registers. Bands are whole periods of the spread, and evenly full."""
     room, period, rows = (
-        max(traits.family.spare_registers * 2 // 3, 32),
+        max(traits.family.spare_registers * 7 // 8, 32),
         conv.spread[0],
         conv.slides[0].windows,
     )
-    widest = _PACK // max(conv.group_in, conv.group_out) if is_last else 1
+    widest = max(_PACK // max(conv.group_in, conv.group_out), 1) if is_last else 1
     fitting = (
         (pack, band)
         for pack in (4, 2, 1)

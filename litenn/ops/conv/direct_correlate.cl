@@ -7,7 +7,7 @@ const int pack = lane, part = rest;
 const int pack = rest % PACKS, part = rest / PACKS * LANES + lane;
 {% endif %}
 
-float sums[TAPS_Y][PACK_OUT * GROUP_IN] = { {0.0f} };
+float sums[TAPS_Y][WEIGHTS] = { {0.0f} };
 for (uint band = part; band < ALL_BANDS; band += PARTS) {
     const int x = band % OUT_W, top = band / OUT_W % BANDS * BAND, n = band / (OUT_W * BANDS);
     const int column = x * STRIDE_X + i * DILATION_X - BEFORE_X;
@@ -31,7 +31,7 @@ for (uint band = part; band < ALL_BANDS; band += PARTS) {
 #pragma unroll
 for (int j = 0; j < TAPS_Y; j++) {
     #pragma unroll
-    for (int w = 0; w < PACK_OUT * GROUP_IN; w++) {
-        partial_sums[(((rest * TAPS_X + i) * TAPS_Y + j) * (PACK_OUT * GROUP_IN) + w) * LANES + lane] = sums[j][w];
+    for (int w = 0; w < WEIGHTS; w++) {
+        partial_sums[(((rest * TAPS_X + i) * TAPS_Y + j) * WEIGHTS + w) * LANES + lane] = sums[j][w];
     }
 }

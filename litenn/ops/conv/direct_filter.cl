@@ -20,18 +20,18 @@ for (int i = 0; i < TAPS_X; i++) {
     {{ load_column(image, is_spread) | indent }}
     #pragma unroll
     for (int j = 0; j < TAPS_Y; j++) {
-        __global const float* tap = filters + ((j * TAPS_X + i) * PACKS + pack) * (PACK_OUT * GROUP_IN);
-{% if load_weights %}
-        float weights[PACK_OUT * GROUP_IN];
+        float weights[WEIGHTS];
         #pragma unroll
-        for (int w = 0; w < PACK_OUT * GROUP_IN; w += 4) {{ load_weights }}(weights + w, tap + w);
-{% endif %}
+        for (int w = 0; w < WEIGHTS; w += RUN) {
+            const int place = ((j * TAPS_X + i) * WEIGHTS + w) * PACKS + pack * RUN;
+            {{ load_run ~ "(weights + w, filters + place)" if load_run else "weights[w] = filters[place]" }};
+        }
         #pragma unroll
         for (int r = 0; r < BAND; r++) {
 {% if is_spread %}
             if ((row_in_band(slot(r, j)) - BEFORE_Y) % SPREAD_Y != 0) continue;
 {% endif %}
-            {{ each_weight("sums[r][o] += %s[w] * pixels[slot(r, j)][c];" % ("weights" if load_weights else "tap")) | indent(12) }}
+            {{ each_weight("sums[r][o] += weights[w] * pixels[slot(r, j)][c];") | indent(12) }}
         }
     }
 }

@@ -30,7 +30,7 @@ for (int at = 0; at < SLOTS; at++) {
 
 {% macro each_weight(statement) %}
 #pragma unroll
-for (int w = 0; w < PACK_OUT * GROUP_IN; w++) {
+for (int w = 0; w < WEIGHTS; w++) {
     const int o = w / GROUP_IN, c = o / GROUP_OUT * GROUP_IN + w % GROUP_IN;
     {{ statement }}
 }

@@ -136,7 +136,8 @@ class _Pass(Primitive, Composite):
         """If a GPU's kernels from `direct` serve."""
         spread = (1,) * len(self.slides)
         conv = direct.Filtering(self.groups, weight[1], weight[0] // self.groups, self.slides, spread)
-        return conv if target.traits.has_depthwise and not target.traits.is_cpu and conv.is_direct else None
+        may_serve = target.traits.has_depthwise and not target.traits.is_cpu
+        return conv if may_serve and conv.is_direct(isinstance(self, WeightGradient)) else None
 
 
 class Convolve(_Pass):
@@ -225,7 +226,9 @@ class InputGradient(_Pass):
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
         axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
-        if (conv := self._as_direct(target, weight.shape)) and (back := self._turned_back(conv)).is_direct:
+        if (conv := self._as_direct(target, weight.shape)) and (back := self._turned_back(conv)).is_direct(
+            False
+        ):
             kernel = graph.permuted(self._grouped(weight, 0), [0, 2, 1, *range(3, len(shape) + 1)])
             spans = [Span(size)[:: 1 if axis < 3 else -1] for axis, size in enumerate(kernel.shape)]
             return direct.filtered(target.traits, back, dy, graph.sliced(kernel, spans))

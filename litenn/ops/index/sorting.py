@@ -68,6 +68,8 @@ class Sort(Primitive, Composite):
             return graph.apply_all(_Merge(block), *graph.apply_all(_SortBlocks(block, block), *nodes))
         # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.
         radix = min(traits.group_size, size_class(traits.local_bytes + 1) // 256)
+        if roughly(keys.size) >= 4 * traits.compute_units * block and traits.local_bytes >= 24 * block:
+            block *= 2  # then more keys of a tile have the same digit, and are written together
         for bit in range(0, self.bits, radix.bit_length() - 1):
             (counts,) = graph.apply_all(_CountDigits(bit, radix, block), nodes[0])
             running = graph.named(CumSum(2).record(graph.named(counts, "digit_counts")), "running_counts")

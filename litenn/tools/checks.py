@@ -84,7 +84,7 @@ def running_sums() -> Pairs:
 
 
 def sorting() -> Pairs:
-    for x in (_numbers(37, 11), _numbers(3, 4099)):
+    for x in (_numbers(37, 11), _numbers(1, 20011), _numbers(3, 4099)):
         yield nn.argsort(x), x.argsort(kind="stable")
     yield nn.topk(x, 5)[0], np.sort(x)[:, :-6:-1]
 
@@ -136,6 +136,12 @@ def depthwise_convolution() -> Pairs:
         return np.asarray(np.einsum("ncyxji,cji->ncyx", windows(x, 5, 2), weight[:, 0]))
 
     yield from _both_passes(nn.depthwise_conv2d, reference, _numbers(3, 7, 13, 19), _numbers(7, 1, 5, 5))
+    yield from _both_passes(
+        lambda x, weight: nn.depthwise_conv2d(x.transpose(0, 3, 1, 2), weight),
+        lambda x, weight: reference(x.transpose(0, 3, 1, 2), weight),
+        _numbers(3, 13, 19, 8),
+        _numbers(8, 1, 5, 5),
+    )
 
 
 def pools() -> Pairs:

@@ -44,7 +44,7 @@ def test_group_norm_between_convolutions_transposes_nothing():
     assert large and all(re.search(r"load_[48]_ushorts", text) for text in large)
 
 
-@pytest.mark.parametrize("shape", [(37, 300), (3, 300, 21)])
+@pytest.mark.parametrize("shape", [(37, 300), (72, 131), (3, 300, 21)])
 def test_a_transposed_copy(shape):
     x = normal(*shape)
     assert_close(nn.tensor(x).swapaxes(-1, -2).reshape(-1), x.swapaxes(-1, -2).ravel(), 0)
@@ -87,3 +87,17 @@ def test_padding_among_the_labels_costs_no_pass_over_the_logits():
     with nn.profile() as profile:
         nn.jit(gradient)(normal(64, 100), integers(64, high=3))
     assert sum((64, 100) in kernel.description.reads for kernel in profile.kernels) == 1
+
+
+def test_a_transposed_gradient_leaves_the_moments_in_their_order():
+    weight = nn.tensor(normal(48, 32), requires_grad=True)
+    optimizer = nn.optim.Adam([weight])
+
+    @nn.jit
+    def step(x):
+        nn.square(x @ weight.T).sum().backward()
+        optimizer.step()
+
+    with nn.profile() as profile:
+        step(normal(5, 32))
+    assert sum(kernel.description.writes.count((32, 48)) for kernel in profile.kernels) == 1

@@ -10,7 +10,7 @@ from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.index import Axis
 from litenn.compiler.codegen.loops import Block, Loops, RowLoops, count
 from litenn.compiler.target import CPU_STRIP
-from litenn.graph import Layout, Node, ceil_div, example, roughly
+from litenn.graph import Layout, Node, ceil_div, example, roughly, surely_divides
 
 _RUN = 4096  # elements that make a work-item worth starting
 _BLOCK = 512  # elements that are worth the divisions which find them
@@ -86,7 +86,7 @@ class CpuElements(_CpuLoops):
         self._crossed, most = crossed, _RUN
         if crossed is not None:
             body.writer.small_stride = _SHORT_ROW
-            most = max(_RUN, _CACHE_LINE * roughly(count(self.axes[crossed + 1 :])))
+            most = max(_RUN, _SHORT_ROW * roughly(count(self.axes[crossed + 1 :])) * pack)
         self._divide_into_runs(most // pack, crossed)
         self.ownership = f"One work-item owns a run of up to {most} elements."
 
@@ -94,7 +94,7 @@ class CpuElements(_CpuLoops):
         if self._crossed is None:
             return self.whole_kernel()
         self._declare_run()
-        return self._nest([*self._own[1:], *self._own[:1]], _VECTORIZE_LOADS)
+        return self._nest([*self._own[1:], *self._own[:1]], _VECTORIZE_LOADS * (self.pack.size == 1))
 
     def crossed_axis(self) -> int | None:
         """In a transpose, the axis along which the loads lie side by side. Stores suffer less from gaps."""
@@ -156,6 +156,11 @@ class CpuStrips(_CpuLoops, RowLoops):
     def _place(self) -> Expression:
         (axis,) = self._own
         return code("{0} - {1}", axis.variable, self._bounds[axis][0]) if self._bounds else axis.variable
+
+
+def transposing_pack(row_length: int) -> int:
+    """Long rows are stored a few elements at a time: as many as a cache can hold lines that lie far apart."""
+    return 8 if roughly(row_length) > _SHORT_ROW and surely_divides(8, row_length) else 1
 
 
 def suits_strips(layout: Layout, traits: Traits) -> bool:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from litenn.compiler.codegen import jobs, naming
 from litenn.compiler.codegen.body import Body
-from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips, suits_strips
+from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips, suits_strips, transposing_pack
 from litenn.compiler.codegen.drafts import Draft
 from litenn.compiler.codegen.expressions import Expression, Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows
@@ -98,10 +98,11 @@ def _fewest_loops(group: Group, new_writer: Callable[[], KernelWriter], number: 
         if len(refined) == len(layout):
             break
         layout = tuple(refined)
-    crossed = loops.crossed_axis() if isinstance(loops, CpuElements) else None
-    return (
-        loops if crossed is None else _write_loops(group, fewest, layout, new_writer(), number, pack, crossed)
-    )
+    if not isinstance(loops, CpuElements) or (crossed := loops.crossed_axis()) is None:
+        return loops
+    *outer, (last, _) = layout
+    pack = transposing_pack(last)
+    return _write_loops(group, fewest, (*outer, (last // pack, False)), new_writer(), number, pack, crossed)
 
 
 def _write_loops(

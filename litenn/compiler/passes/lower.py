@@ -41,7 +41,8 @@ class Lowering:
         self._target, self._numbers, self._rounding = target, numbers, rounding
         self._distinct: dict[object, Node] = {}
         self._results: dict[Node, list[Node]] = {}  # of the composite ops
-        self._reordered: set[Node] = set()  # bases
+        self._reordered: set[Node] = set()  # bases whose order stems from a composite op, and prevails
+        self._from_broadcasts: set[Node] = set()
         self.lowered: dict[Node, Node] = {}
         for node in inputs:
             self.lowered[node] = self._new(node, STORED, (), node.shape, node.dtype)
@@ -92,7 +93,10 @@ class Lowering:
             results = [self._merged(node, op, inputs, shape, dtype)]
         if order:
             results = [self._adopted(graph.permuted(each, graph.inverse_order(order))) for each in results]
-        self._reordered.update(each.base for each in results if not each.view.is_contiguous)
+        if not order or any(each.base in self._reordered for each in inputs):
+            self._reordered.update(each.base for each in results if not each.view.is_contiguous)
+        if isinstance(op, Inline) and op.is_elementwise and not any(map(self._is_whole, inputs)):
+            self._from_broadcasts.add(results[0].base)
         if isinstance(op, Composite) and isinstance(op.infer(*inputs), list):
             self._results[node] = results
         else:
@@ -101,10 +105,27 @@ class Lowering:
     def _order_of(self, inputs: Sequence[Node]) -> list[int] | None:
         """How a reordered input lies, if possible a whole one. The result had best lie the same way."""
         views = [each.view for each in inputs if each.base in self._reordered]
-        if not views and any(type(each.op) is View for each in inputs):
-            views = _transposed_alike(inputs)
-        order = min(views, key=lambda view: view.repeats).order if views else []
+        order = min(views, key=lambda view: view.repeats).order if views else self._transposed_alike(inputs)
         return order if order != sorted(order) else None
+
+    def _transposed_alike(self, inputs: Sequence[Node]) -> list[int]:
+        """How all the whole inputs lie, if they are transposes with another last axis."""
+        whole = [each for each in inputs if self._is_whole(each)]
+        if not whole or any(
+            type(x.op) is not View or x.op.merged().strides[-1:] in ((), (1,)) for x in whole
+        ):
+            return []
+        order = whole[0].view.order
+        return (
+            order
+            if all(x.view.order == order and x.view.permuted(order).is_contiguous for x in whole)
+            else []
+        )
+
+    def _is_whole(self, x: Node) -> bool:
+        """Whether it has an order of its own, unlike a broadcast and what follows from those alone."""
+        is_broadcast = type(x.op) is View and x.op.repeats
+        return not (is_broadcast or x.op is CONSTANT or x.base in self._from_broadcasts)
 
     def _decomposed(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
         if not op.takes_16_bits:
@@ -150,15 +171,6 @@ class Lowering:
         graph.pass_on_role(node, node, copy)
         self.lowered[copy] = copy
         return copy
-
-
-def _transposed_alike(inputs: Sequence[Node]) -> list[View]:
-    """The views of its whole arrays, if the program has moved the same axis of each away from the end."""
-    views = [x.view for x in inputs if x.base.op is not CONSTANT and not x.view.repeats]
-    orders = [view.order for view in views]
-    is_moved = bool(views) and views[0].merged().strides[-1:] not in ((), (1,))
-    is_dense = is_moved and all(view.permuted(order).is_contiguous for view, order in zip(views, orders))
-    return views if is_dense and orders.count(orders[0]) == len(orders) else []
 
 
 def _stored_as(dtype: DType, result: Node) -> Node:

@@ -158,14 +158,13 @@ class TheirTied(torch.nn.Module):
     def __init__(self, words: int, width: int, *body: torch.nn.Module) -> None:
         super().__init__()
         self.embedding, self.body = torch.nn.Embedding(words, width), torch.nn.Sequential(*body)
-        torch.nn.init.normal_(self.embedding.weight, std=0.02)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(self.body(self.embedding(ids)), self.embedding.weight)
 
 
 def tied(size: Size) -> Net:
-    """A language model whose output layer is its embedding."""
+    """A language model whose output layer is its embedding. At first, most probabilities are tiny."""
     batch, length, width, words = size(32 if size.on_gpu else 8), 256, size(256), 32_000
 
     def model(whole: Any, positions: Any, block: Any, norm: Any) -> Any:

@@ -90,11 +90,12 @@ def sorting() -> Pairs:
 
 
 def gather_and_scatter() -> Pairs:
-    for count in (61, 1009):
+    for count, features in ((61, 3), (1009, 19)):
         ids = np.arange(count) ** 2 % 37
         yield from _both_passes(
-            partial(nn.embedding, ids), partial(np.take, indices=ids, axis=0), _numbers(37, 19)
+            partial(nn.embedding, ids), partial(np.take, indices=ids, axis=0), _numbers(37, features)
         )
+    yield from _both_passes(nn.sort, np.sort, _numbers(3, 61))
 
 
 def matmul() -> Pairs:

@@ -8,6 +8,7 @@ from checks import assert_close, integers, normal
 from emitted import both_passes, dry_run
 
 import litenn as nn
+from litenn.compiler.passes import lower
 
 pytestmark = pytest.mark.usefixtures("each_style")
 
@@ -23,7 +24,9 @@ OPS = {
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_channels_last_changes_no_result(name):
+def test_channels_last_changes_no_result(name, monkeypatch):
+    monkeypatch.setattr(lower, "_WORTH_FOLLOWING", 0)
+
     def passes(x, order):
         x = nn.tensor(x, requires_grad=True)
         y = OPS[name](x.transpose(order))
@@ -90,7 +93,7 @@ def test_padding_among_the_labels_costs_no_pass_over_the_logits():
 
 
 def test_a_transposed_gradient_leaves_the_moments_in_their_order():
-    weight = nn.tensor(normal(48, 32), requires_grad=True)
+    weight = nn.tensor(normal(192, 128), requires_grad=True)
     optimizer = nn.optim.Adam([weight])
 
     @nn.jit
@@ -99,5 +102,5 @@ def test_a_transposed_gradient_leaves_the_moments_in_their_order():
         optimizer.step()
 
     with nn.profile() as profile:
-        step(normal(5, 32))
-    assert sum(kernel.description.writes.count((32, 48)) for kernel in profile.kernels) == 1
+        step(normal(5, 128))
+    assert sum(kernel.description.writes.count((128, 192)) for kernel in profile.kernels) == 1

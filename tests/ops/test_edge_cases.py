@@ -173,3 +173,10 @@ def test_powers_of_special_values_are_those_of_c():
     found = (nn.tensor(bases) ** exponents).numpy()
     np.testing.assert_allclose(found, expected, 2e-6, 1e-44)
     np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+def test_the_gradient_of_cross_entropy_has_no_subnormal_numbers():
+    logits = nn.tensor([-np.arange(120.0)], requires_grad=True)
+    grad = nn.grad(nn.cross_entropy(logits, [1]), [logits])[0].numpy()[0]
+    np.testing.assert_allclose(grad[2:55], (1 - 1 / np.e) * np.exp(-np.arange(2.0, 55)), 1e-5)
+    assert not grad[56:].any()

@@ -96,17 +96,6 @@ def test_a_cpu_copies_no_runs_across_the_gaps_of_a_slice(monkeypatch):
 
 
 @pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
-def test_a_cpus_copies_lose_subnormal_numbers_and_no_others(monkeypatch):
-    force_tiles(monkeypatch, 4, 2, "rows")
-    column = np.resize(np.float32([1e-39, -1e-39, 2e-38, -2e-38, np.inf, -np.inf, np.nan]), 21)
-    x, ones = np.stack([column, column]), np.ones((2, 21), np.float32)
-    expected = np.tile(np.where(abs(column) < 1e-38, 0, 2 * column), (21, 1))
-    product = nn.jit(lambda a, b: a.T @ b)
-    np.testing.assert_array_equal(product(ones, x).numpy(), expected)
-    np.testing.assert_array_equal(product(x, ones).numpy(), expected.T)
-
-
-@pytest.mark.parametrize("each_style", ["cpu"], indirect=True)
 @pytest.mark.parametrize(("cores", "width"), [(2, 8), (16, 16)])
 def test_a_large_vocabulary_gets_wide_tiles_on_copies(cores, width):
     with dry_run("cpu", compute_units=cores, vector_width=width) as sources:

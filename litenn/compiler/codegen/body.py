@@ -197,6 +197,8 @@ class Body:
 
     def unravel(self, index: Index, shape: Shape) -> list[Index]:
         """The coordinates of the flat `index` in an array of this shape."""
+        if len(shape) > 1 and shape[0] == 1:  # which saves a division
+            return [Index(), *self.unravel(index, shape[1:])]
         coordinates = []
         for size in shape[:0:-1]:
             index, coordinate = self._divide(index, size)

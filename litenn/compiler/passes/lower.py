@@ -25,6 +25,7 @@ from litenn.graph import (
     current_scope,
 )
 
+_WORTH_FOLLOWING = 1 << 14  # elements. Fewer stay in a cache, and a result may need a launch to turn it back
 _COPIES = (COPY, FUSION_BARRIER)  # which are there to put elements into another order
 
 
@@ -115,7 +116,7 @@ class Lowering:
             type(x.op) is not View or x.op.merged().strides[-1:] in ((), (1,)) for x in whole
         ):
             return []
-        order = whole[0].view.order
+        order = whole[0].view.order if whole[0].size >= _WORTH_FOLLOWING else []
         return (
             order
             if all(x.view.order == order and x.view.permuted(order).is_contiguous for x in whole)

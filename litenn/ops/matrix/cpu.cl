@@ -4,11 +4,11 @@
 {% macro copy_vector(to, count, operand) %}
 {% set lanes = "for (int j = 0; j < %d; j++) ((float*)&%s)[j]" % (width, to) %}
 {% if operand.type == "float" %}
-if ((v + 1) * {{ width }} <= {{ count }}) {{ to }} = flushed(vload{{ width }}(v, run));
+if ((v + 1) * {{ width }} <= {{ count }}) {{ to }} = vload{{ width }}(v, run);
 {% else %}
 if ((v + 1) * {{ width }} <= {{ count }}) {{ lanes }} = {{ operand.decoded("run[v * %d + j]" % width) }};
 {% endif %}
-else {{ lanes }} = flushed({{ operand.decoded("run[min(v * %d + j, %s - 1)]" % (width, count)) }});
+else {{ lanes }} = {{ operand.decoded("run[min(v * %d + j, %s - 1)]" % (width, count)) }};
 {%- endmacro %}
 const int item = get_group_id(0);
 const int first_column = item % COLUMN_TILES * TILE_COLUMNS;
@@ -68,7 +68,7 @@ for (int panel_k = first_k; panel_k < max(last_k, first_k + 1); panel_k += STEP)
 {% endif %}
                 transpose{{ width }}(square);
                 #pragma unroll
-                for (int i = 0; i < {{ width }}; i++) packed_at(k + i, v) = flushed(square[i]);
+                for (int i = 0; i < {{ width }}; i++) packed_at(k + i, v) = square[i];
                 k += {{ width - 1 }};
                 continue;
             }

@@ -16,9 +16,6 @@ _SHORTEST_STEP, _LONGEST_STEP = 128, 512
 _STRIP_ROWS = 48  # whole blocks, and whole lines of the cache
 _FAR = 128  # floats; a CPU does not see a longer leap coming
 _LONG_ROW = 4096  # floats; a tile's rows then outgrow the cache
-_FLUSHED = """\
-// Subnormal numbers, of which a softmax's gradient has many, take some CPUs a hundred times as long.
-#define flushed(x) (-FLT_MIN < (x) && (x) < FLT_MIN ? 0.0f : (x))"""
 # (rows, vectors) of the sums in registers, of which AVX-512 has 32 and the others 16.
 _BLOCKS = {True: ((6, 4), (8, 3), (8, 2), (9, 2), (8, 1)), False: ((6, 2), (8, 1))}
 _FLAT_BLOCK = (4, 3)  # for a matrix with no more rows, such as a small group's weights
@@ -58,7 +55,6 @@ class CpuProduct(MatrixKernel):
         packing = _packing(problem, tiles.width)
         run = writer.argument(run_length(problem.columns if packing == "runs" else problem.k, "b"), "b_run")
         writer.define(f"#define b_run_from(i) ({run} - (i) % {run})  // how many are neighbours")
-        writer.define(_FLUSHED)
         helpers.define(templates.render("ops/matrix/transpose.cl", width=tiles.width))
         body = templates.render(
             "ops/matrix/cpu.cl",

@@ -3,15 +3,25 @@
 from litenn.core.operation import named, operation
 from litenn.core.primitive import Decomposed
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of
-from litenn.graph import FLOAT32, INT32
+from litenn.graph import FLOAT32, INT32, Flow
 from litenn.ops.arguments import check_choice
 from litenn.ops.checks import check_range
 from litenn.ops.elementwise.activations import below_max, log_softmax, sigmoid, softplus
 from litenn.ops.elementwise.binary import clip, where
-from litenn.ops.elementwise.formula import as_float, as_floats, setting_of
-from litenn.ops.elementwise.unary import abs, exp, isfinite, log, square
+from litenn.ops.elementwise.formula import Elementwise, as_float, as_floats, setting_of
+from litenn.ops.elementwise.unary import abs, isfinite, log, square
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import Broadcast, check_broadcasts_to, with_shape
+
+# A probability below 2⁻⁸⁰ counts as 0. Its gradient would be subnormal, and some CPUs take a hundred times
+# as long to multiply by those.
+_POWER = Elementwise(
+    "exp",
+    "({0} < -55.0f ? 0.0f : 1.0f) * $exp({0} < -55.0f ? 0.0f : {0})",
+    8,
+    flow=Flow.WIDENING,
+    rule=lambda grad, out, x: [grad * out],
+)
 
 
 @operation
@@ -175,7 +185,7 @@ def _label_losses(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     if smoothing:
         kept, spread = _shares(smoothing, logits)
         chosen = kept * chosen + spread * shifted.mean(-1)
-    return named(log(named(named(exp(shifted), "power").sum(-1), "total_power")) - chosen, "losses")
+    return named(log(named(named(_POWER(shifted), "power").sum(-1), "total_power")) - chosen, "losses")
 
 
 def _weighted_label_losses(

@@ -46,6 +46,7 @@ lint: .venv/has-test .venv/has-distributed .venv/has-lint
 
 bench: .venv/has-peers .venv/has-bench
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/op_sweep.py
 	$(BIN)/python benchmarks/eager.py
 	$(BIN)/python benchmarks/graph_net.py
 	$(BIN)/python benchmarks/mixed.py

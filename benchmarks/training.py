@@ -56,7 +56,9 @@ def footprint(name: str, net: Net, device: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=list(NETS), help=f"any of {', '.join(NETS | KNOWN_NETS)}")
+    parser.add_argument(
+        "nets", nargs="*", default=[*NETS, "graph", "convnext"], help=f"any of {', '.join(NETS | KNOWN_NETS)}"
+    )
     names = parser.parse_args().nets
     if unknown := set(names) - set(NETS | KNOWN_NETS):
         parser.error(f"there is no net called {', '.join(unknown)}")

@@ -3,9 +3,9 @@
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.drafts import Draft, HostCall
 from litenn.compiler.codegen.expressions import Expression, Variable, code
-from litenn.compiler.codegen.fused import Add
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.items import for_each_item
+from litenn.compiler.codegen.terms import Add
 from litenn.compiler.codegen.writer import KernelWriter, Setting, Storage
 
 __all__ = [

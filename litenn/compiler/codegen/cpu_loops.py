@@ -14,7 +14,7 @@ from litenn.graph import Layout, Node, ceil_div, example, roughly, surely_divide
 
 _RUN = 4096  # elements that make a work-item worth starting
 _BLOCK = 512  # elements that are worth the divisions which find them
-_SHORT_LOOP, _LONG_LOOP = 16, 1024
+_UNROLLED, _SHORT_LOOP, _LONG_LOOP = 4, 16, 1024
 _CACHE_LINE = 16  # floats
 _SHORT_ROW = 64  # elements. A loop across such rows is vectorised only if their length is a literal
 _VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
@@ -159,7 +159,7 @@ class CpuStrips(_CpuLoops, RowLoops):
 
 
 def transposing_pack(row_length: int) -> int:
-    """Long rows are stored a few elements at a time: as many as a cache can hold lines that lie far apart."""
+    """Long rows are stored a few elements at a time: each comes from a line that takes a way of the cache."""
     return 8 if roughly(row_length) > _SHORT_ROW and surely_divides(8, row_length) else 1
 
 
@@ -167,7 +167,6 @@ def suits_strips(layout: Layout, traits: Traits) -> bool:
     """For rows that lie across memory, or that are too short for vectors and too long to unroll."""
     (inner, is_reduced), columns = layout[-1], math.prod(size for size, is_reduced in layout if is_reduced)
     if is_reduced:
-        return (
-            len(layout) == 2 and 4 < inner < 2 * traits.vector_width and roughly(layout[0][0]) >= _LONG_LOOP
-        )
+        is_short = len(layout) == 2 and _UNROLLED < inner < 2 * traits.vector_width
+        return is_short and roughly(layout[0][0]) >= _LONG_LOOP
     return inner >= traits.vector_width or columns > _SHORT_LOOP  # or a strip would be too little work

@@ -1,17 +1,16 @@
 """Writes the loops of a group of fused ops."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from litenn.compiler.codegen import jobs, naming
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.cpu_loops import CpuElements, CpuRows, CpuStrips, suits_strips, transposing_pack
 from litenn.compiler.codegen.drafts import Draft
-from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.expressions import Variable, code
 from litenn.compiler.codegen.gpu_loops import GpuElements, GpuRows
-from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.loops import Loops, RowLoops
 from litenn.compiler.codegen.statements import Declare, Statement, Verbatim
+from litenn.compiler.codegen.terms import write_terms
 from litenn.compiler.codegen.writer import KernelWriter
 from litenn.compiler.passes.fuse import Group
 from litenn.compiler.target import cpu_pack, lanes_for
@@ -20,21 +19,14 @@ from litenn.graph import (
     NARROW_TYPES,
     Check,
     Layout,
-    Looping,
     Node,
     Reduce,
     example,
     literal,
     row_count,
-    widened_type,
 )
 
 _GROUP_ID = code("get_group_id(0)", type=None)
-
-
-class Add(Protocol):
-    def __call__(self, terms: Node, index: Index, weight: Expression = "") -> None:
-        """In a `Looping` op's loop: combine this term with its total, and its neighbours with theirs."""
 
 
 def write_group(group: Group, new_writer: Callable[[], KernelWriter], is_job: bool) -> Draft:
@@ -143,30 +135,11 @@ def _write_loops(
 def _write_elements(group: Group, loops: CpuElements | GpuElements) -> None:
     body, first = loops.body, next(iter(group.members))
     with loops.each_pack():
-        total = _write_terms(first, group.looping, loops) if group.looping else None
+        total = write_terms(first, group.looping, loops) if group.looping else None
         with body.each_in(loops.pack):
             if total is not None:
                 body.hold(first, body.rounded(first, total))
             body.compute_and_store(list(group.members), loops.element_index)
-
-
-def _write_terms(node: Node, op: Looping, loops: Loops) -> Expression:
-    """One loop serves a whole pack. Returns the total of the pack's element at hand."""
-    body, pack, variable = loops.body, loops.pack, loops.body.variable_for(node)
-    identity = literal(widened_type(node.dtype).type(op.reducer.identity))
-    total: Expression = body.declare(variable, is_constant=False, length=pack.size)
-    total = code("{0}[{1}]", total, pack.variable if pack.size > 1 else "0", type=variable.type)
-    with body.each_in(pack):
-        body.assign(total, identity)
-
-    def add(terms: Node, index: Index, weight: Expression = "") -> None:
-        with body.each_in(pack):
-            term = body.value(terms, Index.combine((index, Index.of([(pack, 1)])), (1, 1)), node)
-            term = code("{0} * {1}", weight, term, type="float") if weight else term
-            body.assign(total, code(op.reducer.code, total, term, type=variable.type))
-
-    op.write_loop(body, node, Index.combine([Index.row_major(loops.axes)], [pack.size]), add)
-    return total
 
 
 def _is_row_step(node: Node, group: Group) -> bool:

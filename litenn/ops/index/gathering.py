@@ -13,7 +13,8 @@ from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.graph import Composite, Inline, Node, Reducer, Spec, Usage
 from litenn.ops.elementwise.formula import as_float
-from litenn.ops.index.scattering import lies_across, scattered
+from litenn.ops.index.runs import lies_across
+from litenn.ops.index.scattering import scattered
 from litenn.ops.reduce.primitives import SUM
 
 

@@ -60,10 +60,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
     axis = as_axis("take_along_axis", axis, x.shape)
     shape = common_shape(op, _with_size(x.shape, axis, 1), indices.shape)
     ids = from_front("take_along_axis", _without_repeats(indices, axis), x.shape[axis])
-    rows = _Rows(ids, axis)
-    table = Broadcast(
-        _with_size(common_shape(op, _with_size(x.shape, axis, 1), ids.shape), axis, x.shape[axis])
-    )(x)
+    rows, others = _Rows(ids, axis), common_shape(op, _with_size(x.shape, axis, 1), ids.shape)
+    table = Broadcast(_with_size(others, axis, x.shape[axis]))(x)
     return Broadcast(shape)(rows.unfolded(gather(rows.folded(table), rows.ids), table.shape))
 
 
@@ -71,7 +69,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
 def scatter_add(x: TensorLike, indices: TensorLike, values: TensorLike, axis: int | None = -1) -> Tensor:
     """`x` with each of `values` added where `take_along_axis` with these `indices` and `axis` would read it.
 
-    Repeated indices add up, always in the same order.
+    Repeated indices add up, always in the same order. Whole rows are quickest: give `indices` the size 1
+    along them, or broadcast them within the same jitted function.
 
     >>> nn.scatter_add([0, 0, 10], [2, 0, 2], 1)
     tensor([ 1,  0, 12], dtype=int32)

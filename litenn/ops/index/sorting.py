@@ -1,7 +1,7 @@
 """Stable sorts of rows of int32 keys, which may stop at the first few keys of each row.
 
 A CPU's work-item sorts a whole row, in the way that suits its length. A GPU sorts a short row, or finds the
-first few of a long one, in blocks in local memory. It sorts the others by radix.
+first few of a long one, in blocks in local memory. It merges a few blocks, and sorts more by radix.
 """
 
 from dataclasses import dataclass
@@ -14,12 +14,11 @@ from litenn.compiler.codegen import Draft, KernelWriter, for_each_item, helpers,
 from litenn.compiler.target import Target
 from litenn.core.primitive import Primitive
 from litenn.graph import INT32, Composite, Kernel, Node, Span, Spec, ceil_div, roughly, size_class
-from litenn.ops.reduce.cumsum import CumSum, sum_of_earlier_lanes
+from litenn.ops.index.radix import TEAM, radix_sorted
 
 _LONGEST_RANKED = 96  # keys; comparing all pairs takes vectors, and no branch
 _KEYS_FOR_A_HEAP = 40  # for each one that is kept
 _WAYS, _MOST_MERGED = 8, 1 << 18  # blocks of a row, and keys in all: a merge saves launches, but not work
-_TEAM = 32  # work-items, one for each bit of a word
 _CPU_METHODS = {
     "rank": "Sorts short rows by comparing all pairs of keys.",
     "heap": "Finds the smallest keys of long rows with a heap.",
@@ -43,7 +42,7 @@ class Sort(Primitive, Composite):
         return [graph.unfolded(x, 0, keys.shape[0]) for x in graph.apply_all(self, graph.folded(keys, 0))]
 
     def lower(self, target: Target, keys: Node) -> list[Node]:
-        sort = self._alone if target.traits.group_size < _TEAM else self._in_groups
+        sort = self._alone if target.traits.group_size < TEAM else self._in_groups
         first = [Span(keys.shape[0]), Span(self.count)]
         return [graph.sliced(each, first) for each in sort(target.traits, graph.materialized(keys))[:2]]
 
@@ -66,15 +65,7 @@ class Sort(Primitive, Composite):
         if length <= _WAYS * block and roughly(nodes[0].size) <= _MOST_MERGED:
             block = max(size_class(length) // _WAYS, 2 * traits.group_size)  # small ones are sorted sooner
             return graph.apply_all(_Merge(block), *graph.apply_all(_SortBlocks(block, block), *nodes))
-        # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.
-        radix = min(traits.group_size, size_class(traits.local_bytes + 1) // 256)
-        if roughly(keys.size) >= 4 * traits.compute_units * block and traits.local_bytes >= 24 * block:
-            block *= 2  # then more keys of a tile have the same digit, and are written together
-        for bit in range(0, self.bits, radix.bit_length() - 1):
-            (counts,) = graph.apply_all(_CountDigits(bit, radix, block), nodes[0])
-            running = graph.named(CumSum(2).record(graph.named(counts, "digit_counts")), "running_counts")
-            nodes = graph.apply_all(_MoveByDigit(bit, radix, block), running, *nodes)
-        return nodes
+        return radix_sorted(traits, nodes, self.bits, block)
 
 
 @dataclass(frozen=True)
@@ -147,60 +138,6 @@ class _Merge(Kernel):
         writer.define_each(writer.argument, length=keys.shape[1], block=self.block)
         text = templates.render("ops/index/sort_merge.cl")
         return for_each_item(writer, "Merges sorted blocks. An item moves one key.", keys.size, text)
-
-
-@dataclass(frozen=True)
-class _RadixPass(Kernel):
-    """A work-group owns a `tile` of a row, and has a work-item for each value of the digit at this `bit`."""
-
-    bit: int
-    radix: int
-    tile: int
-
-    def finish(self, writer: KernelWriter, keys: Node, job: str, text: str) -> Draft:
-        (rows, length), tiles = keys.shape, ceil_div(keys.shape[1], self.tile)
-        writer.define(RADIX=self.radix, TILE=self.tile)
-        writer.define_each(writer.argument, length=length, tiles=tiles, bit=self.bit)
-        return writer.finish(f"{job} One work-group owns a tile of a row.", text, rows * tiles, self.radix)
-
-
-class _CountDigits(_RadixPass):
-    name = "count_digits"
-
-    def infer(self, keys: Node) -> list[Spec]:
-        return [((keys.shape[0], self.radix, ceil_div(keys.shape[1], self.tile)), INT32)]
-
-    def write(self, writer: KernelWriter, node: Node) -> Draft:
-        writer.declare(node, "keys", "counts")
-        declare = {"tally": writer.local_array("int", "tally", self.radix)}
-        text = templates.render("ops/index/sort_count.cl", declare=declare)
-        return self.finish(writer, node.inputs[0], "Counts the keys that have each value of a digit.", text)
-
-
-class _MoveByDigit(_RadixPass):
-    name = "sort"
-
-    def infer(self, running_counts: Node, keys: Node, *origins: Node) -> list[Spec]:
-        return [(keys.shape, INT32)] * 2
-
-    def write(self, writer: KernelWriter, node: Node) -> Draft:
-        writer.declare(node, "running_counts keys origins", "sorted_keys sorted_origins")
-        each_team = self.radix // _TEAM, self.radix
-        arrays = {
-            "tile_keys": ("int", [self.tile]),
-            "ranks": ("ushort", [self.tile]),
-            "order": ("ushort", [self.tile]),
-            "holders": ("uint", each_team),
-            "seen": ("ushort", each_team),
-            "sums": ("uint2", [self.radix]),
-        }
-        text = templates.render(
-            "ops/index/sort_move.cl",
-            declare={x: writer.local_array(c_type, x, *shape) for x, (c_type, shape) in arrays.items()},
-            has_origins=len(node.inputs) == 3,
-            sum_of_earlier_lanes=sum_of_earlier_lanes("uint2"),
-        )
-        return self.finish(writer, node.inputs[1], "One pass of a radix sort.", text)
 
 
 def _largest_tile(traits: Traits) -> int:

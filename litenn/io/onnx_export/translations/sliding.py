@@ -11,7 +11,7 @@ from litenn.graph import FLOAT32
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.io.onnx_export.translations.shapes import padded
-from litenn.ops.conv import pooling, windows
+from litenn.ops.conv import bins, pooling, windows
 from litenn.ops.conv.primitives import Convolve, InputGradient
 from litenn.ops.conv.windows import Fold, Slide, Windows
 from litenn.ops.elementwise.binary import maximum, where
@@ -48,9 +48,9 @@ def average_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
 
 
-@translates(pooling.SumsOfBins)
-def sums_of_bins(graph: Graph, out: Tensor, op: pooling.SumsOfBins, x: Tensor) -> str:
-    starts, ends = pooling.bin_edges(x.shape[op.axis], op.bins)
+@translates(bins.SumsOfBins)
+def sums_of_bins(graph: Graph, out: Tensor, op: bins.SumsOfBins, x: Tensor) -> str:
+    starts, ends = bins.bin_edges(x.shape[op.axis], op.bins)
     places = starts[:, None] + np.arange((ends - starts).max())
     with_zero = padded(graph, x, [(0, int(axis == op.axis)) for axis in range(x.ndim)], 0)
     taps = graph("Gather", with_zero, np.where(places < ends[:, None], places, -1), axis=op.axis)

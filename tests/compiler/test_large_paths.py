@@ -58,7 +58,7 @@ def test_sums_and_moments_in_two_steps(monkeypatch, shape, axis):
 
 @pytest.mark.usefixtures("cpu_loops_anywhere")
 def test_wide_strips_of_rows(monkeypatch):
-    monkeypatch.setattr(cpu_loops, "_STRIP", 8)
+    monkeypatch.setattr(cpu_loops, "CPU_STRIP", 8)
     result, (kernel,) = kernels_of(lambda x: nn.softmax(x, 0), normal(5, 67))
     assert "up to 8 rows" in kernel
     assert_close(result, np.exp(normal(5, 67)) / np.exp(normal(5, 67)).sum(0))

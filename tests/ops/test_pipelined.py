@@ -78,7 +78,7 @@ def test_both_passes_of_a_product(function, shapes):
     ("op", "x_shape", "weight_shape", "options"),
     [
         (nn.conv2d, (3, 16, 7, 6), (24, 16, 3, 3), {}),
-        (nn.conv2d, (2, 10, 9, 8), (6, 5, 3, 2), {"stride": 2, "groups": 2, "padding": [(3, 0), 1]}),
+        (nn.conv2d, (2, 18, 9, 8), (6, 9, 3, 2), {"stride": 2, "groups": 2, "padding": [(3, 0), 1]}),
         (nn.conv1d, (2, 3, 70), (9, 3, 5), {"dilation": 3, "stride": 2}),
         (nn.conv2d, (2, 8, 6, 6), (16, 8, 1, 1), {"stride": 2}),
         (nn.conv_transpose2d, (2, 8, 5, 4), (8, 3, 4, 4), {}),

@@ -137,7 +137,7 @@ class _Merge(Kernel):
         writer.define(WAYS=_WAYS)
         writer.define_each(writer.argument, length=keys.shape[1], block=self.block)
         text = templates.render("ops/index/sort_merge.cl")
-        return for_each_item(writer, "Merges sorted blocks. An item moves one key.", keys.size, text)
+        return for_each_item(writer, "Merges sorted blocks. An item is one key.", keys.size, text)
 
 
 def _largest_tile(traits: Traits) -> int:

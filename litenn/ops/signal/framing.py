@@ -25,6 +25,8 @@ class Frames(Windows):
 
 
 class OverlapAdd(Fold):
+    takes_16_bits = False
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         return [Frames(self.slides)(grad)]
 

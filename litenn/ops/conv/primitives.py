@@ -233,7 +233,8 @@ class InputGradient(_Pass):
             spans = [Span(size)[:: 1 if axis < 3 else -1] for axis, size in enumerate(kernel.shape)]
             return direct.filtered(target.traits, back, dy, graph.sliced(kernel, spans))
 
-        layout = self._layout(target, dy, weight, weight.shape)
+        is_depthwise = self._is_depthwise(target, dy.shape[1], shape[1])
+        layout = ChannelsFirst() if is_depthwise else self._layout(target, dy, weight, weight.shape)
         image = self._padded_gradient(layout, dy)
         kernel = layout.weight(self._grouped(weight, 0), tuple(a.slide.taps * a.period for a in axes))
         channels = kernel.shape[:3]
@@ -243,7 +244,7 @@ class InputGradient(_Pass):
         flipped = [each for a in axes for each in (Span(a.slide.taps)[::-1], Span(a.period))]
         kernel = graph.sliced(kernel, [*map(Span, channels), *flipped])
 
-        if self._is_depthwise(target, dy.shape[1], shape[1]):
+        if is_depthwise:
             return graph.reshaped(_depthwise_phases(target, image, kernel, axes), shape)
         patches = self._patches(layout, image, [axis.slide for axis in axes], "o")
         operands = patches, (kernel, f"goc{_interleaved(taps, phases)}")

@@ -57,7 +57,8 @@ def test_sums_and_moments_in_two_steps(monkeypatch, shape, axis):
 
 
 @pytest.mark.usefixtures("cpu_loops_anywhere")
-def test_wide_strips_of_rows(monkeypatch):
+def test_wide_strips_of_rows(device, monkeypatch):
+    monkeypatch.setattr(device, "traits", device.traits._replace(compute_units=2))
     monkeypatch.setattr(cpu_loops, "CPU_STRIP", 8)
     result, (kernel,) = kernels_of(lambda x: nn.softmax(x, 0), normal(5, 67))
     assert "up to 8 rows" in kernel

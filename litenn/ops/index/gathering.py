@@ -22,7 +22,6 @@ from litenn.ops.reduce.primitives import SUM
 class Gather(Primitive, Inline):
     """result[b, k] = table[b, ids[b, k]]."""
 
-    are_distinct: bool = False  # as the ids from a sort are, which name single elements and are all in range
     name = "gather"
     cost = 4
     gradient_reads = (1,)
@@ -36,7 +35,7 @@ class Gather(Primitive, Inline):
         return graph.apply(self, graph.copied(table) if lies_across(table) else table, ids)
 
     def gradient(self, grad: Tensor, out: Tensor, table: Tensor, ids: Tensor) -> list[Tensor | None]:
-        return [Scatter(table.shape[1], SUM, self.are_distinct)(as_float(grad), ids), None]
+        return [Scatter(table.shape[1])(as_float(grad), ids), None]
 
     def batched(self, table: Node, ids: Node) -> Node:
         """The examples are more ids for a shared table, or else more tables."""
@@ -68,7 +67,7 @@ class Scatter(Primitive, Composite):
 
     rows: int
     reducer: Reducer = SUM
-    are_distinct: bool = False  # as for a `Gather`
+    are_distinct: bool = False  # as the ids from a sort are, which name single elements and are all in range
 
     def infer(self, values: Node, ids: Node) -> Spec:
         return (values.shape[0], self.rows, values.shape[2]), values.dtype

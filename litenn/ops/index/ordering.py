@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from litenn.backend import discovery
 from litenn.core.operation import interpretable, named, operation
+from litenn.core.primitive import Decomposed
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
-from litenn.graph import INT32, Flow
+from litenn.graph import FLOAT32, INT32, Flow
 from litenn.ops.arguments import as_axis, as_int, check_choice
+from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import Elementwise
 from litenn.ops.elementwise.random import random_bits
-from litenn.ops.index.gathering import Gather
+from litenn.ops.index.gathering import Scatter, gather
 from litenn.ops.index.sorting import Sort
 from litenn.ops.reduce.reductions import as_comparable
 from litenn.ops.shape.views import swapaxes, with_shape
@@ -27,6 +30,7 @@ _KEYS = {
     )
     for descending, flip in ((False, ""), (True, "~"))
 }
+_FROM_KEY = Elementwise("from_key", "from_sort_key({0})", 2, dtype=FLOAT32)
 
 
 @operation
@@ -75,8 +79,26 @@ def first_in_order(op: str, x: Tensor, count: int, axis: int, descending: bool) 
         return swapaxes(values, axis, -1), swapaxes(indices, axis, -1)
     *others, length = x.shape
     rows = with_shape(x, (math.prod(others), length))
-    _, origins = Sort(count).all(named(_KEYS[descending](as_comparable(rows)), "keys"))
-    return with_shape(_taken(rows, origins), (*others, count)), with_shape(origins, (*others, count))
+    keys, origins = Sort(count).all(named(_KEYS[descending](as_comparable(rows)), "keys"))
+    values = _SortedFloats(descending)(rows, keys, origins) if x.dtype == FLOAT32 else _taken(rows, origins)
+    return with_shape(values, (*others, count)), with_shape(origins, (*others, count))
+
+
+@dataclass
+class _SortedFloats(Decomposed):
+    """The keys give them back with no reads out of order, but for the sign of 0 and the bits of a NaN."""
+
+    descending: bool
+    gradient_reads = (2,)
+
+    def decompose(self, rows: Tensor, keys: Tensor, origins: Tensor) -> Tensor:
+        values = named(_FROM_KEY(~keys if self.descending else keys), "from_key")
+        is_lost = named((values == 0) | (values != values), "is_lost")
+        return where(is_lost, _taken(rows, where(is_lost, origins, -1)), values)
+
+    def gradient(self, grad: Tensor, out: Tensor, rows: Tensor, _: Tensor, origins: Tensor) -> list[Tensor]:
+        scatter = Scatter(rows.shape[1], are_distinct=True)
+        return [with_shape(scatter(with_shape(grad, (*grad.shape, 1)), origins), rows.shape)]
 
 
 def _sorted(op: str, x: TensorLike, axis: int | None, descending: bool) -> tuple[Tensor, Tensor]:
@@ -88,5 +110,5 @@ def _sorted(op: str, x: TensorLike, axis: int | None, descending: bool) -> tuple
 
 
 def _taken(rows: Tensor, ids: Tensor) -> Tensor:
-    """`take_along_axis` for the ids that a sort gives."""
-    return with_shape(Gather(are_distinct=True)(with_shape(rows, (*rows.shape, 1)), ids), ids.shape)
+    """`take_along_axis` for ids that need no check."""
+    return with_shape(gather(with_shape(rows, (*rows.shape, 1)), ids), ids.shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from litenn import graph
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
-from litenn.graph import INT32, Kernel, Node, Spec, ceil_div, roughly, size_class
+from litenn.graph import INT32, Kernel, Node, Spec, ceil_div, size_class
 from litenn.ops.reduce.cumsum import CumSum, sum_of_earlier_lanes
 
 TEAM = 32  # work-items, one for each bit of a word
@@ -14,8 +14,6 @@ TEAM = 32  # work-items, one for each bit of a word
 def radix_sorted(traits: Traits, nodes: list[Node], bits: int, tile: int) -> list[Node]:
     """`nodes` are the keys and, if any, their origins. Both come back in the order of the lowest `bits`."""
     radix = min(traits.group_size, size_class(traits.local_bytes + 1) // 256)
-    if roughly(nodes[0].size) >= 4 * traits.compute_units * tile and traits.local_bytes >= 24 * tile:
-        tile *= 2  # then more keys of a tile have the same digit, and are written together
     # The lowest digit comes first. Each pass keeps the order of keys that it finds equal.
     for bit in range(0, bits, radix.bit_length() - 1):
         counts = graph.named(graph.apply(_CountDigits(bit, radix, tile), nodes[0]), "digit_counts")

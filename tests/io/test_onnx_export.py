@@ -11,6 +11,7 @@ from op_table import custom
 from test_ops import CASES
 
 import litenn as nn
+from litenn.ops.tensor_cores import working_cores
 
 
 @pytest.fixture
@@ -116,7 +117,8 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_models_match_at_other_sizes(name, path):
+def test_models_match_at_other_sizes(name, path, device):
+    working_cores(device, "bf16")  # the first to ask launches a probe
     make, inputs = MODELS[name]
     model = make()
     with counting() as counts:

@@ -12,7 +12,7 @@ TICKS = (0.02, 0.1, 0.5, 1, 2)
 
 # Each panel, and the heading of the column that holds its ratios.
 PANELS = {
-    "H100, mixed\nagainst the best": "PyTorch, best",
+    "H100 or H200, mixed\nagainst the best": "PyTorch, best",
     "H100, float32\nagainst eager": "PyTorch, eager",
     "H100, tf32\nagainst a CUDA graph": "PyTorch, graph",
     "H100, tf32\nagainst compiled": "PyTorch, compiled",

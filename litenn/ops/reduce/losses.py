@@ -13,8 +13,8 @@ from litenn.ops.elementwise.unary import abs, isfinite, log, square
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import Broadcast, check_broadcasts_to, with_shape
 
-# A probability below 2⁻⁸⁰ counts as 0. Its gradient would be subnormal, and some CPUs take a hundred times
-# as long to multiply by those.
+# A probability below e⁻⁵⁵ of the largest counts as 0. Its gradient would soon be subnormal, and some CPUs
+# take a hundred times as long to multiply by such numbers.
 _POWER = Elementwise(
     "exp",
     "({0} < -55.0f ? 0.0f : 1.0f) * $exp({0} < -55.0f ? 0.0f : {0})",

@@ -116,12 +116,11 @@ class Lowering:
             type(x.op) is not View or x.op.merged().strides[-1:] in ((), (1,)) for x in whole
         ):
             return []
-        order = whole[0].view.order if whole[0].size >= _WORTH_FOLLOWING else []
-        return (
-            order
-            if all(x.view.order == order and x.view.permuted(order).is_contiguous for x in whole)
-            else []
-        )
+        if whole[0].size < _WORTH_FOLLOWING:
+            return []
+        order = whole[0].view.order
+        are_alike = all(x.view.order == order and x.view.permuted(order).is_contiguous for x in whole)
+        return order if are_alike else []
 
     def _is_whole(self, x: Node) -> bool:
         """Whether it has an order of its own, unlike a broadcast and what follows from those alone."""

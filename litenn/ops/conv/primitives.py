@@ -226,9 +226,8 @@ class InputGradient(_Pass):
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
         axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
-        if (conv := self._as_direct(target, weight.shape)) and (back := self._turned_back(conv)).is_direct(
-            False
-        ):
+        conv = self._as_direct(target, weight.shape)
+        if conv and (back := self._turned_back(conv)).is_direct(False):
             kernel = graph.permuted(self._grouped(weight, 0), [0, 2, 1, *range(3, len(shape) + 1)])
             spans = [Span(size)[:: 1 if axis < 3 else -1] for axis, size in enumerate(kernel.shape)]
             return direct.filtered(target.traits, back, dy, graph.sliced(kernel, spans))

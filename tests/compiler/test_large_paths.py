@@ -91,9 +91,10 @@ def test_work_that_is_too_large_to_wait_or_to_share_a_launch(monkeypatch, limit)
 
 
 @pytest.mark.usefixtures("each_style")
-def test_compensated_scatter_with_infinity(monkeypatch):
+@pytest.mark.parametrize("features", [11, 131])
+def test_compensated_scatter_with_infinity(monkeypatch, features):
     monkeypatch.setattr(scattering, "_LONGEST_PLAIN_SUM", 0)
-    ids, terms, expected = integers(40), normal(40, 11), np.zeros((6, 11))
+    ids, terms, expected = integers(40), normal(40, features), np.zeros((6, features))
     terms[3, 7] = np.inf
     np.add.at(expected, ids, terms)
     table = nn.tensor(expected, requires_grad=True)

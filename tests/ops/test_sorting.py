@@ -45,7 +45,9 @@ def test_sorts_are_stable_both_ways_at_the_ends_of_each_type(choices, length):
         assert nn.sort(x, None, descending).numpy().tobytes() == x[order].tobytes()
 
 
-@pytest.mark.parametrize(("length", "k", "on_cpu", "on_gpu"), [(4096, 4096, 2, 2), (50257, 50, 2, 3)])
+@pytest.mark.parametrize(
+    ("length", "k", "on_cpu", "on_gpu"), [(4096, 4096, 2, 2), (32768, 32768, 3, 18), (50257, 50, 2, 3)]
+)
 def test_a_sort_takes_few_launches(length, k, on_cpu, on_gpu, device):
     most = on_cpu if device.traits.is_cpu else on_gpu
     x = nn.tensor(normal(1, length))

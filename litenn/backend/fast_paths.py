@@ -12,13 +12,22 @@ from litenn.backend.opencl import cl
 from litenn.backend.source import digest
 from litenn.backend.traits import Traits
 
+MATRIX_UNITS = "matrix units"
+_WITHOUT_PTX = {
+    "compute_capability": 0,
+    "matrix_instructions": (),
+    "groups_cooperate": False,
+    "merges": False,
+}
+
 # What turns each off. A path comes before those that it uses, so that a fault is blamed on the narrowest.
 FAST_PATHS: dict[str, dict[str, Any]] = {
     "tiled matrix products": {"tiles_products": False},
     "tiled attention": {"tiles_attention": False},
     "depthwise kernels": {"has_depthwise": False},
     "LSTM and GRU kernels": {"walks_sequences": False},
-    "tensor cores": {"compute_capability": 0, "groups_cooperate": False, "merges": False},  # fences are PTX
+    "tensor cores": _WITHOUT_PTX,
+    MATRIX_UNITS: {"matrix_instructions": ()},
     "LSTM teams": {"forms_teams": False},
     "merged launches": {"merges": False},
     "sub-groups": {"shuffle": ""},

@@ -8,6 +8,7 @@ from litenn.backend.families import FAMILIES, NVIDIA, Family, family_of
 from litenn.backend.opencl import cl
 
 _STYLES = ("cpu", "gpu", *FAMILIES)
+_AMD_INSTRUCTIONS = {"gfx11": "wmma_rdna3", "gfx120": "wmma_rdna4"}
 
 
 class Traits(NamedTuple):
@@ -23,6 +24,7 @@ class Traits(NamedTuple):
     merges: bool  # whether a kernel is known to give the same bits as a function of a merged one
     family: Family  # that GPU kernels are written for
     shuffle: str  # how a sub-group swaps values: "ptx", "khr", "amdgcn", or "" if it cannot
+    matrix_instructions: tuple[str, ...] = ()  # that it should have, the fastest first (ops/matrix_units)
     # Only `litenn doctor` turns these off (fast_paths.py). Their ops then take a plainer form.
     tiles_products: bool = True
     tiles_attention: bool = True
@@ -69,6 +71,7 @@ def traits_of(device: cl.Device, style: str | None = None) -> Traits:
         family=family,
         # Intel's CPU compiler gets shuffles wrong after a barrier that a job of a launch skips.
         shuffle="" if style == "cpu" or is_intel_cpu else _shuffle(device, capability),
+        matrix_instructions=() if style == "cpu" else _matrix_instructions(device, capability),
     )
 
 
@@ -87,6 +90,14 @@ def _shuffle(device: cl.Device, compute_capability: int) -> str:
     if "cl_khr_subgroup_shuffle" in device.extensions.split():
         return "khr"
     return "amdgcn" if device.name.startswith("gfx") else ""  # AMD's driver has it only as a Clang built-in
+
+
+def _matrix_instructions(device: cl.Device, compute_capability: int) -> tuple[str, ...]:
+    if compute_capability >= 80:
+        return ("wgmma", "mma") if compute_capability == 90 else ("mma",)
+    if "cl_intel_subgroup_matrix_multiply_accumulate" in device.extensions.split():
+        return tuple(f"xmx{lanes}" for lanes in (8, 16) if lanes == intel.narrowest_simd(device))
+    return tuple(name for chip, name in _AMD_INSTRUCTIONS.items() if device.name.startswith(chip))
 
 
 def _compute_capability(device: cl.Device) -> int:

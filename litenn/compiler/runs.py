@@ -16,7 +16,7 @@ _TINY_BYTES, _TINY_FLOPS = 128 << 10, 256 << 10  # that take a CPU's core about 
 _SMALL_BYTES, _SMALL_FLOPS, _WAVES = 24 << 20, 2 << 30, 4
 _ONE_WAVE_BYTES = 36 << 20  # for a kernel whose work-groups all run at once in a merged launch too
 _LIGHT_PLAN_BYTES = 64 << 20  # such a plan waits for the host, so that even a slower job beats a launch
-_HOPPER_LOCAL_BYTES, _MOST_HELD_FLOATS = 100 << 10, 100
+_MOST_HELD_FLOATS = 100
 
 
 def find_runs(launches: Sequence[Launch], traits: Traits) -> list[Run]:
@@ -68,8 +68,8 @@ def _is_small(launch: Launch, traits: Traits, most_groups: int) -> bool:
 
 def _leaves_room(job: Draft, traits: Traits) -> bool:
     """For a second work-group in its compute unit, and for the launch's own word of local memory."""
-    most_bytes = _HOPPER_LOCAL_BYTES if traits.compute_capability == 90 else traits.local_bytes - 1024
-    local_bytes = local_memory.first_bytes(job.local_arrays)[-1]
+    most_bytes = local_memory.HOPPER_BYTES // 2 if traits.compute_capability == 90 else traits.local_bytes
+    local_bytes = local_memory.first_bytes(job.local_arrays)[-1] + 1024
     return local_bytes <= most_bytes and job.held_floats <= _MOST_HELD_FLOATS and job.group_size <= 256
 
 

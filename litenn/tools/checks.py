@@ -104,7 +104,7 @@ def matmul() -> Pairs:
 
 
 def matmul_in_tf32_and_bf16() -> Pairs:
-    """Large enough to get tensor cores, and exact in every precision."""
+    """Large enough to get matrix units, and exact in every precision."""
     a, b = np.rint(4 * _numbers(521, 263)), np.rint(4 * _numbers(263, 509))
     for precision in ("tf32", "bf16"):
         with nn.precision(precision):
@@ -116,6 +116,7 @@ def matmul_in_16_bits() -> Pairs:
     a, b = np.sign(_numbers(256, 136)), np.sign(_numbers(136, 200))  # their sums are exact in 16 bits
     for dtype in ("bfloat16", "float16"):
         yield nn.matmul(nn.tensor(a, dtype), nn.tensor(b, dtype)).astype("float32"), a @ b
+    yield from _both_passes(nn.matmul, np.matmul, *_eighths((67, 1009), (1009, 131)), dtype="bfloat16")
 
 
 def elementwise_in_16_bits() -> Pairs:
@@ -126,10 +127,12 @@ def elementwise_in_16_bits() -> Pairs:
 
 
 def convolution() -> Pairs:
-    def reference(x: Array, weight: Array) -> Array:
-        return np.asarray(np.einsum("ncyxji,ocji->noyx", windows(x, 3, 1), weight, optimize=True))
+    yield from _both_passes(nn.conv2d, references.conv2d, _numbers(3, 17, 13, 11), _numbers(19, 17, 3, 3))
 
-    yield from _both_passes(nn.conv2d, reference, _numbers(3, 17, 13, 11), _numbers(19, 17, 3, 3))
+
+def convolution_in_16_bits() -> Pairs:
+    arrays = _eighths((3, 24, 23, 19), (40, 24, 3, 3))
+    yield from _both_passes(nn.conv2d, references.conv2d, *arrays, dtype="bfloat16")
 
 
 def depthwise_convolution() -> Pairs:
@@ -178,7 +181,7 @@ def attention() -> Pairs:
 
 
 def attention_in_16_bits() -> Pairs:
-    causal, eighths = partial(nn.attention, causal=True), np.rint(8 * _numbers(3, 2, 67, 64)) / 8
+    causal, (eighths,) = partial(nn.attention, causal=True), _eighths((3, 2, 67, 64))
     yield from _both_passes(causal, references.causal_attention, *eighths, dtype="bfloat16")
 
 
@@ -242,6 +245,7 @@ ALL: tuple[Check, ...] = (
     matmul_in_tf32_and_bf16,
     matmul_in_16_bits,
     convolution,
+    convolution_in_16_bits,
     depthwise_convolution,
     pools,
     cyclic_layers,
@@ -288,3 +292,8 @@ def _both_passes(
 def _numbers(*shape: int, seed: int = 0) -> Array:
     """Float64 values that float32 holds exactly."""
     return np.random.default_rng((*shape, seed)).standard_normal(shape, np.float32).astype(np.float64)
+
+
+def _eighths(*shapes: tuple[int, ...]) -> list[Array]:
+    """Values that 16 bits hold exactly."""
+    return [np.rint(8 * _numbers(*shape)) / 8 for shape in shapes]

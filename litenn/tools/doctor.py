@@ -16,9 +16,10 @@ from litenn.backend import discovery, fast_paths
 from litenn.backend.errors import DeviceError
 from litenn.backend.scratch import Scratch
 from litenn.compiler.codegen.lanes import with_working_shuffle
-from litenn.ops.matrix.choice import has_tensor_cores
-from litenn.ops.tensor_cores.probe import should_have_tensor_cores
-from litenn.tools import inventory, limits
+from litenn.compiler.target import Target
+from litenn.ops.matrix_units import working_units
+from litenn.ops.matrix_units.probe import expected_units, works
+from litenn.tools import inventory, limits, trials
 from litenn.tools.checks import Check
 from litenn.tools.isolation import ChildFailed, ChildTimedOut, isolated
 from litenn.tools.transcript import Transcript
@@ -27,7 +28,6 @@ from litenn.tools.units import counted, duration, giga
 _TOLERANCE = 1e-4  # of the largest expected value
 _TOLERANCE_IN_16_BITS = 0.03
 _PATIENCE = 180.0  # seconds for one probe, with its compilation
-_TENSOR_CORES = {"wgmma": True, "mma": False}  # whether each is asynchronous; the faster first
 _FAST_PATHS = "fast paths"  # the name of the last line
 _VARIABLES = ("LITENN_", "OCL_ICD_", "POCL_", "RUSTICL_")
 
@@ -53,7 +53,8 @@ def checking(check: Check) -> Probe:
 def measurements() -> list[Probe]:
     return [
         Probe("sub-groups", _sub_groups),
-        Probe("tensor cores", _tensor_cores),
+        Probe("matrix units' rate", _matrix_units_rate, is_check=True),
+        Probe("matrix units", _matrix_units),
         Probe("bandwidth", _bandwidth),
         Probe("matmul rate", _matmul_rate),
         Probe("launch cost", _launch),
@@ -201,17 +202,28 @@ def _sub_groups() -> Finding:
     return Finding("not in use" + f", as {device.traits.shuffle} shuffles fail" * bool(device.traits.shuffle))
 
 
-def _tensor_cores() -> Finding:
-    """Which kernels each precision gets. Products stay right when a path fails its probe, but slow."""
-    device, paths, failures = discovery.get_current(), [], []
-    for precision in ("tf32", "bf16", "bfloat16", "float16"):
-        there = [
-            each for each in _TENSOR_CORES if should_have_tensor_cores(device.traits, _TENSOR_CORES[each])
-        ]
-        working = [each for each in there if has_tensor_cores(device, precision, _TENSOR_CORES[each])]
-        paths.append(f"{precision} uses {working[0] if working else 'the float32 kernels'}")
-        failures += [f"{each} fails for {precision}" for each in there if each not in working]
-    return Finding(", ".join(failures + paths), is_fault=bool(failures))
+def _matrix_units() -> Finding:
+    """Which instruction each type of operand gets. Products stay right when one fails its probe, but slow."""
+    device, uses, failures = discovery.get_current(), [], []
+    for operand_type in ("bf16", "f16", "tf32"):
+        there = list(expected_units(device.traits, operand_type))
+        uses += [repr(each) for each in there if works(device, each)][:1]
+        failures += [f"{each!r} fails" for each in there if not works(device, each)]
+    in_use = f"in use: {', '.join(uses)}" if uses else "not in use"
+    return Finding("; ".join((*failures, in_use)), is_fault=bool(failures))
+
+
+def _matrix_units_rate() -> Finding:
+    """A card that nobody has timed may be better off without them."""
+    device = discovery.get_current()
+    if (units := working_units(Target(device, device.traits), "bf16")) is None:
+        return Finding("none to time")
+    ours, plain = (
+        trials.flops_per_second(Target(device, fast_paths.without(device.traits, off)), "bfloat16")
+        for off in ([], [fast_paths.MATRIX_UNITS])
+    )
+    rates = f"{giga(ours)} GFLOP/s by {units!r}" if ours else f"wrong results by {units!r}"
+    return Finding(f"{rates}, against {giga(plain)} GFLOP/s by the plain kernel", is_fault=ours <= plain)
 
 
 def _bandwidth() -> Finding:

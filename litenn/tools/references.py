@@ -63,6 +63,10 @@ def tanh_recurrence(xs: Array, weight: Array) -> Array:
     return np.stack(outputs[1:])
 
 
+def conv2d(x: Array, weight: Array) -> Array:
+    return np.asarray(np.einsum("ncyxji,ocji->noyx", windows(x, 3, 1), weight, optimize=True))
+
+
 def cyclic_convroll(x: Array) -> Array:
     turns = [np.rot90(np.roll(x, -turn * len(x) // 4, 0), -turn, (2, 3)) for turn in range(4)]
     return np.concatenate(turns, 1)

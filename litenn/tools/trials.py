@@ -7,20 +7,25 @@ import numpy as np
 
 from litenn import graph
 from litenn.backend.device import Device
+from litenn.compiler.target import Target
 from litenn.core.tensor import node_of, upload, wrap
 from litenn.graph import FLOAT32, NARROW_TYPES, View
-from litenn.ops.matrix.choice import Choice
+from litenn.ops.matrix.choice import Choice, choices
 from litenn.ops.matrix.contraction import plain_product, tiled_product
-from litenn.ops.matrix.problem import Problem
+from litenn.ops.matrix.problem import Axis, Problem
 from litenn.runtime import eager
 from litenn.runtime.binding import executable
 
 _BURST_SECONDS = 0.004
 _LAUNCHES_A_BURST = 50
+_SIZE = 1024  # of the products whose rate is measured
 
 
 class Trial:
-    """The data are -1, 0 and 1, so that every right kernel gives the same bits in every precision."""
+    """The data are 0 and 1, so that every right kernel gives the same bits in every precision.
+
+    With mixed signs, RDNA3's matrix units would not.
+    """
 
     def __init__(self, problem: Problem, device: Device, precision: str = "float32") -> None:
         self._device = device
@@ -64,8 +69,19 @@ class Trial:
     def _operand(self, sizes: tuple[int, ...], strides: tuple[int, ...]) -> graph.Node:
         reaches = [(size - 1) * stride for size, stride in zip(sizes, strides)]
         data = (
-            np.random.default_rng(0).integers(-1, 2, sum(map(abs, reaches)) + 1, np.int8).astype(self._dtype)
+            np.random.default_rng(0).integers(0, 2, sum(map(abs, reaches)) + 1, np.int8).astype(self._dtype)
         )
         return graph.viewed(
             upload(data, self._device), View(sizes, strides, -sum(min(each, 0) for each in reaches))
         )
+
+
+def flops_per_second(target: Target, precision: str) -> float:
+    """Over three products whose operands lie as in a layer's three passes. 0 if a result is wrong."""
+    along_k, across_k, seconds = (_SIZE, 1), (1, _SIZE), 0.0
+    for (a_row, a_k), (b_column, b_k) in ((along_k, along_k), (along_k, across_k), (across_k, across_k)):
+        axes = Axis(_SIZE, a_row, 0, _SIZE), Axis(_SIZE, 0, b_column, 1), Axis(_SIZE, a_k, b_k, 0)
+        problem = Problem((), *((axis,) for axis in axes))
+        best, *_ = choices("matmul", problem, target, precision)
+        seconds += Trial(problem, target.device, precision).seconds(best)
+    return 3 * 2 * _SIZE**3 / seconds

@@ -14,7 +14,7 @@ from litenn.backend.device import Runtime
 from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import lanes
-from litenn.ops.matrix import choice
+from litenn.ops.matrix_units import probe
 from litenn.runtime import eager
 
 FAMILIES = [each.name for each in pkgutil.iter_modules(op_table.__path__)]
@@ -40,8 +40,7 @@ def dry_run(style, **traits):
         patch.setenv("LITENN_CACHE", cache)
         patch.setattr(device, "traits", traits_of(device.handle, style)._replace(**traits))
         patch.setattr(eager, "_plans", {})
-        patch.setattr(choice, "_works", lambda *_: True)  # a probe would fail, and that is remembered
-        patch.setattr(choice.probe, "works", lambda *_: True)
+        patch.setattr(probe, "works", lambda *_: True)  # a probe would fail, and that is remembered
         patch.setattr(Programs, "kernels", kernels)
         patch.setattr(Programs, "spills", lambda *_: False)
         patch.setattr(lanes, "_passes_probe", lambda *_: True)

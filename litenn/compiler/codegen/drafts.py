@@ -102,6 +102,7 @@ class Draft(NamedTuple):
     macros: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
     held_floats: int = 0  # that a work-item keeps in registers, if they are many
+    attributes: str = ""  # of the kernel, besides the size of its work-groups
     local_arrays: tuple[LocalArray, ...] = ()  # as a job, it gets room for these from its kernel
     form: str = ""  # the same for drafts that differ only in names and in the values of blanks
 
@@ -136,9 +137,8 @@ class Kernels:
         key = (draft.comment, draft.preamble, signature, draft.body, draft.group_size, draft.literals)
         if key not in versions:
             name = f"{draft.name}_v{len(versions) + 1}".removesuffix("_v1")
-            text = draft.text(
-                f"__kernel __attribute__((reqd_work_group_size({draft.group_size}, 1, 1)))\nvoid {name}"
-            )
+            attributes = filter(None, (f"reqd_work_group_size({draft.group_size}, 1, 1)", draft.attributes))
+            text = draft.text(f"__kernel __attribute__(({', '.join(attributes)}))\nvoid {name}")
             versions[key] = Source(
                 name, text, draft.helpers, False, draft.macros, draft.functions, draft.variables
             )

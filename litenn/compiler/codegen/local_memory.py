@@ -7,6 +7,8 @@ from typing import NamedTuple
 from litenn.backend.traits import Traits
 from litenn.graph import ceil_div
 
+HOPPER_BYTES = 226 << 10  # its driver reports 48 KB, yet runs kernels that declare this much
+
 _UNIT = 16  # bytes in an element of the array that jobs share
 _COMPILERS_BYTES = 64  # on NVIDIA's consumer cards, the compiler adds up to 12 of its own
 _SCALAR_BYTES = {"bool": 1, "uchar": 1, "ushort": 2, "int": 4, "uint": 4, "float": 4}

@@ -46,7 +46,7 @@ class KernelWriter(BlankWriter):
         self.traits, self.storage = setting.traits, setting.storage
         self.results = results  # of a `Kernel` op: its own, then those of the ops in its epilogue
         self.name, self.title, self.roles = name, title, roles
-        self.held_floats = 0
+        self.held_floats, self.attributes = 0, ""
         self.small_stride = 4  # a compiler that knows such a stride can still load vectors
         self._buffers: dict[Node, Buffer] = {}
         self._others: dict[Variable, Node | Special] = {}  # further parameters
@@ -189,6 +189,7 @@ class KernelWriter(BlankWriter):
             comment=f"{self.title}\n{comment}".strip(),
             groups=groups,
             held_floats=self.held_floats,
+            attributes=self.attributes,
             local_arrays=tuple(self._local_arrays),
         )
 

@@ -9,7 +9,7 @@ from litenn.core.context import context
 from litenn.core.operation import interpretable
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
 from litenn.graph import FLOAT32, DType, Node, Shape, Span, View, contiguous_view
-from litenn.ops.attention import tensor_cores, tiles
+from litenn.ops.attention import matrix_units, tiles
 from litenn.ops.attention.composite import composite_attention
 from litenn.ops.attention.dropout import Dropout
 from litenn.ops.attention.passes import Options
@@ -60,7 +60,7 @@ class FlashAttention(HandFused):
         known = self._as_stored({name: node_of(x) for name, x in tensors})
         of_queries = {"dq": known["q"].view, "means": known["maxima"].view}
         of_keys = {"dk": known["k"].view, "dv": known["v"].view}
-        if not self.options.cores and _has_heads_for_all_cores(known["q"]):
+        if not self.options.units and _has_heads_for_all_cores(known["q"]):
             found = self._launch("backward_heads", known, of_queries | of_keys)
         else:
             found = self._launch("backward_queries", known, of_queries)
@@ -70,16 +70,16 @@ class FlashAttention(HandFused):
 
     @property
     def _results(self) -> tuple[str, ...]:
-        return "out", "maxima", "log_totals" if self.options.cores else "inverse_totals"
+        return "out", "maxima", "log_totals" if self.options.units else "inverse_totals"
 
     def _as_stored(self, arrays: dict[str, Node]) -> dict[str, Node]:
-        rows = [name for name in tensor_cores.ROWS if name in arrays]
-        if (cores := self.options.cores) is None:
+        rows = [name for name in matrix_units.ROWS if name in arrays]
+        if (units := self.options.units) is None:
             return arrays | {name: graph.unwidened(arrays[name]) for name in rows}
-        return arrays | {name: tensor_cores.in_chunks(arrays[name], cores) for name in rows}
+        return arrays | {name: matrix_units.in_chunks(arrays[name], units) for name in rows}
 
     def _launch(self, name: str, inputs: dict[str, Node], like: dict[str, View]) -> dict[str, Node]:
-        kind = tensor_cores.TensorCorePass if self.options.cores else tiles.Float32Pass
+        kind = matrix_units.MatrixUnitsPass if self.options.units else tiles.Float32Pass
         return kind.launch(name, self.options, inputs, like)
 
     def composed(self, arrays: Arrays) -> list[Tensor]:
@@ -111,13 +111,13 @@ def tiled_attention(
     batch: Shape,
     given: DType,
 ) -> Tensor:
-    cores, features = tensor_cores.cores_for(node_of(q), node_of(v), scale, given), Span(v.shape[-1])
-    rows = map(tensor_cores.in_whole_chunks, (q, k, v)) if cores else (q, k, v)
+    units, features = matrix_units.units_for(node_of(q), node_of(v), scale, given), Span(v.shape[-1])
+    rows = map(matrix_units.in_whole_chunks, (q, k, v)) if units else (q, k, v)
     inputs = {name: broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in zip("qkv", rows)}
     if mask is not None:
         inputs["mask"] = Broadcast((*batch, q.shape[-2], k.shape[-2]))(mask)
     if dropout:
         inputs |= {"query_draws": dropout.query_draws, "key_draws": dropout.key_draws}
-    options = Options(causal, scale, dropout.rate if dropout else 0.0, context.precision, cores)
+    options = Options(causal, scale, dropout.rate if dropout else 0.0, context.precision, units)
     out, *_ = FlashAttention(tuple(inputs), options).all(*inputs.values())
     return out if out.shape[-1] == features.size else take_span(out, out.ndim - 1, features)

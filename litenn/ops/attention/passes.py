@@ -22,7 +22,7 @@ from litenn.graph import (
     literal,
 )
 from litenn.ops.attention.dropout import define_dropout
-from litenn.ops.tensor_cores import TensorCores
+from litenn.ops.matrix_units import MatrixUnits
 
 # For each pass: what it computes, whose rows a work-group owns, and how many tile products it takes.
 _PASSES = {
@@ -41,7 +41,7 @@ class Options(NamedTuple):
     scale: float
     dropout: float
     precision: str
-    cores: TensorCores | None  # if the arrays have 16 bits
+    units: MatrixUnits | None  # if the arrays have 16 bits
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ class AttentionPass(Kernel):
         )
 
     def infer(self, q: Node, *_: Node) -> list[Spec]:
-        """Tensor cores write rows of features in q's type. Statistics, of one number a query, are float32."""
+        """Matrix units write rows of features in q's type. Statistics, of one number a query, are float32."""
         shapes = [view.shape for _, view in self.result_views]
-        dtype = q.dtype if self.options.cores else FLOAT32
+        dtype = q.dtype if self.options.units else FLOAT32
         return [((math.prod(each),), dtype if len(each) == len(q.shape) else FLOAT32) for each in shapes]
 
     def batched(self, *inputs: Node) -> list[Node]:
@@ -112,7 +112,7 @@ class AttentionPass(Kernel):
         writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
         writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
         for name, x in arrays.items():
-            _define_accessor(writer, name, x.view, len(batch), None if self.options.cores else x.dtype)
+            _define_accessor(writer, name, x.view, len(batch), None if self.options.units else x.dtype)
         for name, view in self.result_views:
             _define_accessor(writer, name, view, len(batch), None)
         seen, first = "KEYS", "0"

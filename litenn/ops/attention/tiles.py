@@ -12,9 +12,10 @@ from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
 from litenn.compiler.codegen.lanes import combining_function
 from litenn.compiler.codegen.local_memory import usable_bytes
+from litenn.compiler.target import Target
 from litenn.graph import BOOL, Node, Reducer, ceil_div
 from litenn.ops.attention.passes import AttentionPass
-from litenn.ops.matrix.choice import has_tensor_cores
+from litenn.ops.matrix_units import working_units
 from litenn.ops.reduce.primitives import SUM
 
 _ROWS = ((64, 32), (32, 32), (32, 16), (16, 16), (16, 8))  # own and passing, the best first
@@ -51,7 +52,8 @@ class Float32Pass(AttentionPass):
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         arrays, traits = dict(zip(self.input_names, node.inputs)), writer.traits
         # tf32 serves bf16 too: these kernels wait for memory and for exp, not for their products.
-        on_tensor_cores = self.options.precision != "float32" and has_tensor_cores(node.device, "tf32")
+        may_round = self.options.precision != "float32"
+        on_tensor_cores = may_round and working_units(Target(node.device, traits), "tf32") is not None
         head_sizes = arrays["q"].shape[-1], arrays["v"].shape[-1]
         shared = None if traits.is_cpu else gpu_tiles(head_sizes, traits, on_tensor_cores)
         own, passing, group_size, width = _CPU_ROWS, _CPU_ROWS, 1, traits.vector_width

@@ -27,7 +27,7 @@ class ChannelsFirst:
 
 @dataclass(frozen=True)
 class ChannelsLast(ChannelsFirst):
-    """For the tensor cores, in 16 bits. Zeros fill up the channels to whole chunks."""
+    """For the matrix units, in 16 bits. Zeros fill up the channels to whole chunks."""
 
     dtype: DType
 

@@ -20,8 +20,8 @@ from litenn.ops.conv.layouts import ChannelsFirst, ChannelsLast
 from litenn.ops.conv.windows import Slide, strided_windows, window_view
 from litenn.ops.matrix.chunks import pipelined_type, whole_chunks
 from litenn.ops.matrix.contraction import Contract
+from litenn.ops.matrix_units import CHUNK
 from litenn.ops.shape.slicing import spans_along
-from litenn.ops.tensor_cores import CHUNK
 
 Operand = tuple[Node, str]  # with a letter for each axis
 
@@ -85,7 +85,7 @@ class _Pass(Primitive, Composite):
     ) -> "tuple[_Pass, Node] | None":
         """The same pass with a single tap, on an image that has each pixel's window as its channels.
 
-        Tensor cores take channels in whole chunks. Those of a first layer would be mostly zeros.
+        Matrix units take channels in whole chunks. Those of a first layer would be mostly zeros.
         """
         windows, spans = (tuple(getattr(x, name) for x in self.slides) for name in ("windows", "span"))
         terms, is_wide = math.prod(weight[1:]), weight[0] // self.groups >= CHUNK

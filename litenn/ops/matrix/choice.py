@@ -5,17 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from litenn import graph
-from litenn.backend.device import Device
-from litenn.backend.errors import DeviceError, KernelError
 from litenn.compiler.target import Target
-from litenn.core.tensor import download, upload
-from litenn.ops.matrix import cpu, gpu, pipelined, tensor_cores, tiled, tuning
-from litenn.ops.matrix.problem import Axis, Estimate, Free, MatrixKernel, Problem, run_length
-from litenn.ops.tensor_cores import OPERAND_TYPES, TensorCores, probe, working_cores
-from litenn.ops.tensor_cores.probe import should_have_tensor_cores
+from litenn.ops.matrix import cpu, gpu, tiled, tilings, tuning
+from litenn.ops.matrix.copiers import lies_in_chunks
+from litenn.ops.matrix.problem import Estimate, Free, MatrixKernel, Problem, run_length
+from litenn.ops.matrix_units import OPERAND_TYPES, working_units
 
 _SKINNY = 2  # rows or columns; with fewer, a tile would reuse nothing that it loads
 
@@ -89,44 +84,15 @@ def choices(name: str, problem: Problem, target: Target, precision: str) -> list
 
 
 def _estimates(name: str, problem: Problem, target: Target, precision: str) -> Iterator[Estimate]:
-    device, traits = target
+    traits = target.traits
     if traits.is_cpu:
         yield from cpu.estimates(name, problem, traits)
     elif run_length(problem.rows, "out") <= run_length(problem.columns, "out"):  # or stores would scatter
-        if (cores := pipelined_cores(target, precision)) and pipelined.suits(problem):
-            yield from pipelined.estimates(name, problem, traits, cores)
+        units = working_units(target, OPERAND_TYPES.get(precision, precision))
+        is_stored = precision in OPERAND_TYPES  # it names the type in which both operands lie in memory
+        if units and is_stored and all(lies_in_chunks(problem, each) for each in "ab"):
+            yield from tilings.estimates(name, problem, traits, units, rounds=False)
             return
         yield from gpu.estimates(name, problem, traits)
-        is_async = next((each for each in (True, False) if has_tensor_cores(device, precision, each)), None)
-        if is_async is not None and should_have_tensor_cores(traits) and precision not in OPERAND_TYPES:
-            yield from tensor_cores.estimates(name, problem, traits, precision, is_async)
-
-
-def pipelined_cores(target: Target, precision: str) -> TensorCores | None:
-    """The tensor cores for a `precision` that names the type in which both operands are stored."""
-    is_there = precision in OPERAND_TYPES and should_have_tensor_cores(target.traits)
-    return working_cores(target.device, OPERAND_TYPES[precision]) if is_there else None
-
-
-def has_tensor_cores(device: Device, precision: str, is_async: bool = False) -> bool:
-    """Whether they serve this precision or stored type, and are in working order."""
-    if precision == "float32" or not should_have_tensor_cores(device.traits, is_async):
-        return False
-    if precision in OPERAND_TYPES:
-        return probe.works(device, TensorCores(OPERAND_TYPES[precision], is_async))
-    return _works(device, precision, is_async)
-
-
-@functools.cache
-def _works(device: Device, precision: str, is_async: bool) -> bool:
-    """No driver promises that PTX works. Try the largest tiles on a product that must come out exactly."""
-    size = 64
-    problem = Problem((), (Axis(size, size, 0, size),), (Axis(size, 0, 1, 1),), (Axis(size, 1, size, 0),))
-    tiles = max(tensor_cores.tilings(device.traits, precision, is_async), key=lambda each: each.local_bytes)
-    numbers = np.arange(size * size, dtype=np.float32).reshape(size, size) % 251
-    operands = upload(numbers, device), upload(np.eye(size, dtype=np.float32)[::-1].copy(), device)
-    product = graph.apply(tensor_cores.TensorCoreProduct("probe", problem, 1, tiles, (size, size)), *operands)
-    try:
-        return np.array_equal(download(product), numbers[:, ::-1])
-    except (KernelError, DeviceError):
-        return False
+        if units and not is_stored:
+            yield from tilings.estimates(name, problem, traits, units, rounds=True)

@@ -1,25 +1,24 @@
-"""Lays out 16-bit operands for the tensor cores, whose copies move aligned *chunks* of eight values."""
+"""Lays out 16-bit operands for the matrix units, whose copies move aligned *chunks* of eight values."""
 
 from collections.abc import Sequence
 
 from litenn import graph
 from litenn.compiler.target import Target
 from litenn.graph import BFLOAT16, FLOAT16, DType, Node, Shape, Span, ceil_div
-from litenn.ops.matrix.choice import pipelined_cores
+from litenn.ops.matrix_units import CHUNK, OPERAND_TYPES, working_units
 from litenn.ops.shape.slicing import padded
-from litenn.ops.tensor_cores import CHUNK
 
 _FEWEST_PRODUCTS = 1 << 22  # fewer take less time than the launches that might prepare their operands
 
 
 def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: int) -> DType | None:
-    """The type in which the tensor cores should get these operands from memory, if they should."""
+    """The type in which the matrix units should get these operands from memory, if they should."""
     types = {graph.unwidened(x).dtype for x in (a, b)}
     may_round = precision == "mixed" or (precision == "bf16" and BFLOAT16 in types)
     is_float = types <= graph.FLOAT_TYPES
     dtype = FLOAT16 if types == {FLOAT16} else BFLOAT16
     is_wanted = is_float and (may_round or types == {dtype}) and products >= _FEWEST_PRODUCTS
-    return dtype if is_wanted and pipelined_cores(target, dtype.name) else None
+    return dtype if is_wanted and working_units(target, OPERAND_TYPES[dtype.name]) else None
 
 
 def whole_chunks(size: int) -> int:

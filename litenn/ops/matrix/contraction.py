@@ -176,7 +176,7 @@ class Contract(Primitive, Composite):
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
     product, operands = replace(choice.product, shape=shape), (b, a) if choice.is_transposed else (a, b)
     a, b = (
-        x if name in product.converts else widened_for(product.problem, x) for name, x in zip("ab", operands)
+        x if product.converts(name) else widened_for(product.problem, x) for name, x in zip("ab", operands)
     )
     parts = graph.apply(product, a, b)
     return graph.reshaped(_sum(parts, range(1)), shape) if product.splits > 1 else parts

@@ -35,7 +35,9 @@ class Tiles(NamedTuple):
 @dataclass(frozen=True)
 class CpuProduct(MatrixKernel):
     tiles: Tiles
-    converts = "b"
+
+    def converts(self, name: str) -> bool:
+        return name == "b"
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         plain = replace(self, problem=_with_plain_stores(self.problem))

@@ -1,6 +1,11 @@
 {% import "ops/matrix/tiled.cl" as tiled %}
 {% set down, across = tiles.rows // tiles.item_rows, tiles.columns // tiles.item_columns %}
-{{ tiled.find_tile(a, b, tiles, loaders) }}
+const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
+const uint first_row = group % ROW_TILES * TILE_ROWS;
+const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
+{{ tiled.find_operands(a, b) }}
+
+{{ tiled.start_loaders(a, b, loaders) }}
 // A work-item's rows and columns come in fours, so that it reads them from local memory as vectors.
 {% if tiles.slices > 1 %}
 // {{ tiles.slices }} work-items own the same sums. Each takes its slice of a step's K, and they are added up at the end.
@@ -69,14 +74,24 @@ for (uint first = 0; first < {{ tiles.item_rows }}; first += {{ tiles.slab }}) {
         shared[slab_row(slice, own_y * {{ tiles.slab }} + i) * (TILE_COLUMNS / 4) + {{ "own_x" | plus(j * across) }}] = sums[first + i][{{ j }}];
 {% endfor %}
     }
-{% filter indent(4, first=True) %}
-{% call tiled.store_slab(tiles, loaders, down * tiles.slab, epilogue, 4 if saves_registers else 8) %}
-const int row = first_row + first / 4 * {{ down * 4 }} + first % 4 + y / {{ tiles.slab }} * 4 + y % {{ tiles.slab }};
-float dot_product = floats[y * TILE_COLUMNS + x];
+{% set together = tiles.group_size // tiles.columns %}
+    barrier(CLK_LOCAL_MEM_FENCE);
+    #pragma unroll {{ 4 if saves_registers else 8 }}
+    for (uint part = 0; part < {{ down * tiles.slab // together }}; part++) {
+        const int y = {{ "part" | times(together) }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
+        const int row = first_row + first / 4 * {{ down * 4 }} + first % 4 + y / {{ tiles.slab }} * 4 + y % {{ tiles.slab }};
+        float dot_product = floats[y * TILE_COLUMNS + x];
 {% if tiles.slices > 1 %}
-for (uint other = 1; other < {{ tiles.slices }}; other++) dot_product += floats[slab_row(other, y) * TILE_COLUMNS + x];
+        for (uint other = 1; other < {{ tiles.slices }}; other++) dot_product += floats[slab_row(other, y) * TILE_COLUMNS + x];
 {% endif %}
-{% endcall %}
-{% endfilter %}
-
+{# With no edge to check, the compiler can start all the loads of the fused ops at once. #}
+{% if loaders[0].is_ragged or loaders[1].is_ragged %}
+        if (row < ROWS && column < COLUMNS) {
+            {{ epilogue | indent(12) }}
+        }
+{% else %}
+        {{ epilogue | indent(8) }}
+{% endif %}
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
 }

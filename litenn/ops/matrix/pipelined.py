@@ -1,47 +1,28 @@
-"""The matrix kernel for stored 16-bit operands on NVIDIA's tensor cores. Copies run some steps ahead."""
+"""The matrix kernel for a GPU's matrix units. Its loads run ahead of its products."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from litenn.backend.families import NVIDIA
-from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.epilogue import tile_totals
-from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal, surely_divides
-from litenn.ops.matrix import tiled
-from litenn.ops.matrix.problem import Axes, Estimate, MatrixKernel, Problem, as_seen_by, extent, run_length
-from litenn.ops.matrix.tiled import Costs
-from litenn.ops.tensor_cores import CHUNK, TensorCores, TileLayout
+from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
+from litenn.ops.matrix.copiers import Copier
+from litenn.ops.matrix.problem import MatrixKernel, as_seen_by, run_length
+from litenn.ops.matrix.tiled import Loader, Operand
+from litenn.ops.matrix_units import MatrixUnits
 
-# Rows, columns, warp groups, and stages. With fewer stages, more work-groups fit a unit.
-_SHAPES = (
-    (128, 256, 2, 4),
-    (128, 192, 2, 4),
-    (128, 128, 2, 4),
-    (128, 128, 2, 3),
-    (128, 64, 1, 4),
-    (128, 64, 1, 3),
-    (128, 64, 1, 2),
-    (64, 128, 1, 4),
-    (64, 64, 1, 4),
-)
+_LARGEST_PACK = 8
 
 
 class Tiles(NamedTuple):
     rows: int
     columns: int
-    warp_groups: int  # of 128 work-items each, one below the other
-    stages: int  # steps of K that local memory holds
-    cores: TensorCores
-
-    @property
-    def k(self) -> int:
-        return 64
-
-    @property
-    def group_size(self) -> int:
-        return 128 * self.warp_groups
+    k: int  # that one step brings into local memory
+    stages: int  # steps that local memory holds
+    group_size: int
+    units: MatrixUnits
+    rounds: bool = False  # whether the operands are float32, and are rounded on their way in
 
     @property
     def sums(self) -> int:
@@ -49,23 +30,56 @@ class Tiles(NamedTuple):
         return self.rows * self.columns // self.group_size
 
     @property
+    def places(self) -> int:
+        """That a step takes in a line, in 16-bit values."""
+        return self.k * self.units.dtype.itemsize // 2
+
+    @property
+    def crew_shapes(self) -> list[tuple[int, int]]:
+        """The rows and columns that each crew might own. With the first, they read the least."""
+        row = self.units.instruction
+        crews = self.group_size // row.lanes
+        shapes = [(self.rows // down, self.columns * down // crews) for down in (1, 2, 4, 8, 16, 32)]
+        fitting = [
+            (rows, columns)
+            for rows, columns in shapes
+            if rows >= row.rows and row.columns <= columns <= self.columns
+        ]
+        return sorted(fitting, key=lambda shape: (self._lines_read(*shape), shape))
+
+    @property
+    def lines_read(self) -> int:
+        """From local memory, by all crews in a step."""
+        return self._lines_read(*self.crew_shapes[0])
+
+    @property
     def overlap(self) -> int:
         """Earlier steps whose products may still be under way. Each holds on to its stage."""
-        return int(self.cores.is_async and self.stages > 3)
+        return int(self.units.instruction.is_async and self.stages > 3)
+
+    @property
+    def slab_rows(self) -> int:
+        """Of the results that pass through local memory together, in the operands' place."""
+        rows, fewest = self.rows, max(16, _LARGEST_PACK * self.group_size // self.columns)
+        while rows > fewest and self._result_bytes(rows) > self._operand_bytes:
+            rows //= 2
+        return rows
 
     @property
     def local_bytes(self) -> int:
-        return max(self.stages * (self.rows + self.columns) * 2 * self.k, 4 * self.rows * (self.columns + 8))
+        return max(self._operand_bytes, self._result_bytes(self.slab_rows))
 
+    @property
+    def _operand_bytes(self) -> int:
+        return 2 * self.stages * self.places * (self.rows + self.columns)
 
-class Copier(NamedTuple):
-    """One work-item's part of an operand's tile."""
+    def _result_bytes(self, rows: int) -> int:
+        return 4 * rows * (self.columns + 8)
 
-    name: str
-    outer: str  # "row" or "column"
-    layout: TileLayout
-    size: int  # of the tile's outer dimension
-    is_ragged: bool
+    def _lines_read(self, rows: int, columns: int) -> int:
+        """Without fragments in registers, b is read again for each strip."""
+        row = self.units.instruction
+        return self.group_size // row.lanes * (rows + columns * (rows // row.rows if row.is_async else 1))
 
 
 class Total(NamedTuple):
@@ -88,6 +102,9 @@ class Total(NamedTuple):
 class PipelinedProduct(MatrixKernel):
     tiles: Tiles
 
+    def converts(self, name: str) -> bool:
+        return not self.tiles.rounds
+
     @property
     def summed_layout(self) -> Layout | None:
         problem, tiles = self.problem, self.tiles
@@ -100,30 +117,35 @@ class PipelinedProduct(MatrixKernel):
         return None
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        tiles, problem, pack = self.tiles, self.problem, self._pack(writer)
-        sides = (("a", "row", problem.rows, tiles.rows), ("b", "column", problem.columns, tiles.columns))
-        copiers = [
-            Copier(name, outer, _layout(problem, name), size, not surely_divides(size, extent(axes)))
-            for name, outer, axes, size in sides
-        ]
+        tiles, units, pack = self.tiles, self.tiles.units, self._pack(writer)
+        loaders: list[Loader] | list[Copier]
+        if tiles.rounds:
+            operands = (Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs))
+            loaders = [Loader.of(operand, tiles, in_fours=True) for operand in operands]
+            layouts = ["k_major", "k_major"]
+        else:
+            loaders = [Copier.of(self.problem, name, tiles, units.instruction) for name in "ab"]
+            layouts = [copier.tile_layout for copier in loaders]
+        units.prepare(writer)
         body = templates.render(
             "ops/matrix/pipelined.cl",
             **self.declare_operands(writer, node, pack),
             local_array=writer.local_array,
             tiles=tiles,
-            copiers=copiers,
-            multiply=tiles.cores.multiplier(tiles.columns, *(x.layout for x in copiers)),
+            loaders=loaders,
+            layouts=layouts,
+            multiply=units.multiplier(*tiles.crew_shapes[0], *layouts),
             is_ragged=self.is_ragged(tiles.k),
             pack=pack,
             totals=[Total.of(*each, pack) for each in tile_totals(writer).items()],
         )
-        tiles.cores.define_macros(writer)
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k, STAGES=tiles.stages)
         writer.held_floats = tiles.sums
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
+        operands_are = f"rounded to {units.type}" if tiles.rounds else f"stored as {node.inputs[0].dtype}"
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
-            f"which tensor cores compute from stored {node.inputs[0].dtype} values."
+            f"which matrix units compute by {units.instruction.name} from operands {operands_are}."
         )
         return writer.finish(comment, body, groups, tiles.group_size)
 
@@ -131,44 +153,5 @@ class PipelinedProduct(MatrixKernel):
         """How many results a work-item stores together: up to 16 bytes."""
         stored = [x for x in writer.results if x in writer.storage.in_memory and not isinstance(x.op, Reduce)]
         widest = max((x.dtype.itemsize for x in stored), default=2)
-        run = run_length(self.problem.columns, "out")
-        return next(pack for pack in (8, 4, 2, 1) if run % pack == 0 and pack * widest <= 16)
-
-
-def suits(problem: Problem) -> bool:
-    return _lies_in_chunks(problem, "a", problem.rows) and _lies_in_chunks(problem, "b", problem.columns)
-
-
-def estimates(name: str, problem: Problem, traits: Traits, cores: TensorCores) -> Iterator[Estimate]:
-    _, rows, columns, _ = problem.sizes
-    for tiles in tilings(traits, cores):
-        if tiles.rows < 2 * max(rows, 64) and tiles.columns < 2 * max(columns, 64):
-            for splits, cycles in tiled.timings(problem, tiles, _costs(tiles), traits):
-                yield Estimate(cycles, PipelinedProduct(name, problem, splits, tiles))
-
-
-def tilings(traits: Traits, cores: TensorCores) -> list[Tiles]:
-    every = (Tiles(*shape[:3], shape[3] if cores.is_async else 2, cores) for shape in _SHAPES)
-    return [tiles for tiles in dict.fromkeys(every) if tiles.local_bytes <= cores.local_bytes(traits)]
-
-
-def _layout(problem: Problem, name: str) -> TileLayout:
-    return "k_major" if run_length(problem.k, name) > 1 else "transposed"
-
-
-def _lies_in_chunks(problem: Problem, name: str, outer: Axes) -> bool:
-    near, far = (problem.k, outer) if _layout(problem, name) == "k_major" else (outer, problem.k)
-    strides = [*as_seen_by(near, name)[1][:-1], *as_seen_by((*problem.batch, *far), name)[1]]
-    return not any(each % CHUNK for each in (run_length(near, name), *strides))
-
-
-def _costs(tiles: Tiles) -> Costs:
-    results, lines = tiles.rows * tiles.columns, tiles.rows + tiles.columns
-    lines_read = tiles.rows + tiles.rows // 64 * tiles.columns
-    return Costs(
-        step=results / 38 + lines_read / 2,
-        latency=(340 if tiles.stages > 2 else 1200) + 100 * lines / tiles.group_size,
-        ends=(0.16 if 2 * tiles.local_bytes > NVIDIA.core_local_bytes else 0.11) * results,  # or they overlap
-        registers=tiles.sums + 56,
-        local_bytes=tiles.local_bytes,
-    )
+        run, most = run_length(self.problem.columns, "out"), min(16 // widest, self.tiles.sums)
+        return next(pack for pack in (_LARGEST_PACK, 4, 2, 1) if pack <= most and run % pack == 0)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from litenn.compiler.codegen import Body, Index, KernelWriter, Variable, code, index
 from litenn.compiler.codegen.epilogue import write_epilogue
@@ -134,7 +134,10 @@ class MatrixKernel(Kernel):
     shape: Shape = ()  # of the result; the same tiles serve many
     free: Free = (False, False, False, False)
     has_epilogue = True
-    converts: ClassVar[str] = "ab"  # the operands that it can read in 16 bits
+
+    def converts(self, name: str) -> bool:
+        """Whether it can read "a" or "b" in 16 bits."""
+        return True
 
     def infer(self, a: Node, b: Node) -> Spec:
         return (self.splits, *self.shape) if self.splits > 1 else self.shape, FLOAT32

@@ -1,14 +1,13 @@
 {# What the two GPU matrix kernels share. See tiled.py for the loaders. #}
-{% macro find_tile(a, b, tiles, loaders) %}
-const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
-const uint first_row = group % ROW_TILES * TILE_ROWS;
-const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
+{% macro find_operands(a, b) %}
 const int batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
 const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
 const uint first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, (uint)K);
 __global const {{ a.type }}* a = {{ a.start }};
 __global const {{ b.type }}* b = {{ b.start }};
+{%- endmacro %}
 
+{% macro start_loaders(a, b, loaders) %}
 // What this work-item fetches in each step. Its neighbours fetch the neighbouring elements.
 {% for loader in loaders %}
 {% set name, far = loader.operand.name, "id" | over(loader.neighbours) %}
@@ -52,24 +51,4 @@ for (uint i = 0; i < {{ loader.reads }}; i++) {
     next_{{ name }}[i] = {{ "k%s < last_k ? %s : (%s)0" % ("" if loader.operand.along_k else " + i", value, type) if is_ragged else value }};
 }
 {% endfor %}
-{%- endmacro %}
-
-{# Stores a slab of `count` rows from local memory. The caller defines `row` and `dot_product`.
-   With no edge to check, the compiler can start all the loads of the fused ops at once. #}
-{% macro store_slab(tiles, loaders, count, epilogue, at_once=8) %}
-{% set together = tiles.group_size // tiles.columns %}
-barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll {{ at_once }}
-for (uint part = 0; part < {{ count // together }}; part++) {
-    const int y = {{ "part" | times(together) }} + id / TILE_COLUMNS, x = id % TILE_COLUMNS, column = first_column + x;
-    {{ caller() | trim | indent }}
-{% if loaders[0].is_ragged or loaders[1].is_ragged %}
-    if (row < ROWS && column < COLUMNS) {
-        {{ epilogue | indent(8) }}
-    }
-{% else %}
-    {{ epilogue | indent }}
-{% endif %}
-}
-barrier(CLK_LOCAL_MEM_FENCE);
 {%- endmacro %}

@@ -15,7 +15,7 @@ from litenn.backend.families import Family
 from litenn.compiler.codegen.local_memory import usable_bytes
 from litenn.compiler.target import Target
 from litenn.graph import ceil_div, size_class
-from litenn.ops.tensor_cores import working_cores
+from litenn.ops.matrix_units import working_units
 
 BLOCK_ROWS = 8
 _MOST_FETCHES = 8  # chunks that a work-item has on their way at once
@@ -102,15 +102,15 @@ class Layout(NamedTuple):
 
 def resources(target: Target, precision: str) -> Resources:
     """Only NVIDIA's cards are known to run a work-group on each compute unit at once, and have a fence."""
-    device, traits = target
+    traits = target.traits
     has = Resources(
         traits.compute_units, traits.group_size, usable_bytes(traits), False, ("float",), traits.family
     )
-    if (cores := working_cores(device, "bf16")) is None:
+    if traits.compute_capability < 80 or (units := working_units(target, "bf16")) is None:
         return has
     operands = _OPERANDS.get(precision, has.operands)
     return has._replace(
-        local_bytes=cores.local_bytes(traits), has_teams=traits.forms_teams, operands=operands
+        local_bytes=units.local_bytes(traits), has_teams=traits.forms_teams, operands=operands
     )
 
 

@@ -12,7 +12,7 @@ uint4 to_tf32s(uint4 chunk) {
 }
 
 // Rounds two floats to bfloat16, and packs them.
-uint to_bf16s(float low, float high) {
+uint ptx_to_bf16s(float low, float high) {
     uint bits;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     return bits;
@@ -42,11 +42,6 @@ __attribute__((always_inline)) void multiply_bf16(float* sums, uint4 a, uint2 b)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// Tells `wgmma` where a tile is, in chunks: its start, the way to the next K, and to the next 8 rows.
-ulong tile_descriptor(__local const uint4* start, uint pitch) {
-    return upsample(8u, pitch << 16 | ((uint)(size_t)start >> 4));
-}
-
 // Like `load_blocks`, but each block of 8 × 8 16-bit values is transposed.
 uint4 load_transposed_blocks(__local const uint4* chunk) {
     uint x, y, z, w;
@@ -64,28 +59,49 @@ __attribute__((always_inline)) void multiply_f16(float* sums, uint4 a, uint2 b) 
 }
 
 // Rounds two floats to float16, and packs them.
-uint to_f16s(float low, float high) {
+uint ptx_to_f16s(float low, float high) {
     uint bits;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     return bits;
 }
 
 // Two packed float16 values as floats.
-float2 from_f16s(uint bits) {
+float2 ptx_from_f16s(uint bits) {
     float low, high;
     asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
         : "=f"(low), "=f"(high) : "r"(bits));
     return (float2)(low, high);
 }
 
-// Two packed bfloat16 values as floats.
-float2 from_bf16s(uint bits) {
-    return (float2)(as_float(bits << 16), as_float(bits & 0xffff0000u));
-}
-
 // 2^x in one instruction. It is good to 22 bits, and gives 0 in place of a subnormal.
-float quick_exp2(float x) {
+float ptx_exp2(float x) {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
     return power;
+}
+
+// Starts to copy 16 aligned bytes past the registers. What is not inside its array is not read, and gives zeros.
+void ptx_copy_chunk(__local uint4* to, __global const void* from, bool is_inside) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+        :: "r"((uint)(size_t)to), "l"(from), "r"(is_inside ? 16 : 0) : "memory");
+}
+
+// Starts to copy 4 bytes past the registers. What is not inside its array is not read, and gives zero.
+void ptx_copy_word(__local void* to, __global const void* from, bool is_inside) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+        :: "r"((uint)(size_t)to), "l"(from), "r"(is_inside ? 4 : 0) : "memory");
+}
+
+// Closes a batch of this work-item's copies. It may be empty.
+void ptx_commit_copies(void) {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits until no more than the last `pending` batches of this work-item's copies are under way.
+__attribute__((always_inline)) void ptx_wait_for_copies(uint pending) {
+    if (pending == 0) asm volatile("cp.async.wait_group 0;" ::: "memory");
+    else if (pending == 1) asm volatile("cp.async.wait_group 1;" ::: "memory");
+    else if (pending == 2) asm volatile("cp.async.wait_group 2;" ::: "memory");
+    else if (pending == 3) asm volatile("cp.async.wait_group 3;" ::: "memory");
+    else asm volatile("cp.async.wait_group 4;" ::: "memory");
 }

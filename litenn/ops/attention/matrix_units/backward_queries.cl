@@ -1,4 +1,4 @@
-{% import "ops/attention/tensor_cores/tiles.cl" as tiles with context %}
+{% import "ops/attention/matrix_units/tiles.cl" as tiles with context %}
 {% set queries, keys = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
 {{ tiles.start(queries, keys, "QUERIES") }}
 {{ tiles.fetch_first(queries, "QUERIES", keys, [], "KEYS", 0) }}
@@ -9,17 +9,17 @@ float row_max[QUERIES_EACH], log_total[QUERIES_EACH], mean[QUERIES_EACH] = {0.0f
 EACH(i, QUERIES_EACH) {
     const int query = min(query_of(i), QUERIES - 1);
     row_max[i] = maxima_at(query), log_total[i] = log_totals_at(query);
-    EACH(part, (VALUE_SIZE + 31) / 32) if (32 * part + 8 * lane < VALUE_SIZE) {
-        const uint4 a = *(__global const uint4*)&dout_at(query, 32 * part + 8 * lane);
-        const uint4 b = *(__global const uint4*)&out_at(query, 32 * part + 8 * lane);
+    EACH(part, (VALUE_SIZE / 8 + SHARERS - 1) / SHARERS) if (SHARERS * part + sharer < VALUE_SIZE / 8) {
+        const uint4 a = *(__global const uint4*)&dout_at(query, 8 * (SHARERS * part + sharer));
+        const uint4 b = *(__global const uint4*)&out_at(query, 8 * (SHARERS * part + sharer));
         const float2 sums = unpack(a.x) * unpack(b.x) + unpack(a.y) * unpack(b.y) + unpack(a.z) * unpack(b.z) + unpack(a.w) * unpack(b.w);
         mean[i] += sums.x + sums.y;
     }
 }
-{{ tiles.across_lanes("mean", "mean[i] + other") }}
-EACH(i, QUERIES_EACH) if (lane == 0 && query_of(i) < QUERIES) means_at(query_of(i)) = mean[i];
+{{ tiles.across_lanes("mean", "mean[i] + other") -}}
+EACH(i, QUERIES_EACH) if (sharer == 0 && query_of(i) < QUERIES) means_at(query_of(i)) = mean[i];
 
-float dq_sums[HEAD_SIZE / 2] = {0.0f};
+float dq_sums[QUERIES_EACH * FEATURES(HEAD_SIZE)] = {0.0f};
 const int end = max(keys_seen_by(first_query + QUERY_TILE - 1), 1);  // a loop that surely runs is quicker to enter
 for (int first_key = 0, stage = 0; first_key < end; first_key += KEY_TILE, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}

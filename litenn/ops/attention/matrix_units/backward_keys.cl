@@ -1,4 +1,4 @@
-{% import "ops/attention/tensor_cores/tiles.cl" as tiles with context %}
+{% import "ops/attention/matrix_units/tiles.cl" as tiles with context %}
 {% set keys, queries = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
 {% set statistics = ["maxima", "log_totals", "means"] %}
 {{ tiles.start(keys, queries, "KEYS") }}
@@ -8,7 +8,7 @@
 const int start = first_query_to_see(first_key), end = QUERIES;
 {{ tiles.fetch_first(keys, "KEYS", queries, statistics, "QUERIES", "start") }}
 
-float dk_sums[HEAD_SIZE / 2] = {0.0f}, dv_sums[VALUE_SIZE / 2] = {0.0f};
+float dk_sums[KEYS_EACH * FEATURES(HEAD_SIZE)] = {0.0f}, dv_sums[KEYS_EACH * FEATURES(VALUE_SIZE)] = {0.0f};
 for (int first_query = start, stage = 0; first_query < end; first_query += QUERY_TILE, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
 {% call tiles.step(queries, statistics, "QUERIES") %}
@@ -22,7 +22,7 @@ for (int first_query = start, stage = 0; first_query < end; first_query += QUERY
     {{ tiles.wait_for("weights", 1) | indent }}
     {{ tiles.hide(
         "weights", "query_of(j)", "key_of(i)",
-        "first_query < first_query_to_see(first_key + id / 32 * 16 + 15) || first_query + QUERY_TILE > QUERIES",
+        "first_query < first_query_to_see(first_key + crew_row + %d) || first_query + QUERY_TILE > QUERIES" % (instruction.rows - 1),
         "query >= first_query_to_see(key) && query < QUERIES") | indent }}
     EACH(j, QUERIES_EACH) {
         const float row_max = maxima_tiles[stage][query_in_tile(j)], log_total = log_totals_tiles[stage][query_in_tile(j)];

@@ -1,17 +1,23 @@
 {# The steps that the three kernels share. `own` and `passing` map an array's name to the size of its rows. #}
 {% macro start(own, passing, count) %}
-// Four lanes share a pair of the group's own rows. Each takes a quarter of the passing rows, and of the features.
-#define OWN 2
-#define PASSING (PASSING_ROWS / 4)
+// A *crew* of {{ instruction.lanes }} lanes multiplies together, and has {{ instruction.rows }} of the group's own rows.
+// Each of those is spread over SHARERS lanes, which share out the passing rows and the features.
+#define SHARERS {{ instruction.sharers }}
+#define OWN {{ instruction.lane_rows }}
+#define PASSING (PASSING_ROWS / SHARERS)
+// A lane's sums for each of its rows, in whole blocks.
+#define FEATURES(size) (((size) + {{ instruction.columns - 1 }}) / {{ instruction.columns }} * {{ instruction.columns // instruction.sharers }})
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-#define own_place(i) (id / 32 * 16 + id % 32 / 4 + 8 * (i))
-#define passing_place(j) ((j) / 2 * 8 + lane * 2 + (j) % 2)
+#define own_place(i) (crew_row + lane_row(lane, i))
+#define passing_place(j) lane_column(lane, j)
 #define own_row(i) (first_own + own_place(i))
 #define passing_row(j) (first_passing + passing_place(j))
-#define at(i, j) ((j) / 2 * 4 + (i) * 2 + (j) % 2)
 // e^(score - row_max) is 2^((score - row_max) · TO_POWER).{{ "" if mask_kind == "float" else " Until then, scores go without their scale." }}
 #define TO_POWER {{ "M_LOG2E_F" if mask_kind == "float" else "(SCALE * M_LOG2E_F)" }}
-const int id = get_local_id(0) % GROUP_SIZE, lane = id % 4;
+const int id = get_local_id(0) % GROUP_SIZE, lane = id % LANES, crew_row = id / LANES * {{ instruction.rows }};
+{% if count == "QUERIES" %}
+const int sharer = lane_column(lane, 0) / {{ instruction.run }};
+{% endif %}
 
 // A band of heads runs together, so that its rows stay in the cache.
 {% if count == "QUERIES" %}
@@ -34,9 +40,9 @@ const int copied_row = id / ROW_CHUNKS, copied_chunk = id % ROW_CHUNKS;
 
 {% macro copy(arrays, tile, rows, first, count) %}
 EACH(repeat, {{ rows }} / ROWS_AT_ONCE) {
-    const int row = {{ "copied_row" | plus(first) }}, below = repeat * ROWS_AT_ONCE, place = chunk_place(copied_row, copied_chunk, {{ rows }});
+    const int row = {{ "copied_row" | plus(first) }}, below = repeat * ROWS_AT_ONCE;
 {% for name, size in arrays.items() %}
-    start_copy({{ name }}_{{ tile }} + place + 8 * below, &{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0),
+    start_copy(chunk_at({{ name }}_{{ tile }}, {{ rows }}, copied_row + below, 8 * copied_chunk), &{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0),
         row < {{ count }} - below && 8 * copied_chunk < {{ size }});
 {% endfor %}
 }
@@ -89,7 +95,7 @@ commit_copies();
 float {{ out }}[OWN * PASSING];
 begin_products();
 EACH(part, ({{ size }} + 15) / 16)
-    {{ cores.multiplier(shape.passing, "k_major", "k_major") }}({{ out }}, part > 0, {{ own }}_tile, OWN_ROWS, 0, {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
+    {{ units.multiplier(instruction.rows, shape.passing, "k_major", "k_major") }}({{ out }}, part > 0, {{ own }}_tile, OWN_ROWS, crew_row, {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
 commit_products();
 {%- endmacro %}
 
@@ -120,37 +126,39 @@ if ({{ is_at_edge }}) EACH(i, OWN) EACH(j, PASSING) {
 {%- endmacro %}
 
 {% macro hide_keys(scores) %}
-{{ hide(scores, "own_row(i)", "passing_row(j)", "first_passing + PASSING_ROWS > keys_seen_by(first_own + id / 32 * 16)", "key < keys_seen_by(query)") }}
+{{ hide(scores, "own_row(i)", "passing_row(j)", "first_passing + PASSING_ROWS > keys_seen_by(first_own + crew_row)", "key < keys_seen_by(query)") }}
 {%- endmacro %}
 
 {# Each of `products` is (out, weights, passing, size). #}
 {% macro add_weighted(products) %}
 {% for out, weights, passing, size in products %}
 // {{ out }} += the rows of {{ passing }}, times {{ weights }}.
-uint4 packed_{{ weights }}[PASSING_ROWS / 16];
+{{ instruction.a.type }} packed_{{ weights }}[PASSING_ROWS / 16];
 EACH(part, PASSING_ROWS / 16) {
-    const float* const x = {{ weights }} + 8 * part;
-    packed_{{ weights }}[part] = (uint4)(pack(x[0], x[1]), pack(x[2], x[3]), pack(x[4], x[5]), pack(x[6], x[7]));
+    const float* const x = {{ weights }} + at(0, 16 / SHARERS * part);
+    packed_{{ weights }}[part] = {{ units.as_operand("x") }};
 }
-pin_sums({{ out }}, {{ size }} / 2);
+pin_sums({{ out }}, OWN * FEATURES({{ size }}));
 {% endfor %}
 begin_products();
 {% for out, weights, passing, size in products %}
 EACH(part, PASSING_ROWS / 16)
-    {{ cores.multiplier(sizes[size], "registers", "transposed") }}({{ out }}, true, packed_{{ weights }}[part], {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
+    {{ units.multiplier(instruction.rows, columns[size], "registers", "transposed") }}({{ out }}, true, packed_{{ weights }}[part], {{ passing }}_tiles[stage], PASSING_ROWS, 0, 16 * part);
 {% endfor %}
 commit_products();
 wait_for_products(0);
 {%- for out, _, _, size in products +%}
-pin_sums({{ out }}, {{ size }} / 2);
+pin_sums({{ out }}, OWN * FEATURES({{ size }}));
 {%- endfor %}
 {%- endmacro %}
 
 {% macro across_lanes(values, combined) %}
-EACH(i, OWN) EACH(bit, 2) {
-    const float other = as_float(ptx_shuffle(as_uint({{ values }}[i]), 1 << bit));
+{% for partner in instruction.partners %}
+EACH(i, OWN) {
+    const float other = as_float({{ instruction.shuffle }}(as_uint({{ values }}[i]), {{ partner }}));
     {{ values }}[i] = {{ combined }};
 }
+{% endfor %}
 {%- endmacro %}
 
 {# Each of `results` is (name, sums, factor, size, the own array whose tile it borrows). #}
@@ -158,17 +166,18 @@ EACH(i, OWN) EACH(bit, 2) {
 // Results leave through the tiles of the own rows, so that they are stored in whole chunks.
 barrier(CLK_LOCAL_MEM_FENCE);
 {% for name, sums, factor, size, tile in results %}
-EACH(i, OWN) EACH(chunk, {{ size }} / 8) {
-    __local uint* const pairs = (__local uint*)({{ tile }}_tile + chunk_place(own_place(i), chunk, OWN_ROWS));
-    pairs[lane] = pack({{ ("%s[at(i, 2 * chunk)]" % sums) | times(factor) }}, {{ ("%s[at(i, 2 * chunk + 1)]" % sums) | times(factor) }});
+EACH(i, OWN) EACH(pair, FEATURES({{ size }}) / 2) {
+    const int f = lane_column(lane, 2 * pair);
+    __local uint* const pairs = (__local uint*)chunk_at({{ tile }}_tile, OWN_ROWS, own_place(i), f);
+    pairs[f % 8 / 2] = pack({{ ("%s[at(i, 2 * pair)]" % sums) | times(factor) }}, {{ ("%s[at(i, 2 * pair + 1)]" % sums) | times(factor) }});
 }
 {% endfor %}
 barrier(CLK_LOCAL_MEM_FENCE);
 EACH(repeat, OWN_ROWS / ROWS_AT_ONCE) {
-    const int row = first_own + copied_row, below = repeat * ROWS_AT_ONCE, place = chunk_place(copied_row, copied_chunk, OWN_ROWS);
+    const int row = first_own + copied_row, below = repeat * ROWS_AT_ONCE;
 {% for name, _, _, size, tile in results %}
     if (row < {{ count }} - below && 8 * copied_chunk < {{ size }})
-        *(__global uint4*)(&{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0)) = {{ tile }}_tile[place + 8 * below];
+        *(__global uint4*)(&{{ name }}_at(row, 8 * copied_chunk) + {{ name }}_idx(below, 0)) = *chunk_at({{ tile }}_tile, OWN_ROWS, copied_row + below, 8 * copied_chunk);
 {% endfor %}
 }
 {%- endmacro %}

@@ -27,8 +27,8 @@ __attribute__((always_inline)) void wgmma_pin(float* sums, uint count) {
 }
 
 // Tells `wgmma` where an operand is, in chunks: its start, the way to the next block, and to the next 8 lines.
-// The top bits name the order of `chunk_place`.
-ulong wgmma_operand(__local const uint4* tile, uint line, uint chunk, uint lines) {
-    const uint start = ((uint)(size_t)tile >> 4) + (chunk / 8 * lines + line) * 8 + chunk % 8;
+// The top bits name the order of `chunk_at`.
+ulong wgmma_operand(__local const uint4* tile, uint lines, uint line, uint place) {
+    const uint start = ((uint)(size_t)tile >> 4) + (place / 64 * lines + line) * 8 + place / 8 % 8;
     return upsample(1u << 30 | 64u, (8 * lines << 16) + start);
 }

@@ -4,7 +4,7 @@ const uint id = get_local_id(0), lane = id % LANES, first_row = id / LANES * {{ 
 __local uint4 memory[{{ chunks }}] __attribute__((aligned(1024)));
 __local uint4* const a_tile = memory + {{ a_start }};
 __local uint4* const b_tile = memory + {{ b_start }};
-float sums[{{ row.lane_rows * columns // row.sharers }}];
+float sums[{{ row.lane_rows * ([columns, 16] | max) // row.sharers }}];
 {% macro copy(name, layout, outer) %}
 {% set lines, width, source = ("K", outer, name ~ "_transposed") if layout == "transposed" else (outer, "K", name) %}
 for (uint n = 8 * id; n < {{ outer }} * K; n += 8 * GROUP_SIZE)

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from emulated_cores import CAPABILITIES, use_tensor_cores
+from emulated_units import ROWS, TENSOR_CORES, use_matrix_units
 from hypothesis import HealthCheck, Phase, settings
 
 import litenn as nn
@@ -117,8 +117,12 @@ def each_style(request, device, monkeypatch):
     monkeypatch.setattr(device, "traits", traits)
 
 
-@pytest.fixture(params=CAPABILITIES)
-def tensor_cores(request, device, monkeypatch):
-    """Run the test with "wgmma" and with "mma" for 16-bit kernels, emulated if the device has none."""
-    use_tensor_cores(request.param, device, monkeypatch)
+@pytest.fixture(
+    params=[
+        row if row in TENSOR_CORES else pytest.param(row, marks=pytest.mark.many_barriers) for row in ROWS
+    ]
+)
+def matrix_units(request, device, monkeypatch):
+    """Run the test with each maker's matrix instruction, emulated if the device does not have it."""
+    use_matrix_units(request.param, device, monkeypatch)
     return request.param

@@ -11,7 +11,7 @@ from litenn.backend.traits import traits_of
 MESA = "Mesa/X.org"
 
 
-def gpu(vendor, vendor_id, units, driver=None, local_bytes=65536, extensions="", name=""):
+def gpu(vendor, vendor_id, units, driver=None, local_bytes=65536, extensions="", name="", capability=(9, 0)):
     """As a driver describes it. NVIDIA's is an H100."""
     return SimpleNamespace(
         name=name,
@@ -26,7 +26,7 @@ def gpu(vendor, vendor_id, units, driver=None, local_bytes=65536, extensions="",
         max_work_group_size=256,
         max_work_item_sizes=[256] * 3,
         max_parameter_size=4352,
-        get_info=lambda what: 9 * (what == cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV),
+        get_info=lambda what: capability[what == cl.device_info.COMPUTE_CAPABILITY_MINOR_NV],
     )
 
 
@@ -67,11 +67,57 @@ def test_wider_execution_units_make_more_cores(monkeypatch):
     assert traits_of(b580).compute_units == 20
 
 
+@pytest.mark.parametrize(
+    ("capability", "instructions"),
+    [((7, 5), ()), ((8, 0), ("mma",)), ((8, 9), ("mma",)), ((9, 0), ("wgmma", "mma")), ((12, 0), ("mma",))],
+)
+def test_nvidias_matrix_instructions_go_by_compute_capability(capability, instructions):
+    card = gpu("NVIDIA Corporation", 0x10DE, 46, extensions=H100.extensions, capability=capability)
+    assert traits_of(card).matrix_instructions == instructions
+    assert traits_of(card, "cpu").matrix_instructions == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "instructions"),
+    [
+        ("gfx90a:sramecc+:xnack-", ()),
+        ("gfx1030", ()),
+        ("gfx1100", ("wmma_rdna3",)),
+        ("gfx1151", ("wmma_rdna3",)),
+        ("gfx1201", ("wmma_rdna4",)),
+        ("gfx1250", ()),
+        ("AMD Radeon RX 7900 XTX (radeonsi, navi31, gfx1100)", ()),  # Mesa has no such built-ins
+    ],
+)
+def test_amds_matrix_instructions_go_by_the_name_of_the_chip(name, instructions):
+    card = gpu("Advanced Micro Devices, Inc.", 0x1002, 48, name=name)
+    assert traits_of(card).matrix_instructions == instructions
+
+
+@pytest.mark.parametrize(
+    ("sub_group_sizes", "has_xmx", "instructions"),
+    [
+        ([8, 16, 32], True, ("xmx8",)),
+        ([16, 32], True, ("xmx16",)),
+        ([32], True, ()),
+        ([8, 16, 32], False, ()),
+    ],
+)
+def test_intels_matrix_instructions_go_by_the_narrowest_sub_group(
+    sub_group_sizes, has_xmx, instructions, monkeypatch
+):
+    monkeypatch.setattr(intel, "asked", lambda *_: [*sub_group_sizes, 0])
+    extensions = "cl_intel_required_subgroup_size" + " cl_intel_subgroup_matrix_multiply_accumulate" * has_xmx
+    card = gpu("Intel(R) Corporation", 0x8086, 512, extensions=extensions)
+    assert traits_of(card).matrix_instructions == instructions
+
+
 def test_another_familys_kernels_are_those_of_its_typical_card(device, monkeypatch):
     monkeypatch.setenv("LITENN_KERNELS", "apple")
     for traits in map(traits_of, (device.handle, H100)):
         assert (traits.family.name, traits.compute_units, traits.local_bytes) == ("apple", 16, 32768)
         assert not (traits.is_cpu or traits.compute_capability or traits.groups_cooperate or traits.merges)
+        assert traits.matrix_instructions == ()
 
 
 def test_an_unknown_family_is_refused(device):

@@ -1,16 +1,17 @@
 """Students read the kernels, so their text has rules too."""
 
+import itertools
 import re
 
 import numpy as np
 import pytest
 from checks import assert_close, normal
 from emitted import FAMILIES, both_passes, dry_run, kernels_of_family, kernels_of_net
+from emulated_units import ROWS, head_size_for, traits_for
 
 import litenn as nn
 from litenn.backend.source import Source
-from litenn.ops.attention import tensor_cores
-from litenn.ops.tensor_cores import TensorCores
+from litenn.ops.matrix import gpu
 
 STYLES = ["cpu", "gpu"]
 RESIDUE = re.compile(r"[*/%] 1(?![\w.])|[-+] 0(?![\w.])|[\[(] ?0 [-+*]|const int \w+ = [a-z]\w*;")
@@ -81,14 +82,30 @@ def test_each_benchmark_net_is_readable(net, style):
     assert_readable(kernels_of_net(net, style))
 
 
-@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize("row", ROWS)
 @pytest.mark.parametrize(("mask", "dropout", "size"), [(None, 0, 64), (bool, 0.1, 40), (np.float32, 0, 128)])
-def test_attention_on_tensor_cores_is_readable(monkeypatch, is_async, mask, dropout, size):
-    monkeypatch.setattr(tensor_cores, "working_cores", lambda *_: TensorCores("bf16", is_async))
-    mask = mask and np.ones((70, 70), mask)
-    with dry_run("gpu") as sources, nn.precision("mixed"):
+def test_attention_on_matrix_units_is_readable(row, mask, dropout, size):
+    mask, size = mask and np.ones((70, 70), mask), head_size_for(row, size)
+    with dry_run("gpu", **traits_for(row)) as sources, nn.precision("mixed"):
         both_passes(lambda x: nn.attention(x, x, x, mask, True, dropout=dropout), normal(2, 70, size))
     assert sum("start_copy" in source.text for source in sources) == 3
+    assert_readable(sources)
+
+
+@pytest.mark.parametrize(
+    ("row", "precision"),
+    [
+        *itertools.product(ROWS, ("mixed", "bf16")),
+        *itertools.product(("wgmma", "mma", "plain_mma"), ["tf32"]),
+    ],
+)
+def test_products_on_matrix_units_are_readable(row, precision, monkeypatch):
+    monkeypatch.setattr(gpu, "estimates", lambda *_: ())
+    # No other test has this count of cores, so none gets these choices from a cache.
+    with dry_run("gpu", **traits_for(row), compute_units=7) as sources, nn.precision(precision):
+        both_passes(nn.matmul, normal(264, 328), normal(328, 200))
+        both_passes(nn.conv2d, normal(9, 32, 17, 15), normal(70, 32, 3, 3))
+    assert sum(f"compute by {ROWS[row][0]} " in source.text.replace("\n// ", " ") for source in sources) == 6
     assert_readable(sources)
 
 
@@ -96,7 +113,7 @@ def test_attention_on_tensor_cores_is_readable(monkeypatch, is_async, mask, drop
 @pytest.mark.parametrize("net", ["resnet9", "snake", "gpt"])
 def test_nets_are_readable_in_mixed_precision_on_tensor_cores(net):
     with nn.precision("mixed"):
-        assert_readable(kernels_of_net(net, "gpu", compute_capability=90, compute_units=132))
+        assert_readable(kernels_of_net(net, "gpu", **traits_for("wgmma"), compute_units=132))
 
 
 def test_a_product_is_named_before_what_is_fused_into_it():

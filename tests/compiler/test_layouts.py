@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from checks import assert_close, integers, normal
 from emitted import both_passes, dry_run
+from emulated_units import traits_for
 
 import litenn as nn
 from litenn.compiler.passes import lower
@@ -40,7 +41,7 @@ def test_channels_last_changes_no_result(name, monkeypatch):
 
 def test_group_norm_between_convolutions_transposes_nothing():
     model = nn.Sequential(nn.Conv2D(64, 64, 1), nn.GroupNorm(8, 64), nn.Conv2D(64, 64, 1))
-    with dry_run("nvidia", compute_capability=90) as sources, nn.precision("mixed"):
+    with dry_run("nvidia", **traits_for("wgmma")) as sources, nn.precision("mixed"):
         nn.jit(lambda x: nn.square(model(x)).sum().backward())(normal(8, 64, 32, 32))
     fused = [x.text for x in sources if "groupnorm" in x.text and "It is computed as" not in x.text]
     large = [text for text in fused if "__global const ushort*" in text]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from checks import assert_close, integers, normal
 from emitted import both_passes, dry_run
-from emulated_cores import WGMMA_ONLY
+from emulated_units import ALL_BUT_WGMMA, WGMMA_ONLY
 from hypothesis import given
 from hypothesis import strategies as st
 from narrow import rounded
@@ -67,17 +67,14 @@ def test_a_conv_net_is_near_float32(each_style):
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
-def test_tensor_cores_keep_channels_last_and_sum_in_their_stores(tensor_cores, monkeypatch):
+def test_matrix_units_keep_channels_last_and_sum_in_their_stores(matrix_units, monkeypatch):
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 1 << 17)
     sources = assert_near_float32(conv_net(16), normal(16, 3, 8, 8))
     assert any("stages[" in source and "own_squares" in source for source in sources)
     assert any("load_8_ushorts" in source for source in sources)
 
 
-@pytest.mark.many_barriers
-@WGMMA_ONLY
-@pytest.mark.parametrize("rows", [128, 256])
-def test_a_batch_of_products_sums_in_its_stores_too(tensor_cores, monkeypatch, rows):
+def check_sums_in_the_stores(monkeypatch, rows):
     """Small whole numbers are exact in bfloat16."""
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
     a, b = (integers(3, *shape, low=-2, high=3).astype(np.float32) for shape in ((rows, 16), (16, 64)))
@@ -89,8 +86,22 @@ def test_a_batch_of_products_sums_in_its_stores_too(tensor_cores, monkeypatch, r
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
+@pytest.mark.parametrize("rows", [128, 256])
+def test_a_batch_of_products_sums_in_its_stores_too(matrix_units, monkeypatch, rows):
+    check_sums_in_the_stores(monkeypatch, rows)
+
+
+@pytest.mark.many_barriers
+@ALL_BUT_WGMMA
+@pytest.mark.sweep(6)
+def test_every_instruction_sums_in_its_stores(matrix_units, monkeypatch):
+    check_sums_in_the_stores(monkeypatch, 256)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
 @pytest.mark.parametrize(("channels", "groups", "stride"), [(1, 1, 2), (3, 1, 2), (2, 2, 1)])
-def test_a_first_layer_takes_its_windows_as_channels(tensor_cores, monkeypatch, channels, groups, stride):
+def test_a_first_layer_takes_its_windows_as_channels(matrix_units, monkeypatch, channels, groups, stride):
     def passes(x, weight):
         weight = nn.tensor(weight, requires_grad=True)
         y = nn.conv2d(x, weight, stride=stride, groups=groups)
@@ -119,7 +130,7 @@ def test_a_first_layer_takes_its_windows_as_channels(tensor_cores, monkeypatch, 
     ids=["pools", "views", "reductions", "depthwise"],
 )
 @pytest.mark.sweep(2)
-def test_the_program_cannot_see_that_channels_are_last(tensor_cores, monkeypatch, function):
+def test_the_program_cannot_see_that_channels_are_last(matrix_units, monkeypatch, function):
     """Small whole numbers are exact in bfloat16."""
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
     arrays = [integers(*shape, low=-1, high=2).astype(np.float32) for shape in ((2, 2, 6, 8), (8, 2, 1, 3))]
@@ -248,7 +259,7 @@ def test_the_gradient_of_a_float32_stream_keeps_small_updates():
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
-def test_not_even_the_factors_of_an_angle_are_rounded(tensor_cores, monkeypatch):
+def test_not_even_the_factors_of_an_angle_are_rounded(matrix_units, monkeypatch):
     monkeypatch.setattr(chunks, "_FEWEST_PRODUCTS", 0)
     places, rates = normal(64, 16), 20 * normal(16, 16)
     with nn.precision("mixed"):

@@ -11,7 +11,8 @@ from op_table import custom
 from test_ops import CASES
 
 import litenn as nn
-from litenn.ops.tensor_cores import working_cores
+from litenn.compiler.target import Target
+from litenn.ops.matrix_units import working_units
 
 
 @pytest.fixture
@@ -118,7 +119,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_models_match_at_other_sizes(name, path, device):
-    working_cores(device, "bf16")  # the first to ask launches a probe
+    working_units(Target(device, device.traits), "bf16")  # the first to ask launches a probe
     make, inputs = MODELS[name]
     model = make()
     with counting() as counts:

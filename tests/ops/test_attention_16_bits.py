@@ -1,4 +1,4 @@
-"""Attention on tensor cores against the composed form. A device without any emulates them."""
+"""Attention on matrix units against the composed form. A device without any emulates them."""
 
 import itertools
 
@@ -6,27 +6,27 @@ import numpy as np
 import pytest
 from checks import normal
 from emitted import dry_run
-from emulated_cores import WGMMA_ONLY
+from emulated_units import WGMMA_ONLY, head_size_for, is_real
 from narrow import EPSILON, TYPES, rounded, wide
 from test_attention import MASKS, arrays, composed, plainly
 
 import litenn as nn
 from litenn.core.tensor import node_of
-from litenn.ops.attention import tensor_cores as kernels
+from litenn.ops.attention import matrix_units as kernels
 
 PASSES = ["attention_backward_keys", "attention_backward_queries", "attention_forward"]
 
 
 @pytest.fixture
 def launched(monkeypatch):
-    """The names of the passes that were recorded for tensor cores."""
-    names, launch = [], kernels.TensorCorePass.launch
+    """The names of the passes that were recorded for matrix units."""
+    names, launch = [], kernels.MatrixUnitsPass.launch
 
     def noted(name, *arguments):
         names.append(f"attention_{name}")
         return launch(name, *arguments)
 
-    monkeypatch.setattr(kernels.TensorCorePass, "launch", noted)
+    monkeypatch.setattr(kernels.MatrixUnitsPass, "launch", noted)
     return names
 
 
@@ -44,7 +44,8 @@ def assert_within_rounding(found, expected, dtype):
         np.testing.assert_allclose(result, exact, rtol=0, atol=2 * EPSILON[dtype] * np.abs(exact).max())
 
 
-def check(launched, dtype, sizes, mask, causal, dropout):
+def check(row, launched, dtype, sizes, mask, causal, dropout):
+    sizes = (*sizes[:2], *(head_size_for(row, size) for size in sizes[2:]))
     given, mask = [nn.tensor(x, dtype) for x in arrays(*sizes)], MASKS[mask](*sizes[:2])
     found = nn.jit(passes)(nn.attention, *given, mask, causal, None, dropout)
     assert sorted(launched) == PASSES
@@ -56,16 +57,34 @@ def check(launched, dtype, sizes, mask, causal, dropout):
 
 @pytest.mark.many_barriers
 @pytest.mark.parametrize(
-    ("tensor_cores", "dtype", "sizes", "mask", "causal", "dropout"),
+    ("matrix_units", "dtype", "sizes", "mask", "causal", "dropout"),
     [
         ("wgmma", "bfloat16", (131, 150, 64, 64), None, True, 0.0),
         ("mma", "float16", (67, 83, 100, 70), "float", False, 0.25),
         ("wgmma", "bfloat16", (131, 33, 24, 16), "bool", True, 0.25),
     ],
-    indirect=["tensor_cores"],
+    indirect=["matrix_units"],
 )
-def test_value_and_gradients(tensor_cores, launched, dtype, sizes, mask, causal, dropout):
-    check(launched, dtype, sizes, mask, causal, dropout)
+def test_value_and_gradients(matrix_units, launched, dtype, sizes, mask, causal, dropout):
+    check(matrix_units, launched, dtype, sizes, mask, causal, dropout)
+
+
+@pytest.mark.many_barriers
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "mask", "causal", "dropout"),
+    [
+        ("bfloat16", (131, 150, 64, 64), None, True, 0.0),
+        ("float16", (67, 83, 100, 70), "float", False, 0.25),
+        ("bfloat16", (131, 33, 24, 8), "bool", True, 0.25),
+        ("float16", (63, 65, 40, 56), None, False, 0.0),
+        ("bfloat16", (65, 47, 128, 128), None, True, 0.1),
+    ],
+)
+@pytest.mark.sweep(5)  # one case for each instruction
+def test_every_instruction_around_the_edges_of_tiles(
+    matrix_units, launched, dtype, sizes, mask, causal, dropout
+):
+    check(matrix_units, launched, dtype, sizes, mask, causal, dropout)
 
 
 LENGTHS = [(64, 64), (129, 129), (63, 257), (191, 65), (16, 128), (385, 383), (256, 256)]
@@ -73,17 +92,17 @@ HEAD_SIZES = [(32, 32), (64, 64), (128, 128), (8, 16), (48, 120), (96, 96), (50,
 
 
 @pytest.mark.parametrize("case", range(24))
-def test_many_sizes_on_a_real_card(tensor_cores, launched, device, case):
-    if "NVIDIA" not in device.handle.vendor:
+def test_many_sizes_on_a_real_card(matrix_units, launched, device, case):
+    if not is_real(matrix_units, device):
         pytest.skip("emulating all these takes minutes")
     forms = itertools.product(TYPES, MASKS, (True, False), (0.0, 0.1))
     dtype, *options = list(forms)[case]
-    check(launched, dtype, LENGTHS[case % 7] + HEAD_SIZES[(case + case // 7) % 7], *options)
+    check(matrix_units, launched, dtype, LENGTHS[case % 7] + HEAD_SIZES[(case + case // 7) % 7], *options)
 
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
-def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, monkeypatch):
+def test_mixed_precision_takes_any_views_in_eager_mode(matrix_units, launched, monkeypatch):
     def derivatives(attend):
         x = nn.tensor(rounded(normal(5, 70, 3, 2, 40), "bfloat16"), requires_grad=True)
         backwards, shared, unaligned = x[:, ::-1, 0, :, :32], x[:, :, 1, :1, 8:], x[:, :, 2, :, 3:35]
@@ -100,7 +119,7 @@ def test_mixed_precision_takes_any_views_in_eager_mode(tensor_cores, launched, m
 
 @pytest.mark.many_barriers
 @WGMMA_ONLY
-def test_huge_scores_and_a_nan(tensor_cores):
+def test_huge_scores_and_a_nan(matrix_units):
     q, k, v, dout = arrays(131, 150, 64, 64)
     huge = [nn.tensor(x, "bfloat16") for x in (1e6 * q, 1e6 * k, v, dout)]
     out, *_, dv = nn.jit(passes)(nn.attention, *huge, None, True)
@@ -124,14 +143,14 @@ def test_huge_scores_and_a_nan(tensor_cores):
         ("mixed", 32, -1, False),
     ],
 )
-def test_what_these_kernels_serve(tensor_cores, precision, head_size, scale, is_served):
+def test_what_these_kernels_serve(matrix_units, precision, head_size, scale, is_served):
     x = node_of(nn.zeros((20, head_size)))
     with nn.precision(precision):
-        assert (kernels.cores_for(x, x, scale, x.dtype) is not None) == is_served
+        assert (kernels.units_for(x, x, scale, x.dtype) is not None) == is_served
 
 
 @WGMMA_ONLY
-def test_16_bit_values_that_the_program_has_widened_get_float32_attention(tensor_cores, launched, device):
+def test_16_bit_values_that_the_program_has_widened_get_float32_attention(matrix_units, launched, device):
     x, traits = nn.tensor(normal(2, 32, 16), "bfloat16"), device.traits
     with dry_run("gpu") as sources:
         device.traits = traits
@@ -140,7 +159,7 @@ def test_16_bit_values_that_the_program_has_widened_get_float32_attention(tensor
 
 
 @WGMMA_ONLY
-def test_views_of_one_16_bit_array_are_read_in_place(tensor_cores, device):
+def test_views_of_one_16_bit_array_are_read_in_place(matrix_units, device):
     def step(joint, dout):
         given = *(joint[:, :, n] for n in range(3)), dout
         results = passes(nn.attention, *(x.swapaxes(1, 2) for x in given))
@@ -154,9 +173,9 @@ def test_views_of_one_16_bit_array_are_read_in_place(tensor_cores, device):
     assert sorted(each.name for each in sources) == PASSES
 
 
-def test_a_busy_card_gives_the_same_bits_each_time(tensor_cores, device):
+def test_a_busy_card_gives_the_same_bits_each_time(matrix_units, device):
     """A missing wait would show here."""
-    if "NVIDIA" not in device.handle.vendor:
+    if not is_real(matrix_units, device):
         pytest.skip("the emulation does nothing at the same time")
     given = [nn.tensor(normal(64, 700, 64, seed=seed), "bfloat16") for seed in range(4)]
     step = nn.jit(passes)

@@ -1,4 +1,4 @@
-"""The matrix kernel for stored 16-bit operands, against the plain one. A CPU emulates the tensor cores."""
+"""The matrix kernel for matrix units, against the plain one. A CPU emulates their instructions."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from checks import assert_close, integers
 from emitted import both_passes
-from emulated_cores import WGMMA_ONLY
+from emulated_units import ALL_BUT_WGMMA, WGMMA_ONLY, is_real, only
 
 import litenn as nn
 from litenn.compiler.target import Target
@@ -15,7 +15,7 @@ from litenn.ops.matrix.pipelined import PipelinedProduct
 from litenn.ops.matrix.problem import Axis, Problem
 from litenn.tools.trials import Trial
 
-pytestmark = pytest.mark.usefixtures("tensor_cores")
+pytestmark = pytest.mark.usefixtures("matrix_units")
 
 
 @pytest.fixture(autouse=True)
@@ -28,31 +28,83 @@ def whole_numbers(*shape, seed=0):
     return integers(*shape, low=-1, high=2, seed=seed).astype(np.float32)
 
 
-def in_mixed(function, *arrays, products):
-    with nn.precision("mixed"), nn.profile() as profile:
+def pipelined(function, *arrays, products, precision="mixed"):
+    with nn.precision(precision), nn.profile() as profile:
         results = nn.jit(both_passes)(function, *arrays)
     assert sum(x.launches for x in profile.kernels if "stages[" in x.source) == products
     return results
 
 
-@pytest.mark.parametrize("layouts", ["kk", "kt", "tk", "tt"])
-def test_tilings_match_the_plain_kernel_at_their_edges(device, layouts):
-    """All tilings on a card that has tensor cores, and one for each layout where they are emulated."""
-    rows, k, columns = 264, 328, 200
+def options_and_trial(device, layouts, precision, sizes=(264, 328, 200)):
+    """`layouts` has a letter for each operand: "k" if K runs along its lines, and "t" if not."""
+    rows, k, columns = sizes
     (a_row, a_k), (b_column, b_k) = (
         (k, 1) if layout == "k" else (1, size) for layout, size in zip(layouts, (rows, columns))
     )
     axes = Axis(rows, a_row, 0, columns), Axis(columns, 0, b_column, 1), Axis(k, a_k, b_k, 0)
-    problem, precision = (
-        Problem((), *((axis,) for axis in axes)),
-        "float16" if "t" in layouts[0] else "bfloat16",
-    )
+    problem = Problem((), *((axis,) for axis in axes))
     options = choice.choices("matmul", problem, Target(device, device.traits), precision)
     options = [each for each in options if isinstance(each.product, PipelinedProduct)]
-    if "NVIDIA" not in device.name:
+    return options, Trial(problem, device, precision)
+
+
+@pytest.mark.parametrize("layouts", ["kk", "kt", "tk", "tt"])
+@pytest.mark.sweep(4)  # one case for each instruction
+def test_tilings_match_the_plain_kernel_at_their_edges(matrix_units, device, layouts):
+    """All tilings on a card that has the instruction, and one for each layout where it is emulated."""
+    options, trial = options_and_trial(device, layouts, "float16" if "t" in layouts[0] else "bfloat16")
+    if not is_real(matrix_units, device):
         options = [options[int(layouts, 36) * 7 % len(options)]]
-    trial = Trial(problem, device, precision)
     assert options and [each.label for each in options if trial.seconds(each) == math.inf] == []
+
+
+def check_tiling(device, layouts, precision, sizes, is_split, has_slabs):
+    options, trial = options_and_trial(device, layouts, precision, sizes)
+    option = next(
+        each
+        for each in options
+        if (each.product.splits > 1) == is_split
+        and (each.product.tiles.slab_rows < each.product.tiles.rows) == has_slabs
+    )
+    assert trial.seconds(option) < math.inf, option.label
+
+
+@pytest.mark.many_barriers
+@pytest.mark.parametrize(
+    ("layouts", "is_split", "has_slabs"),
+    [("kk", True, True), ("kt", False, True), ("tk", True, False), ("tt", True, True)],
+)
+@ALL_BUT_WGMMA  # whose tiles have room for all their results
+@pytest.mark.sweep(12)
+def test_a_split_k_and_results_in_slabs(device, layouts, is_split, has_slabs):
+    check_tiling(device, layouts, "bfloat16", (136, 1032, 200), is_split, has_slabs)
+
+
+# With odd sizes, the loader reads single floats.
+ROUNDED = pytest.mark.parametrize(
+    ("layouts", "sizes", "is_split", "has_slabs"),
+    [
+        ("kk", (132, 1028, 68), True, False),
+        ("kt", (131, 77, 133), False, True),
+        ("tk", (67, 1027, 131), True, True),
+        ("tt", (132, 72, 260), False, False),
+    ],
+)
+
+
+@pytest.mark.many_barriers
+@ROUNDED
+@pytest.mark.sweep(8)
+def test_operands_that_are_rounded_to_bf16(device, layouts, sizes, is_split, has_slabs):
+    check_tiling(device, layouts, "bf16", sizes, is_split, has_slabs)
+
+
+@pytest.mark.many_barriers
+@ROUNDED
+@only("wgmma", "mma", "plain_mma")
+@pytest.mark.sweep(6)
+def test_operands_that_are_rounded_to_tf32(device, layouts, sizes, is_split, has_slabs):
+    check_tiling(device, layouts, "tf32", sizes, is_split, has_slabs)
 
 
 @pytest.mark.many_barriers
@@ -67,14 +119,12 @@ def test_tilings_match_the_plain_kernel_at_their_edges(device, layouts):
 )
 def test_both_passes_of_a_product(function, shapes):
     arrays = [whole_numbers(*shape, seed=at) for at, shape in enumerate(shapes)]
-    for result, expected in zip(in_mixed(function, *arrays, products=3), both_passes(function, *arrays)):
+    for result, expected in zip(pipelined(function, *arrays, products=3), both_passes(function, *arrays)):
         assert result.dtype == np.float32
         assert_close(result, expected, 0)
 
 
-@pytest.mark.many_barriers
-@WGMMA_ONLY
-@pytest.mark.parametrize(
+CONVOLUTIONS = pytest.mark.parametrize(
     ("op", "x_shape", "weight_shape", "options"),
     [
         (nn.conv2d, (3, 16, 7, 6), (24, 16, 3, 3), {}),
@@ -84,11 +134,41 @@ def test_both_passes_of_a_product(function, shapes):
         (nn.conv_transpose2d, (2, 8, 5, 4), (8, 3, 4, 4), {}),
     ],
 )
-def test_all_passes_of_a_convolution(op, x_shape, weight_shape, options):
+
+
+def check_convolution(op, x_shape, weight_shape, options, precision="mixed"):
     def function(x, weight):
         y = op(x, weight, **options)
         return nn.relu(y) * 2
 
     arrays = whole_numbers(*x_shape), whole_numbers(*weight_shape, seed=1)
-    for result, expected in zip(in_mixed(function, *arrays, products=3), both_passes(function, *arrays)):
+    found = pipelined(function, *arrays, products=3, precision=precision)
+    for result, expected in zip(found, both_passes(function, *arrays)):
         assert_close(result, expected, 0)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
+@CONVOLUTIONS
+def test_all_passes_of_a_convolution(op, x_shape, weight_shape, options):
+    check_convolution(op, x_shape, weight_shape, options)
+
+
+@pytest.mark.many_barriers
+@CONVOLUTIONS
+@ALL_BUT_WGMMA
+@pytest.mark.sweep(5)  # one case for each instruction
+def test_every_instruction_convolves(op, x_shape, weight_shape, options):
+    check_convolution(op, x_shape, weight_shape, options)
+
+
+@pytest.mark.many_barriers
+@pytest.mark.sweep(7)
+def test_a_convolution_whose_operands_are_rounded(monkeypatch):
+    choices = choice.choices
+
+    def plain_kernels_last(*arguments):
+        return sorted(choices(*arguments), key=lambda each: not isinstance(each.product, PipelinedProduct))
+
+    monkeypatch.setattr(choice, "choices", plain_kernels_last)
+    check_convolution(nn.conv2d, (3, 17, 7, 5), (23, 17, 3, 3), {}, "bf16")

@@ -1,4 +1,4 @@
-"""`nn.precision` and every family of tiles. Tensor cores take part where the device has them."""
+"""`nn.precision` and every family of tiles. Matrix units take part where the device has them."""
 
 import math
 
@@ -9,9 +9,10 @@ from emitted import both_passes
 
 import litenn as nn
 from litenn.compiler.target import Target
-from litenn.ops.matrix import choice, tensor_cores
+from litenn.ops.matrix import choice, tilings
 from litenn.ops.matrix.problem import Axis, Problem
-from litenn.ops.tensor_cores.probe import should_have_tensor_cores
+from litenn.ops.matrix_units import INSTRUCTIONS
+from litenn.ops.matrix_units.probe import expected_units, works
 from litenn.tools.trials import Trial
 
 TOLERANCES = {"tf32": 2e-3, "bf16": 2e-2}
@@ -33,21 +34,22 @@ def spread_out(options, count):
     ("function", "shapes"),
     [(nn.matmul, [(515, 260), (260, 387)]), (nn.conv2d, [(9, 32, 17, 15), (70, 32, 3, 3)])],
 )
-def test_tensor_cores_round_a_little_and_other_devices_not_at_all(device, precision, function, shapes):
+def test_matrix_units_round_a_little_and_other_devices_not_at_all(device, precision, function, shapes):
     arrays = [normal(*shape) for shape in shapes]
     exact = both_passes(function, *arrays)
     with nn.precision(precision):
         rounded = both_passes(function, *arrays)
     for result, expected in zip(rounded, exact, strict=True):
         assert_close(result, expected, TOLERANCES[precision])
-    assert np.array_equal(rounded[0], exact[0]) != should_have_tensor_cores(device.traits)
+    assert np.array_equal(rounded[0], exact[0]) != any(expected_units(device.traits, precision))
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("is_async", [False, True], ids=["mma", "wgmma"])
-def test_each_path_that_the_card_has_passes_its_probe(device, precision, is_async):
-    is_there = should_have_tensor_cores(device.traits, is_async)
-    assert choice.has_tensor_cores(device, precision, is_async) == is_there
+@pytest.mark.parametrize("name", INSTRUCTIONS)
+def test_each_path_that_the_card_has_passes_its_probe(device, precision, name):
+    is_there = name in device.traits.matrix_instructions and precision in INSTRUCTIONS[name].types
+    expected = [each for each in expected_units(device.traits, precision) if each.instruction.name == name]
+    assert any(works(device, each) for each in expected) == is_there
 
 
 def test_an_unknown_precision_is_refused():
@@ -63,10 +65,9 @@ def test_tiles_that_tuning_could_pick_match_the_plain_kernel(device, each_style,
     problem = matrix_problem(*sizes, is_turned)
     options = spread_out(choice.choices("matmul", problem, Target(device, device.traits), "float32"), 2)
     for precision in TOLERANCES:
-        for is_async in (False, True):
-            if not device.traits.is_cpu and should_have_tensor_cores(device.traits, is_async):
-                estimates = tensor_cores.estimates("matmul", problem, device.traits, precision, is_async)
-                options += [choice.Choice(*each, False) for each in spread_out(list(estimates), 2)]
+        for units in expected_units(device.traits, precision):
+            estimates = tilings.estimates("matmul", problem, device.traits, units, rounds=True)
+            options += [choice.Choice(*each, False) for each in spread_out(list(estimates), 2)]
     trial = Trial(problem, device)
     assert [option.label for option in options if trial.seconds(option) == math.inf] == []
 

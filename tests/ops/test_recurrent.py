@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from checks import assert_close, case, check, counters_are_zero, counting, integers, normal
 from emitted import dry_run
+from emulated_units import only, traits_for
 
 import litenn as nn
 from litenn.backend.memory import Pool
@@ -152,9 +153,9 @@ def test_a_team_that_times_out_gives_the_same_bits(
 
 
 @pytest.mark.many_barriers
-@pytest.mark.parametrize("tensor_cores", ["mma"], indirect=True)
+@only("mma")
 @pytest.mark.parametrize(("name", "operand", "tolerance"), [("lstm", "bf16", 3e-2), ("gru", "tf32", 4e-3)])
-def test_teams_on_tensor_cores(name, operand, tolerance, tensor_cores, teams):
+def test_teams_on_tensor_cores(name, operand, tolerance, matrix_units, teams):
     teams(6, operand)
     _, text = agrees_with_the_composed_form(CELLS[name], (4, 11, 2, 35), tolerance=tolerance)
     assert f"multiply_{operand}" in text
@@ -181,9 +182,11 @@ def test_on_a_card_teams_finish_without_a_second_walk(name, sizes, precision, de
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "mixed"])
-@pytest.mark.parametrize("capability", [0, 86, 90])
-def test_groups_wait_only_on_cards_where_all_fit(capability, precision, device):
-    with dry_run("gpu", compute_capability=capability, compute_units=46):
+@pytest.mark.parametrize(
+    ("capability", "instructions"), [(0, ()), (0, ("xmx8",)), (86, ("mma",)), (90, ("wgmma", "mma"))]
+)
+def test_groups_wait_only_on_cards_where_all_fit(capability, instructions, precision, device):
+    with dry_run("gpu", compute_capability=capability, matrix_instructions=instructions, compute_units=46):
         has = layouts.resources(Target(device, device.traits), precision)
     every = [
         layouts.Problem(blocks, 2, width, *sides)
@@ -199,7 +202,7 @@ def test_groups_wait_only_on_cards_where_all_fit(capability, precision, device):
 
 @pytest.mark.parametrize(("rows", "width", "is_one_kernel"), [(32, 1024, True), (2048, 1024, False)])
 def test_huge_steps_are_products_of_their_own(rows, width, is_one_kernel):
-    with dry_run("gpu", compute_capability=90, compute_units=132) as sources, nn.no_grad():
+    with dry_run("gpu", **traits_for("wgmma"), compute_units=132) as sources, nn.no_grad():
         recurrence(
             LSTM_CELL,
             nn.zeros((1, rows, 1, 4, width)),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from checks import assert_close, case, check, integers, normal
 from emitted import FAMILIES, dry_run, rows_of
+from emulated_units import TENSOR_CORES, only
 
 import litenn as nn
 from litenn import graph
@@ -391,7 +392,8 @@ def test_mixed_precision_does_not_round_a_carry():
 
 
 @pytest.mark.many_barriers
-def test_a_weight_is_rounded_once_for_tensor_cores(tensor_cores):
+@only(*TENSOR_CORES)
+def test_a_weight_is_rounded_once_for_matrix_units(matrix_units):
     h, xs, w = map(nn.tensor, (normal(64, 256), normal(3, 64, 256), normal(256, 256) / 16))
 
     def run(loop):

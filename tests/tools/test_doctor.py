@@ -1,6 +1,7 @@
 """`litenn doctor`: its checks, its report, and the fast paths that it turns off."""
 
 import getpass
+import math
 import os
 import re
 import signal
@@ -14,22 +15,25 @@ import numpy as np
 import pytest
 from checks import child_environment
 from emitted import dry_run
+from emulated_units import traits_for
 
 import litenn as nn
 from litenn.backend import discovery, driver, fast_paths
 from litenn.backend.device import Device
 from litenn.backend.fast_paths import FAST_PATHS
+from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import lanes, memo, templates
 from litenn.ops.elementwise.formula import Elementwise
-from litenn.ops.matrix import choice
-from litenn.ops.tensor_cores import instructions
-from litenn.tools import checks, doctor
+from litenn.ops.matrix.pipelined import PipelinedProduct
+from litenn.ops.matrix_units import probe, units
+from litenn.tools import checks, doctor, trials
 from litenn.tools.commands import main
 from litenn.tools.transcript import Transcript
 
 PACKAGE = Path(nn.__file__).parent
 HOPPER = {
     "compute_capability": 90,
+    "matrix_instructions": ("wgmma", "mma"),
     "compute_units": 132,
     "groups_cooperate": True,
     "merges": True,
@@ -53,7 +57,8 @@ def examine(record, device, monkeypatch):
 
     def lines(*own):
         examination = doctor._Examination(device, str(record.parents[1]), 60)
-        return dict(examination.lines([*map(doctor.checking, own)], record))
+        probes = [each if isinstance(each, doctor.Probe) else doctor.checking(each) for each in own]
+        return dict(examination.lines(probes, record))
 
     monkeypatch.setattr(doctor, "isolated", in_this_process)
     return lines
@@ -125,6 +130,7 @@ def test_a_check_finds_one_wrong_element_of_a_gradient():
         (lambda x: x.tiles_products, ["tiled matrix products"]),
         (lambda x: x.tiles_products or x.tiles_attention, ["tiled matrix products", "tiled attention"]),
         (lambda x: x.tiles_products and x.compute_capability, ["tensor cores"]),
+        (lambda x: x.tiles_products and bool(x.matrix_instructions), ["matrix units"]),
         (lambda x: x.walks_sequences and x.compute_capability and x.forms_teams, ["LSTM teams"]),
         (lambda x: x.merges, ["merged launches"]),
         (lambda x: x.tiles_attention and bool(x.shuffle), ["sub-groups"]),
@@ -231,6 +237,10 @@ def texts_of(own, style, **traits):
         ("depthwise kernels", checks.depthwise_convolution),
         ("LSTM and GRU kernels", checks.lstm_and_gru),
         ("tensor cores", checks.matmul_in_16_bits),
+        ("matrix units", checks.matmul_in_tf32_and_bf16),
+        ("matrix units", checks.matmul_in_16_bits),
+        ("matrix units", checks.convolution_in_16_bits),
+        ("matrix units", checks.attention_in_16_bits),
         ("LSTM teams", checks.lstm_and_gru),
         ("merged launches", checks.merged_launches),
         ("sub-groups", checks.softmax_and_norms),
@@ -249,8 +259,8 @@ def test_the_checks_use_every_template(monkeypatch):
 
     monkeypatch.setattr(templates._environment, "get_template", noting)
     monkeypatch.setattr(memo, "_drafts", type(memo._drafts)())  # or earlier tests' kernels are not rendered
-    instructions._multiplier.cache_clear()
-    instructions._define_hopper_helpers.cache_clear()
+    units._multiplier.cache_clear()
+    units._define_hopper_helpers.cache_clear()
     for style, traits in (("cpu", {"merges": True}), ("gpu", {}), ("gpu", HOPPER)):
         texts_of(checks.ALL, style, **traits)
     every = {path for path in PACKAGE.rglob("*.cl") if re.search("{{ |{% ", path.read_text("utf-8"))}
@@ -266,22 +276,59 @@ def test_the_checks_pass_with_all_paths_off(check, each_style, device, monkeypat
     assert doctor._compare(check) == doctor.Finding("ok")
 
 
+@pytest.fixture
+def card(device, monkeypatch):
+    """A function that gives the device a row. The instructions named in `failing` fail their probe."""
+
+    def pretend(row, failing=()):
+        traits = traits_of(device.handle, "gpu")._replace(**traits_for(row), group_size=256)
+        monkeypatch.setattr(device, "traits", traits)
+        for module in (doctor, probe):
+            monkeypatch.setattr(module, "works", lambda _, units: units.instruction.name not in failing)
+
+    return pretend
+
+
 @pytest.mark.parametrize(
-    ("working", "finding"),
+    ("row", "failing", "finding"),
     [
-        ((True, False), "tf32 uses wgmma, bf16 uses wgmma, bfloat16 uses wgmma, float16 uses wgmma"),
+        ("wgmma", [], "in use: wgmma on bf16, wgmma on f16, wgmma on tf32"),
         (
-            (False,),
-            "wgmma fails for tf32, wgmma fails for bf16, wgmma fails for bfloat16, wgmma fails for float16, "
-            "tf32 uses mma, bf16 uses mma, bfloat16 uses mma, float16 uses mma",
+            "wgmma",
+            ["wgmma"],
+            "wgmma on bf16 fails; wgmma on f16 fails; wgmma on tf32 fails; "
+            "in use: mma on bf16, mma on f16, mma on tf32",
         ),
+        ("wmma_rdna3", [], "in use: wmma_rdna3 on bf16, wmma_rdna3 on f16"),
+        ("xmx16", [], "in use: xmx16 on bf16, xmx16 on f16"),
+        ("xmx8", ["xmx8"], "xmx8 on bf16 fails; xmx8 on f16 fails; not in use"),
     ],
 )
-def test_doctor_says_which_tensor_cores_are_in_use(device, monkeypatch, working, finding):
-    monkeypatch.setattr(device, "traits", device.traits._replace(compute_capability=90, group_size=256))
-    monkeypatch.setattr(choice, "_works", lambda device, precision, is_async: is_async in working)
-    monkeypatch.setattr(choice.probe, "works", lambda device, cores: cores.is_async in working)
-    assert doctor._tensor_cores() == doctor.Finding(finding, is_fault="fails" in finding)
+def test_doctor_says_which_matrix_units_are_in_use(card, row, failing, finding):
+    card(row, failing)
+    assert doctor._matrix_units() == doctor.Finding(finding, is_fault=bool(failing))
+
+
+@pytest.mark.parametrize("row", ["wgmma", "wmma_rdna4", "xmx8"])
+@pytest.mark.parametrize(
+    ("seconds", "finding", "is_off"),
+    [(0.001, "2,147 GFLOP/s", False), (0.004, "537 GFLOP/s", True), (math.inf, "wrong results", True)],
+    ids=["faster", "slower", "wrong"],
+)
+def test_matrix_units_stay_on_only_if_right_and_faster(
+    row, seconds, finding, is_off, card, examine, record, monkeypatch
+):
+    trial = mock.Mock(
+        seconds=lambda choice: seconds if isinstance(choice.product, PipelinedProduct) else 0.002
+    )
+    monkeypatch.setattr(trials, "Trial", lambda *_: trial)
+    card(row)
+    lines = examine(*(each for each in doctor.measurements() if each.name.startswith("matrix units")))
+    rates = f"{finding} by {row} on bf16, against 1,074 GFLOP/s by the plain kernel"
+    cure = "\nIt passes without matrix units." * is_off
+    assert lines["matrix units' rate"] == doctor.Finding(rates + cure, is_fault=is_off)
+    assert (lines["matrix units"].text == "not in use") == is_off
+    assert fast_paths.turned_off(record) == ["matrix units"] * is_off
 
 
 @pytest.mark.parametrize(

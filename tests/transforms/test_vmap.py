@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from batches import RUNS, as_list, assert_all_close, check_vmap, looped, with_gradients
 from checks import assert_close, counting, integers, normal
+from emulated_units import TENSOR_CORES, only
 
 import litenn as nn
 
@@ -198,7 +199,8 @@ def test_attention_in_tiles(axes):
 
 @pytest.mark.slow
 @pytest.mark.sweep(2)
-def test_attention_on_tensor_cores(tensor_cores):
+@only(*TENSOR_CORES)
+def test_attention_on_matrix_units(matrix_units):
     def f(q, k):
         return nn.attention(q, k, k).astype("float32")
 

@@ -9,7 +9,7 @@ int PURE clamp(int, int, int);
 uint PURE abs(int), PURE abs(uint);
 LOADS(2) LOADS(4) LOADS(8) LOADS(16)
 float PURE erf(float), PURE tanh(float);
-float PURE exp(float), PURE expm1(float), PURE log(float), PURE log1p(float);
+float PURE exp(float), PURE exp2(float), PURE expm1(float), PURE log(float), PURE log1p(float);
 float PURE sin(float), PURE cos(float), PURE tan(float), PURE asin(float), PURE acos(float), PURE atan(float);
 float PURE sinh(float), PURE cosh(float), PURE asinh(float), PURE acosh(float), PURE atanh(float);
 float PURE fmod(float, float), PURE hypot(float, float), PURE pow(float, float);

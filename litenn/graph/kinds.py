@@ -72,6 +72,7 @@ class Formula(Inline):
     """An element-wise op: a C expression over `{0}`, `{1}`, ..., with a space on each side of an operator.
 
     `$exp` is `exp`, but `vector_exp` on a CPU, whose built-in functions would not be vectorised.
+    NVIDIA's cards get `ptx_exp2` for `$exp2` in the same way.
     """
 
     name: str

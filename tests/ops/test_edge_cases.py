@@ -1,5 +1,7 @@
 """Inputs that have broken other frameworks, eager and under jit."""
 
+import math
+
 import numpy as np
 import pytest
 from checks import assert_close
@@ -175,6 +177,21 @@ def test_powers_of_special_values_are_those_of_c():
     np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
 
 
+@pytest.mark.usefixtures("each_style")
+def test_gelu_and_its_slope_over_all_floats(device):
+    sizes = np.float32([*np.linspace(0, 9, 2000), *np.geomspace(1e-30, 3e38, 200)])
+    x = nn.tensor([np.inf, np.nan, *sizes, *-sizes], requires_grad=True)
+    y = nn.gelu(x)
+    slope, y, x = nn.grad(y.sum(), [x])[0].numpy(), y.numpy(), np.float64(x.numpy()[2:])
+    cdf = np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+    assert y[0] == np.inf and np.isnan([y[1], slope[1]]).all()
+    assert (abs(y[2:] - x * cdf) <= 2e-7 * abs(x)).all()
+    np.testing.assert_allclose(slope[2:], cdf + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi), 0, 2.5e-7)
+    if not device.traits.is_cpu:  # 1 + erf would cancel
+        np.testing.assert_allclose(y[2:][x > -5], (x * cdf)[x > -5], 2e-3)
+
+
+@pytest.mark.usefixtures("each_style")
 def test_the_gradient_of_cross_entropy_has_no_subnormal_numbers():
     logits = nn.tensor([-np.arange(120.0)], requires_grad=True)
     grad = nn.grad(nn.cross_entropy(logits, [1]), [logits])[0].numpy()[0]

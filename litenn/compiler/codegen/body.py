@@ -321,4 +321,6 @@ def _template(op: Formula | Convert, dtype: DType, traits: Traits) -> str:
         or (traits.loses_subtractions and not traits.is_cpu and op.intel_cpu_code)
         or op.code
     )
-    return str(own).replace("$", "vector_" * traits.is_cpu)
+    start, *rest = str(own).split("$")
+    calls = (each.partition("(") for each in rest)
+    return start + "".join(f"{helpers.best_for(traits, name)}({after}" for name, _, after in calls)

@@ -10,7 +10,7 @@ from litenn.graph import Flow
 from litenn.ops.arguments import as_axis, check_choice
 from litenn.ops.elementwise.binary import clip, where
 from litenn.ops.elementwise.formula import as_float, typed_like
-from litenn.ops.elementwise.unary import erf, exp, expm1, log, square, unary
+from litenn.ops.elementwise.unary import Unary, exp, expm1, log, unary
 
 # Not fmax, which would hide a NaN.
 relu = unary(
@@ -39,11 +39,18 @@ softplus = unary(
     flow=Flow.WIDENING,
 )
 _exact_gelu = unary(
-    "gelu",
-    "0.5f * {0} * (1.0f + $erf({0} * M_SQRT1_2_F))",
-    lambda grad, out, x: grad * _gelu_slope(x),
-    "x · Φ(x).",
-    17,
+    "gelu", "{0} * $normal_cdf({0})", lambda grad, out, x: grad * _gelu_slope(x), "x · Φ(x).", 17
+)
+_normal_cdf = unary(
+    "normal_cdf", "$normal_cdf({0})", lambda grad, out, x: grad * _normal_density(x), "Φ(x).", 16
+)
+_normal_density: Unary = unary(
+    "normal_density",
+    "0.39894228f * $exp2({0} * {0} * (-0.5f * M_LOG2E_F))",
+    lambda grad, out, x: -grad * x * out,
+    "The slope of Φ.",
+    8,
+    flow=Flow.WIDENING,
 )
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -89,8 +96,7 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
 
 
 def _gelu_slope(x: Tensor) -> Tensor:
-    cdf, bell = named(0.5 + 0.5 * erf(x * math.sqrt(0.5)), "cdf"), named(exp(-0.5 * square(x)), "bell")
-    return named(cdf + x * bell * (1 / math.sqrt(2 * math.pi)), "slope")
+    return named(named(_normal_cdf(x), "cdf") + x * named(_normal_density(x), "density"), "slope")
 
 
 @operation

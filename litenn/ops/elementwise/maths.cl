@@ -98,6 +98,15 @@ float exp_up_to_one(float x) {
     return x < -87.0f ? 0.0f : power;
 }
 
+// 2^x for x <= 0, in the manner of exp_up_to_one. It gives 0 below 2^-80, whose multiples may be subnormal.
+float vector_exp2(float x) {
+    const float rounder = 0x1.8p23f + 127;
+    const float r = x - (x + rounder - rounder), r2 = r * r;
+    const float tail = 0.0555033237f + r * 0.00961843692f + r2 * (1.33988739e-3f + r * 1.5353362e-4f);  // fitted
+    const float power = 1.0f + r * (0.693147182f + r * 0.240226477f + r2 * tail);
+    return x < -80.0f ? 0.0f : power * as_float(as_uint(x + rounder) << 23);
+}
+
 // e^x - 1, in the manner of vector_exp.
 float vector_expm1(float x) {
     return fabs(x) < 0.35f ? expm1_near_zero(x) : vector_exp(x) - 1.0f;
@@ -141,6 +150,29 @@ float vector_erf(float x) {
     const float s = x * (1.12837921f + z * 0.342219707f + z2 * (0.0804802929f + z * 0.0125898025f + z2 * high));
     const float ratio = s / sqrt(1.0f + s * s);
     return z > 16.0f ? copysign(1.0f, x) : ratio;
+}
+
+// log2 of the chance that a standard normal number lies further from 0 than x, by a fitted polynomial.
+// That falls all the way to -infinity, and its error grows only as the chance vanishes.
+float log2_of_tails(float x) {
+    const float a = fabs(x);
+    const float high = -2.04842217e-4f + a * (-1.52783163e-4f + a * (3.1178537e-5f - a * 2.04778939e-6f));
+    return a * (-1.151106f + a * (-0.459198236f + a * (-0.0525362566f + a * (7.13631278e-3f + a * high))));
+}
+
+// The chance that such a number lies below x. erf takes a GPU twice as long, and cancels below 0.
+float normal_cdf(float x) {
+    return fabs((x > 0.0f ? 1.0f : 0.0f) - 0.5f * exp2(log2_of_tails(x)));
+}
+
+// normal_cdf, with NVIDIA's instruction for the power.
+float ptx_normal_cdf(float x) {
+    return fabs((x > 0.0f ? 1.0f : 0.0f) - 0.5f * ptx_exp2(log2_of_tails(x)));
+}
+
+// The chance that a standard normal number lies below x. A CPU has no instruction for exp2, so erf is quicker.
+float vector_normal_cdf(float x) {
+    return 0.5f + 0.5f * vector_erf(x * M_SQRT1_2_F);
 }
 
 // The 32 bits that begin `shift` bits into the first of two words.

@@ -17,7 +17,7 @@ from litenn.ops.shape.views import Broadcast, check_broadcasts_to, with_shape
 # take a hundred times as long to multiply by such numbers.
 _POWER = Elementwise(
     "exp",
-    "({0} < -55.0f ? 0.0f : 1.0f) * $exp({0} < -55.0f ? 0.0f : {0})",
+    "({0} < -55.0f ? 0.0f : 1.0f) * $exp2({0} * M_LOG2E_F)",
     8,
     flow=Flow.WIDENING,
     rule=lambda grad, out, x: [grad * out],

@@ -73,6 +73,8 @@ _COMPOSITES: dict[str, Callable[..., Tensor]] = {
     "gelu": lambda x: x * (erf(x / math.sqrt(2)) + 1) * 0.5,
     "isfinite": lambda x: abs(x) < math.inf,
     "log1p": _log1p,
+    "normal_cdf": lambda x: (erf(x / math.sqrt(2)) + 1) * 0.5,
+    "normal_density": lambda x: exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
     "not_equal": lambda a, b: ~(a == b),
     "rsqrt": lambda x: 1 / sqrt(x),
     "snake": _snake,

@@ -102,10 +102,19 @@ def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node
     if node in broadcast:  # a step that finishes a reduction is free in that reduction's kernel
         return tree.cost <= _CHEAP and not finishes
     if readers[node] > 1:
+        if node.dtype in NARROW_TYPES and _replaces_product(node, tree, readers):
+            return False
         bytes_read = sum(each.nbytes for each in tree.reads)
         bytes_if_stored = (2 if node.dtype in NARROW_TYPES else 4) * node.size
         return tree.cost <= _CHEAP and 2 * bytes_read <= 3 * bytes_if_stored
     return True
+
+
+def _replaces_product(node: Node, tree: Tree, readers: Counter[Node]) -> bool:
+    """Whether an epilogue can store it in the place of its product. A bias is then added only once."""
+    aligned = [x for x, access in tree.reads.items() if access is Reads.SAME]
+    products = [x for x in aligned if isinstance(x.op, Kernel) and x.op.has_epilogue]
+    return bool(products) and all(readers[x] == 1 for x in (*products, *tree.ops) if x is not node)
 
 
 def _tree(node: Node, inlined: dict[Node, Tree]) -> Tree:

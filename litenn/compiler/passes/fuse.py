@@ -21,6 +21,8 @@ from litenn.graph import (
     Pick,
     Reduce,
     Scope,
+    View,
+    is_packed,
     layout_of,
     row_count,
 )
@@ -98,10 +100,11 @@ class _Grouping:
         layout = layout_of(node.inputs[0].shape, op.axes) if isinstance(op, Reduce) else None
         size = node.inputs[0].size if layout else node.size
         producers = {self._group_of[each] for each in tree.reads if each.op is not STORED}
+        aligned = [self._source(each) for each, access in tree.reads.items() if access is Reads.SAME]
+        aligned += [x for x in tree.ops if isinstance(x.op, View) and x.op.is_contiguous and not is_packed(x)]
         if isinstance(op, Pick):
             group = self._group_of[node.inputs[0]]
         else:
-            aligned = [self._source(each) for each, access in tree.reads.items() if access is Reads.SAME]
             siblings = {self._last_reader[each] for each in aligned if each in self._last_reader}
             candidates = (
                 ()
@@ -129,7 +132,7 @@ class _Grouping:
         group.op_count += len(tree.ops)
         group.layout = None if group.kernel else group.layout or layout
         self._group_of[node] = group
-        self._last_reader.update((self._source(x), group) for x, at in tree.reads.items() if at is Reads.SAME)
+        self._last_reader.update(dict.fromkeys(aligned, group))
 
     def _source(self, node: Node) -> Node | Group:
         """Partial sums that stem from one product's stores count as one array, to be finished together."""

@@ -5,6 +5,7 @@ from litenn.graph.copies import *
 from litenn.graph.dtypes import *
 from litenn.graph.kinds import *
 from litenn.graph.nodes import *
+from litenn.graph.padding import *
 from litenn.graph.program import *
 from litenn.graph.rewriting import *
 from litenn.graph.scope import *

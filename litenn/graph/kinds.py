@@ -23,6 +23,14 @@ class Composite(Op):
         """The same op, but in float32 whatever the precision was."""
         return self
 
+    def in_padded_rows(self, *target_and_inputs: Any, **_: Any) -> Composite | None:
+        """The same op, but its result is a slice of longer rows. None unless that is quicker."""
+        return None
+
+    def neutral(self, x: Node) -> float | None:
+        """If it only combines elements of its input `x`, one that changes no result."""
+        return None
+
     @abstractmethod
     def lower(self, *target_and_inputs: Any, **_: Any) -> Node | list[Node]:
         """The same result or results, given a `Target` and the inputs."""

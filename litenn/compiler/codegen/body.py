@@ -195,6 +195,12 @@ class Body:
             return Index.of([(Axis(held, size), 1)])
         return Index((), int(str(held)) if str(held).isdecimal() else 0)
 
+    def clamped(self, index: Index, size: int) -> Index:
+        """`index`, or else the last one below `size`."""
+        return self.index(
+            code("min({0}, {1})", self.integer(index), self.writer.size(size - 1, "last")), size
+        )
+
     def unravel(self, index: Index, shape: Shape) -> list[Index]:
         """The coordinates of the flat `index` in an array of this shape."""
         if len(shape) > 1 and shape[0] == 1:  # which saves a division

@@ -12,6 +12,8 @@ _ELEMENT_BY_ELEMENT = (Flow.ELEMENTS, Flow.WIDENING, Flow.ANGLE, Flow.CAST)
 class Rounding(NamedTuple):
     narrow: Collection[Node] = ()  # these are bfloat16, if they come to be stored
     exact_products: Collection[Node] = ()  # these do not even round their operands
+    factors: Collection[Node] = ()  # the operands of products
+    exact: Collection[Node] = ()  # these reach the program or a kernel through no sum
 
 
 def rounding(nodes: Sequence[Node], outputs: Iterable[Node]) -> Rounding:
@@ -32,6 +34,8 @@ def rounding(nodes: Sequence[Node], outputs: Iterable[Node]) -> Rounding:
             and _flow(node) is Flow.PRODUCT
             and not any(x.base.serial in activations for x in node.inputs)
         },
+        {x.base for node in mixed if _flow(node) is Flow.PRODUCT for x in node.inputs},
+        exact,
     )
 
 

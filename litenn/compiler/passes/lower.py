@@ -13,7 +13,9 @@ from litenn.graph import (
     FUSION_BARRIER,
     STORED,
     Composite,
+    Convert,
     DType,
+    Formula,
     Inline,
     Kernel,
     Node,
@@ -21,11 +23,13 @@ from litenn.graph import (
     Pick,
     Reduce,
     Shape,
+    Span,
     View,
     current_scope,
 )
 
 _WORTH_FOLLOWING = 1 << 14  # elements. Fewer stay in a cache, and a result may need a launch to turn it back
+_DEEPEST_PADDED = 4  # ops on broadcasts that are computed again in longer rows
 _COPIES = (COPY, FUSION_BARRIER)  # which are there to put elements into another order
 
 
@@ -34,6 +38,7 @@ class Lowering:
 
     An activation's is bfloat16, which rounds it only if it comes to be stored. A lowered node
     may also be *reordered*: a view of a base whose axes lie in another order, such as with channels last.
+    Or it may be *padded*: a slice of a base with longer rows, which a GPU can move in whole packs.
     """
 
     def __init__(
@@ -44,6 +49,7 @@ class Lowering:
         self._results: dict[Node, list[Node]] = {}  # of the composite ops
         self._reordered: set[Node] = set()  # bases whose order stems from a composite op, and prevails
         self._from_broadcasts: set[Node] = set()
+        self._widths: dict[Node, int] = {}  # of the padded bases' rows, without the padding
         self.lowered: dict[Node, Node] = {}
         for node in inputs:
             self.lowered[node] = self._new(node, STORED, (), node.shape, node.dtype)
@@ -83,13 +89,25 @@ class Lowering:
             shape = shape and tuple(shape[axis] for axis in order)
         else:
             order = None
+        # What reaches the program is never padded, as it would have to be copied back.
+        length = 0 if node in self._rounding.exact else self._padded_length(op, inputs)
+        if length and isinstance(op, Composite):
+            whole = self._padded(inputs[0], length)
+            inputs = (self._adopted(graph.masked(whole, inputs[0].shape[-1], op.neutral(whole) or 0)),)
+        elif length:
+            inputs = tuple(self._padded(x, length) for x in inputs)
         for old, new in zip(node.inputs, inputs):
             graph.pass_on_role(node, old, new)
 
         dtype = BFLOAT16 if node in self._rounding.narrow else node.dtype
         if isinstance(op, Composite):
             op = op.unrounded() if node in self._rounding.exact_products else op
-            results = self._decomposed(node, op, inputs, dtype)
+            padding = op.in_padded_rows(self._target, *inputs) if node in self._rounding.narrow else None
+            results = self._decomposed(node, padding or op, inputs, dtype)
+            if length or padding:
+                results = [self._sliced(node, results[0], shape)]
+        elif length:
+            results = [self._sliced(node, self._merged(node, op, inputs, inputs[0].shape, dtype), shape)]
         else:
             results = [self._merged(node, op, inputs, shape, dtype)]
         if order:
@@ -126,6 +144,43 @@ class Lowering:
         """Whether it has an order of its own, unlike a broadcast and what follows from those alone."""
         is_broadcast = type(x.op) is View and x.op.repeats
         return not (is_broadcast or x.op is CONSTANT or x.base in self._from_broadcasts)
+
+    def _padded_length(self, op: object, inputs: Sequence[Node]) -> int:
+        """Of a padded input's whole rows, if `op` can take those. Or else 0."""
+        for x in inputs if self._widths else ():
+            if whole := self._with_padding(x):
+                is_reduction = isinstance(op, Composite) and op.neutral(x) is not None
+                return whole.shape[-1] if is_reduction or _takes_any_padding(op) else 0
+        return 0
+
+    def _with_padding(self, x: Node) -> Node | None:
+        width = self._widths.get(x.base)
+        return graph.with_padding(x, len(x.shape) - 1, width) if width and x.shape else None
+
+    def _padded(self, x: Node, length: int, depth: int = _DEEPEST_PADDED) -> Node:
+        """`x` in rows of this `length`. Ops on broadcasts are computed in those, so that they fuse."""
+        shape, view = (*x.shape[:-1], length), x.view
+        if x.op is CONSTANT:
+            return self._adopted(graph.like(x, CONSTANT, (), shape))
+        if view.strides[-1] == 0 or (self._with_padding(x) and x.base.shape[-1] == length):
+            return self._adopted(graph.viewed(x, view._replace(shape=shape)))
+        if depth and x in self._from_broadcasts and _takes_any_padding(x.op):
+            inputs = [self._padded(each, length, depth - 1) for each in x.inputs]
+            return self._adopted(graph.like(x, x.op, inputs, shape))
+        return self._adopted(graph.lengthened(x, length))
+
+    def _sliced(self, node: Node, result: Node, shape: Shape) -> Node:
+        """`result` without its padding. A product needs zeros there, and all readers share that one array."""
+        spans = [*map(Span, shape)]
+        result = self._adopted(graph.sliced(result, spans))
+        if not graph.is_packed(result):
+            self._widths[result.base] = shape[-1]
+            if node in self._rounding.factors and (whole := self._with_padding(result)):
+                result = graph.masked(whole, shape[-1])
+                graph.pass_on_role(node, node, result)
+                result = self._adopted(graph.sliced(result, spans))
+                self._widths[result.base] = shape[-1]
+        return result
 
     def _decomposed(self, node: Node, op: Composite, inputs: tuple[Node, ...], dtype: DType) -> list[Node]:
         if not op.takes_16_bits:
@@ -171,6 +226,11 @@ class Lowering:
         graph.pass_on_role(node, node, copy)
         self.lowered[copy] = copy
         return copy
+
+
+def _takes_any_padding(op: object) -> bool:
+    """An alarm must not go off for padding."""
+    return isinstance(op, Formula | Convert) and not op.alarms and op not in _COPIES
 
 
 def _stored_as(dtype: DType, result: Node) -> Node:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from litenn.backend.traits import Traits
 from litenn.compiler.passes.fuse import Group
-from litenn.graph import COPY, NARROW_TYPES, NO_SCOPE, Node, roughly
+from litenn.graph import COPY, FUSION_BARRIER, NARROW_TYPES, NO_SCOPE, Node, roughly
 
 _SMALL = 1 << 20  # elements; postponing a larger group would keep too much memory alive
 _TINY = 1 << 11  # elements that take a CPU less time than a launch
@@ -67,7 +67,7 @@ def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
 
 
 def _is_preparation(group: Group) -> bool:
-    is_rearranging = all(node.op is COPY or node.dtype in NARROW_TYPES for node in group.members)
+    is_rearranging = all(x.op in (COPY, FUSION_BARRIER) or x.dtype in NARROW_TYPES for x in group.members)
     return (
         is_rearranging and not group.needs and not group.updates_state and roughly(group.size) <= 4 * _SMALL
     )

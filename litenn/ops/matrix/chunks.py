@@ -8,6 +8,7 @@ from litenn.graph import BFLOAT16, FLOAT16, DType, Node, Shape, Span, ceil_div
 from litenn.ops.matrix_units import CHUNK, OPERAND_TYPES, working_units
 from litenn.ops.shape.slicing import padded
 
+_LINE = 64  # values
 _FEWEST_PRODUCTS = 1 << 22  # fewer take less time than the launches that might prepare their operands
 
 
@@ -23,6 +24,11 @@ def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: i
 
 def whole_chunks(size: int) -> int:
     return ceil_div(size, CHUNK) * CHUNK
+
+
+def padded_length(size: int) -> int:
+    """Whole chunks. A long row that needs padding anyway gets whole lines of the cache, which move sooner."""
+    return ceil_div(size, _LINE) * _LINE if size > _LINE**2 and size % CHUNK else whole_chunks(size)
 
 
 def is_aligned(x: Node, axis: int) -> bool:

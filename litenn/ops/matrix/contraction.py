@@ -27,13 +27,14 @@ from litenn.graph import (
 from litenn.ops.checks import check_fits, checks_arithmetic, report_overflow
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
 from litenn.ops.matrix.choice import Choice, choose
-from litenn.ops.matrix.chunks import is_aligned, laid_out, pipelined_type, whole_chunks
+from litenn.ops.matrix.chunks import is_aligned, laid_out, padded_length, pipelined_type
 from litenn.ops.matrix.problem import Axis, Free, Problem
 from litenn.ops.matrix.widening import widened_for
 from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
 _WORTH_REARRANGING = 1 << 28  # multiplications; fewer take about as long as the launch that rearranges
+_PADDED_WIDTH, _PADDED_SIZE = 64, 1 << 20  # the least of a result that gains more than padding costs
 _HIDES_OVERFLOW = 2.0**48  # if terms this large cancel, their rounding spoils an estimate in floats
 
 
@@ -50,6 +51,7 @@ class Contract(Primitive, Composite):
     result_axes: str
     precision: str = field(default_factory=lambda: context.precision)
     name: str = "matmul"
+    pads_rows: bool = False
     flow, takes_16_bits, chooses_layout = Flow.PRODUCT, True, True
 
     def infer(self, a: Node, b: Node) -> Spec:
@@ -58,6 +60,13 @@ class Contract(Primitive, Composite):
 
     def unrounded(self) -> "Contract":
         return replace(self, precision="float32")
+
+    def in_padded_rows(self, target: Target, a: Node, b: Node) -> "Contract | None":
+        if not (self.result_axes[-1:].islower() and self._pipelined_type(target, a, b)):
+            return None
+        shape, _ = self.infer(a, b)
+        pays = shape[-1] > _PADDED_WIDTH and math.prod(shape) >= _PADDED_SIZE
+        return replace(self, pads_rows=True) if pays and padded_length(shape[-1]) != shape[-1] else None
 
     def record(self, a: Node, b: Node) -> Node:
         return (
@@ -142,9 +151,10 @@ class Contract(Primitive, Composite):
             min(axes.index(k), axes.index(own), key=lambda axis: abs(x.view.strides[axis]) or math.inf)
             for (x, axes), own in zip(operands, outer)
         ]
-        sizes |= {axes[axis]: whole_chunks(x.shape[axis]) for (x, axes), axis in zip(operands, inner)}
+        padded = [axes[axis] for (_, axes), axis in zip(operands, inner)]
+        sizes |= {x: padded_length(sizes[x]) for x in (*padded, *self.result_axes[-1:] * self.pads_rows)}
         for (x, axes), axis in zip(operands, inner):
-            shape = tuple(sizes[letter] for letter in axes)
+            x, shape = graph.with_zero_padding(x, axis), tuple(sizes[letter] for letter in axes)
             is_most_of_base = x.dtype == dtype or 2 * x.size > x.base.size
             if shape == x.shape and is_aligned(x, axis) and is_most_of_base and x.op is not graph.CONSTANT:
                 yield graph.narrowed(x, dtype)

@@ -80,6 +80,9 @@ class Reduction(Primitive, Composite):
     def batched(self, x: Node) -> Node:
         return graph.apply(replace(self, axes=_after_examples(self.axes)), x)
 
+    def neutral(self, x: Node) -> float:
+        return self.reducer.identity
+
     def lower(self, target: Target, x: Node) -> Node:
         result = self.reduced(target, x) if self.keepdims else replace(self, keepdims=True).record(x)
         return graph.reshaped(result, self.infer(x)[0])
@@ -119,6 +122,9 @@ class Max(Reduction):
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
         chosen = is_extreme(x, self.kept(out, x))
         return [where(chosen, self.kept(grad, x) / named(chosen.sum(self.axes, keepdims=True), "ties"), 0.0)]
+
+    def neutral(self, x: Node) -> float:
+        return self.reducer.identity * (math.inf if x.dtype in graph.FLOAT_TYPES else 1)
 
     def reduced(self, target: Target, x: Node) -> Node:
         if x.dtype != FLOAT32:

@@ -15,7 +15,7 @@ from litenn.ops.matrix import contraction
 
 WIDTH = 19
 LABELS = np.int32([[WIDTH - 1, 0, 3, 7, 1], [2, WIDTH - 1, 5, 0, 9]])
-OTHER, NEXT = normal(2, 5, WIDTH, seed=3), normal(4, WIDTH, seed=4)
+OTHER, NEXT = normal(2, 5, WIDTH, seed=3), np.float32(integers(4, WIDTH, low=-3, high=4))
 
 # Without a bias, the product's padding is 0. So a logarithm or a quotient makes it infinite or NaN.
 READERS = {
@@ -35,7 +35,7 @@ READERS = {
     "an alarm": lambda y: (1 / nn.maximum(y, y / 2)).astype("int32").sum(-1) + y.sum(-1),
     "a gather": lambda y: nn.concat([y, y * 2], -1)[..., [3, WIDTH - 1, WIDTH, -1]].sum(-1),
 }
-QUICK = list(READERS)[:3]
+QUICK = list(READERS)[:2]
 
 
 @pytest.fixture

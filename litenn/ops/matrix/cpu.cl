@@ -19,8 +19,8 @@ const int rows = min(TILE_ROWS, ROWS - first_row);
 const int columns = min(TILE_COLUMNS, COLUMNS - first_column);
 const int panels = (columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS, vectors = panels * PANEL_COLUMNS / {{ width }};
 const int first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, K);
-__global const float* a = {{ a.start }};
-__global const {{ b.type }}* b = {{ b.start }};
+__global const float* a = {{ a.buffer }}{{ a.plus_start }};
+__global const {{ b.type }}* b = {{ b.buffer }}{{ b.plus_start }};
 
 // A panel has a spare row, or all would begin in the same set of the cache.
 {{ vector }} tile[MOST_ROWS * MOST_COLUMNS / {{ width }}], packed[PACKED_FLOATS / PANEL_COLUMNS][{{ tiles.vectors }}];

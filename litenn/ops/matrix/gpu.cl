@@ -3,8 +3,7 @@
 const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
 const uint first_row = group % ROW_TILES * TILE_ROWS;
 const uint first_column = group / ROW_TILES % COLUMN_TILES * TILE_COLUMNS;
-{{ tiled.find_operands(a, b) }}
-
+{{ tiled.find_part("group") }}
 {{ tiled.start_loaders(a, b, loaders) }}
 // A work-item's rows and columns come in fours, so that it reads them from local memory as vectors.
 {% if tiles.slices > 1 %}

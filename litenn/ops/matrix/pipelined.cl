@@ -3,14 +3,97 @@
 {% import "ops/matrix/results.cl" as results with context %}
 {% set instruction, (crew_rows, crew_columns) = tiles.units.instruction, tiles.crew_shapes[0] %}
 {% set crews_across, places = tiles.columns // crew_columns, "STEP" if tiles.places == tiles.k else "2 * STEP" %}
-#define EACH(index, count) _Pragma("unroll") for (uint index = 0; index < (count); index++)
+{% set copies_ahead = tiles.units.copies_async and not tiles.rounds %}
 
-// Work-groups go through bands of eight tiles down, so that those that run together find their operands in cache.
+{%- macro find_tile(tile) %}
+const uint first_row = row_tile({{ tile }} % PLANE) * TILE_ROWS, first_column = column_tile({{ tile }} % PLANE) * TILE_COLUMNS;
+{{ tiled.find_part(tile) }}
+{%- endmacro %}
+
+{%- macro copy_next() %}
+{% if tiles.persists %}
+if (next_tile < TILES) {
+    if (next_step == 0) {
+        {{ find_tile("next_tile") | indent(8) }}
+        {{ loader.aim() | trim | indent(8) }}
+        next_k = first_k;
+    }
+    {{ loader.copy("next_stage", "next_k") | trim | indent }}
+}
+if (++next_step == STEPS) next_step = 0, next_tile += GROUPS;
+{% else %}
+if (next_k < last_k) {
+    {{ loader.copy("next_stage", "next_k") | trim | indent }}
+}
+{% endif %}
+commit_copies();
+next_k += STEP, next_stage = (next_stage + 1) % STAGES;
+{%- endmacro %}
+
+{%- macro fetch_next() %}
+if (step_k + STEP < last_k) {
+    {{ loader.fetch("step_k + STEP") | trim | indent }}
+}
+{%- endmacro %}
+
+{%- macro multiply_stage() %}
+begin_products();
+EACH(part, {{ places }} / 16)
+    {{ multiply }}(sums, true, a_tile, A_LINES, crew_row, b_tile, B_LINES, crew_column, stage * {{ places }} + 16 * part);
+commit_products();
+{%- endmacro %}
+
+{#- Products that run by themselves hide the work that follows them. The others had better come last. #}
+{%- macro one_tile() %}
+float sums[{{ tiles.sums }}] = {0.0f};
+{% if tiles.persists %}
+for (uint step = 0; step < STEPS; step++, stage = (stage + 1) % STAGES) {
+{% elif tiles.rounds and instruction.is_async %}
+// Even an empty part of K takes a step. If it might take none, the compiler would wait for each product.
+for (uint step_k = first_k; step_k < last_k || step_k == first_k; step_k += STEP, stage = (stage + 1) % STAGES) {
+{% else %}
+for (uint step_k = first_k; step_k < last_k; step_k += STEP, stage = (stage + 1) % STAGES) {
+{% endif %}
+{% if copies_ahead %}
+    wait_for_copies(AHEAD - 1);
+    publish_tiles();
+    wait_for_products({{ tiles.overlap }});
+    barrier(CLK_LOCAL_MEM_FENCE);  // this stage is full, and nobody reads the one that is filled next
+    {{ (multiply_stage() if instruction.is_async else copy_next()) | indent }}
+    {{ (copy_next() if instruction.is_async else multiply_stage()) | indent }}
+{% else %}
+    // Share what has arrived. The next step is on its way while this one is multiplied.
+    {{ loader.share() | trim | indent }}
+    publish_tiles();
+{% if instruction.is_async %}
+    {{ fetch_next() | indent }}
+{% endif %}
+    wait_for_products(0);
+    barrier(CLK_LOCAL_MEM_FENCE);
+{% if not instruction.is_async %}
+    {{ fetch_next() | indent }}
+{% endif %}
+    {{ multiply_stage() | indent }}
+{% endif %}
+}
+wait_for_products(0);
+pin_sums(sums, {{ tiles.sums }});
+
+{{ results.store() | trim }}
+{%- endmacro -%}
+
+#define EACH(index, count) _Pragma("unroll") for (uint index = 0; index < (count); index++)
 const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
-const uint tile = group % (ROW_TILES * COLUMN_TILES), band = tile / (8 * COLUMN_TILES), in_band = tile % (8 * COLUMN_TILES);
-const uint band_height = min(8u, ROW_TILES - 8 * band);
-const uint first_row = (8 * band + in_band % band_height) * TILE_ROWS, first_column = in_band / band_height * TILE_COLUMNS;
-{{ tiled.find_operands(a, b) }}
+
+// The tiles of one product go through bands of eight down, so that those that run together find their operands in cache.
+#define PLANE (ROW_TILES * COLUMN_TILES)
+#define band_top(tile) ((tile) / (8 * COLUMN_TILES) * 8)
+#define band_height(tile) min(8u, ROW_TILES - band_top(tile))
+#define row_tile(tile) (band_top(tile) + (tile) % (8 * COLUMN_TILES) % band_height(tile))
+#define column_tile(tile) ((tile) % (8 * COLUMN_TILES) / band_height(tile))
+{% if not tiles.persists %}
+{{ find_tile("group") }}
+{% endif %}
 
 // Each operand's tile holds several steps of K, in *lines* of 16-byte *chunks*. The steps take turns with these *stages*.
 {{ local_array("uint4", "stages", tiles.local_bytes // 16, alignment=1024) }}
@@ -25,63 +108,32 @@ const uint first_row = (8 * band + in_band % band_height) * TILE_ROWS, first_col
 {% endfor %}
 
 {{ loader.start() | trim }}
+{% if not (tiles.rounds or tiles.persists) %}
+{{ loader.aim() | trim }}
+{% endif %}
+
+{% if copies_ahead %}
+// The copies stay this many steps ahead of the products{{ ", and go on into the next tile while this one is stored" if tiles.persists }}.
+#define AHEAD {{ tiles.stages - 1 - tiles.overlap }}
+{% if tiles.persists %}
+#define STEPS ((SPLIT_K - 1u) / STEP + 1)
+{% endif %}
+uint next_stage = 0, {{ "next_tile = group, next_step = 0, next_k = 0" if tiles.persists else "next_k = first_k" }};
+for (uint step = 0; step < AHEAD; step++) {
+    {{ copy_next() | indent }}
+}
+{% else %}
+{{ loader.fetch("first_k") | trim }}
+{% endif %}
 
 // A *crew* of {{ instruction.lanes }} lanes multiplies together. It holds {{ crew_rows }} × {{ crew_columns }} sums, in strips of {{ instruction.rows }} rows.
 const uint lane = id % LANES, crew_row = {{ "id / LANES" | over(crews_across) }} * {{ crew_rows }}, crew_column = {{ "id / LANES %% %d * %d" % (crews_across, crew_columns) if crews_across > 1 else 0 }};
-float sums[{{ tiles.sums }}] = {0.0f};
-{% macro multiply_stage() %}
-begin_products();
-EACH(part, {{ places }} / 16)
-    {{ multiply }}(sums, true, a_tile, A_LINES, crew_row, b_tile, B_LINES, crew_column, stage * {{ places }} + 16 * part);
-commit_products();
-{%- endmacro %}
-
-{% if tiles.units.copies_async and not tiles.rounds %}
-{% macro copy(stage, start) %}
-if ({{ start }} < last_k) {
-    {{ loader.copy(stage, start) | trim | indent }}
+uint stage = 0;
+{% if tiles.persists %}
+for (uint tile = group; tile < TILES; tile += GROUPS) {
+    {{ find_tile("tile") | indent }}
+    {{ one_tile() | indent }}
 }
-commit_copies();
-{%- endmacro %}
-// The copies stay this many steps ahead of the products.
-#define AHEAD {{ tiles.stages - 1 - tiles.overlap }}
-for (uint stage = 0; stage < AHEAD; stage++) {
-    const uint next_k = first_k + stage * STEP;
-    {{ copy("stage", "next_k") | indent }}
-}
-for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage = (stage + 1) % STAGES) {
-    const uint next_k = step_k + AHEAD * STEP, next_stage = (stage + AHEAD) % STAGES;
-    wait_for_copies(AHEAD - 1);
-    publish_tiles();
-    barrier(CLK_LOCAL_MEM_FENCE);  // this stage is full, and nobody reads the one that is filled next
-{% for step in [multiply_stage(), copy("next_stage", "next_k")][::1 if instruction.is_async else -1] %}
-    {{ step | indent }}
-{% endfor %}
-    wait_for_products({{ tiles.overlap }});
-}
-{% else %}
-{% macro fetch_next() %}
-if (step_k + STEP < last_k) {
-    {{ loader.fetch("step_k + STEP") | trim | indent }}
-}
-{%- endmacro %}
-{{ loader.fetch("first_k") | trim }}
-for (uint step_k = first_k, stage = 0; step_k < last_k; step_k += STEP, stage = (stage + 1) % STAGES) {
-    // Share what has arrived. The next step is on its way while this one is multiplied.
-    {{ loader.share() | trim | indent }}
-{% if instruction.is_async %}
-    {{ fetch_next() | indent }}
-{% endif %}
-    publish_tiles();
-    wait_for_products(0);
-    barrier(CLK_LOCAL_MEM_FENCE);
-{% if not instruction.is_async %}
-    {{ fetch_next() | indent }}
-{% endif %}
-    {{ multiply_stage() | indent }}
-}
-{% endif %}
-wait_for_products(0);
-pin_sums(sums, {{ tiles.sums }});
-
-{{ results.store() }}
+{%- else %}
+{{ one_tile() }}
+{%- endif %}

@@ -6,11 +6,11 @@ from typing import NamedTuple, cast
 
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.epilogue import tile_totals
-from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, literal
-from litenn.ops.matrix.copiers import Copier
-from litenn.ops.matrix.problem import MatrixKernel, as_seen_by, run_length
+from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, lifted, literal
+from litenn.ops.matrix.copiers import Bound, Copier
+from litenn.ops.matrix.problem import MatrixKernel, as_seen_by, extent, run_length
 from litenn.ops.matrix.tiled import Loader, Operand
-from litenn.ops.matrix_units import MatrixUnits
+from litenn.ops.matrix_units import MatrixUnits, TileLayout
 
 _LARGEST_PACK = 8
 
@@ -58,19 +58,33 @@ class Tiles(NamedTuple):
         return int(self.units.instruction.is_async and self.stages > 3)
 
     @property
+    def persists(self) -> bool:
+        """A work-group that fills a Hopper core has no other to hide its start. So it takes many tiles."""
+        row = self.units.instruction
+        return row.is_async and not self.rounds and 2 * self.operand_bytes > row.local_bytes
+
+    @property
     def slab_rows(self) -> int:
-        """Of the results that pass through local memory together, in the operands' place."""
+        """Of the results that pass through local memory together: beside the stages, or in their place."""
         rows, fewest = self.rows, max(16, _LARGEST_PACK * self.group_size // self.columns)
-        while rows > fewest and self._result_bytes(rows) > self._operand_bytes:
+        room = (
+            self.units.instruction.local_bytes - self.operand_bytes if self.persists else self.operand_bytes
+        )
+        while rows > fewest and self._result_bytes(rows) > room:
             rows //= 2
         return rows
 
     @property
     def local_bytes(self) -> int:
-        return max(self._operand_bytes, self._result_bytes(self.slab_rows))
+        parts = self.operand_bytes, self.slab_bytes
+        return sum(parts) if self.persists else max(parts)
 
     @property
-    def _operand_bytes(self) -> int:
+    def slab_bytes(self) -> int:
+        return self._result_bytes(self.slab_rows)
+
+    @property
+    def operand_bytes(self) -> int:
         return 2 * self.stages * self.places * (self.rows + self.columns)
 
     def _result_bytes(self, rows: int) -> int:
@@ -101,6 +115,7 @@ class Total(NamedTuple):
 @dataclass(frozen=True)
 class PipelinedProduct(MatrixKernel):
     tiles: Tiles
+    bounds: tuple[Bound, ...] = ()
 
     def converts(self, name: str) -> bool:
         return not self.tiles.rounds
@@ -122,10 +137,12 @@ class PipelinedProduct(MatrixKernel):
         if tiles.rounds:
             operands = (Operand.of(self.problem, name, x.view.offset) for name, x in zip("ab", node.inputs))
             loaders = [Loader.of(operand, tiles, in_fours=True) for operand in operands]
-            layouts = ["k_major", "k_major"]
+            layouts: list[TileLayout] = ["k_major", "k_major"]
         else:
-            loaders = [Copier.of(self.problem, name, tiles, units.instruction) for name in "ab"]
+            loaders = [Copier.of(self.problem, name, tiles, units.instruction, self.bounds) for name in "ab"]
             layouts = [copier.tile_layout for copier in loaders]
+            for copier in loaders:
+                copier.declare_bounds(writer)
         units.prepare(writer)
         body = templates.render(
             "ops/matrix/pipelined.cl",
@@ -142,12 +159,20 @@ class PipelinedProduct(MatrixKernel):
         writer.define(TILE_ROWS=tiles.rows, TILE_COLUMNS=tiles.columns, STEP=tiles.k, STAGES=tiles.stages)
         writer.held_floats = tiles.sums
         groups = self.declare_tiles(writer, tiles.rows, tiles.columns, tiles.k)
+        if tiles.persists:
+            count, groups = groups, lifted(min, groups, writer.traits.compute_units)
+            writer.define_each(writer.argument, tiles=count, groups=groups)
         operands_are = f"rounded to {units.type}" if tiles.rounds else f"stored as {node.inputs[0].dtype}"
         comment = (
             f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
             f"which matrix units compute by {units.instruction.name} from operands {operands_are}."
         )
         return writer.finish(comment, body, groups, tiles.group_size)
+
+    def is_ragged(self, step: int) -> bool:
+        """A work-group that persists takes as many steps in the last part of K as in the others."""
+        k = extent(self.problem.k)
+        return super().is_ragged(step) or (self.tiles.persists and self.splits * self.part_length(step) > k)
 
     def _pack(self, writer: KernelWriter) -> int:
         """How many results a work-item stores together: up to 16 bytes."""

@@ -118,7 +118,8 @@ def run_length(axes: Axes, array: str) -> int:
 class Array(NamedTuple):
     """An operand, as a template sees it."""
 
-    start: str  # of the work-group's batch
+    buffer: str
+    plus_start: str  # the way to the work-group's batch, as terms to add
     type: str
     decoded: Callable[[str], str]  # an element as a float
 
@@ -159,10 +160,10 @@ class MatrixKernel(Kernel):
             buffer = writer.input(operand, reader=node)
             if len(buffer.label) == 1:  # as the template's own variables are
                 buffer.label = f"{identifier(node.scope.op_name) or self.name}_{buffer.label}"
-            start = f"{buffer}{writer.plus_offset(operand.view.offset, name)}"
+            start = writer.plus_offset(operand.view.offset, name)
             start += f" + {name}_batch(batch)" if problem.batch else ""
             c_type = ELEMENT_TYPES[operand.dtype].stored
-            arrays[name] = Array(start, c_type, partial(writer.decoded, operand.dtype))
+            arrays[name] = Array(str(buffer), start, c_type, partial(writer.decoded, operand.dtype))
         for name, size, is_data in zip(_SIZES, problem.sizes, self.free):
             is_argument = size > 1 and (is_data or is_cpu)
             number = (writer.argument if is_argument else writer.constant)(size, f"total_{name.lower()}")

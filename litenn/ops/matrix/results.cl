@@ -4,11 +4,12 @@
 
 {% macro store() %}
 // The sums leave through local memory, so that neighbouring work-items store neighbouring {{ "packs of %d" % pack if pack > 1 else "results" }}.
+__local float* const slab_floats = (__local float*){{ "(stages + %d)" % (tiles.operand_bytes // 16) if tiles.persists else "stages" }};
 {% if pack == 8 %}
 // The halves of the packs lie apart, or neighbours would read the same banks.
-#define result(y, x) ((__local float*)stages)[(y) * (TILE_COLUMNS + 8) + (x) / 4 % 2 * (TILE_COLUMNS / 2 + 4) + (x) / 8 * 4 + (x) % 4]
+#define result(y, x) slab_floats[(y) * (TILE_COLUMNS + 8) + (x) / 4 % 2 * (TILE_COLUMNS / 2 + 4) + (x) / 8 * 4 + (x) % 4]
 {% else %}
-#define result(y, x) ((__local float*)stages)[(y) * (TILE_COLUMNS + 8) + (x)]
+#define result(y, x) slab_floats[(y) * (TILE_COLUMNS + 8) + (x)]
 {% endif %}
 {% for total in totals %}
 {{ total.vector }} own_{{ total.role }} = {{ total.identity }};
@@ -22,7 +23,7 @@ for (uint slab = 0; slab < TILE_ROWS / SLAB_ROWS; slab++) {
 {% else %}
 {{ store_slab() }}
 {% endif %}
-{% for some in totals | batch(tiles.local_bytes // (4 * pack * tiles.group_size)) %}
+{% for some in totals | batch(tiles.slab_bytes // (4 * pack * tiles.group_size)) %}
 
 {{ store_totals(some) }}
 {% endfor %}
@@ -39,7 +40,7 @@ EACH(strip, {{ crew_rows // instruction.rows }}) EACH(i, {{ instruction.lane_row
     }
 }
 barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll {{ 4 if slabs == 1 else 2 }}
+#pragma unroll {{ 4 if slabs == 1 or instruction.is_async else 2 }}
 for (uint part = 0; part < {{ tiles.sums // pack // slabs }}; part++) {
 {% if tiles.group_size % per_row %}
     const uint y = (part * {{ tiles.group_size }} + id) / {{ per_row }}, x = {{ ("(part * %d + id) %% %d" % (tiles.group_size, per_row)) | times(pack) }};
@@ -67,7 +68,7 @@ for (uint part = 0; part < {{ tiles.sums // pack // slabs }}; part++) {
 // A work-item has stayed in its columns. Those that share a column leave their totals for one to combine.
 barrier(CLK_LOCAL_MEM_FENCE);
 {% for total in some %}
-((__local {{ total.vector }}*)stages)[{{ "id" | plus(loop.index0 * tiles.group_size) }}] = own_{{ total.role }};
+((__local {{ total.vector }}*)slab_floats)[{{ "id" | plus(loop.index0 * tiles.group_size) }}] = own_{{ total.role }};
 {% endfor %}
 barrier(CLK_LOCAL_MEM_FENCE);
 for (uint x = id; x < min((uint)TILE_COLUMNS, COLUMNS - first_column); x += {{ tiles.group_size }}) {
@@ -76,7 +77,7 @@ for (uint x = id; x < min((uint)TILE_COLUMNS, COLUMNS - first_column); x += {{ t
 {% endfor %}
     EACH(sharer, {{ tiles.group_size // per_row }}) {
 {% for total in some %}
-{% set part = "((__local %s*)stages)[%s]" % (total.type, "sharer * TILE_COLUMNS + x" | plus(loop.index0 * tiles.group_size * pack)) %}
+{% set part = "((__local %s*)slab_floats)[%s]" % (total.type, "sharer * TILE_COLUMNS + x" | plus(loop.index0 * tiles.group_size * pack)) %}
         whole_{{ total.role }} = {{ total.combine("whole_" ~ total.role, part) }};
 {% endfor %}
     }

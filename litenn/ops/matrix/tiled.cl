@@ -1,13 +1,14 @@
 {# What the two GPU matrix kernels share. See tiled.py for the loaders. #}
-{% macro find_operands(a, b) %}
-const int batch = group / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
-const uint split = group / (ROW_TILES * COLUMN_TILES * BATCHES);
+{% macro find_part(tile) %}
+const int batch = {{ tile }} / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
+const uint split = {{ tile }} / (ROW_TILES * COLUMN_TILES * BATCHES);
 const uint first_k = split * SPLIT_K, last_k = min(first_k + SPLIT_K, (uint)K);
-__global const {{ a.type }}* a = {{ a.start }};
-__global const {{ b.type }}* b = {{ b.start }};
 {%- endmacro %}
 
 {% macro start_loaders(a, b, loaders) %}
+__global const {{ a.type }}* a = {{ a.buffer }}{{ a.plus_start }};
+__global const {{ b.type }}* b = {{ b.buffer }}{{ b.plus_start }};
+
 // What this work-item fetches in each step. Its neighbours fetch the neighbouring elements.
 {% for loader in loaders %}
 {% set name, far = loader.operand.name, "id" | over(loader.neighbours) %}

@@ -17,6 +17,10 @@ _FOR_HOPPER = (
     (128, 192, 64, 4, 256),
     (128, 128, 64, 4, 256),
     (128, 128, 64, 3, 256),
+    (256, 64, 64, 2, 256),
+    (64, 192, 64, 3, 128),
+    (128, 128, 64, 3, 128),
+    (64, 128, 64, 3, 128),
     (128, 64, 64, 4, 128),
     (128, 64, 64, 3, 128),
     (128, 64, 64, 2, 128),
@@ -38,7 +42,7 @@ def estimates(
     )
     for tiles in tilings(traits, units, rounds):
         if tiles.rows < most_rows and tiles.columns < most_columns:
-            costs = _costs_of_rounding(tiles, operands) if rounds else _costs(tiles, traits)
+            costs = _costs_of_rounding(tiles, operands) if rounds else _costs(tiles)
             for splits, cycles in tiled.timings(problem, tiles, costs, traits):
                 yield Estimate(cycles, PipelinedProduct(name, problem, splits, tiles))
 
@@ -46,7 +50,7 @@ def estimates(
 @functools.cache
 def tilings(traits: Traits, units: MatrixUnits, rounds: bool) -> list[Tiles]:
     """All that fit the device. Its smallest always count as fitting its registers."""
-    every = (Tiles(*shape, units, rounds) for shape in _shapes(units, rounds))
+    every = [Tiles(*shape, units, rounds) for shape in _shapes(units, rounds)]
     most_bytes = units.local_bytes(traits) // (2 if rounds and units.instruction.local_bytes else 1)
     fitting = [
         tiles
@@ -69,8 +73,8 @@ def _shapes(units: MatrixUnits, rounds: bool) -> Iterator[tuple[int, int, int, i
     elif units.instruction.is_async:
         yield from _FOR_HOPPER
     else:
-        sides, stages = (64, 128, 256), (2, 4) if units.copies_async else (2,)
-        yield from itertools.product(sides, sides, [32], stages, _GROUP_SIZES)
+        stages = (2, 4) if units.copies_async else (2,)
+        yield from itertools.product((64, 128, 256), (64, 128, 256), [32], stages, _GROUP_SIZES)
 
 
 def _in_transit(tiles: Tiles) -> int:
@@ -85,13 +89,12 @@ def _registers(tiles: Tiles) -> int:
     return tiles.sums + fragments + _in_transit(tiles) + _OTHER_REGISTERS
 
 
-def _costs(tiles: Tiles, traits: Traits) -> Costs:
+def _costs(tiles: Tiles) -> Costs:
     results, lines = tiles.rows * tiles.columns, tiles.rows + tiles.columns
-    is_alone = 2 * tiles.local_bytes > traits.family.core_local_bytes  # or another's products hide its ends
     return Costs(
         step=tiles.k * (results / tiles.units.instruction.rate + tiles.lines_read / 128),
         latency=(340 if tiles.stages > 2 else 1200) + 100 * lines / tiles.group_size,
-        ends=(0.16 if is_alone else 0.11) * results,
+        ends=0.11 * results,
         registers=_registers(tiles),
         local_bytes=tiles.local_bytes,
     )

@@ -7,9 +7,12 @@ Intel's and AMD's instructions give a lane part of a column of the result. So th
 operand, and compute the transpose. Then every maker's lanes hold rows, as a softmax wants them to.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from litenn.compiler.codegen.local_memory import HOPPER_BYTES
+
+# A line of a "k_major" tile runs along K, and a line of a "transposed" one has a single K.
+TileLayout = Literal["k_major", "transposed", "registers"]
 
 
 class Fragment(NamedTuple):
@@ -38,7 +41,7 @@ class Instruction(NamedTuple):
     multiply: str = ""  # adds `a_fragment` @ `b_fragment` to `block`
     from_sums: str = "{}"  # a's fragment, given a lane's sums of 16 columns packed in pairs
     # The layouts of a and b that load quickly, if only some do.
-    layouts: tuple[str, str] | None = None
+    layouts: tuple[TileLayout, TileLayout] | None = None
     attributes: str = ""  # that its kernels need
     register_factor: int = 1  # by which those multiply a work-item's registers
     is_async: bool = False  # whether it reads whole tiles by itself, while its lanes go on

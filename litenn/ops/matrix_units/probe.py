@@ -14,8 +14,8 @@ from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.target import Target
 from litenn.core.tensor import download, upload
 from litenn.graph import FLOAT32, Kernel, Node, Spec, ceil_div
-from litenn.ops.matrix_units.instructions import INSTRUCTIONS
-from litenn.ops.matrix_units.units import MatrixUnits, TileLayout
+from litenn.ops.matrix_units.instructions import INSTRUCTIONS, TileLayout
+from litenn.ops.matrix_units.units import MatrixUnits
 
 Layouts = tuple[tuple[TileLayout, TileLayout], ...]
 

@@ -14,7 +14,7 @@ copies or products are done at once, the steps around them are empty macros.
 
 import functools
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,7 @@ from litenn.backend.driver import SM_90A
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import KernelWriter, helpers, templates
 from litenn.graph import DType
-from litenn.ops.matrix_units.instructions import Instruction
-
-# A line of a "k_major" tile runs along K, and a line of a "transposed" one has a single K.
-TileLayout = Literal["k_major", "transposed", "registers"]
+from litenn.ops.matrix_units.instructions import Instruction, TileLayout
 
 CHUNK = 8  # 16-bit values in the 16 bytes of one copy
 OPERAND_TYPES = {"bfloat16": "bf16", "float16": "f16"}  # as the instructions call them
@@ -67,7 +64,7 @@ class MatrixUnits(NamedTuple):
         return traits.family.registers * self.instruction.register_factor
 
     def prepare(self, writer: KernelWriter) -> None:
-        """Give a kernel its attributes, the macros for the steps above, and those that place a lane's sums."""
+        """Give a kernel its attributes, and macros for the steps above and for the places of its sums."""
         _define_hopper_helpers()
         row, pair = self.instruction, f"{self.type}s"
         writer.attributes = row.attributes

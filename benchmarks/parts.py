@@ -2,6 +2,7 @@
 
 import tempfile
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from timing import announce_devices, copied_bytes_per_ms, our_ms, print_heading,
 import litenn as nn
 
 SIDE = 8192  # of a square of 256 MB
+# Plain copies and the 48 KB that the driver reports. Only the instruction is NVIDIA's.
+AS_FOR_OTHER_MAKERS = {"compute_capability": 0, "matrix_instructions": ("mma",)}
 
 # Each pass, and how many arrays of that size it reads and writes.
 PASSES = {
@@ -28,8 +31,8 @@ PASSES = {
 def products(device: str) -> None:
     side, peer = (4096, "cuBLAS") if device == "cuda" else (1024, "NumPy")
     a, b = normal(side, side), normal(side, side, seed=1)
-    print_heading(f"Matmul at {side}³", "litenn, GFLOP/s", f"{peer}, GFLOP/s", "Share")
-    for precision in ("float32", "tf32", "bf16", "bfloat16") if device == "cuda" else ("float32",):
+
+    def compare(label: str, precision: str) -> None:
         stored = precision if precision == "bfloat16" else "float32"
         with nn.precision("float32" if precision == stored else precision):
             ours = our_ms(partial(nn.jit(nn.matmul), nn.tensor(a, stored), nn.tensor(b, stored)))
@@ -37,9 +40,15 @@ def products(device: str) -> None:
         dtype = torch.bfloat16 if precision in ("bf16", "bfloat16") else torch.float32
         on_gpu = partial(torch.matmul, *(torch.tensor(x, dtype=dtype, device=device) for x in (a, b)))
         theirs = their_ms(on_gpu if device == "cuda" else partial(np.matmul, a, b), device)
-        print_row(
-            precision, *(f"{2 * side**3 / ms / 1e6:,.0f}" for ms in (ours, theirs)), f"{theirs / ours:.0%}"
-        )
+        print_row(label, *(f"{2 * side**3 / ms / 1e6:,.0f}" for ms in (ours, theirs)), f"{theirs / ours:.0%}")
+
+    print_heading(f"Matmul at {side}³", "litenn, GFLOP/s", f"{peer}, GFLOP/s", "Share")
+    for precision in ("float32", "tf32", "bf16", "bfloat16") if device == "cuda" else ("float32",):
+        compare(precision, precision)
+    if device == "cuda":
+        card = nn.devices.get_current()
+        with mock.patch.object(card, "traits", card.traits._replace(**AS_FOR_OTHER_MAKERS)):
+            compare("bfloat16, as for other makers", "bfloat16")
 
 
 def passes() -> None:

@@ -5,7 +5,9 @@ import math
 
 import pytest
 from emulated_units import ROWS, TENSOR_CORES, is_real, only
-from test_attention_16_bits import arrays, assert_within_rounding, composed, plainly, wide
+from narrow import wide
+from test_attention import arrays, composed, plainly
+from test_attention_16_bits import assert_within_rounding
 from test_pipelined import options_and_trial
 
 import litenn as nn
@@ -48,6 +50,7 @@ def test_each_layout_multiplies_exactly(matrix_units, device, operand_type, colu
     ],
     indirect=["matrix_units"],
 )
+@pytest.mark.sweep(5)
 def test_the_fastest_units_pass_their_probe(matrix_units, probed, operand_type):
     name, _, capability = ROWS[matrix_units]
     assert probed(operand_type) == MatrixUnits(INSTRUCTIONS[name], operand_type, capability >= 80)
@@ -96,7 +99,7 @@ FAULTS = [
 
 @pytest.mark.many_barriers
 @pytest.mark.parametrize(("matrix_units", "fault"), FAULTS, indirect=["matrix_units"])
-@pytest.mark.sweep(7)
+@pytest.mark.sweep(14)
 def test_a_row_with_a_wrong_layout_fails_the_probe_and_is_not_used(wrong_row, probed, device):
     (own,) = expected_units(device.traits, "bf16")
     assert not probe.multiplies_exactly(device, own, probe._COLUMNS, probe._layouts(own))  # yet it builds

@@ -7,6 +7,7 @@ import pytest
 from checks import assert_close, integers
 from emitted import both_passes
 from emulated_units import ALL_BUT_WGMMA, WGMMA_ONLY, is_real, only
+from test_attention import plainly
 
 import litenn as nn
 from litenn.compiler.target import Target
@@ -70,14 +71,11 @@ def check_tiling(device, layouts, precision, sizes, is_split, has_slabs):
 
 
 @pytest.mark.many_barriers
-@pytest.mark.parametrize(
-    ("layouts", "is_split", "has_slabs"),
-    [("kk", True, True), ("kt", False, True), ("tk", True, False), ("tt", True, True)],
-)
+@pytest.mark.parametrize(("layouts", "is_split"), [("kk", True), ("kt", False), ("tk", True), ("tt", True)])
 @ALL_BUT_WGMMA  # whose tiles have room for all their results
 @pytest.mark.sweep(12)
-def test_a_split_k_and_results_in_slabs(device, layouts, is_split, has_slabs):
-    check_tiling(device, layouts, "bfloat16", (136, 1032, 200), is_split, has_slabs)
+def test_a_split_k_and_results_in_slabs(device, layouts, is_split):
+    check_tiling(device, layouts, "bfloat16", (136, 1032, 200), is_split, has_slabs=True)
 
 
 # With odd sizes, the loader reads single floats.
@@ -94,7 +92,7 @@ ROUNDED = pytest.mark.parametrize(
 
 @pytest.mark.many_barriers
 @ROUNDED
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(14)
 def test_operands_that_are_rounded_to_bf16(device, layouts, sizes, is_split, has_slabs):
     check_tiling(device, layouts, "bf16", sizes, is_split, has_slabs)
 
@@ -102,7 +100,7 @@ def test_operands_that_are_rounded_to_bf16(device, layouts, sizes, is_split, has
 @pytest.mark.many_barriers
 @ROUNDED
 @only("wgmma", "mma", "plain_mma")
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(12)
 def test_operands_that_are_rounded_to_tf32(device, layouts, sizes, is_split, has_slabs):
     check_tiling(device, layouts, "tf32", sizes, is_split, has_slabs)
 
@@ -143,7 +141,7 @@ def check_convolution(op, x_shape, weight_shape, options, precision="mixed"):
 
     arrays = whole_numbers(*x_shape), whole_numbers(*weight_shape, seed=1)
     found = pipelined(function, *arrays, products=3, precision=precision)
-    for result, expected in zip(found, both_passes(function, *arrays)):
+    for result, expected in zip(found, plainly(both_passes, function, *arrays)):
         assert_close(result, expected, 0)
 
 

@@ -20,6 +20,7 @@ from litenn.backend.driver import SM_90A
 from litenn.backend.families import AMD, INTEL, NVIDIA
 from litenn.backend.programs import Programs
 from litenn.backend.traits import traits_of
+from litenn.compiler.codegen.local_memory import HOPPER_BYTES
 from litenn.ops.matrix_units import probe
 
 # The instruction, family and compute capability of each. "plain_mma" copies as other makers' cards do.
@@ -33,7 +34,6 @@ ROWS = {
     "xmx16": ("xmx16", INTEL, 0),
 }
 TENSOR_CORES = ("wgmma", "mma")  # as NVIDIA's cards use them
-_LOCAL_BYTES = 256 << 10  # for Hopper's tiles, and the slots beside them
 
 
 def only(*rows):
@@ -71,7 +71,9 @@ def use_matrix_units(row, device, monkeypatch):
     if traits.group_size < 256:
         pytest.skip("the device's work-groups are too small")
     if not is_real(row, device):
-        if device.handle.local_mem_size < _LOCAL_BYTES:
+        family = ROWS[row][1]
+        tile_bytes = HOPPER_BYTES if row == "wgmma" else family.local_bytes
+        if device.handle.local_mem_size <= tile_bytes + 16 * _slots(family is NVIDIA):
             pytest.skip(f"the device has no {row}, and too little local memory to emulate it")
         kernels = Programs.kernels
         monkeypatch.setattr(Programs, "kernels", lambda self, wanted: kernels(self, [*map(emulated, wanted)]))
@@ -210,7 +212,12 @@ def _rolled(text):
     return re.sub(r'#pragma unroll.*|_Pragma\("unroll"\)', '_Pragma("nounroll")', text)
 
 
-def _in_one_window(text, slot_rows):
+def _slots(is_ptx):
+    """For 256 work-items: their turns, and twice the chunks that each can offer."""
+    return 256 * (1 + 2 * (2 if is_ptx else 4))
+
+
+def _in_one_window(text, slots):
     """Aligned arrays get small addresses, as on a card, and no more alignment than they ask for."""
     end = 16
 
@@ -223,7 +230,7 @@ def _in_one_window(text, slot_rows):
         return f"__local {element} (*{name}){inner} = (__local {element} (*){inner})(window + {start // 16});"
 
     text = _ALIGNED_ARRAY.sub(as_pointer, text)
-    memory = f"__local uint4 slots[{256 * slot_rows}], window[{math.ceil(end / 16)}];"
+    memory = f"__local uint4 slots[{slots}], window[{math.ceil(end / 16)}];"
     return text.replace("\n) {\n", f"\n) {{\n    {memory}\n    slots[get_local_id(0)].x = 0;\n", 1)
 
 
@@ -248,5 +255,5 @@ def emulated(source):
     text, own = handing_down(_INTEL_ATTRIBUTES.sub("", source.text)), "\n".join(helpers)
     if "(slots, window, " in text:
         assert int(re.search(r"reqd_work_group_size\((\d+)", text)[1]) <= 256
-        text = _in_one_window(_rolled(text), 9 if re.search(r"\b(wmma|mad)_b?f16", own) else 5)
+        text = _in_one_window(_rolled(text), _slots(not re.search(r"\b(wmma|mad)_b?f16", own)))
     return source._replace(text=text, helpers=(*dict.fromkeys(_needed_by(own)), *helpers))

@@ -30,6 +30,11 @@ uint8 offered_words(__local uint4* slots, uint id, uint width, uint lane, uint f
     return (uint8)(first[0], first[512]);
 }
 
+// Like `vload8`, for which PoCL would have to read its long header.
+uint8 as_vector(const uint* x) {
+    return (uint8)(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
+}
+
 // The values in the upper bits of each word. `type` is 'b' for bfloat16, 'h' for float16 or 't' for tf32.
 float8 upper_values(char type, uint8 words) {
     if (type != 'h') return as_float8(words & (type == 't' ? 0xffffe000u : 0xffff0000u));
@@ -110,7 +115,7 @@ __attribute__((noinline)) uint8 held_by_four(__local uint4* slots, uint id, uint
     uint x[8];
     #pragma nounroll
     for (uint i = 0; i < 8; i++) x[i] = offered_word(slots, id, 32, 4 * n + i % 4, i < 4 ? first : second);
-    return vload8(0, x);
+    return as_vector(x);
 }
 
 // a's registers 0 and 2 have rows 0 to 7, and 1 and 3 the others. A lane gets two columns of two rows.
@@ -133,7 +138,7 @@ __attribute__((noinline)) uint8 described(__local uint4* window, ulong descripto
             : n / 8 * stride + n % 8 * 128 + k * 2);
         x[k / 2] |= (uint)((__local const ushort*)window)[(plain ^ (plain >> 7 & 7) << 4) / 2] << k % 2 * 16;
     }
-    return vload8(0, x);
+    return as_vector(x);
 }
 
 // Each of four warps has 16 rows, and for each 8 columns the sums of an `mma`. With no descriptor, a was traded.
@@ -193,7 +198,7 @@ __attribute__((noinline)) float8 xmx_result(__local uint4* slots, uint id, char 
         for (uint n = 0; n < 8; n++)
             row[n] = lanes == 8 ? offered_word(slots, id, 8, n, i)
                 : offered_word(slots, id, 16, 2 * n, i) & 0xffff | offered_word(slots, id, 16, 2 * n + 1, i) << 16;
-        x[i] = dot_of_words(type, vload8(0, row), offered_words(slots, id, lanes, id % lanes, 2));
+        x[i] = dot_of_words(type, as_vector(row), offered_words(slots, id, lanes, id % lanes, 2));
     }
     return vload8(0, x);
 }

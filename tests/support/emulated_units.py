@@ -101,7 +101,7 @@ _PTX = {
     "cp.async.cg.shared.global.L2::128B [%], [%], 16, %;": "cp_async(window, {0}, {1}, 16, {2});",
     "cp.async.ca.shared.global [%], [%], 4, %;": "cp_async(window, {0}, {1}, 4, {2});",
     "fence.acq_rel.gpu;": "mem_fence(CLK_GLOBAL_MEM_FENCE);",
-    "ld.acquire.gpu.global.s32 %, [%];": "{0} = atomic_or({1}, 0);",
+    "ld.acquire.gpu.global.s32 %, [%];": "{0} = atomic_add({1}, 0);",
 }
 _PTX |= {
     f"ldmatrix.sync.aligned.m8n8.x4{option}.shared.b16 {_FOUR}, [%];": (

@@ -1,12 +1,13 @@
 """The matrix kernel for matrix units, against the plain one. A CPU emulates their instructions."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 from checks import assert_close, integers
-from emitted import both_passes
-from emulated_units import ALL_BUT_WGMMA, WGMMA_ONLY, is_real, only
+from emitted import both_passes, dry_run
+from emulated_units import ALL_BUT_WGMMA, WGMMA_ONLY, is_real, only, traits_for
 from test_attention import plainly
 
 import litenn as nn
@@ -76,6 +77,21 @@ def check_tiling(device, layouts, precision, sizes, is_split, has_slabs):
 @pytest.mark.sweep(12)
 def test_a_split_k_and_results_in_slabs(device, layouts, is_split):
     check_tiling(device, layouts, "bfloat16", (136, 1032, 200), is_split, has_slabs=True)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
+@pytest.mark.parametrize(("layouts", "is_split"), [("kt", False), ("tk", True)])
+def test_a_work_group_goes_from_tile_to_tile(device, monkeypatch, layouts, is_split):
+    """Six tiles for four cores; or twelve for seven, with a second part of K that is shorter."""
+    monkeypatch.setattr(device, "traits", device.traits._replace(compute_units=7 if is_split else 4))
+    options, trial = options_and_trial(device, layouts, "bfloat16", (264, 320 if is_split else 72, 264))
+    option = next(
+        each
+        for each in options
+        if each.product.tiles[:2] == (128, 256) and each.product.splits == 1 + is_split
+    )
+    assert option.product.tiles.persists and trial.seconds(option) < math.inf
 
 
 # With odd sizes, the loader reads single floats.
@@ -170,3 +186,40 @@ def test_a_convolution_whose_operands_are_rounded(monkeypatch):
 
     monkeypatch.setattr(choice, "choices", plain_kernels_last)
     check_convolution(nn.conv2d, (3, 17, 7, 5), (23, 17, 3, 3), {}, "bf16")
+
+
+def padded_product(x, weight):
+    return nn.pad(nn.relu(x), [(3, 2), (8, 16)]) @ weight
+
+
+@pytest.mark.many_barriers
+@only("wgmma", "xmx8")
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (partial(nn.conv2d, padding=[(2, 0), (1, 3)]), [(3, 8, 5, 6), (16, 8, 3, 3)]),
+        (partial(nn.conv2d, stride=2), [(2, 16, 7, 9), (8, 16, 3, 3)]),
+        (nn.conv2d, [(5, 8, 1, 9), (8, 8, 3, 3)]),
+        (padded_product, [(30, 16), (40, 24)]),
+    ],
+    ids=["uneven", "strided", "one row", "matmul"],
+)
+@pytest.mark.sweep(3)
+def test_the_loads_give_the_zeros_of_the_padding(function, shapes):
+    """Around an operand lie other images, or NaN."""
+    arrays = [whole_numbers(*shape, seed=at) for at, shape in enumerate(shapes)]
+    found = pipelined(function, *arrays, products=3)
+    for result, expected in zip(found, plainly(both_passes, function, *arrays)):
+        assert_close(result, expected, 0)
+
+
+@WGMMA_ONLY
+def test_convolutions_make_no_padded_copy():
+    def two_layers(x, weight):
+        return nn.conv2d(nn.relu(nn.conv2d(x, weight)), weight)
+
+    with dry_run("nvidia", **traits_for("wgmma")) as sources, nn.precision("mixed"):
+        nn.jit(both_passes)(two_layers, whole_numbers(4, 16, 9, 9), whole_numbers(16, 16, 3, 3))
+    products = [each.text for each in sources if "stages[" in each.text]
+    assert products and all("_END_Y" in text and "_END_X" in text for text in products)
+    assert not any("padded" in each.text for each in sources)

@@ -119,7 +119,7 @@ class Programs:
 
     def _batches(self, sources: Sequence[Source]) -> list[list[Source]]:
         """Of about equal work, and as many for each process."""
-        alone = [each for each in sources if each.is_program or driver.TWO_GROUPS_A_UNIT in each.text]
+        alone = [each for each in sources if driver.builds_alone(each)]
         own = sorted((each for each in sources if each not in alone), key=lambda each: -len(str(each)))
         processes = self.builders.count + 1
         count = min(processes * math.ceil(len(own) / (processes * _LARGEST_BATCH)), len(own))

@@ -1,5 +1,6 @@
 """Compiles kernels for GPUs that are not here: with Intel's `ocloc`, and for AMD with Clang."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,11 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from litenn.backend import driver
 from litenn.backend.programs import _LARGEST_BATCH
 from litenn.backend.source import built_name, joined, key_of
 
 ROCM_LIBRARY = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")  # of Debian's rocm-device-libs
-# Its part for one chip only says which instructions there are, and gfx1100 has all of gfx1030's that it uses.
+# Its part for one chip only says which instructions there are, and later ones have all of gfx1030's that it uses.
 ROCM_PARTS = (
     "opencl ocml ockl oclc_isa_version_1030 oclc_abi_version_400 oclc_wavefrontsize64_off oclc_daz_opt_off "
     "oclc_finite_only_off oclc_unsafe_math_off oclc_correctly_rounded_sqrt_off"
@@ -23,10 +25,12 @@ class Card(NamedTuple):
     chip: str
     compute_units: int
     shuffle: str
+    matrix_instructions: tuple[str, ...] = ()
+    version: str = "OpenCL 3.0"
 
     @property
     def traits(self):
-        return {"compute_units": self.compute_units, "shuffle": self.shuffle}
+        return {name: getattr(self, name) for name in ("compute_units", "shuffle", "matrix_instructions")}
 
 
 CARDS = {
@@ -35,6 +39,13 @@ CARDS = {
     "gfx1030": Card("amd", "gfx1030", 36, "amdgcn"),
     "gfx1100": Card("amd", "gfx1100", 48, "amdgcn"),
 }
+MATRIX_CARDS = {
+    "Arc A770 with XMX": CARDS["Arc A770"]._replace(matrix_instructions=("xmx8",)),
+    # Debian's ocloc knows no Arc B. This chip has its 16 lanes, but ocloc's header fails it in OpenCL C 3.0.
+    "Ponte Vecchio with XMX": Card("intel", "pvc", 20, "khr", ("xmx16",), "OpenCL 2.0"),
+    "gfx1100 with WMMA": CARDS["gfx1100"]._replace(matrix_instructions=("wmma_rdna3",)),
+    "gfx1201 with WMMA": Card("amd", "gfx1201", 32, "amdgcn", ("wmma_rdna4",)),
+}
 
 
 class Usage(NamedTuple):
@@ -42,6 +53,7 @@ class Usage(NamedTuple):
     local_bytes: int
     simd_width: int
     registers: int
+    matrix_products: int  # `dpas` or `v_wmma` instructions in its machine code
 
 
 def clang(text, flags):
@@ -65,48 +77,68 @@ def usage_of(sources, card):
     Intel's compiler gives a kernel other code in a large program, so it gets them in batches, as from litenn.
     """
     if card.family == "intel":
-        kernels, found = distinct(sources), {}
-        for first in range(0, len(kernels), _LARGEST_BATCH):
-            found |= _with_ocloc(joined(kernels[first : first + _LARGEST_BATCH]), card.chip)
+        found = {}
+        for batch in _batches(distinct(sources)):
+            found |= _with_ocloc(joined(batch), card)
     else:
-        found = _with_clang(one_program(sources), card.chip)
+        found = _with_clang(one_program(sources), card)
     return {source: found[built_name(source)] for source in sources}
 
 
-def _with_ocloc(text, chip):
+def _batches(sources):
+    others = [each for each in sources if not driver.builds_alone(each)]
+    yield from (others[first : first + _LARGEST_BATCH] for first in range(0, len(others), _LARGEST_BATCH))
+    yield from ([each] for each in sources if driver.builds_alone(each))
+
+
+def _with_ocloc(text, card):
     assert shutil.which("ocloc"), "these tests need ocloc, from Debian's intel-opencl-icd"
+    options, settings = driver.options_for(text, card.version), {}
+    if card.matrix_instructions:
+        options = [*options, "-Dcl_intel_subgroup_matrix_multiply_accumulate"]  # as later drivers define it
+        settings = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": "."}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cl").write_text(text, encoding="utf-8")
-        command = f"ocloc compile -file kernels.cl -device {chip} --format zebin"
-        options = ["-options", "-cl-std=CL3.0 -cl-uniform-work-group-size -w"]
-        done = subprocess.run([*command.split(), *options], cwd=folder, capture_output=True, text=True)
+        command = f"ocloc compile -file kernels.cl -device {card.chip} --format zebin -options".split()
+        done = subprocess.run(
+            [*command, " ".join(options)], cwd=folder, env=os.environ | settings, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
-        notes = next(Path(folder).glob("*.bin")).read_bytes().decode("latin-1")
+        notes = next(Path(folder).glob("kernels*.bin")).read_bytes().decode("latin-1")
+        listings = [path.read_text("latin-1") for path in Path(folder).glob("*.asm")]
     fields = (
         r"(?:per_thread_memory_buffers:.*? size|private_size|spill_size)",
         "slm_size",
         "simd_size",
         "grf_count",
     )
-    return {
-        part.split()[0]: Usage(*(_number(field, part) for field in fields))
-        for part in re.split(r"\n  - name: +", notes)
-        if "execution_env" in part
-    }
+
+    def usage(name, part):
+        tries = [each for each in listings if f"//.kernel {name}" in each]
+        products = min((len(re.findall(r"^\s+dpas\.", each, re.MULTILINE)) for each in tries), default=0)
+        return Usage(*(_number(field, part) for field in fields), products)
+
+    parts = {part.split()[0]: part for part in re.split(r"\n  - name: +", notes) if "execution_env" in part}
+    return {name: usage(name, part) for name, part in parts.items()}
 
 
-def _with_clang(text, chip):
+def _with_clang(text, card):
     parts = [
         ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", ROCM_LIBRARY / f"{x}.bc"] for x in ROCM_PARTS.split()
     ]
-    target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}", "-nogpulib", "-O3", "-w", "-S", "-o", "-"]
-    done = clang(text, [*target, *(flag for part in parts for flag in part)])
+    target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={card.chip}", "-nogpulib", "-O3", "-S", "-o", "-"]
+    options = driver.options_for(text, card.version)
+    done = clang(text, [*target, *options, *(flag for part in parts for flag in part)])
     assert done.returncode == 0, done.stderr
+    code, notes = done.stdout.split("amdhsa.kernels:")
     fields = ("private_segment_fixed_size", "group_segment_fixed_size", "wavefront_size", "vgpr_count")
-    return {
-        re.search(r"\.symbol: +(\w+)", part)[1]: Usage(*(_number(field, part) for field in fields))
-        for part in done.stdout.split("amdhsa.kernels:")[1].split("\n  - .args:")[1:]
-    }
+
+    def usage(name, part):
+        listing = code.partition(f"\n{name}:")[2].partition(".Lfunc_end")[0]
+        return Usage(*(_number(field, part) for field in fields), listing.count("\tv_wmma_"))
+
+    kernels = {re.search(r"\.symbol: +(\w+)", part)[1]: part for part in notes.split("\n  - .args:")[1:]}
+    return {name: usage(name, part) for name, part in kernels.items()}
 
 
 def _number(field, text):

@@ -9,6 +9,7 @@ operand, and compute the transpose. Then every maker's lanes hold rows, as a sof
 
 from typing import NamedTuple
 
+from litenn.backend.driver import TWICE_THE_REGISTERS
 from litenn.compiler.codegen.local_memory import HOPPER_BYTES
 
 
@@ -131,9 +132,6 @@ WMMA_RDNA3 = WMMA_RDNA4._replace(
     from_sums="with_other_half({})",
 )
 
-# Half as many threads on each execution unit get twice the registers.
-_XMX_ATTRIBUTES = 'intel_reqd_sub_group_size({}), annotate("num-thread-per-eu 4")'
-
 XMX8 = Instruction(
     "xmx8",
     ("bf16", "f16"),
@@ -153,7 +151,7 @@ XMX8 = Instruction(
     multiply="vstore8(intel_sub_group_{type}_{type}_matrix_mad_k16("
     "as_int8(b_fragment), as_int8(a_fragment), vload8(0, block)), 0, block)",
     layouts=("k_major", "transposed"),
-    attributes=_XMX_ATTRIBUTES.format(8),
+    attributes=f"intel_reqd_sub_group_size(8), {TWICE_THE_REGISTERS}",
     register_factor=2,
 )
 
@@ -164,7 +162,7 @@ XMX16 = XMX8._replace(
     b=Fragment("uint4", "eight_across({tile}, {outer}, k + lane)", "*chunk_at({tile}, k + lane, {outer})"),
     multiply="vstore8(intel_sub_group_{type}_{type}_matrix_mad_k16("
     "as_short8(b_fragment), as_int8(a_fragment), vload8(0, block)), 0, block)",
-    attributes=_XMX_ATTRIBUTES.format(16),
+    attributes=f"intel_reqd_sub_group_size(16), {TWICE_THE_REGISTERS}",
 )
 
 INSTRUCTIONS = {each.name: each for each in (WGMMA, MMA, WMMA_RDNA3, WMMA_RDNA4, XMX8, XMX16)}

@@ -82,7 +82,9 @@ def _in_transit(tiles: Tiles) -> int:
 def _registers(tiles: Tiles) -> int:
     row, (crew_rows, _) = tiles.units.instruction, tiles.crew_shapes[0]
     fragments = 0 if row.is_async else (crew_rows // row.rows + 1) * int(row.a.type.removeprefix("uint"))
-    return tiles.sums + fragments + _in_transit(tiles) + _OTHER_REGISTERS
+    # Floats may come one by one. Intel's and AMD's compilers then keep an address for each.
+    addresses = _in_transit(tiles) if tiles.rounds and not tiles.units.copies_async else 0
+    return row.registers_a_sum * tiles.sums + fragments + _in_transit(tiles) + addresses + _OTHER_REGISTERS
 
 
 def _costs(tiles: Tiles, traits: Traits) -> Costs:

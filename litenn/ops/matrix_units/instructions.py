@@ -42,6 +42,9 @@ class Instruction(NamedTuple):
     layouts: tuple[str, str] | None = None
     attributes: str = ""  # that its kernels need
     register_factor: int = 1  # by which those multiply a work-item's registers
+    # Its compiler's needs, as `make test-portable` shows them.
+    registers_a_sum: int = 1  # of a matrix kernel. Intel's copies them all as the loop ends
+    registers_a_line: float = 0  # of attention's passing tiles, for addresses and early loads
     is_async: bool = False  # whether it reads whole tiles by itself, while its lanes go on
     local_bytes: int = 0  # that a kernel can have, if that is more than the driver says
 
@@ -105,15 +108,16 @@ WMMA_RDNA4 = Instruction(
     rate=1024,
     partners=(16,),
     shuffle="amdgcn_shuffle",
-    a=Fragment("uint4", "*chunk_at({tile}, {outer} + lane % 16, k + lane / 16 * 8)"),
+    a=Fragment("uint4", "eight_along({tile}, {outer}, lane % 16, k + lane / 16 * 8)"),
     b=Fragment(
         "uint4",
-        "*chunk_at({tile}, {outer} + lane % 16, k + lane / 16 * 8)",
-        "eight_across({tile}, k + lane / 16 * 8, {outer} + lane % 16)",
+        "eight_along({tile}, {outer}, lane % 16, k + lane / 16 * 8)",
+        "eight_across({tile}, k + lane / 16 * 8, {outer}, lane % 16)",
     ),
     multiply="vstore8(__builtin_amdgcn_wmma_f32_16x16x16_{type}_w32_gfx12("
     "as_{element}8(b_fragment), as_{element}8(a_fragment), vload8(0, block)), 0, block)",
     layouts=("k_major", "k_major"),
+    registers_a_line=1.5,
 )
 
 # Both halves of the wave load all of K. One gets the even results and one the odd, so b is dealt out in
@@ -121,15 +125,16 @@ WMMA_RDNA4 = Instruction(
 WMMA_RDNA3 = WMMA_RDNA4._replace(
     name="wmma_rdna3",
     rate=512,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer} + lane % 16, k)"),
+    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane % 16, k)"),
     b=Fragment(
         "uint8",
-        "sixteen_along({tile}, {outer} + lane % 2 * 8 + lane % 16 / 2, k)",
-        "sixteen_across({tile}, k, {outer} + lane % 2 * 8 + lane % 16 / 2)",
+        "sixteen_along({tile}, {outer}, lane % 2 * 8 + lane % 16 / 2, k)",
+        "sixteen_across({tile}, k, {outer}, lane % 2 * 8 + lane % 16 / 2)",
     ),
     multiply="vstore8(__builtin_amdgcn_wmma_f32_16x16x16_{type}_w32("
     "as_{element}16(b_fragment), as_{element}16(a_fragment), vload8(0, block)), 0, block)",
     from_sums="with_other_half({})",
+    registers_a_line=2,
 )
 
 XMX8 = Instruction(
@@ -142,24 +147,26 @@ XMX8 = Instruction(
     lane_row="lane",
     lane_column="0",
     rate=2048,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer} + lane, k)"),
+    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane, k)"),
     b=Fragment(
         "uint8",
-        "pairs_across({tile}, {outer}, k + 2 * lane)",
-        "paired(*chunk_at({tile}, k + 2 * lane, {outer}), *chunk_at({tile}, k + 2 * lane + 1, {outer}))",
+        "pairs_across({tile}, {outer}, k, 2 * lane)",
+        "paired(eight_along({tile}, k, 2 * lane, {outer}), eight_along({tile}, k, 2 * lane + 1, {outer}))",
     ),
     multiply="vstore8(intel_sub_group_{type}_{type}_matrix_mad_k16("
     "as_int8(b_fragment), as_int8(a_fragment), vload8(0, block)), 0, block)",
     layouts=("k_major", "transposed"),
     attributes=f"intel_reqd_sub_group_size(8), {TWICE_THE_REGISTERS}",
     register_factor=2,
+    registers_a_sum=2,
+    registers_a_line=1,
 )
 
 XMX16 = XMX8._replace(
     name="xmx16",
     lanes=16,
     rows=16,
-    b=Fragment("uint4", "eight_across({tile}, {outer}, k + lane)", "*chunk_at({tile}, k + lane, {outer})"),
+    b=Fragment("uint4", "eight_across({tile}, {outer}, k, lane)", "eight_along({tile}, k, lane, {outer})"),
     multiply="vstore8(intel_sub_group_{type}_{type}_matrix_mad_k16("
     "as_short8(b_fragment), as_int8(a_fragment), vload8(0, block)), 0, block)",
     attributes=f"intel_reqd_sub_group_size(16), {TWICE_THE_REGISTERS}",

@@ -21,29 +21,39 @@ __attribute__((always_inline)) void store_across(__local uint4* tile, uint lines
     for (uint i = 0; i < 8; i++) ((__local ushort*)chunk_at(tile, lines, first_line + i, place))[place % 8] = pairs[i / 2] >> i % 2 * 16;
 }
 
+// A chunk in the block of lines from `first_line`. Added last, that start is no part of what compilers keep in registers.
+__attribute__((always_inline)) uint4 eight_along(__local const uint4* tile, uint lines, uint first_line, uint line, uint place) {
+    return *chunk_at(tile + 8 * first_line, lines, line, place);
+}
+
 // Two neighbouring chunks.
-__attribute__((always_inline)) uint8 sixteen_along(__local const uint4* tile, uint lines, uint line, uint place) {
-    return (uint8)(*chunk_at(tile, lines, line, place), *chunk_at(tile, lines, line, place + 8));
+__attribute__((always_inline)) uint8 sixteen_along(__local const uint4* tile, uint lines, uint first_line, uint line, uint place) {
+    return (uint8)(eight_along(tile, lines, first_line, line, place), eight_along(tile, lines, first_line, line, place + 8));
+}
+
+// One of the 16 values from `first_place`. Their two chunks lie side by side, swapped in odd lines. So a lane needs just two offsets.
+__attribute__((always_inline)) __local ushort* value_at(__local const uint4* tile, uint lines, uint line, uint first_place, uint offset) {
+    return (__local ushort*)chunk_at(tile, lines, line, first_place + line % 2 * 8) + (offset ^ line % 2 * 8);
 }
 
 // The value at the same place in each of eight lines, packed in pairs.
-__attribute__((always_inline)) uint4 eight_across(__local const uint4* tile, uint lines, uint first_line, uint place) {
+__attribute__((always_inline)) uint4 eight_across(__local const uint4* tile, uint lines, uint first_line, uint first_place, uint offset) {
     uint x[8];
     #pragma unroll
-    for (uint i = 0; i < 8; i++) x[i] = ((__local ushort*)chunk_at(tile, lines, first_line + i, place))[place % 8];
+    for (uint i = 0; i < 8; i++) x[i] = *value_at(tile + 8 * first_line, lines, i, first_place, offset);
     return (uint4)(x[0], x[2], x[4], x[6]) | (uint4)(x[1], x[3], x[5], x[7]) << 16;
 }
 
 // The value at the same place in each of sixteen lines, packed in pairs.
-__attribute__((always_inline)) uint8 sixteen_across(__local const uint4* tile, uint lines, uint first_line, uint place) {
-    return (uint8)(eight_across(tile, lines, first_line, place), eight_across(tile, lines, first_line + 8, place));
+__attribute__((always_inline)) uint8 sixteen_across(__local const uint4* tile, uint lines, uint first_line, uint first_place, uint offset) {
+    return (uint8)(eight_across(tile, lines, first_line, first_place, offset), eight_across(tile, lines, first_line + 8, first_place, offset));
 }
 
 // The pair of values at the same even place in each of eight lines.
-__attribute__((always_inline)) uint8 pairs_across(__local const uint4* tile, uint lines, uint first_line, uint place) {
+__attribute__((always_inline)) uint8 pairs_across(__local const uint4* tile, uint lines, uint first_line, uint first_place, uint offset) {
     uint x[8];
     #pragma unroll
-    for (uint i = 0; i < 8; i++) x[i] = ((__local uint*)chunk_at(tile, lines, first_line + i, place))[place % 8 / 2];
+    for (uint i = 0; i < 8; i++) x[i] = *(__local uint*)value_at(tile + 8 * first_line, lines, i, first_place, offset);
     return (uint8)(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
 }
 

@@ -36,11 +36,13 @@ class Tiles(NamedTuple):
         passing = self.stages * self.passing
         return 128 * blocks * (own_arrays * _OWN_ROWS + 2 * passing) + 4 * statistics * passing
 
-    def registers(self, kind: str, sizes: Sequence[int], instruction: Instruction) -> int:
+    def registers(self, kind: str, sizes: Sequence[int], instruction: Instruction) -> float:
         """For rows of these `sizes`, in q and v: a lane's sums and weights, and what else it holds."""
-        features = {"forward": sizes[1], "backward_queries": sizes[0]}.get(kind, sum(sizes))
+        head, value = (ceil_div(size, 16) * 16 for size in sizes)
+        features = {"forward": value, "backward_queries": head}.get(kind, head + value)
         columns = features + self.passing * (3 if kind == "forward" else 5) // 2
-        return columns * instruction.rows // instruction.lanes + _OTHER_REGISTERS
+        for_lines = instruction.registers_a_line * self.stages * self.passing
+        return columns * instruction.rows // instruction.lanes + for_lines + _OTHER_REGISTERS
 
 
 _SMALLEST = Tiles(16, 1)

@@ -13,7 +13,9 @@ for (int first_query = start, stage = 0; first_query < end; first_query += QUERY
 {% filter indent(4, first=True) %}
 {% call tiles.step(queries, statistics, "QUERIES") %}
 {{ tiles.start_dot_products("weights", "k", "q", "HEAD_SIZE") }}
+{% if tiles.starts_early %}
 {{ tiles.start_dot_products("slopes", "v", "dout", "VALUE_SIZE") }}
+{% endif %}
 {% endcall %}
 {% endfilter %}
 
@@ -30,6 +32,9 @@ for (int first_query = start, stage = 0; first_query < end; first_query += QUERY
     }
 
     // The gradient of a weight becomes that of its score.
+{% if not tiles.starts_early %}
+    {{ tiles.start_dot_products("slopes", "v", "dout", "VALUE_SIZE") | indent }}
+{% endif %}
     {{ tiles.wait_for("slopes") | indent }}
     EACH(j, QUERIES_EACH) EACH(i, KEYS_EACH) {
         const float mean = means_tiles[stage][query_in_tile(j)];

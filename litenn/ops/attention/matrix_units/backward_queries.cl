@@ -25,7 +25,9 @@ for (int first_key = 0, stage = 0; first_key < end; first_key += KEY_TILE, stage
 {% filter indent(4, first=True) %}
 {% call tiles.step(keys, [], "KEYS") %}
 {{ tiles.start_dot_products("weights", "q", "k", "HEAD_SIZE") }}
+{% if tiles.starts_early %}
 {{ tiles.start_dot_products("slopes", "dout", "v", "VALUE_SIZE") }}
+{% endif %}
 {% endcall %}
 {% endfilter %}
 
@@ -36,6 +38,9 @@ for (int first_key = 0, stage = 0; first_key < end; first_key += KEY_TILE, stage
     EACH(i, QUERIES_EACH) EACH(j, KEYS_EACH) weights[at(i, j)] = quick_exp2((weights[at(i, j)] - row_max[i]) * TO_POWER - log_total[i]);
 
     // The gradient of a weight becomes that of its score.
+{% if not tiles.starts_early %}
+    {{ tiles.start_dot_products("slopes", "dout", "v", "VALUE_SIZE") | indent }}
+{% endif %}
     {{ tiles.wait_for("slopes") | indent }}
     EACH(i, QUERIES_EACH) EACH(j, KEYS_EACH)
         slopes[at(i, j)] = weights[at(i, j)] * ({{ "after_dropout(slopes[at(i, j)], query_of(i), key_of(j))" if drops else "slopes[at(i, j)]" }} - mean[i]);

@@ -1,4 +1,6 @@
 {# The steps that the three kernels share. `own` and `passing` map an array's name to the size of its rows. #}
+{# Intel's and AMD's compilers move a product down to its first use, but not its loads, which then fill the registers. #}
+{% set starts_early = units.copies_async %}
 {% macro start(own, passing, count) %}
 // A *crew* of {{ instruction.lanes }} lanes multiplies together, and has {{ instruction.rows }} of the group's own rows.
 // Each of those is spread over SHARERS lanes, which share out the passing rows and the features.
@@ -78,16 +80,20 @@ commit_copies();
 wait_for_copies(0);
 publish_tiles();
 barrier(CLK_LOCAL_MEM_FENCE);
+{% if shape.stages == 1 %}
 {{ caller() | trim }}
-{%- if shape.stages == 2 +%}
+{%- else %}
+{{ [caller() | trim, fetch_next(passing, statistics, count)][::1 if starts_early else -1] | join("\n\n") }}
+{%- endif %}
+{%- endmacro %}
 
+{% macro fetch_next(passing, statistics, count) %}
 // Everyone is done with the last step's tiles, so those can be filled again.
 const int first_next = first_passing + PASSING_ROWS;
 if (first_next < end) {
     {{ fetch(passing, statistics, count, "1 - stage", "first_next") | indent }}
 }
 commit_copies();
-{%- endif %}
 {%- endmacro %}
 
 {% macro start_dot_products(out, own, passing, size) %}

@@ -11,8 +11,8 @@ import portable_jobs
 import pytest
 from checks import assert_close, child_environment
 from emitted import dry_run
-from portable_jobs import FAULTS, JOBS, results_of
-from vendors import CARDS, clang, distinct, one_program, usage_of
+from portable_jobs import FAULTS, JOBS, on_matrix_units, results_of
+from vendors import CARDS, MATRIX_CARDS, clang, distinct, one_program, usage_of
 
 import litenn as nn
 from litenn.backend import driver, pocl
@@ -28,8 +28,11 @@ FAMILIES = ["intel", "amd", "apple"]
 BY_FAMILY = ["matmul", "convolution", "wide_heads", "long_rows", "lstm_and_gru"]
 # Files, or folders.
 FOR_SOME_DRIVERS = {
-    "tensor_cores",
+    "matrix_units",
     "pipelined",
+    "copying",
+    "rounding",
+    "results",
     "teams",
     "counting",
     "waiting",
@@ -49,6 +52,17 @@ STRICT = [
     *("-Xclang", "-cl-ext=-all"),  # so no `double`
     *("-Wno-unused-variable", "-Wno-constant-logical-operand"),  # an axis of size 1 leaves both behind
 ]
+MAKERS_BUILT_INS = """
+float8 __attribute__((overloadable)) multiply(int8, int8, float8);
+float8 __attribute__((overloadable)) multiply(short8, int8, float8);
+float8 __attribute__((overloadable)) multiply(short8, short8, float8);
+float8 __attribute__((overloadable)) multiply(short16, short16, float8);
+int permute(int, int);
+#define intel_sub_group_bf16_bf16_matrix_mad_k16 multiply
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 multiply
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 multiply
+#define __builtin_amdgcn_ds_bpermute permute
+"""
 
 
 def simulate(job, style, folder):
@@ -121,6 +135,15 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
 @pytest.mark.parametrize("job", JOBS)
 def test_kernels_are_strict_opencl_c(job, style):
     done = clang(one_program(sources_of(job, style)), STRICT)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("card", MATRIX_CARDS.values(), ids=MATRIX_CARDS)
+def test_kernels_for_matrix_units_are_strict_but_for_their_makers_built_ins(card):
+    with dry_run(card.family, **card.traits | {"shuffle": ""}) as sources:
+        on_matrix_units()
+    assert sum("_by_" in source.text for source in sources) >= 15
+    done = clang(MAKERS_BUILT_INS + one_program(sources), STRICT)
     assert (done.returncode, done.stderr) == (0, "")
 
 

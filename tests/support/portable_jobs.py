@@ -156,6 +156,17 @@ def sixteen_bits():
         yield from nn.jit(passes)(a, b)
 
 
+def on_matrix_units():
+    """It is no job, as no simulator has their instructions."""
+    for precision, size in (("mixed", 264), ("bf16", 1031)):
+        with nn.precision(precision):
+            both_passes(nn.matmul, normal(size, size), normal(size, size))
+    with nn.precision("mixed"):
+        both_passes(nn.conv2d, normal(9, 32, 17, 15), normal(70, 32, 3, 3))
+        for mask, dropout in ((None, 0), (normal(70, 70) > 0, 0.1), (normal(70, 70), 0)):
+            both_passes(partial(nn.attention, mask=mask, dropout=dropout), *[normal(2, 70, 40)] * 3)
+
+
 def run_faulty(body):
     source = f"__kernel void faulty(__global float* y, __global const float* x) {{ {body} }}"
     yield nn.CLKernel(source, [(4,)], local_shape=4)(normal(4))

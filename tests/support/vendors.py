@@ -13,7 +13,7 @@ from litenn.backend.programs import _LARGEST_BATCH
 from litenn.backend.source import built_name, joined, key_of
 
 ROCM_LIBRARY = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")  # of Debian's rocm-device-libs
-# Its part for one chip only says which instructions there are, and later ones have all of gfx1030's that it uses.
+# Its part for a chip only says which instructions there are. Later chips have all of gfx1030's that it uses.
 ROCM_PARTS = (
     "opencl ocml ockl oclc_isa_version_1030 oclc_abi_version_400 oclc_wavefrontsize64_off oclc_daz_opt_off "
     "oclc_finite_only_off oclc_unsafe_math_off oclc_correctly_rounded_sqrt_off"
@@ -101,7 +101,11 @@ def _with_ocloc(text, card):
         Path(folder, "kernels.cl").write_text(text, encoding="utf-8")
         command = f"ocloc compile -file kernels.cl -device {card.chip} --format zebin -options".split()
         done = subprocess.run(
-            [*command, " ".join(options)], cwd=folder, env=os.environ | settings, capture_output=True, text=True
+            [*command, " ".join(options)],
+            cwd=folder,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         notes = next(Path(folder).glob("kernels*.bin")).read_bytes().decode("latin-1")

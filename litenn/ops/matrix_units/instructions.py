@@ -134,7 +134,7 @@ WMMA_RDNA3 = WMMA_RDNA4._replace(
     multiply="vstore8(__builtin_amdgcn_wmma_f32_16x16x16_{type}_w32("
     "as_{element}16(b_fragment), as_{element}16(a_fragment), vload8(0, block)), 0, block)",
     from_sums="with_other_half({})",
-    registers_a_line=2,
+    registers_a_line=2.25,
 )
 
 XMX8 = Instruction(

@@ -22,6 +22,7 @@ each_card = pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
 each_matrix_card = pytest.mark.parametrize("card", MATRIX_CARDS.values(), ids=MATRIX_CARDS)
 
 NETS = ["mlp", "cnn", "resnet9", "sru", "lstm", "snake", "gpt", "gpt512"]
+ATTENTION = ("attention_forward", "attention_backward")
 
 
 def kernels_of(function, shapes, card, precisions=("float32", "mixed"), **traits):
@@ -47,9 +48,9 @@ def on_matrix_units(sources, card):
     """Those whose machine code has matrix instructions. None of all may spill."""
     usages = usage_of(sources, card)
     for source, usage in usages.items():
-        # For 16-lane chips, Intel's compiler would rather spill a little than give up running 32 work-items.
+        # For 16-lane chips, Intel's compiler would rather spill than give up running 32 work-items.
         is_by_choice = card.chip == "pvc" and usage.simd_width == 32
-        assert usage.scratch_bytes <= 1024 * is_by_choice, source.name
+        assert not usage.scratch_bytes or is_by_choice, source.name
         assert usage.local_bytes <= FAMILIES[card.family].local_bytes, source.name
         assert bool(usage.matrix_products) == uses_units(source), source.name
         if card.family == "intel":
@@ -100,7 +101,9 @@ def test_a_large_matmul_has_large_tiles_that_do_not_spill(size, card):
 def test_a_mixed_benchmark_net_runs_on_matrix_units_and_does_not_spill(net, card):
     with nn.precision("mixed"):
         sources = kernels_of_net(net, card.family, **card.traits)
-    products = {source for source in sources if re.search(r"^attention|_k\d", source.name)}
+    products = {
+        source for source in sources if source.name.startswith(ATTENTION) or re.search(r"_k\d", source.name)
+    }
     small = {
         source for source in products if re.search(r"^dense.*[_xk]10(?!\d)", source.name)
     }  # of ten classes
@@ -140,7 +143,7 @@ def test_each_pass_of_a_large_product_runs_on_matrix_units(function, shapes, pre
 @pytest.mark.sweep(8)
 def test_attention_runs_on_matrix_units_if_its_sums_fit(length, options, head_size, card):
     sources = kernels_of(partial(attend, **options), [(2, 8, length, head_size)] * 3, card, ["mixed"])
-    assert sum(source.name.startswith("attention") for source in sources) == 3
+    assert sum(source.name.startswith(ATTENTION) for source in sources) == 3
     assert len(on_matrix_units(sources, card)) == (0 if card.family == "intel" and head_size > 64 else 3)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from litenn.backend.opencl import cl
 
 _SMALLEST_BLOCK = 512
+_LARGE_BLOCK = 4 << 20
 _ALWAYS_KEPT = 256 << 20  # idle bytes that are never worth handing back to the driver
 
 
@@ -39,10 +40,14 @@ class Scratch:
 
 
 def block_size(byte_count: int) -> int:
-    """Round up by at most an eighth, so that requests of nearly the same size can share blocks."""
+    """Round up by at most an eighth, so that requests of nearly the same size can share blocks.
+
+    Large ones make up the peak of memory, so they grow by a 32nd at most.
+    """
     if byte_count <= _SMALLEST_BLOCK:
         return _SMALLEST_BLOCK
-    step = max(_SMALLEST_BLOCK, 1 << max(byte_count.bit_length() - 4, 0))
+    digits = 6 if byte_count > _LARGE_BLOCK else 4
+    step = max(_SMALLEST_BLOCK, 1 << max(byte_count.bit_length() - digits, 0))
     return -(-byte_count // step) * step
 
 

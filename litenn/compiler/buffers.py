@@ -33,16 +33,18 @@ def safe_overwrites(launches: Sequence[Jobs], updates: Mapping[Node, Node]) -> d
     }
 
 
-def rows_in_place(
+def temporaries_in_place(
     launches: Sequence[Jobs], in_memory: Container[Node], outputs: Container[Node], group_size: int
 ) -> dict[Node, Node]:
-    """16-bit temporaries that a last pass over rows can write over what it reads, as the logits' gradient.
+    """Those of 16 bits that a loop or a last pass over rows can write over what it reads, as gradients do.
 
     Work-items past the last row repeat it, and must not find it overwritten. So the rows must fill groups.
     """
     last_readers, homes = _last_readers(launches), dict[Node, Node]()
     for group in (group for launch in launches for group in launch):
-        if group.layout and group.layout[-1][1] and surely_divides(group_size, row_count(group.layout)):
+        rows = group.layout
+        has_whole_rows = rows and rows[-1][1] and surely_divides(group_size, row_count(rows))
+        if has_whole_rows or not (rows or group.kernel or group.looping):
             free = [x for x in group.reads if x.op is not STORED and _ends_in(group, x, last_readers)]
             written = [x for x in group.phases[-1] if x in in_memory]
             for dtype in NARROW_TYPES:

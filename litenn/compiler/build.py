@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from litenn.backend.traits import Traits
-from litenn.compiler.buffers import assign_slots, rows_in_place, safe_overwrites
+from litenn.compiler.buffers import assign_slots, safe_overwrites, temporaries_in_place
 from litenn.compiler.codegen import Setting, Storage
 from litenn.compiler.codegen.drafts import Call, Slot
 from litenn.compiler.codegen.emit import Emitter
@@ -48,7 +48,9 @@ def compile_program(program: Program, traits: Traits, options: Options = Options
     if options.keep_all:
         outputs |= dict.fromkeys(lowered[node] for node in recorded if lowered.get(node) in in_memory)
     updated = safe_overwrites(scheduled, updates)
-    storage = Storage(in_memory, updated | rows_in_place(scheduled, in_memory, outputs, traits.group_size))
+    storage = Storage(
+        in_memory, updated | temporaries_in_place(scheduled, in_memory, outputs, traits.group_size)
+    )
 
     history = options.history or SizeHistory()
     history.start_plan()

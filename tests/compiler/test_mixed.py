@@ -282,6 +282,18 @@ def test_the_logits_and_their_gradient_share_one_16_bit_buffer(each_style):
     assert [size for size in scratch_sizes(jitted) if size >= 256 * 1024] == [2 * 256 * 1024]
 
 
+def test_a_loop_writes_over_the_16_bit_temporary_that_it_reads():
+    def two_layers(x, first, second):
+        hidden = x @ first
+        return second @ nn.tanh(hidden * hidden.reshape(-1, 2).sum(0)[0] / 512)
+
+    arrays = [normal(*shape) for shape in ((512, 8), (8, 64), (8, 512))]
+    with nn.precision("mixed"):
+        found = (jitted := nn.jit(two_layers))(*arrays)
+    assert_close(found, two_layers(*map(nn.tensor, arrays)), 0.02)
+    assert scratch_sizes(jitted).count(2 * 512 * 64) == 1
+
+
 @pytest.mark.parametrize("each_style", ["gpu"], indirect=True)
 @pytest.mark.parametrize("width", [64, 20, 6, 7])
 def test_packs_of_each_size_move_the_right_elements(each_style, width):

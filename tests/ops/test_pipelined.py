@@ -223,3 +223,14 @@ def test_convolutions_make_no_padded_copy():
     products = [each.text for each in sources if "stages[" in each.text]
     assert products and all("_END_Y" in text and "_END_X" in text for text in products)
     assert not any("padded" in each.text for each in sources)
+
+
+@WGMMA_ONLY
+def test_a_stride_that_skips_the_last_pixels_copies_nothing():
+    def two_layers(x, weight):
+        return nn.conv2d(nn.relu(nn.conv2d(x, weight)), weight, stride=2, padding=0)
+
+    with dry_run("nvidia", **traits_for("wgmma")) as sources, nn.precision("mixed"):
+        nn.jit(two_layers)(whole_numbers(4, 16, 10, 10), whole_numbers(16, 16, 1, 1))
+    assert sum("stages[" in each.text for each in sources) == 2
+    assert not any("(4, 9, 9, 16)" in each.text for each in sources)

@@ -44,5 +44,5 @@ def laid_out(
     """`x` as `dtype` among zeros of this `shape`, at `places`. Its axes lie in memory in this `order`."""
     places = places or [*map(Span, x.shape)]
     moved = graph.converted(graph.packed(graph.permuted(graph.unwidened(x), order)), dtype)
-    moved = padded(moved, [places[axis] for axis in order], tuple(shape[axis] for axis in order))
-    return graph.permuted(graph.materialized(moved), graph.inverse_order(order))
+    places, shape = [places[axis] for axis in order], tuple(shape[axis] for axis in order)
+    return graph.permuted(padded(graph.materialized(moved), places, shape), graph.inverse_order(order))

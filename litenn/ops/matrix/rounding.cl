@@ -10,7 +10,13 @@
 {% set gathers, next = not loader.operand.along_k, "next_" ~ name %}
 #pragma unroll
 for (uint i = 0; i < {{ loader.reads }}; i += {{ 4 if gathers else 1 }}) {
-    __local uint4* const chunk = {{ name }}_chunk({{ tiled.outer_of(loader, tiles) }}, {{ "2 * (stage * STEP + %s)" % k if is_tf32 else "stage * STEP + " ~ k }});
+{% set place = "2 * (stage * STEP + %s)" % k if is_tf32 else "stage * STEP + " ~ k %}
+{% if gathers %}
+    __local uint4* const chunk = {{ name }}_chunk({{ name }}_outer, {{ place }});
+{% else %}
+    const uint below = {{ "i" | times(tiles.group_size // loader.neighbours) }};  // lines that are 8 apart have their chunks in the same order
+    __local uint4* const chunk = {{ name }}_chunk({{ name }}_outer + below % 8, {{ place }}) + below / 8 * 64;
+{% endif %}
 {% if gathers or loader.width == 4 %}
     const float4 four = {{ "(float4)(%s[i], %s[i + 1], %s[i + 2], %s[i + 3])" % ((next,) * 4) if gathers else next ~ "[i]" }};
 {% if is_tf32 %}

@@ -104,6 +104,7 @@ class Costs(NamedTuple):
     ends: float  # cycles to start, and to store the results
     registers: float  # of each work-item
     local_bytes: int
+    persists: bool = False  # whether it takes its unit's later tiles too, and so starts only once
 
 
 def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -> Iterator[tuple[int, float]]:
@@ -124,7 +125,8 @@ def timings(problem: Problem, tiles: GroupTiles, costs: Costs, traits: Traits) -
         splits = ceil_div(steps, length)  # so that no part is empty
         waves, rest = divmod(ceil_div(splits * groups, units), resident)
         summing = 0 if splits == 1 else family.launch_cycles + splits * batches * rows * columns / (3 * units)
-        yield splits, waves * wave(resident, length) + wave(rest, length) + summing
+        saved = (waves - 1) * _WAVE_CYCLES if costs.persists else 0
+        yield splits, waves * wave(resident, length) + wave(rest, length) + summing - saved
 
 
 def _nearness(axes: Axes, array: str) -> float:

@@ -96,9 +96,10 @@ def _costs(tiles: Tiles) -> Costs:
     return Costs(
         step=tiles.k * (results / tiles.units.instruction.rate + tiles.lines_read / 128),
         latency=(340 if tiles.stages > 2 else 1200) + 100 * lines / tiles.group_size,
-        ends=0.11 * results,
+        ends=(0.16 if tiles.persists else 0.11) * results,  # or another work-group's products hide some
         registers=_registers(tiles),
         local_bytes=tiles.local_bytes,
+        persists=tiles.persists,
     )
 
 

@@ -75,13 +75,13 @@ MMA = Instruction(
     shuffle="ptx_shuffle",
     a=Fragment(
         "uint4",
-        "load_blocks(chunk_at({tile}, {outer} + lane % 16, k + lane / 16 * 8))",
-        "load_transposed_blocks(chunk_at({tile}, k + lane / 16 * 8 + lane % 8, {outer} + lane / 8 % 2 * 8))",
+        "load_blocks(chunk_at(8 * {outer} + {tile}, lane % 16, k + lane / 16 * 8))",
+        "load_transposed_blocks(chunk_at(8 * k + {tile}, lane / 16 * 8 + lane % 8, {outer} + (lane & 8)))",
     ),
     b=Fragment(
         "uint4",
-        "load_blocks(chunk_at({tile}, {outer} + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8))",
-        "load_transposed_blocks(chunk_at({tile}, k + lane % 16, {outer} + lane / 16 * 8))",
+        "load_blocks(chunk_at(8 * {outer} + {tile}, lane / 16 * 8 + lane % 8, k + (lane & 8)))",
+        "load_transposed_blocks(chunk_at(8 * k + {tile}, lane % 16, {outer} + lane / 16 * 8))",
     ),
     multiply="multiply_{type}(block, a_fragment, b_fragment.lo), "
     "multiply_{type}(block + 4, a_fragment, b_fragment.hi)",

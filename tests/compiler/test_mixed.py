@@ -285,12 +285,11 @@ def test_the_logits_and_their_gradient_share_one_16_bit_buffer(each_style):
 def test_a_loop_writes_over_the_16_bit_temporary_that_it_reads():
     def two_layers(x, first, second):
         hidden = x @ first
-        return second @ nn.tanh(hidden * hidden.reshape(-1, 2).sum(0)[0] / 512)
+        return second @ nn.tanh(hidden * (second @ hidden)[0, 0])
 
-    arrays = [normal(*shape) for shape in ((512, 8), (8, 64), (8, 512))]
-    with nn.precision("mixed"):
-        found = (jitted := nn.jit(two_layers))(*arrays)
-    assert_close(found, two_layers(*map(nn.tensor, arrays)), 0.02)
+    arrays = [nn.tensor(normal(*shape) / 8, "bfloat16") for shape in ((512, 8), (8, 64), (8, 512))]
+    found = (jitted := nn.jit(two_layers))(*arrays)
+    assert_close(found.astype("float32"), two_layers(*arrays).astype("float32"), 0.01)
     assert scratch_sizes(jitted).count(2 * 512 * 64) == 1
 
 

@@ -58,7 +58,7 @@ def traits_for(row):
 
 def head_size_for(row, size):
     """Intel's lanes hold whole rows of sums, so wider heads outgrow their registers."""
-    return min(size, 72) if ROWS[row][1] is INTEL else size
+    return 56 if ROWS[row][1] is INTEL and size > 64 else size
 
 
 def is_real(row, device):

@@ -234,3 +234,17 @@ def test_a_stride_that_skips_the_last_pixels_copies_nothing():
         nn.jit(two_layers)(whole_numbers(4, 16, 10, 10), whole_numbers(16, 16, 1, 1))
     assert sum("stages[" in each.text for each in sources) == 2
     assert not any("(4, 9, 9, 16)" in each.text for each in sources)
+
+
+@pytest.mark.many_barriers
+@WGMMA_ONLY
+def test_padding_that_is_rounded_has_a_source_that_is_not():
+    def layers(x, weight):
+        hidden = x @ weight
+        return hidden, nn.pad(hidden, [(3, 2), (0, 0)]) @ weight
+
+    arrays = whole_numbers(30, 16), whole_numbers(16, 16, seed=1)
+    with nn.precision("mixed"):
+        found = nn.jit(layers)(*arrays)
+    for result, expected in zip(found, plainly(layers, *map(nn.tensor, arrays))):
+        assert_close(result, expected, 0)

@@ -1,45 +1,61 @@
 """Lets a product read a padded operand from its source. Its loads give the zeros, with no copy."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from dataclasses import replace
 
 from litenn import graph
-from litenn.graph import CONSTANT, Node, View
+from litenn.graph import CONSTANT, Node, Shape, View
+from litenn.ops.matrix.copiers import Border, keeps_chunks_whole, lies_in_chunks
+from litenn.ops.matrix.pipelined import PipelinedProduct
+from litenn.ops.matrix.problem import Axis, Problem, merged, problem_of
+from litenn.ops.matrix_units import CHUNK
 from litenn.ops.shape.slicing import Pad
 
-_MOST_BORDERS = 3
+_MOST_BORDERS = 3  # of one operand
 
 
-class Border(NamedTuple):
-    """A padded axis, such as an image's height. The source has the coordinates from 0 up to `size`."""
+def without_padding(
+    product: PipelinedProduct, a: Node, b: Node
+) -> tuple[PipelinedProduct, tuple[Node, Node]]:
+    """The same product from the sources of its padded operands, where their chunks allow it."""
+    operands = {"a": a, "b": b}
+    for name in "ab":
+        if (along := _places_in_source(operands[name])) is None:
+            continue
+        (source,) = operands[name].base.inputs
+        changed = operands | {name: graph.viewed(source, _view_through(along, source.view))}
+        views = changed["a"].view, changed["b"].view
+        problem = problem_of(*views, product.shape)
+        borders = [
+            Border(name, _in_parts(places, *views, product.shape), places.offset, size)
+            for places, size in zip(along, source.shape)
+            if not _is_within(places, size)
+        ]
+        if (
+            problem.sizes == product.problem.sizes  # a source of one row may have no stride for it
+            and lies_in_chunks(problem, name)
+            and changed[name].view.offset % CHUNK == 0
+            and len(borders) <= _MOST_BORDERS
+            and all(keeps_chunks_whole(problem, each) for each in borders)
+        ):
+            product = replace(product, problem=problem, borders=(*product.borders, *borders))
+            operands = changed
+    return product, (operands["a"], operands["b"])
 
-    coordinates: View  # of each of the operand's elements
-    size: int
 
-
-def unpadded(x: Node) -> tuple[Node, list[Border]] | None:
-    """`x` as a view that reaches past the edges of its source, if it is that source among zeros."""
+def _places_in_source(x: Node) -> list[View] | None:
+    """If `x` views a source among zeros: for each axis of that source, where its elements lie along it."""
     pad = x.base.op
     if not isinstance(pad, Pad) or pad.fill != "0.0f" or any(place.step != 1 for place in pad.places):
         return None
-    (source,), along = x.base.inputs, _coordinates(x)
-    if along is None or source.op is CONSTANT or source.view.repeats:
+    (source,), along = x.base.inputs, _places_in_base(x)
+    if along is None or source.op is CONSTANT or source.view.repeats or source.dtype != x.dtype:
         return None
-    along = [each._replace(offset=each.offset - place.start) for each, place in zip(along, pad.places)]
-    borders = [Border(each, size) for each, size in zip(along, source.shape) if not _is_within(each, size)]
-    pairs = list(zip(along, source.view.strides))
-    strides = tuple(
-        sum(each.strides[axis] * stride for each, stride in pairs) for axis in range(len(x.shape))
-    )
-    offset = source.view.offset + sum(each.offset * stride for each, stride in pairs)
-    return (
-        (graph.viewed(source, View(x.shape, strides, offset)), borders)
-        if len(borders) <= _MOST_BORDERS
-        else None
-    )
+    return [each._replace(offset=each.offset - place.start) for each, place in zip(along, pad.places)]
 
 
-def _coordinates(x: Node) -> list[View] | None:
-    """For each axis of its base, where the elements of `x` lie along it. None if they wrap around one."""
+def _places_in_base(x: Node) -> list[View] | None:
+    """None if the elements wrap around from the end of an axis to its start."""
     rest = [stride if size > 1 else 0 for size, stride in zip(x.shape, x.view.strides)]
     offset, along = x.view.offset, []
     for size, unit in zip(x.base.shape, x.base.view.strides):
@@ -50,7 +66,23 @@ def _coordinates(x: Node) -> list[View] | None:
     return along if not any(rest) and all(map(_is_within, along, x.base.shape)) else None
 
 
-def _is_within(coordinates: View, size: int) -> bool:
-    reaches = [(count - 1) * step for count, step in zip(coordinates.shape, coordinates.strides)]
-    lowest, highest = (sum(side(each, 0) for each in reaches) + coordinates.offset for side in (min, max))
+def _view_through(along: list[View], source: View) -> View:
+    """It reaches past the source's edges, so only a kernel that knows the borders may read it."""
+    pairs, shape = list(zip(along, source.strides)), along[0].shape
+    strides = tuple(sum(each.strides[axis] * stride for each, stride in pairs) for axis in range(len(shape)))
+    return View(shape, strides, source.offset + sum(each.offset * stride for each, stride in pairs))
+
+
+def _in_parts(view: View, a: View, b: View, shape: Shape) -> Problem:
+    """The axes of `view`, shared out among a problem's parts as those of `a` and `b` are."""
+    kept: dict[tuple[bool, bool], list[Axis]] = defaultdict(list)
+    axes = [Axis(size, step, step, 0) for size, step in zip(view.shape, view.strides)]
+    for axis, in_a, in_b in zip(axes[: len(shape)], a.strides, b.strides):
+        kept[bool(in_a or not in_b), bool(in_b)].append(axis)
+    return Problem(*map(merged, (kept[True, True], kept[True, False], kept[False, True], axes[len(shape) :])))
+
+
+def _is_within(places: View, size: int) -> bool:
+    reaches = [(count - 1) * step for count, step in zip(places.shape, places.strides)]
+    lowest, highest = (sum(side(each, 0) for each in reaches) + places.offset for side in (min, max))
     return lowest >= 0 and highest < size

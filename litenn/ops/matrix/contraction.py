@@ -2,7 +2,6 @@
 
 import math
 import string
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -23,18 +22,15 @@ from litenn.graph import (
     Span,
     Spec,
     View,
-    contiguous_view,
 )
 from litenn.ops.checks import check_fits, checks_arithmetic, report_overflow
 from litenn.ops.elementwise.binary import ADD, MULTIPLY
-from litenn.ops.matrix.borders import unpadded
+from litenn.ops.matrix.borders import without_padding
 from litenn.ops.matrix.choice import Choice, choose
 from litenn.ops.matrix.chunks import is_aligned, laid_out, padded_length, pipelined_type
-from litenn.ops.matrix.copiers import Bound, keeps_chunks_whole, lies_in_chunks
 from litenn.ops.matrix.pipelined import PipelinedProduct
-from litenn.ops.matrix.problem import Axis, Free, Problem, merged
+from litenn.ops.matrix.problem import Free, problem_of
 from litenn.ops.matrix.widening import widened_for
-from litenn.ops.matrix_units import CHUNK
 from litenn.ops.reduce.primitives import Sum, count_along, unrolled
 
 _MOST_TERMS_UNROLLED = 9
@@ -191,46 +187,12 @@ class Contract(Primitive, Composite):
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:
     product, operands = replace(choice.product, shape=shape), (b, a) if choice.is_transposed else (a, b)
     if isinstance(product, PipelinedProduct) and not product.tiles.rounds:
-        product, operands = _without_padding(product, *operands)
+        product, operands = without_padding(product, *operands)
     a, b = (
         x if product.converts(name) else widened_for(product.problem, x) for name, x in zip("ab", operands)
     )
     parts = graph.apply(product, a, b)
     return graph.reshaped(_sum(parts, range(1)), shape) if product.splits > 1 else parts
-
-
-def _without_padding(
-    product: PipelinedProduct, a: Node, b: Node
-) -> tuple[PipelinedProduct, tuple[Node, Node]]:
-    """The same product from the sources of its padded operands, where their chunks allow it."""
-    operands = {"a": a, "b": b}
-    for name in "ab":
-        if (found := unpadded(operands[name])) is None:
-            continue
-        source, borders = found
-        changed = operands | {name: source}
-        views = changed["a"].view, changed["b"].view
-        problem = problem_of(*views, product.shape)
-        bounds = [
-            Bound(name, _along(coordinates, *views, product.shape), coordinates.offset, size)
-            for coordinates, size in borders
-        ]
-        is_in_chunks = lies_in_chunks(problem, name) and source.view.offset % CHUNK == 0
-        is_alike = problem.sizes == product.problem.sizes  # a source of one row may have no stride for it
-        if is_alike and is_in_chunks and all(keeps_chunks_whole(problem, each) for each in bounds):
-            product, operands = replace(product, problem=problem, bounds=(*product.bounds, *bounds)), changed
-    return product, (operands["a"], operands["b"])
-
-
-def _along(view: View, a: View, b: View, shape: Shape) -> Problem:
-    """The axes of `view`, shared out among a problem's parts as those of `a` and `b` are."""
-    parts: dict[tuple[bool, bool], list[Axis]] = defaultdict(list)
-    axes = [Axis(size, step, step, 0) for size, step in zip(view.shape, view.strides)]
-    for axis, in_a, in_b in zip(axes[: len(shape)], a.strides, b.strides):
-        parts[bool(in_a or not in_b), bool(in_b)].append(axis)
-    return Problem(
-        *map(merged, (parts[True, True], parts[True, False], parts[False, True], axes[len(shape) :]))
-    )
 
 
 def plain_product(a: Node, b: Node, shape: Shape) -> Node:
@@ -246,12 +208,6 @@ def plain_product(a: Node, b: Node, shape: Shape) -> Node:
     dtype = graph.widened_type(a.dtype)
     products = MULTIPLY.record(*(graph.converted(x, dtype if dtype.itemsize == 4 else INT32) for x in (a, b)))
     return graph.converted(graph.reshaped(_sum(products, summed), shape), dtype)
-
-
-def problem_of(a: View, b: View, shape: Shape) -> Problem:
-    out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
-    axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
-    return Problem.of(axes[: len(shape)], axes[len(shape) :])
 
 
 def _worth_converting(a: Node, b: Node) -> str:

@@ -9,7 +9,7 @@ from litenn.ops.matrix.tiled import GroupTiles
 from litenn.ops.matrix_units import CHUNK, Instruction, TileLayout
 
 
-class Bound(NamedTuple):
+class Border(NamedTuple):
     """An operand is zero where a coordinate, such as a pixel's y, is below 0 or has reached `size`."""
 
     name: str  # of the operand
@@ -30,11 +30,11 @@ class Copier(NamedTuple):
     neighbours: int  # work-items that copy the chunks of a line side by side
     lines: int  # that the work-group copies at once
     width: int  # of those, in values
-    bounds: dict[str, Bound]  # by the letters of their coordinates
+    borders: dict[str, Border]  # by the letters of their coordinates
 
     @staticmethod
     def of(
-        problem: Problem, name: str, tiles: GroupTiles, instruction: Instruction, bounds: tuple[Bound, ...]
+        problem: Problem, name: str, tiles: GroupTiles, instruction: Instruction, borders: tuple[Border, ...]
     ) -> "Copier":
         outer, size = ("row", tiles.rows) if name == "a" else ("column", tiles.columns)
         layout = _layout(problem, name)
@@ -44,7 +44,7 @@ class Copier(NamedTuple):
         neighbours = min(length // CHUNK, 8 if tile_layout == layout else 2)
         lines = min(tiles.group_size // neighbours, all_lines)
         is_ragged = not surely_divides(size, extent(_outer_axes(problem, name)))
-        width, own = CHUNK * tiles.group_size // lines, [each for each in bounds if each.name == name]
+        width, own = CHUNK * tiles.group_size // lines, [each for each in borders if each.name == name]
         lettered = dict(zip("zyx"[3 - len(own) :], own))
         return Copier(name, outer, size, is_ragged, layout, tile_layout, neighbours, lines, width, lettered)
 
@@ -53,9 +53,9 @@ class Copier(NamedTuple):
         """Between a work-item's chunks, along the outer dimension and along K."""
         return (self.lines, self.width) if self.layout == "k_major" else (self.width, self.lines)
 
-    def declare_bounds(self, writer: KernelWriter) -> None:
+    def declare_borders(self, writer: KernelWriter) -> None:
         """A coordinate is found like an address: `A_FIRST_Y + a_row_y(row) + a_k_y(k)`."""
-        for letter, (name, steps, start, size) in self.bounds.items():
+        for letter, (name, steps, start, size) in self.borders.items():
             for part, axes in ((self.outer, _outer_axes(steps, name)), ("k", steps.k)):
                 writer.define_flat_accessor(f"{name}_{part}_{letter}", *as_seen_by(axes, name))
             writer.define_each(
@@ -69,11 +69,11 @@ def lies_in_chunks(problem: Problem, name: str) -> bool:
     return not any(each % CHUNK for each in (run_length(near, name), *strides))
 
 
-def keeps_chunks_whole(problem: Problem, bound: Bound) -> bool:
+def keeps_chunks_whole(problem: Problem, border: Border) -> bool:
     """Whether each chunk is on one side of it, and is so in every batch."""
-    near, _ = _near_and_far(bound.steps, bound.name, _layout(problem, bound.name))
-    sizes, steps = as_seen_by(near, bound.name)
-    return steps[-1] == sizes[-1] % CHUNK == 0 and not any(as_seen_by(bound.steps.batch, bound.name)[1])
+    near, _ = _near_and_far(border.steps, border.name, _layout(problem, border.name))
+    sizes, steps = as_seen_by(near, border.name)
+    return steps[-1] == sizes[-1] % CHUNK == 0 and not any(as_seen_by(border.steps.batch, border.name)[1])
 
 
 def _near_and_far(problem: Problem, name: str, layout: TileLayout) -> tuple[Axes, Axes]:

@@ -11,7 +11,7 @@
 {% endif %}
 const uint {{ name }}_outer = {{ line if copier.layout == "k_major" else place }}, {{ name }}_k = {{ place if copier.layout == "k_major" else line }};
 {{- "  // lines that are 4 apart fill all banks" if copier.neighbours == 4 }}
-int {{ name }}_starts[{{ count }}]{% for letter in copier.bounds %}, {{ name }}_{{ letter }}s[{{ count }}]{% endfor %}{{ ", %ss_left" % copier.outer if copier.is_ragged }};
+int {{ name }}_starts[{{ count }}]{% for letter in copier.borders %}, {{ name }}_{{ letter }}s[{{ count }}]{% endfor %}{{ ", %ss_left" % copier.outer if copier.is_ragged }};
 {% if tiles.k % 64 == 0 %}
 __local uint4* const {{ name }}_own = {{ name }}_chunk({{ name }}_outer, {{ name }}_k);
 {% endif %}
@@ -31,7 +31,7 @@ uint4 next_{{ name }}[{{ tiles.k // copier.spacings[1] }}][{{ count }}];
 EACH(i, {{ copier.size // copier.spacings[0] }}) {
     const uint {{ outer }} = first_{{ outer }} + {{ name }}_outer + i * {{ copier.spacings[0] }};
     {{ name }}_starts[i] = {{ name }}_{{ outer }}({{ outer }}){{ arrays[name].plus_start }};
-{% for letter in copier.bounds %}
+{% for letter in copier.borders %}
     {{ name }}_{{ letter }}s[i] = {{ name | upper }}_FIRST_{{ letter | upper }} + {{ name }}_{{ outer }}_{{ letter }}({{ outer }});
 {% endfor %}
 }
@@ -44,7 +44,7 @@ EACH(i, {{ copier.size // copier.spacings[0] }}) {
 {% set conditions %}
 {% if is_ragged %} && k < K{% endif %}
 {% if copier.is_ragged %} && (int)i * {{ spacing }} < {{ copier.outer }}s_left{% endif %}
-{% for letter in copier.bounds %} && (uint)({{ name }}_{{ letter }}s[i] + {{ name }}_k_{{ letter }}(k)) < {{ name | upper }}_END_{{ letter | upper }}{% endfor %}
+{% for letter in copier.borders %} && (uint)({{ name }}_{{ letter }}s[i] + {{ name }}_k_{{ letter }}(k)) < {{ name | upper }}_END_{{ letter | upper }}{% endfor %}
 {% endset %}
 EACH(n, {{ tiles.k // k_spacing }}) EACH(i, {{ copier.size // spacing }}) {
     const uint k = {{ start }} + {{ name }}_k + n * {{ k_spacing }};

@@ -85,12 +85,13 @@ pin_sums(sums, {{ tiles.sums }});
 #define EACH(index, count) _Pragma("unroll") for (uint index = 0; index < (count); index++)
 const uint id = get_local_id(0) % {{ tiles.group_size }}, group = get_group_id(0);
 
-// The tiles of one product go through bands of eight down, so that those that run together find their operands in cache.
+// The tiles of one product go through bands, a few tiles high, so that those that run together find their operands in cache.
 #define PLANE (ROW_TILES * COLUMN_TILES)
-#define band_top(tile) ((tile) / (8 * COLUMN_TILES) * 8)
-#define band_height(tile) min(8u, ROW_TILES - band_top(tile))
-#define row_tile(tile) (band_top(tile) + (tile) % (8 * COLUMN_TILES) % band_height(tile))
-#define column_tile(tile) ((tile) % (8 * COLUMN_TILES) / band_height(tile))
+#define BAND {{ 16 if tiles.columns >= 2 * tiles.rows else 8 }}u
+#define band_top(tile) ((tile) / (BAND * COLUMN_TILES) * BAND)
+#define band_height(tile) min(BAND, ROW_TILES - band_top(tile))
+#define row_tile(tile) (band_top(tile) + (tile) % (BAND * COLUMN_TILES) % band_height(tile))
+#define column_tile(tile) ((tile) % (BAND * COLUMN_TILES) / band_height(tile))
 {% if not tiles.persists %}
 {{ find_tile("group") }}
 {% endif %}

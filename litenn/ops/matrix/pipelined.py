@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.codegen.epilogue import tile_totals
 from litenn.graph import ELEMENT_TYPES, Layout, Node, Reduce, lifted, literal
-from litenn.ops.matrix.copiers import Bound, Copier
+from litenn.ops.matrix.copiers import Border, Copier
 from litenn.ops.matrix.problem import MatrixKernel, as_seen_by, extent, run_length
 from litenn.ops.matrix.tiled import Loader, Operand
 from litenn.ops.matrix_units import MatrixUnits, TileLayout
@@ -115,7 +115,7 @@ class Total(NamedTuple):
 @dataclass(frozen=True)
 class PipelinedProduct(MatrixKernel):
     tiles: Tiles
-    bounds: tuple[Bound, ...] = ()
+    borders: tuple[Border, ...] = ()
 
     def converts(self, name: str) -> bool:
         return not self.tiles.rounds
@@ -139,10 +139,10 @@ class PipelinedProduct(MatrixKernel):
             loaders = [Loader.of(operand, tiles, in_fours=True) for operand in operands]
             layouts: list[TileLayout] = ["k_major", "k_major"]
         else:
-            loaders = [Copier.of(self.problem, name, tiles, units.instruction, self.bounds) for name in "ab"]
+            loaders = [Copier.of(self.problem, name, tiles, units.instruction, self.borders) for name in "ab"]
             layouts = [copier.tile_layout for copier in loaders]
             for copier in loaders:
-                copier.declare_bounds(writer)
+                copier.declare_borders(writer)
         units.prepare(writer)
         body = templates.render(
             "ops/matrix/pipelined.cl",
@@ -163,8 +163,9 @@ class PipelinedProduct(MatrixKernel):
             count, groups = groups, lifted(min, groups, writer.traits.compute_units)
             writer.define_each(writer.argument, tiles=count, groups=groups)
         operands_are = f"rounded to {units.type}" if tiles.rounds else f"stored as {node.inputs[0].dtype}"
+        owns = "goes through tiles" if tiles.persists else "owns a tile"
         comment = (
-            f"{self.describe()}\nOne work-group owns a tile of {tiles.rows} × {tiles.columns} results, "
+            f"{self.describe()}\nOne work-group {owns} of {tiles.rows} × {tiles.columns} results, "
             f"which matrix units compute by {units.instruction.name} from operands {operands_are}."
         )
         return writer.finish(comment, body, groups, tiles.group_size)

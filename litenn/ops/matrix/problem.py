@@ -18,7 +18,9 @@ from litenn.graph import (
     Node,
     Shape,
     Spec,
+    View,
     ceil_div,
+    contiguous_view,
     example,
     is_free,
     size_class,
@@ -85,6 +87,12 @@ class Problem(NamedTuple):
         """The same work with the operands' roles swapped."""
         batch, rows, columns, k = (tuple(axis._replace(a=axis.b, b=axis.a) for axis in each) for each in self)
         return Problem(batch, columns, rows, k)
+
+
+def problem_of(a: View, b: View, shape: Shape) -> Problem:
+    out_strides = contiguous_view(shape).strides + (0,) * (len(a.shape) - len(shape))
+    axes = [Axis(*each) for each in zip(a.shape, a.strides, b.strides, out_strides)]
+    return Problem.of(axes[: len(shape)], axes[len(shape) :])
 
 
 def extent(axes: Axes) -> int:

@@ -1,4 +1,4 @@
-{# What the two GPU matrix kernels share. See tiled.py for the loaders. #}
+{# What gpu.cl and pipelined.cl share. See tiled.py for the loaders. #}
 {% macro find_part(tile) %}
 const int batch = {{ tile }} / (ROW_TILES * COLUMN_TILES) % BATCHES;  // signed, as its stride may be
 const uint split = {{ tile }} / (ROW_TILES * COLUMN_TILES * BATCHES);

@@ -36,6 +36,8 @@ def working_units(target: Target, operand_type: str) -> MatrixUnits | None:
 
 @functools.cache
 def works(device: Device, units: MatrixUnits) -> bool:
+    if 16 * (_tile_chunks(_rows(units)) + _tile_chunks(_COLUMNS)) > units.local_bytes(device.traits):
+        return False
     try:
         return multiplies_exactly(device, units, _COLUMNS, _layouts(units))
     except (KernelError, DeviceError):

@@ -19,6 +19,7 @@ from litenn.backend import driver, pocl
 from litenn.backend.opencl import cl
 from litenn.backend.traits import traits_of
 from litenn.compiler.codegen import helpers, templates
+from litenn.compiler.codegen.expressions import words_in
 
 pytestmark = [pytest.mark.portable, pytest.mark.slow]
 
@@ -126,7 +127,7 @@ def test_the_jobs_use_every_template_and_function(monkeypatch):
         if path not in used and FOR_SOME_DRIVERS.isdisjoint((path.stem, path.parent.name)):
             text = path.read_text("utf-8")
             functions = {function for function in helpers._functions.values() if function in text}
-            functions -= {function for function in functions if "asm(" in function}
+            functions -= {each for each in functions if "asm(" in "".join(helpers.needed_by(words_in(each)))}
             assert functions, f"no job uses {path}"
             assert functions - called == set()
 

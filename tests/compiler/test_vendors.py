@@ -49,7 +49,7 @@ def on_matrix_units(sources, card):
     usages = usage_of(sources, card)
     for source, usage in usages.items():
         # For 16-lane chips, Intel's compiler would rather spill than give up running 32 work-items.
-        is_by_choice = card.chip == "pvc" and usage.simd_width == 32
+        is_by_choice = card.chip in ("pvc", "bmg") and usage.simd_width == 32 and not uses_units(source)
         assert not usage.scratch_bytes or is_by_choice, source.name
         assert usage.local_bytes <= FAMILIES[card.family].local_bytes, source.name
         assert bool(usage.matrix_products) == uses_units(source), source.name

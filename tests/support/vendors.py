@@ -39,10 +39,18 @@ CARDS = {
     "gfx1030": Card("amd", "gfx1030", 36, "amdgcn"),
     "gfx1100": Card("amd", "gfx1100", 48, "amdgcn"),
 }
+
+
+def _with_16_lanes():
+    """Debian 12's ocloc knows no Arc B. Ponte Vecchio has its lanes, but fails there in OpenCL C 3.0."""
+    if shutil.which("ocloc") and subprocess.run(["ocloc", "ids", "bmg"], capture_output=True).returncode == 0:
+        return {"Arc B580 with XMX": Card("intel", "bmg", 20, "khr", ("xmx16",))}
+    return {"Ponte Vecchio with XMX": Card("intel", "pvc", 20, "khr", ("xmx16",), "OpenCL 2.0")}
+
+
 MATRIX_CARDS = {
     "Arc A770 with XMX": CARDS["Arc A770"]._replace(matrix_instructions=("xmx8",)),
-    # Debian's ocloc knows no Arc B. This chip has its 16 lanes, but ocloc's header fails it in OpenCL C 3.0.
-    "Ponte Vecchio with XMX": Card("intel", "pvc", 20, "khr", ("xmx16",), "OpenCL 2.0"),
+    **_with_16_lanes(),
     "gfx1100 with WMMA": CARDS["gfx1100"]._replace(matrix_instructions=("wmma_rdna3",)),
     "gfx1201 with WMMA": Card("amd", "gfx1201", 32, "amdgcn", ("wmma_rdna4",)),
 }

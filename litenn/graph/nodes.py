@@ -223,6 +223,13 @@ def sliced(node: Node, spans: Sequence[Span]) -> Node:
     return viewed(node, node.view.sliced(spans))
 
 
+def without_repeats(node: Node, first: int = 0) -> Node:
+    """With size 1 on the axes that it only broadcasts along, from the `first` on."""
+    shape, strides, offset = node.view
+    sizes = [size if axis < first or stride else 1 for axis, (size, stride) in enumerate(zip(shape, strides))]
+    return viewed(node, View(tuple(sizes), strides, offset))
+
+
 def is_packed(node: Node) -> bool:
     """Whether it is all of its base, and in the same order."""
     view = node.op

@@ -6,7 +6,7 @@ from typing import Any
 
 from litenn.graph.dtypes import literal, widened_type
 from litenn.graph.kinds import FUSION_BARRIER, Inline
-from litenn.graph.nodes import STORED, Node, Spec, apply, broadcast, viewed
+from litenn.graph.nodes import STORED, Node, Spec, apply, broadcast, viewed, without_repeats
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,10 @@ class _Lengthen(Inline):
 
 def lengthened(x: Node, length: int) -> Node:
     """Each row padded with its last element. One that is broadcast is stored, to be read in whole packs."""
-    shape, strides, _ = x.view
-    distinct = viewed(x, x.view._replace(shape=tuple(n if step else 1 for n, step in zip(shape, strides))))
+    distinct = without_repeats(x)
     rows = apply(_Lengthen(length), distinct)
     is_stored = distinct.size < x.size and (x.base.op is STORED or x.base.inputs)
-    return broadcast(apply(FUSION_BARRIER, rows) if is_stored else rows, (*shape[:-1], length))
+    return broadcast(apply(FUSION_BARRIER, rows) if is_stored else rows, (*x.shape[:-1], length))
 
 
 def masked(x: Node, width: int, fill: float = 0) -> Node:

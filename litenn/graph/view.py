@@ -28,6 +28,13 @@ class View(NamedTuple):
         return 0 in self.merged().strides
 
     @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest and the highest place of an element."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
+        lowest, highest = (self.offset + sum(side(each, 0) for each in reaches) for side in (min, max))
+        return lowest, highest
+
+    @property
     def order(self) -> list[int]:
         """The axes as they lie in memory, from the outermost in.
 

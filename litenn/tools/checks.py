@@ -116,7 +116,7 @@ def matmul_in_16_bits() -> Pairs:
     a, b = np.sign(_numbers(256, 136)), np.sign(_numbers(136, 200))  # their sums are exact in 16 bits
     for dtype in ("bfloat16", "float16"):
         yield nn.matmul(nn.tensor(a, dtype), nn.tensor(b, dtype)).astype("float32"), a @ b
-    yield from _both_passes(nn.matmul, np.matmul, *_eighths((67, 1009), (1009, 131)), dtype="bfloat16")
+    yield from _both_passes(nn.matmul, np.matmul, _eighths(67, 1009), _eighths(1009, 131), dtype="bfloat16")
 
 
 def elementwise_in_16_bits() -> Pairs:
@@ -131,7 +131,7 @@ def convolution() -> Pairs:
 
 
 def convolution_in_16_bits() -> Pairs:
-    arrays = _eighths((3, 24, 23, 19), (40, 24, 3, 3))
+    arrays = _eighths(3, 24, 23, 19), _eighths(40, 24, 3, 3)
     yield from _both_passes(nn.conv2d, references.conv2d, *arrays, dtype="bfloat16")
 
 
@@ -181,8 +181,8 @@ def attention() -> Pairs:
 
 
 def attention_in_16_bits() -> Pairs:
-    causal, (eighths,) = partial(nn.attention, causal=True), _eighths((3, 2, 67, 64))
-    yield from _both_passes(causal, references.causal_attention, *eighths, dtype="bfloat16")
+    causal = partial(nn.attention, causal=True)
+    yield from _both_passes(causal, references.causal_attention, *_eighths(3, 2, 67, 64), dtype="bfloat16")
 
 
 def lstm_and_gru() -> Pairs:
@@ -269,7 +269,7 @@ def _both_passes(
 ) -> Pairs:
     """The result, then each input's gradient: its slopes in a few directions, against finite differences."""
     expected = reference(*arrays)
-    grad = np.rint(8 * _numbers(*expected.shape, seed=1)) / 8  # exact in 16 bits
+    grad = _eighths(*expected.shape, seed=1)
 
     @nn.jit
     def passes(grad: nn.Tensor, *inputs: nn.Tensor) -> list[nn.Tensor]:
@@ -294,6 +294,6 @@ def _numbers(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng((*shape, seed)).standard_normal(shape, np.float32).astype(np.float64)
 
 
-def _eighths(*shapes: tuple[int, ...]) -> list[Array]:
+def _eighths(*shape: int, seed: int = 0) -> Array:
     """Values that 16 bits hold exactly."""
-    return [np.rint(8 * _numbers(*shape)) / 8 for shape in shapes]
+    return np.asarray(np.rint(8 * _numbers(*shape, seed=seed)) / 8)

@@ -67,13 +67,9 @@ class Trial:
         return min(burst(count) for _ in range(3))
 
     def _operand(self, sizes: tuple[int, ...], strides: tuple[int, ...]) -> graph.Node:
-        reaches = [(size - 1) * stride for size, stride in zip(sizes, strides)]
-        data = (
-            np.random.default_rng(0).integers(0, 2, sum(map(abs, reaches)) + 1, np.int8).astype(self._dtype)
-        )
-        return graph.viewed(
-            upload(data, self._device), View(sizes, strides, -sum(min(each, 0) for each in reaches))
-        )
+        lowest, highest = View(sizes, strides).bounds
+        data = np.random.default_rng(0).integers(0, 2, highest - lowest + 1, np.int8).astype(self._dtype)
+        return graph.viewed(upload(data, self._device), View(sizes, strides, -lowest))
 
 
 def flops_per_second(target: Target, precision: str) -> float:

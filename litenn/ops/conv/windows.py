@@ -162,13 +162,15 @@ class Fold(Primitive, Composite):
     def lower(self, target: Target, x: Node) -> Node:
         rank = len(self.slides)
         first = len(x.shape) - 2 * rank
-        x = graph.broadcast(graph.converted(_without_repeats(x, first), graph.widened_type(x.dtype)), x.shape)
+        distinct = graph.without_repeats(x, first)
+        x = graph.broadcast(graph.converted(distinct, graph.widened_type(x.dtype)), x.shape)
         x = graph.permuted(
             x, [*range(first), *(first + axis + shift for axis in range(rank) for shift in (rank, 0))]
         )
         for axis, slide in enumerate(self.slides, first):
             later = x.shape[axis + 2 :]
-            x = _fold_axis(_without_repeats(x, axis + 2), axis, slide)
+            # Taps that only repeat, as in an average's gradient, share their work.
+            x = _fold_axis(graph.without_repeats(x, axis + 2), axis, slide)
             x = graph.broadcast(x, (*x.shape[: axis + 1], *later))
         # On a CPU, its short inner loops would keep the ops after it from being vectorised.
         return graph.apply(FUSION_BARRIER, x) if target.traits.is_cpu else x
@@ -180,13 +182,6 @@ def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
 
 def fold(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     return Fold(tuple(slides))(x)
-
-
-def _without_repeats(x: Node, first: int) -> Node:
-    """From this axis on. Taps that only repeat, as in an average's gradient, then share their work."""
-    shape, strides, _ = x.view
-    sizes = [size if axis < first or stride else 1 for axis, (size, stride) in enumerate(zip(shape, strides))]
-    return graph.sliced(x, [*map(Span, sizes)])
 
 
 def _fold_axis(node: Node, axis: int, slide: Slide) -> Node:

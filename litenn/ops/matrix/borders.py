@@ -1,13 +1,12 @@
 """Lets a product read a padded operand from its source. Its loads give the zeros, with no copy."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from litenn import graph
 from litenn.graph import CONSTANT, Node, Shape, View
 from litenn.ops.matrix.copiers import Border, keeps_chunks_whole, lies_in_chunks
 from litenn.ops.matrix.pipelined import PipelinedProduct
-from litenn.ops.matrix.problem import Axis, Problem, merged, problem_of
+from litenn.ops.matrix.problem import Axis, Problem, problem_of
 from litenn.ops.matrix_units import CHUNK
 from litenn.ops.shape.slicing import Pad
 
@@ -74,15 +73,11 @@ def _view_through(along: list[View], source: View) -> View:
 
 
 def _in_parts(view: View, a: View, b: View, shape: Shape) -> Problem:
-    """The axes of `view`, shared out among a problem's parts as those of `a` and `b` are."""
-    kept: dict[tuple[bool, bool], list[Axis]] = defaultdict(list)
-    axes = [Axis(size, step, step, 0) for size, step in zip(view.shape, view.strides)]
-    for axis, in_a, in_b in zip(axes[: len(shape)], a.strides, b.strides):
-        kept[bool(in_a or not in_b), bool(in_b)].append(axis)
-    return Problem(*map(merged, (kept[True, True], kept[True, False], kept[False, True], axes[len(shape) :])))
+    """The problem of `a` and `b`, with the strides of `view` in place of the result's."""
+    axes = [Axis(*each) for each in zip(view.shape, a.strides, b.strides, view.strides)]
+    return Problem.of(axes[: len(shape)], axes[len(shape) :])
 
 
 def _is_within(places: View, size: int) -> bool:
-    reaches = [(count - 1) * step for count, step in zip(places.shape, places.strides)]
-    lowest, highest = (sum(side(each, 0) for each in reaches) + places.offset for side in (min, max))
+    lowest, highest = places.bounds
     return lowest >= 0 and highest < size

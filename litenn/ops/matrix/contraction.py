@@ -240,7 +240,4 @@ def _rearranged(a: Node, b: Node, rank: int) -> tuple[Node, Node]:
 
 def _copied_in_order(x: Node) -> Node:
     """Its axes lie in memory in their own order. Those that it only broadcasts along take no room."""
-    distinct = x.view._replace(
-        shape=tuple(size if stride else 1 for size, stride in zip(x.shape, x.view.strides))
-    )
-    return graph.broadcast(graph.named(graph.copied(graph.viewed(x, distinct)), "rearranged"), x.shape)
+    return graph.broadcast(graph.named(graph.copied(graph.without_repeats(x)), "rearranged"), x.shape)

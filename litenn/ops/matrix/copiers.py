@@ -13,7 +13,7 @@ class Border(NamedTuple):
     """An operand is zero where a coordinate, such as a pixel's y, is below 0 or has reached `size`."""
 
     name: str  # of the operand
-    steps: Problem  # whose strides in that operand are the coordinate's
+    steps: Problem  # whose strides in "out" are the coordinate's
     start: int
     size: int
 
@@ -57,7 +57,7 @@ class Copier(NamedTuple):
         """A coordinate is found like an address: `A_FIRST_Y + a_row_y(row) + a_k_y(k)`."""
         for letter, (name, steps, start, size) in self.borders.items():
             for part, axes in ((self.outer, _outer_axes(steps, name)), ("k", steps.k)):
-                writer.define_flat_accessor(f"{name}_{part}_{letter}", *as_seen_by(axes, name))
+                writer.define_flat_accessor(f"{name}_{part}_{letter}", *as_seen_by(axes, "out"))
             writer.define_each(
                 writer.constant, **{f"{name}_first_{letter}": start, f"{name}_end_{letter}": size}
             )
@@ -72,8 +72,8 @@ def lies_in_chunks(problem: Problem, name: str) -> bool:
 def keeps_chunks_whole(problem: Problem, border: Border) -> bool:
     """Whether each chunk is on one side of it, and is so in every batch."""
     near, _ = _near_and_far(border.steps, border.name, _layout(problem, border.name))
-    sizes, steps = as_seen_by(near, border.name)
-    return steps[-1] == sizes[-1] % CHUNK == 0 and not any(as_seen_by(border.steps.batch, border.name)[1])
+    sizes, steps = as_seen_by(near, "out")
+    return steps[-1] == sizes[-1] % CHUNK == 0 and not any(as_seen_by(border.steps.batch, "out")[1])
 
 
 def _near_and_far(problem: Problem, name: str, layout: TileLayout) -> tuple[Axes, Axes]:

@@ -35,16 +35,15 @@ class Instruction(NamedTuple):
     lane_row: str  # of its first sum
     lane_column: str
     rate: int  # multiply-adds in a cycle, on one core
+    a: Fragment
+    b: Fragment
+    multiply: str  # adds `a_fragment` @ `b_fragment` to `block`
     partners: tuple[int, ...] = ()  # the bits in which the lanes that share a row differ
     shuffle: str = ""  # by which those swap values
-    a: Fragment = Fragment("uint4", "")
-    b: Fragment = Fragment("uint4", "")
-    multiply: str = ""  # adds `a_fragment` @ `b_fragment` to `block`
     from_sums: str = "{}"  # a's fragment, given a lane's sums of 16 columns packed in pairs
     # The layouts of a and b that load quickly, if only some do.
     layouts: tuple[TileLayout, TileLayout] | None = None
     attributes: str = ""  # that its kernels need
-    register_factor: int = 1  # by which those multiply a work-item's registers
     # Its compiler's needs, as `make test-portable` shows them.
     registers_a_sum: int = 1  # of a matrix kernel. Intel's copies them all as the loop ends
     registers_a_line: float = 0  # of attention's passing tiles, for addresses and early loads
@@ -87,7 +86,7 @@ MMA = Instruction(
     "multiply_{type}(block + 4, a_fragment, b_fragment.hi)",
 )
 
-# Four warps, each with the sums of `mma`. One instruction takes up to 256 columns (wgmma.cl).
+# Four warps, each with the sums of `mma`. One instruction takes up to 256 columns (multiply.cl).
 WGMMA = MMA._replace(
     name="wgmma",
     lanes=128,
@@ -160,7 +159,6 @@ XMX8 = Instruction(
     "as_int8(b_fragment), as_int8(a_fragment), vload8(0, block)), 0, block)",
     layouts=("k_major", "transposed"),
     attributes=f"intel_reqd_sub_group_size(8), {TWICE_THE_REGISTERS}",
-    register_factor=2,
     registers_a_sum=2,
     registers_a_line=1,
 )

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litenn.backend.driver import SM_90A
+from litenn.backend.driver import SM_90A, TWICE_THE_REGISTERS
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import KernelWriter, helpers, templates
 from litenn.graph import DType
@@ -61,7 +61,7 @@ class MatrixUnits(NamedTuple):
         return self.instruction.local_bytes or traits.local_bytes - _DRIVER_LOCAL_BYTES
 
     def registers(self, traits: Traits) -> int:
-        return traits.family.registers * self.instruction.register_factor
+        return traits.family.registers * (2 if TWICE_THE_REGISTERS in self.instruction.attributes else 1)
 
     def prepare(self, writer: KernelWriter) -> None:
         """Give a kernel its attributes, and macros for the steps above and for the places of its sums."""

@@ -98,9 +98,8 @@ class MatrixUnitsPass(AttentionPass):
         widest, group_size = max(sizes.values()), _OWN_ROWS // instruction.rows * instruction.lanes
         blocks = ceil_div(widest, 64)
         tiles = tiles_for(self.kind, [*sizes.values()], units, writer.traits) or _SMALLEST
-        row_chunks = max(
-            size_class(widest) // CHUNK, 4, group_size // tiles.passing
-        )  # so that all copy alike
+        # Enough that all work-items copy alike.
+        row_chunks = max(size_class(widest) // CHUNK, 4, group_size // tiles.passing)
         passing_bytes = 2 * sum(sizes.values()) * (q if self.kind == "backward_keys" else v).shape[-2]
         self.define_tiles(writer, _OWN_ROWS, tiles.passing)
         writer.define(GROUP_SIZE=group_size, STAGES=tiles.stages, ROW_CHUNKS=row_chunks)

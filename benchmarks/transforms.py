@@ -1,4 +1,4 @@
-"""Time training steps that need `Ensemble`, `vmap` or `hessian`, beside JAX on the same weights and data."""
+"""Time training steps that need `Ensemble` or `vmap`, beside JAX on the same weights and data."""
 
 import argparse
 import itertools
@@ -125,29 +125,11 @@ def private(count: int) -> Contest:
     return Contest(model, ours, theirs, (normal(count, 1, 28, 28), rng.integers(10, size=count)))
 
 
-def poisson(count: int) -> Contest:
-    """The loss has the Laplacian of a net, at points in space."""
-    model = mlp(3, 64, 64, 64, 1, activation=nn.tanh)
-
-    def ours(points: nn.Tensor, sources: nn.Tensor) -> nn.Tensor:
-        laplacians = nn.vmap(lambda x: (nn.hessian(model, x) * nn.eye(3)).sum())(points)
-        loss = nn.mse_loss(laplacians, sources)
-        loss.backward()
-        return loss
-
-    def loss(weights: Weights, points: jax.Array, sources: jax.Array) -> jax.Array:
-        hessians = jax.vmap(jax.hessian(lambda x: their_mlp(weights, x, jnp.tanh)[0]))(points)
-        return ((jnp.trace(hessians, axis1=1, axis2=2) - sources) ** 2).mean()
-
-    return Contest(model, ours, jax.value_and_grad(loss), (normal(count, 3), normal(count)))
-
-
-# How each row is made, and its size on a GPU and on a CPU.
-ROWS: dict[str, tuple[Callable[[int], Contest], int, int]] = {
+Rows = dict[str, tuple[Callable[[int], Contest], int, int]]  # how each is made; its size on a GPU and a CPU
+ROWS: Rows = {
     "mlps": (lambda count: many(count, lambda: mlp(64, 128, 128, 10), their_mlp, 64), 256, 16),
     "cnns": (lambda count: many(count, cnn, their_cnn, 1, 28, 28), 32, 4),
     "private": (private, 1024, 128),
-    "poisson": (poisson, 16384, 2048),
 }
 
 
@@ -184,11 +166,11 @@ def their_step(contest: Contest) -> tuple[Callable[[], jax.Array], Callable[[], 
     return step, lambda: jax.block_until_ready(state)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}")
+def compare(table: Rows, description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("rows", nargs="*", default=list(table), help=f"any of {', '.join(table)}")
     rows = parser.parse_args().rows
-    if unknown := set(rows) - set(ROWS):
+    if unknown := set(rows) - set(table):
         parser.error(f"there is no row called {', '.join(unknown)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     announce_devices()
@@ -197,7 +179,7 @@ def main() -> None:
         "Net", "Count", f"litenn, {(precision := 'mixed' if ON_GPU else 'float32')}", "JAX", "Launches"
     )
     for row in rows:
-        make, on_gpu, on_cpu = ROWS[row]
+        make, on_gpu, on_cpu = table[row]
         contest = make(count := on_gpu if ON_GPU else on_cpu)
         (their, wait), step = their_step(contest), our_step(contest)
         with nn.precision(precision):
@@ -208,4 +190,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    compare(ROWS, __doc__)

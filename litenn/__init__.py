@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from litenn import (
     augment,
+    chains,  # noqa: F401  (it lends the compiler its passes)
     data,
     debug,
     devices,

@@ -22,6 +22,7 @@ _WITHOUT_PTX = {
 
 # What turns each off. A path comes before those that it uses, so that a fault is blamed on the narrowest.
 FAST_PATHS: dict[str, dict[str, Any]] = {
+    "chains": {"joins_rows": False},
     "tiled matrix products": {"tiles_products": False},
     "tiled attention": {"tiles_attention": False},
     "depthwise kernels": {"has_depthwise": False},

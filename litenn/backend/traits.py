@@ -30,6 +30,7 @@ class Traits(NamedTuple):
     tiles_attention: bool = True
     has_depthwise: bool = True
     walks_sequences: bool = True  # whether an LSTM's or a GRU's steps are one kernel
+    joins_rows: bool = True  # whether a tile of rows goes through many ops, or many steps, in one kernel
     forms_teams: bool = True  # of work-groups in that kernel, on the cards that allow it
 
     @property

@@ -1,6 +1,6 @@
 """Compiles a program into a plan: lower, fuse, schedule, write kernels, and assign buffers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from litenn.backend.traits import Traits
@@ -27,12 +27,26 @@ class Options(NamedTuple):
     sites: Mapping[Node, Site] = {}
 
 
+class Replacement(NamedTuple):
+    """Some recorded nodes that one kernel computes."""
+
+    first: float  # serials
+    last: float
+    nodes: Collection[Node]
+    results: Mapping[Node, Node]  # for those that are read elsewhere, the kernel's
+
+
+chain_finders: list[Callable[[Program, Target, Rounding], list[Replacement]]] = []  # see `litenn.chains`
+
+
 def compile_program(program: Program, traits: Traits, options: Options = Options()) -> Plan:  # noqa: B008
     """All of the program is on one device, and none of its outputs is a view or an input."""
     recorded = [node for node in program.equations if node.base is node]
     rounded = Rounding() if options.keep_all else rounding([*program.numbers, *recorded], program.outputs)
     target = Target(program.outputs[0].device, traits)
     lowering = Lowering(target, program.inputs, set(program.numbers), rounded)
+    if options.specialize and traits.joins_rows and not options.keep_all:
+        _lower_chains(lowering, recorded, [x for find in chain_finders for x in find(program, target, rounded)])
     lowering.copy(program.outputs)
     sites = Sites({lowering.lowered[x].base: at for x, at in options.sites.items() if x in lowering.lowered})
     lowered = _exact_copies(lowering, (*program.inputs, *program.numbers, *recorded), program.outputs)
@@ -76,6 +90,14 @@ def compile_program(program: Program, traits: Traits, options: Options = Options
         [widened_type(node.dtype) for node in program.numbers],
         {program.places[node]: slot_of[copy] for node, copy in lowered.items() if copy in kept},
     )
+
+
+def _lower_chains(lowering: Lowering, recorded: Sequence[Node], chains: Sequence[Replacement]) -> None:
+    """Each after all that was recorded before it, as the order decides how long values take room."""
+    inside = {node for chain in chains for node in chain.nodes}
+    for chain in chains:
+        lowering.copy([x for x in recorded if x.serial < chain.first and x not in inside])
+        lowering.replace(chain.results)
 
 
 def _in_slots(launch: Launch, slot_of: Mapping[Node, int], numbers: Mapping[Node, int]) -> Launch:

@@ -1,7 +1,7 @@
 """A loop as one op. Its body has a plan of its own, which the host enqueues once for each step."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from litenn.compiler.target import Target
 from litenn.graph import ARGUMENT, CONSTANT, INT32, Check, Inline, Kernel, Node, Pick, Program, Span, Spec
 
 _history = SizeHistory()
+# Each may give a step that takes many of the given one's in a launch, and how many. See `litenn.chains`.
+step_joiners: list[Callable[["RowProgram", Span, Target], "tuple[RowProgram, int] | None"]] = []
 
 
 class LoopBody(NamedTuple):
@@ -39,7 +41,7 @@ class Loop(Kernel):
 
     name = "scan"
 
-    def __init__(self, step: "_RowProgram", times: Span) -> None:
+    def __init__(self, step: "RowProgram", times: Span) -> None:
         self._step, self._times = step, times
         self._specs: list[Spec] = [(x.shape, x.dtype) for x in step.carries]
         self._specs += [((times.size, *x.shape), x.dtype) for x in step.stacks]
@@ -48,7 +50,7 @@ class Loop(Kernel):
 
     @staticmethod
     def of(body: LoopBody, times: Span) -> "Loop":
-        return Loop(_RowProgram.of(body), times)
+        return Loop(RowProgram.of(body), times)
 
     def __hash__(self) -> int:
         return self._hash
@@ -76,16 +78,19 @@ class Loop(Kernel):
         results = dict(zip((*whole.carries, *whole.stacks), writer.results))
         operands = dict(zip((*whole.carries, *whole.sequences, *whole.shared), node.inputs))
         needed = whole.only_for([x for x, result in results.items() if result in writer.storage.in_memory])
-        step = needed.lowered(Target(node.device, traits))
+        target, times = Target(node.device, traits), self._times
+        joined = (join(needed, times, target) for join in step_joiners if traits.joins_rows)
+        step, count = next(filter(None, joined), (needed, 1))
+        step, times = step.lowered(target), Span(times.start, times.stop, times.step * count)
         hoisted = step.invariants()
         before = _plan(Program(step.shared, [], hoisted), traits) if hoisted else None
         each = _plan(Program([*step.inputs, *hoisted], [step.time], step.outputs), traits)
-        repeat = Repeat(before, each, self._times, len(step.carries), len(step.sequences), len(step.shared))
+        repeat = Repeat(before, each, times, len(step.carries), len(step.sequences), len(step.shared))
         reads = [operands[x].base for x in (*needed.carries, *needed.sequences, *needed.shared)]
         return HostCall(repeat, (*reads, *(results[x] for x in (*needed.carries, *needed.stacks))))
 
 
-class _RowProgram(NamedTuple):
+class RowProgram(NamedTuple):
     """A body that reads and writes its own rows. A sequence or stack has the shape of one, not the length."""
 
     time: Node
@@ -96,7 +101,7 @@ class _RowProgram(NamedTuple):
     outputs: list[Node]  # the new carries, then effects
 
     @staticmethod
-    def of(body: LoopBody) -> "_RowProgram":
+    def of(body: LoopBody) -> "RowProgram":
         """A copy, which keeps no buffer alive."""
         time = body.time
         carries, sequences, shared, stacks = (
@@ -109,7 +114,7 @@ class _RowProgram(NamedTuple):
         outputs += [
             _standing_for(x, _WriteRow(), time, stack, copy[x]) for x, stack in zip(body.rows, stacks)
         ]
-        return _RowProgram(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
+        return RowProgram(time, carries, sequences, shared, stacks, outputs + [copy[x] for x in body.checks])
 
     @property
     def inputs(self) -> list[Node]:
@@ -126,7 +131,7 @@ class _RowProgram(NamedTuple):
             *program.literals.values(),
         ]
 
-    def batched(self, size: int, inputs: Iterable[Node]) -> "_RowProgram":
+    def batched(self, size: int, inputs: Iterable[Node]) -> "RowProgram":
         """With a first axis of examples in these `inputs`, and in all that follows from them."""
         batching = graph.Batching(
             size, {x: graph.hollow(graph.broadcast(x, (size, *x.shape))) for x in inputs}
@@ -135,9 +140,9 @@ class _RowProgram(NamedTuple):
         new_carries, effects = self.outputs[: len(self.carries)], self.outputs[len(self.carries) :]
         outputs = [_standing_for(batching.stacked(x), x.op, batching.stacked(*x.inputs)) for x in new_carries]
         outputs += [batching[x].base for x in effects]
-        return _RowProgram(self.time, *([batching[x] for x in each] for each in self[1:-1]), outputs)  # type: ignore[call-arg]
+        return RowProgram(self.time, *([batching[x] for x in each] for each in self[1:-1]), outputs)  # type: ignore[call-arg]
 
-    def only_for(self, wanted: Iterable[Node]) -> "_RowProgram":
+    def only_for(self, wanted: Iterable[Node]) -> "RowProgram":
         """Without the carries and stacks that neither the `wanted` ones nor the checks need."""
         writers = dict(zip((*self.carries, *self.stacks), self.outputs))
         checks, kept = self.outputs[len(writers) :], set(wanted)
@@ -149,7 +154,7 @@ class _RowProgram(NamedTuple):
                 return self._replace(carries=carries, stacks=stacks, outputs=outputs)
             kept |= read
 
-    def lowered(self, target: Target) -> "_RowProgram":
+    def lowered(self, target: Target) -> "RowProgram":
         """Lowering adds work that no step need repeat, such as rounding or rearranging a weight."""
         recorded = [x for x in graph.uncomputed(self.outputs, set(self.inputs)) if x.base is x]
         lowering = Lowering(target, self.inputs, {self.time}, rounding(recorded, self.outputs))
@@ -159,7 +164,7 @@ class _RowProgram(NamedTuple):
         for node in graph.uncomputed(outputs):
             node.scope = settled(node.scope)
         copies = ([lowering.lowered[x] for x in each] for each in self[1:-1])
-        return _RowProgram(lowering.lowered[self.time], *copies, outputs)  # type: ignore[call-arg]
+        return RowProgram(lowering.lowered[self.time], *copies, outputs)  # type: ignore[call-arg]
 
     def invariants(self) -> list[Node]:
         """What the steps read of all that is computed from the shared values alone."""

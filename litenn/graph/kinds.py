@@ -170,6 +170,7 @@ class Kernel(Op):
     """An op with a kernel of its own, which finds its inputs in buffers, in the types that were recorded."""
 
     has_epilogue = False  # whether it writes its result through an epilogue
+    spans_layers = False  # whether it is a chain, which takes numbers by value and has many small neighbours
 
     @property
     def summed_layout(self) -> Layout | None:

@@ -1,6 +1,7 @@
 """Which of the user's calls a node belongs to, and what its values are called there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -29,3 +30,13 @@ class Scope:
 
 NO_SCOPE = Scope("", {})
 current_scope = ContextVar("scope", default=NO_SCOPE)
+
+
+@contextmanager
+def in_scope(scope: Scope) -> Iterator[None]:
+    """The nodes that are made in this block belong to `scope`."""
+    token = current_scope.set(scope)
+    try:
+        yield
+    finally:
+        current_scope.reset(token)

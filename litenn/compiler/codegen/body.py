@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from litenn.backend.traits import Traits
@@ -49,6 +49,7 @@ class Body:
         self.packed: set[Node] = set()  # the arrays that are moved in packs
         self.loads: list[Index] = []
         self.hinders_packs = False  # as a view does whose rows are no multiple of a pack
+        self.is_real: Expression | None = None  # if some elements only fill a tile, and must raise no alarm
         self._known: dict[object, Expression] = {}
         self._held: dict[Node, Expression] = {}
         self._bits: dict[tuple[Expression, DType], Expression] = {}  # of the values that 16 bits hold exactly
@@ -84,21 +85,37 @@ class Body:
         """Say that `value` is the one element of `node` that this work-item needs."""
         self._held[node] = value
 
+    def release(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._held.pop(node, None)
+
     def rounded(self, node: Node, value: Expression, reader: Node | None = None) -> Expression:
         """What readers in this kernel see of a 16-bit node must be what those in other kernels will."""
         is_stored = node in self.writer.storage.in_memory
         if node.dtype not in NARROW_TYPES or not (is_stored or isinstance(node.op, Convert)):
             return value
         variable = self.variable_for(node, reader)
-        bits = self._let(Variable(f"{variable.label}_bits", "ushort"), self._encoded(value, node.dtype))
+        bits = self._let(Variable(f"{variable.label}_bits", "ushort"), self.encoded(value, node.dtype))
         return self._decoded(variable, bits, node.dtype)
+
+    def load(self, node: Node, index: Index, reader: Node | None) -> Expression:
+        buffer, c_type = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype].computed
+        variable, place = Variable("i", c_type, owner=buffer), self._place(node, buffer, index)
+        self.loads.append(index)
+        template, c_type = packs.LOAD if place[1:] else "{0}[{1}]", "ushort" if node.dtype in NARROW_TYPES else c_type
+        return self.from_stored(variable, code(template, buffer, *place, type=c_type), node.dtype)
+
+    def from_stored(self, variable: Variable, stored: Expression, dtype: DType) -> Expression:
+        if dtype not in NARROW_TYPES:
+            return self._let(variable, stored)
+        return self._decoded(variable, self._let(Variable("bits", "ushort", owner=variable.owner), stored), dtype)
 
     def compute_and_store(self, nodes: Sequence[Node], index: Index) -> None:
         """All loads come before all stores, since a result may overwrite an input."""
         for node, value in [(node, self.value(node, index)) for node in nodes]:
             if node in self.writer.storage.in_memory and not isinstance(node.op, Check):
                 buffer = self.writer.output(node)
-                stored = self._encoded(value, node.dtype) if node.dtype in NARROW_TYPES else value
+                stored = self.encoded(value, node.dtype) if node.dtype in NARROW_TYPES else value
                 place = self._place(node, buffer, index)
                 self.effect(code(packs.STORE if place[1:] else "{0}[{1}] = {2}", buffer, *place, stored))
 
@@ -136,9 +153,9 @@ class Body:
         self.statements.append(Verbatim([], text))
 
     def loop(
-        self, counter: Variable, start: Expression, end: Expression, step: int = 1
+        self, counter: Variable, start: Expression, end: Expression, step: int = 1, is_entered: bool = False
     ) -> AbstractContextManager[None]:
-        return self._block(Loop([start, end], counter, step))
+        return self._block(Loop([start, end], counter, step, is_entered))
 
     @contextmanager
     def each_in(self, pack: Axis) -> Iterator[None]:
@@ -280,15 +297,7 @@ class Body:
     def _compute(self, node: Node, index: Index) -> Expression:
         op, reader = node.op, self._readers[-1] if self._readers else None
         if self._is_loaded(node):
-            buffer, element = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype]
-            variable, place = Variable("i", element.computed, owner=buffer), self._place(node, buffer, index)
-            self.loads.append(index)
-            template = packs.LOAD if place[1:] else "{0}[{1}]"
-            if node.dtype not in NARROW_TYPES:
-                return self._let(variable, code(template, buffer, *place, type=element.computed))
-            load = code(template, buffer, *place, type="ushort")
-            bits = self._let(Variable("bits", "ushort", owner=buffer), load)
-            return self._decoded(variable, bits, node.dtype)
+            return self.load(node, index, reader)
         if isinstance(op, View):
             shape, strides, offset = op.merged()
             return self.value(node.base, Index.combine(self.unravel(index, shape), strides, offset))
@@ -302,10 +311,11 @@ class Body:
         for condition, fault in op.alarms:
             flag = self._flags.setdefault(fault, Variable(f"{op.name}_fails"))
             holds = code(condition, *[self.value(x, index) for x in node.inputs], value)
+            holds = code("{0} && {1}", self.is_real, holds) if self.is_real else holds
             self.assign(flag, code("{0} | {1}", flag, holds))
         return self.rounded(node, value, reader)
 
-    def _encoded(self, value: Expression, dtype: DType) -> Expression:
+    def encoded(self, value: Expression, dtype: DType) -> Expression:
         function = helpers.best_for(self.writer.traits, f"to_{dtype.name}")
         return self._bits.get((value, dtype)) or code(f"{function}({{0}})", value, type="ushort")
 

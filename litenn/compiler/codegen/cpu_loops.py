@@ -17,7 +17,7 @@ _BLOCK = 512  # elements that are worth the divisions which find them
 _UNROLLED, _SHORT_LOOP, _LONG_LOOP = 4, 16, 1024
 _CACHE_LINE = 16  # floats
 _SHORT_ROW = 64  # elements. A loop across such rows is vectorised only if their length is a literal
-_VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
+VECTORIZE = "#pragma clang loop vectorize(enable) interleave_count(2)  // a partial sum in each lane"
 _VECTORIZE_LOADS = "#pragma clang loop vectorize(enable)  // though some elements lie apart"
 
 
@@ -117,7 +117,7 @@ class CpuRows(_CpuLoops, RowLoops):
             self._extents[self.axes[-1]] = body.writer.argument(layout[-1][0], "row_length")
 
     def each_element(self) -> Block:
-        return self._nest(self.column_axes, _VECTORIZE if self._has_lanes else "")
+        return self._nest(self.column_axes, VECTORIZE if self._has_lanes else "")
 
 
 class CpuStrips(_CpuLoops, RowLoops):

@@ -67,6 +67,10 @@ class Printer:
                 first == target
             ):
                 yield f"{values[0]} {form.split()[1]}= {self._text(second)};"
+            case Loop(_, counter, step, True):
+                name = self.declare(counter)
+                *lines, end = self._block("do ", statement.body)
+                yield from (f"int {name} = {values[0]};", *lines, f"{end} while (({name} += {step}) < {values[1]});")
             case Loop(_, counter, step):
                 outer, name = len(self._declared), self.declare(counter)
                 advance = f"{name}++" if step == 1 else f"{name} += {step}"

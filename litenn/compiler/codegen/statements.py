@@ -51,6 +51,7 @@ class Loop(Statement):
 
     counter: Variable
     step: int = 1
+    is_entered: bool = False  # whether it surely runs. PoCL loses stores after barriers that might be skipped
 
 
 @dataclass

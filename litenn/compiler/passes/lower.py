@@ -1,6 +1,6 @@
 """Copies a graph for the later passes. Composite ops get their splits, tiles and layouts on the way."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from litenn import graph
 from litenn.compiler.passes.activations import Rounding
@@ -67,6 +67,11 @@ class Lowering:
                     self._copy_op(node)
                 finally:
                     current_scope.reset(token)
+
+    def replace(self, new: Mapping[Node, Node]) -> None:
+        """Give recorded nodes the lowered ones of others that have their values."""
+        self.copy(new.values())
+        self.lowered |= {old: self.lowered[node] for old, node in new.items()}
 
     def as_recorded(self, node: Node) -> Node:
         """Its lowered node, but with the type and the strides that it was recorded with."""

@@ -31,7 +31,7 @@ def schedule(
             launches.extend(_launches(rounds.pop(0), traits))
             rounds_run += 1
 
-    last = NO_SCOPE
+    last, beside_chains = NO_SCOPE, _beside_chains(groups)
     # What needs nothing else, such as rearranging weights, can join the very first launch.
     for group in sorted(groups, key=lambda group: not _is_preparation(group)):
         if last.is_gradient and group.scope.repeats and not group.scope.is_gradient:
@@ -42,7 +42,7 @@ def schedule(
         overwritten = [updates[node] for node in group.members if node in updates]
         earlier = [*group.needs, *(reader for node in overwritten for reader in readers[node])]
         first_round = max([rounds_run, *(round_of[each] + 1 for each in earlier if each in round_of)])
-        if _may_share(group, traits, specialize):
+        if _may_share(group, traits, specialize) or group in beside_chains:
             if first_round == rounds_run + len(rounds):
                 rounds.append([])
             rounds[first_round - rounds_run].append(group)
@@ -64,6 +64,16 @@ def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
     return group.kernel is None and (
         is_last or (specialize and (not traits.is_cpu or roughly(group.size) <= _TINY))
     )
+
+
+def _beside_chains(groups: Sequence[Group]) -> set[Group]:
+    """Those that prepare the weights of a chain or finish its totals. They are many, small and alike."""
+    chains = {group for group in groups if group.kernel and group.kernel.spans_layers}
+    found = {other for chain in chains for other in chain.needs if _is_preparation(other)}
+    for group in groups:
+        if group.layout and group.needs and all(x in chains or x in found for x in group.needs):
+            found.add(group)
+    return {group for group in found if group.kernel is None}
 
 
 def _is_preparation(group: Group) -> bool:

@@ -21,7 +21,7 @@ class Fragment(NamedTuple):
 
     type: str
     k_major: str
-    transposed: str = ""
+    transposed: str
 
 
 class Instruction(NamedTuple):
@@ -110,7 +110,11 @@ WMMA_RDNA4 = Instruction(
     rate=1024,
     partners=(16,),
     shuffle="amdgcn_shuffle",
-    a=Fragment("uint4", "eight_along({tile}, {outer}, lane % 16, k + lane / 16 * 8)"),
+    a=Fragment(
+        "uint4",
+        "eight_along({tile}, {outer}, lane % 16, k + lane / 16 * 8)",
+        "eight_across({tile}, k + lane / 16 * 8, {outer}, lane % 16)",
+    ),
     b=Fragment(
         "uint4",
         "eight_along({tile}, {outer}, lane % 16, k + lane / 16 * 8)",
@@ -127,7 +131,7 @@ WMMA_RDNA4 = Instruction(
 WMMA_RDNA3 = WMMA_RDNA4._replace(
     name="wmma_rdna3",
     rate=512,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane % 16, k)"),
+    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane % 16, k)", "sixteen_across({tile}, k, {outer}, lane % 16)"),
     b=Fragment(
         "uint8",
         "sixteen_along({tile}, {outer}, lane % 2 * 8 + lane % 16 / 2, k)",
@@ -149,7 +153,7 @@ XMX8 = Instruction(
     lane_row="lane",
     lane_column="0",
     rate=2048,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane, k)"),
+    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane, k)", "sixteen_across({tile}, k, {outer} & ~15, {outer} % 16 + lane)"),
     b=Fragment(
         "uint8",
         "pairs_across({tile}, {outer}, k, 2 * lane)",

@@ -30,8 +30,12 @@ def expected_units(traits: Traits, operand_type: str) -> Iterator[MatrixUnits]:
             yield MatrixUnits(INSTRUCTIONS[name], operand_type, traits.compute_capability >= 80)
 
 
+def all_working_units(target: Target, operand_type: str) -> Iterator[MatrixUnits]:
+    return (x for x in expected_units(target.traits, operand_type) if works(target.device, x))
+
+
 def working_units(target: Target, operand_type: str) -> MatrixUnits | None:
-    return next((x for x in expected_units(target.traits, operand_type) if works(target.device, x)), None)
+    return next(all_working_units(target, operand_type), None)
 
 
 @functools.cache
@@ -58,8 +62,7 @@ def _layouts(units: MatrixUnits) -> Layouts:
     """They take each text of its row."""
     if units.type == "tf32":
         return (("k_major", "k_major"),)
-    a_layout: TileLayout = "transposed" if units.instruction.a.transposed else "k_major"
-    return ("k_major", "transposed"), (a_layout, "k_major"), ("registers", "transposed")
+    return ("k_major", "transposed"), ("transposed", "k_major"), ("registers", "transposed")
 
 
 def _rows(units: MatrixUnits) -> int:

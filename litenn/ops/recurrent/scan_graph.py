@@ -27,7 +27,7 @@ from litenn.ops.index.gathering import Scatter
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.reduce.primitives import SUM, Sum, addends
 from litenn.ops.shape.joining import Concat
-from litenn.ops.shape.slicing import spans_along
+from litenn.ops.shape.slicing import Pad, spans_along
 
 _LARGEST_STACK = 1 << 26  # elements that are worth holding only to save time
 _COST_OF_EXP = 6
@@ -129,7 +129,7 @@ class LoopBuilder:
     def _can_move(self, node: Node) -> bool:
         """Whether one op can compute it for all steps."""
         changing = [x.base for x in (node, *node.inputs) if x in self._changing]
-        return isinstance(node.op, Contract | Formula | Convert | View) and self._fits(*changing)
+        return isinstance(node.op, Contract | Formula | Convert | View | Pad | Concat) and self._fits(*changing)
 
     def _before_the_loop(self) -> set[Node]:
         """What follows from the sequences alone."""
@@ -140,13 +140,17 @@ class LoopBuilder:
         return found
 
     def _after_the_loop(self, new_carries: Sequence[Node]) -> set[Node]:
-        """The products that nothing in the loop needs, and what follows from them."""
+        """The products and joins that nothing in the loop needs, and what follows from them.
+
+        Without the joins, such as a slice's gradient, a loop of element-wise ops stays one.
+        """
         needed, found = set(new_carries), set[Node]()
         for node in reversed(self._nodes):
             if node in needed or not self._can_move(node):
                 needed.update((node, *node.inputs))
         for node in self._nodes:
-            if node not in needed and (_is_product(node) or not found.isdisjoint(node.inputs)):
+            is_first = _is_product(node) or isinstance(node.op, Pad | Concat)
+            if node not in needed and (is_first or not found.isdisjoint(node.inputs)):
                 found.add(node)
         return found
 

@@ -116,7 +116,7 @@ def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> I
     height = whole(shape.height, row.rows) if shape.is_total else shape.height
     for rows, columns in itertools.product((8, 16, 32, 64), range(STEP, width + 1, STEP)):
         blocks = Blocks(height, width, rows, columns, units)
-        is_aligned = not (row.is_async and shape.is_transposed) or columns == width or columns % 64 == 0
+        is_aligned = not (row.is_async and shape.is_transposed) or columns == width or not columns % 64 * (64 % columns)
         fits = blocks.sums * row.registers_a_sum <= most and is_aligned
         if fits and height % rows == rows % row.rows == width % columns == 0:
             each = max(rows * columns * STEP / row.rate, (rows + columns) / 4)

@@ -120,6 +120,7 @@ class LoadWeight(Kernel):
 class AddUp(Kernel):
     """A work-group's part of a `Total`."""
 
+    is_swapped: bool = False  # whether its operands are, so that it finds the transpose
     name = "sum"
 
 
@@ -263,7 +264,10 @@ class Chain:
             if total := self._run.totals.get(node):
                 pairs = zip(total.operands, total.widths)
                 factors = [self._factor(node, x, width, len(total.widths) > 1) for x, width in pairs]
-                self.totals[node] = self._new(node, AddUp(), factors, total.widths)
+                # Blocks are high on matrix units, and else have vectors along their rows.
+                height, width = total.widths[0], total.widths[-1]
+                swaps = height < width if factors[0].dtype == BFLOAT16 else width < min(height, 8)
+                self.totals[node] = self._new(node, AddUp(swaps), factors[:: -1 if swaps else 1], total.widths)
             elif product := self._run.members.get(node):
                 self._own[node] = graph.reshaped(self._multiplied(node, product), node.shape)
             elif isinstance(op, Composite):

@@ -6,6 +6,7 @@ from litenn.chains.arrays import Array
 from litenn.chains.links import Chain
 from litenn.chains.tiling import Layout
 from litenn.compiler.codegen import Body, Expression, Index, KernelWriter, Variable, code
+from litenn.compiler.codegen.expressions import Code
 from litenn.graph import ELEMENT_TYPES, NARROW_TYPES, Node
 
 
@@ -16,7 +17,12 @@ class TileBody(Body):
         super().__init__(writer, ())
         self._chain, self._layout = chain, layout
         self.pointers: dict[Node, Variable] = {}
+        self.unrounded: dict[Expression, Expression] = {}
         self.row_in_tile = Index()
+
+    def rounded(self, node: Node, value: Expression, reader: Node | None = None) -> Expression:
+        self.unrounded[result := super().rounded(node, value, reader)] = value
+        return result
 
     def space_of(self, array: Array) -> str:
         return "__global" if array.is_spilled else "" if self.writer.traits.is_cpu else "__local"
@@ -58,4 +64,7 @@ class TileBody(Body):
         if node not in self.pointers:
             return super().load(node, index, reader)
         variable = Variable("i", ELEMENT_TYPES[node.dtype].computed, owner=self.pointers[node])
-        return self.from_stored(variable, self.element(node, index), node.dtype)
+        stored = self.element(node, index)
+        if self._layout.arrays[node].is_swizzled and isinstance(stored, Code):  # neighbours then share a load
+            stored = stored._replace(template=stored.template.replace("in_tile", "from_tile"), type=None)
+        return self.from_stored(variable, stored, node.dtype)

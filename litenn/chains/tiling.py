@@ -11,7 +11,7 @@ from litenn.backend.traits import Traits
 from litenn.chains.arrays import Array, allocate, bytes_for, peak_bytes
 from litenn.chains.blocks import STEP, Blocks, Cycles, Shape, best_blocks, whole
 from litenn.chains.links import AddUp, Chain, Link, LoadWeight, Multiply
-from litenn.compiler.codegen.local_memory import usable_bytes
+from litenn.compiler.codegen.local_memory import HOPPER_BYTES, usable_bytes
 from litenn.graph import BFLOAT16, FLOAT32, Node, ceil_div, lifted
 from litenn.ops.matrix_units import MatrixUnits
 
@@ -47,7 +47,7 @@ class Layout:
             links += [loads[x] for x in link.reads if x in loads and not tiling.keeps_weights]
             links.append(link)
         self.once, self.links = [*loads.values()] * tiling.keeps_weights, links
-        self.room = _CPU_BYTES if traits.is_cpu else units.local_bytes(traits) if units else usable_bytes(traits)
+        self.room = _room(traits, units)
         self.blocks: dict[Node, Blocks] = {}
         self.held: dict[Node, int] = {}  # the totals that stay in registers, and how many those take
         self.arrays = self._arrays([*self.once, *chain.before, *links, *chain.after])
@@ -215,12 +215,21 @@ class Search:
             node, elements = link.first, math.prod(link.extent)
             if link.steps:
                 terms = chain.extents[node.inputs[0]].width if isinstance(node.op, Multiply) else 0
-                terms = node.shape[-1] if isinstance(node.op, AddUp) and len(node.inputs) == 2 else terms
+                terms = node.size // link.extent.width if isinstance(node.op, AddUp) and len(node.inputs) == 2 else terms
                 arrays = [x for x in (*link.reads, node) if x in chain.extents and not isinstance(x.op, LoadWeight)]
                 moved = link.loaded + sum(math.prod(chain.extents[x]) * x.dtype.itemsize for x in arrays)
                 work = elements * terms / rate + (_cpu_cycles(link, traits) if traits.is_cpu else elements * link.cost / 128)
                 total += launch + rows * (work + moved / _bandwidth(traits)) / traits.compute_units
         return total
+
+
+def _room(traits: Traits, units: MatrixUnits | None) -> int:
+    """The bytes for a work-group's arrays."""
+    if traits.is_cpu:
+        return _CPU_BYTES
+    if traits.compute_capability == 90 and traits.matrix_instructions:
+        return HOPPER_BYTES
+    return units.local_bytes(traits) if units else usable_bytes(traits)
 
 
 def _turns(tiles: int, members: int, groups: int, most: int) -> int:

@@ -16,7 +16,12 @@ from litenn.compiler.codegen.index import Axis
 from litenn.graph import Check, Node, Span, ceil_div, example
 
 _VECTORIZE = "#pragma clang loop vectorize(assume_safety)"
-_IN_TILE = "#define in_tile(tile, lines, line, place) ((__local ushort*)chunk_at(tile, lines, line, place))[(place) % 8]"
+_TILE_MACROS = (
+    "#define in_tile(tile, lines, line, place) ((__local ushort*)chunk_at(tile, lines, line, place))[(uint)(place) % 8]",
+    "#define pair_in_tile(tile, lines, line, place) ((__local uint*)chunk_at(tile, lines, line, place))[(uint)(place) % 8 / 2]",
+    "#define from_tile(tile, lines, line, place) (pair_in_tile(tile, lines, line, place) >> (uint)(place) % 2 * 16)",
+)
+_FRESH_ID = "// No row is below 0. But so no compiler works out all addresses before the loop, and runs out of registers."
 
 
 class Grid(NamedTuple):
@@ -55,7 +60,7 @@ def write_chain(
         body.hold(own, writer.number(x, own))
     if layout.tiling.units:
         layout.tiling.units.prepare(writer)
-        writer.define(_IN_TILE)
+        writer.define(*_TILE_MACROS)
     _ChainWriter(body, chain, layout, grid, outer).write(steps)
     writer.title = naming.wrapped(_title(chain, layout, steps))
     return writer.finish("", body.finished(), grid.groups * chain.rows.members, layout.tiling.group_size)
@@ -93,12 +98,17 @@ class _ChainWriter:
             self._held[link.first] = self._declare_sums(link.first, self._label(link.first))
         self._write_links(layout.once)
         with body.loop(self._first, self._start, self._end, tile, self._has_barriers):
+            outer_id = self._id
+            if layout.blocks and not (self._is_cpu or steps):
+                body.note(_FRESH_ID)
+                self._id = body.declare(Variable("own_id", "uint"), code("{0} + ({1} < 0)", outer_id, self._first))
             left = code("min({0}, {1} - {2})", tile, self._end, self._first)
             self._count = body.let("rows_in_tile", left) if self._is_ragged else str(tile)
             self._write_links(self._chain.before)
             with self._each_step(steps) if steps else nullcontext():
                 self._write_links(layout.links)
             self._write_links(self._chain.after)
+        self._id = outer_id
         if totals:
             body.note("\n// A later kernel adds up the parts of all groups, in a fixed order.")
         for link in totals:
@@ -233,7 +243,8 @@ class _ChainWriter:
         places = self._member, body.index(row, self._rows, "row"), part
         return Index.combine(places, (self._rows * lines * width, lines * width, width)), is_real
 
-    def _write_element(self, link: Link, line: tuple[Index, Sequence[Expression]], column: Place) -> None:
+    def _write_element(self, link: Link, line: tuple[Index, Sequence[Expression]], column: Place, own: Mapping[Node, Expression] = {}) -> None:
+        """The values that have a place of their `own` go there, in place of their arrays."""
         body, arrays, width = self._body, self._layout.arrays, link.extent.width
         at = code("min((int){0}, {1})", column.at, width - 1) if column.is_real else column.at
         index = Index.combine((line[0], body.index(at, width, "real_column" if column.is_real else "column")), (1, 1))
@@ -242,7 +253,10 @@ class _ChainWriter:
         values = {x: body.value(source, index) for x, source in link.values.items() if not isinstance(x.op, Check)}
         for node, value in values.items():
             body.hold(node, value)
-            if node in arrays and arrays[node].is_swizzled:
+            if node in own:
+                value = body.unrounded.get(value, value)
+                body.assign(own[node], code("{0} ? {1} : 0.0f", body.is_real, value) if body.is_real else value)
+            elif node in arrays and arrays[node].is_swizzled:
                 padded = column.at if arrays[node].width == width else None
                 body.keep(node, body.element(node, index, padded), value, *filter(None, [body.is_real]))
             elif node in arrays:
@@ -292,9 +306,29 @@ class _ChainWriter:
                 self._on_lanes(blocks, sums, (body.space_of(a), "__global"), False, operands)
             with self._only_if(is_own), self._each_own_row(blocks, row, self._lines(lines) if self._is_ragged else None) as (i, line):
                 start_of_line = self._enter(link, Place(line))
-                with self._each_own_column(blocks, column, link.extent.width) as (j, place):
-                    body.hold(node, body.rounded(node, self._sum(blocks, sums, i, j)))
-                    self._write_element(link, start_of_line, place)
+                with self._in_pairs(link, blocks, line, column) as pairs:
+                    with self._each_own_column(blocks, column, link.extent.width) as (j, place):
+                        body.hold(node, body.rounded(node, self._sum(blocks, sums, i, j)))
+                        own = {x: code("{0}[{1}]", array, j) for x, array in pairs.items()}
+                        self._write_element(link, start_of_line, place, own)
+
+    @contextmanager
+    def _in_pairs(self, link: Link, blocks: Blocks, line: Expression, first: Expression) -> Iterator[dict[Node, Variable]]:
+        """Private arrays for a line's results, which go into their tiles two at a time."""
+        body, arrays = self._body, self._layout.arrays
+        tiles = [x for x in link.values if x in arrays and arrays[x].is_swizzled and blocks.units]
+        pairs = {
+            x: body.declare(Variable(f"own_{self._label(x)}", "float"), is_constant=False, length=blocks.own_columns)
+            for x in tiles
+            if self._chain.extents[x] == link.extent
+        }
+        yield pairs
+        for node, own in pairs.items():
+            body.note("#pragma unroll")
+            with body.loop(j := Variable("j"), "0", str(blocks.own_columns), 2):
+                column = _plus(first, code("lane_column({0} % LANES, {1})", self._id, j))
+                place = code("pair_in_tile({0}, {1}, {2}, {3})", body.pointers[node], arrays[node].lines, line, column)
+                body.assign(place, code("pack({0}[{1}], {0}[{1} + 1])", own, j))
 
     def _add_outer_products(self, node: Node) -> None:
         body, blocks = self._body, self._layout.blocks[node]
@@ -393,12 +427,14 @@ class _ChainWriter:
 
     def _store_block(self, node: Node, sums: Variable, row: Expression, column: Expression, is_own: Sequence[Expression]) -> None:
         """Sums that are not held are added to those of the group's earlier tiles."""
-        body, blocks, (height, width) = self._body, self._layout.blocks[node], node.shape
+        body, blocks, order = self._body, self._layout.blocks[node], -1 if cast(AddUp, node.op).is_swapped else 1
+        height, width = node.shape[::order]
         buffer = self._writer.output(node)
         with self._only_if(is_own), self._each_own_row(blocks, row, str(height) if blocks.height > height else None) as (i, line):
             with self._each_own_column(blocks, column, width) as (j, place):
                 inside = self._within(line, height, height if self._is_cpu else blocks.height).is_real
-                at = code("{0}[({1} * {2} + {3}) * {4} + {5}]", buffer, self._group, height, line, width, place.at, type="float")
+                down, across = (line, place.at)[::order]
+                at = code("{0}[({1} * {2} + {3}) * {4} + {5}]", buffer, self._group, node.shape[0], down, node.shape[1], across, type="float")
                 value = self._sum(blocks, sums, i, j)
                 if node not in self._held:
                     value = code("({0} > {1} ? {2} : 0.0f) + {3}", self._first, self._start, at, value, type="float")

@@ -25,7 +25,6 @@ class Family(NamedTuple):
     mesa_units_a_core: int
     typical_cores: int  # of an H100, an Arc A770, a Radeon RX 6800 XT and an M1 Pro
     launch_cycles: int  # that one more launch costs. Beyond NVIDIA's, these are guesses
-    core_bandwidth: int  # bytes that memory gives each core in a cycle
 
     @property
     def has_few_registers(self) -> bool:
@@ -40,12 +39,12 @@ class Family(NamedTuple):
 
 
 # fmt: off
-#                         a work-item   a work-group  a core                     units  cores  launch  memory
-NVIDIA = Family("nvidia", 255, 160, 32, 48 * _KIB,    65536,  220 * _KIB, 2048,  1, 1,  132,   10_000, 14)
-INTEL  = Family("intel",  128, 16,  8,  64 * _KIB,    131072, 128 * _KIB, 2048,  16, 1, 32,    20_000, 7)
-AMD    = Family("amd",    256, 48,  32, 64 * _KIB,    131072, 128 * _KIB, 2048,  1, 2,  36,    20_000, 6)
-APPLE  = Family("apple",  128, 16,  32, 32 * _KIB,    53248,  64 * _KIB,  1024,  1, 1,  16,    20_000, 9)
-OTHER  = Family("other",  64,  8,   32, 32 * _KIB,    32768,  32 * _KIB,  1024,  1, 1,  8,     20_000, 6)
+#                         a work-item   a work-group  a core                     units  cores  launch
+NVIDIA = Family("nvidia", 255, 160, 32, 48 * _KIB,    65536,  220 * _KIB, 2048,  1, 1,  132,   10_000)
+INTEL  = Family("intel",  128, 16,  8,  64 * _KIB,    131072, 128 * _KIB, 2048,  16, 1, 32,    20_000)
+AMD    = Family("amd",    256, 48,  32, 64 * _KIB,    131072, 128 * _KIB, 2048,  1, 2,  36,    20_000)
+APPLE  = Family("apple",  128, 16,  32, 32 * _KIB,    53248,  64 * _KIB,  1024,  1, 1,  16,    20_000)
+OTHER  = Family("other",  64,  8,   32, 32 * _KIB,    32768,  32 * _KIB,  1024,  1, 1,  8,     20_000)
 # fmt: on
 
 FAMILIES = {family.name: family for family in (NVIDIA, INTEL, AMD, APPLE, OTHER)}

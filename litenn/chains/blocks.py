@@ -107,7 +107,7 @@ def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[tuple[Blocks
             warps = ceil_div(min(blocks.count, group_size), 32)
             each = max(rows * columns * ceil_div(warps, 4), warps * (rows / 4 + max(columns / 2, 1)))
             steps = blocks.turns(group_size) * shape.k
-            yield blocks, Cycles(1.3 * steps * each, steps * (4 if shape.is_total else 12))
+            yield blocks, Cycles(1.5 * steps * each, steps * (8 if shape.is_total else 24))
 
 
 def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> Iterator[tuple[Blocks, Cycles]]:
@@ -121,4 +121,4 @@ def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> I
         if fits and height % rows == rows % row.rows == width % columns == 0:
             each = max(rows * columns * STEP / row.rate, (rows + columns) / 4)
             steps = blocks.turns(group_size) * ceil_div(shape.k, STEP)
-            yield blocks, Cycles(steps * group_size // row.lanes * each, 100 + steps * 15)
+            yield blocks, Cycles(steps * group_size // row.lanes * each, 50 + steps * 10)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn import graph
-from litenn.chains.blocks import whole
+from litenn.chains.blocks import STEP, Blocks, whole
 from litenn.chains.links import AddUp, Chain, Link, Multiply, Run
 from litenn.chains.tiling import MOST_CYCLES, Layout, Search
 from litenn.chains.writing import Grid, Steps, column_parts, write_chain
@@ -14,10 +14,9 @@ from litenn.compiler.codegen import Draft, KernelWriter, naming
 from litenn.compiler.loop import RowProgram
 from litenn.compiler.passes.activations import Rounding
 from litenn.compiler.target import Target
-from litenn.graph import FLOAT32, Kernel, Node, Scope, Span, Spec, ceil_div
+from litenn.graph import BFLOAT16, FLOAT32, Kernel, Node, Scope, Span, Spec, ceil_div
 from litenn.ops.matrix.contraction import Contract
-from litenn.ops.matrix_units import MatrixUnits
-from litenn.ops.matrix_units.probe import all_working_units
+from litenn.ops.matrix_units import MatrixUnits, probe
 from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import padded
 
@@ -81,7 +80,7 @@ def joined(
         if not (chain := form(bool(units))).links:
             chain.build(wanted, dict(zip(carries, outputs)), outputs[len(carries) :])
         forms[units] = chain
-    search, members = Search(forms, target.traits, bool(walk)), run.rows.members
+    search, members = Search(forms, target, bool(walk)), run.rows.members
     rows = run.rows.count // members
     tiling = graph.decided(search.best, *(graph.lifted(graph.size_class, x) for x in (rows, members)))
     found = tiling and _applied(run, forms[tiling.units], search.layouts[tiling], walk)
@@ -92,7 +91,7 @@ def joined(
 
 def _units_for(run: Run, target: Target) -> Iterator[MatrixUnits]:
     if any(isinstance(x.op, Contract) and x.op.precision in ("bf16", "mixed") for x in run.members):
-        yield from all_working_units(target, "bf16")
+        yield from probe.expected_units(target.traits, "bf16")
 
 
 def _applied(run: Run, chain: Chain, layout: Layout, walk: Walk | None) -> Joined | None:
@@ -103,10 +102,13 @@ def _applied(run: Run, chain: Chain, layout: Layout, walk: Walk | None) -> Joine
         cycles = layout.total_cycles(graph.roughly(rows), graph.roughly(members), 1)
         count = 1 << max(int(MOST_CYCLES / cycles).bit_length() - 1, 0)
         steps = Steps(chain.outside(walk.step.time), walk.times, count)
+    prepared: dict[object, Node] = {}
     for link in layout.links:
         if isinstance(op := link.first.op, Multiply):
             blocks, weight = layout.blocks[link.first], chain.weights[op.weight]
-            chain.sources[link.first] = chain.outside(weight if blocks.units else _in_lines(op, weight, blocks.width))
+            key = (op.weight, blocks.units or (op.is_k_major, blocks.width))
+            prepared[key] = prepared.get(key) or chain.outside(_in_lines(op, weight, blocks))
+            chain.sources[link.first] = prepared[key]
     kept = chain.outputs | chain.totals
     if len(chain.inputs) + len(kept) > layout.traits.max_arguments * 3 // 4:
         return None
@@ -125,13 +127,15 @@ def _applied(run: Run, chain: Chain, layout: Layout, walk: Walk | None) -> Joine
     return Joined(new, done, steps.count if steps else 1)
 
 
-def _in_lines(op: Multiply, weight: Node, width: int) -> Node:
-    """(members, K, columns), with each line padded to whole blocks."""
-    weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major else weight
+def _in_lines(op: Multiply, weight: Node, blocks: Blocks) -> Node:
+    """Padded to whole blocks. Matrix units take it as it lies, and other products with a line for each K."""
+    weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major and not blocks.units else weight
+    members, lines, width = weight.shape
+    shape = (members, whole(lines, STEP), whole(width, STEP)) if blocks.units else (members, lines, blocks.width)
     with graph.in_scope(op.scope):
-        lines = padded(weight, [*map(Span, weight.shape)], (*weight.shape[:2], whole(width, 1)))
-        lines = graph.materialized(graph.converted(lines, FLOAT32))
-        return lines if lines.base is weight.base else graph.named(lines, "weight_lines")
+        own = graph.converted(weight, BFLOAT16 if blocks.units else FLOAT32)
+        own = graph.materialized(padded(own, [*map(Span, weight.shape)], shape))
+        return own if own.base is weight.base else graph.named(own, "weight")
 
 
 def _finished(node: Node, parts: Node, run: Run) -> Node:

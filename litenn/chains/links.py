@@ -34,6 +34,7 @@ from litenn.graph import (
 from litenn.ops.matrix.contraction import Contract
 
 LONGEST_UNROLLED = 16
+_LANES = 4
 
 
 @dataclass
@@ -140,6 +141,7 @@ class Link(NamedTuple):
     steps: Sequence[Node] = ()
     cost: int = 0  # in instructions, for each element
     loaded: int = 0  # bytes from memory, for each row
+    early: Sequence[Node] = ()  # the loads that it needs only at the place of the element at hand
 
     @property
     def first(self) -> Node:
@@ -226,8 +228,9 @@ class Chain:
         for node in (*reads, *(() if isinstance(first.op, AddUp) else group.members)):
             self.extents[node] = self.extents.get(node) or self._extent(node)
         cost = sum(x.op.cost for x in steps if isinstance(x.op, Inline)) + 2 * len(reads)
-        sources = [x.op.source for x in steps if isinstance(x.op, Outside)]
-        loaded = sum(4 * self.rows.share_of(first) for x in sources if not x.view.repeats and x.shape)
+        loads = [x for x in steps if isinstance(x.op, Outside) and x.shape and not x.op.source.view.repeats]
+        loaded = 4 * self.rows.share_of(first) * len({x.op for x in loads}) if loads else 0
+        is_aligned = all(_keeps_places(x) for x in steps if x is not first or not group.kernel)
         widths = [x for x in group.members if x in self.factors] if group.kernel is None else []
         return Link(
             {x: x for x in group.members},
@@ -236,6 +239,7 @@ class Chain:
             steps,
             cost * (first.op.terms if isinstance(first.op, AlongRow) else 1),
             loaded,
+            loads * is_aligned,
         )
 
     def _tile_for(self, product: Node, op: Multiply) -> list[Node]:
@@ -245,7 +249,7 @@ class Chain:
             return []
         if op.weight not in self._tiles:
             tile = self._tiles[op.weight] = Node(LoadWeight(), (), (lines, width), BFLOAT16, product.device)
-            tile.scope, tile.scope.roles[tile.serial] = product.scope, "weight_tile"
+            tile.scope, tile.scope.roles[tile.serial] = product.scope, "weight"
             self.weight_tiles[tile], self.extents[tile] = product, Extent(lines, width)
         return [self._tiles[op.weight]]
 
@@ -272,16 +276,26 @@ class Chain:
                 self._own[node] = graph.reshaped(self._multiplied(node, product), node.shape)
             elif isinstance(op, Composite):
                 self._add_decomposed(node, op)
+            elif isinstance(op, Reduce):
+                self._own[node] = self._reduced(node, op)
             elif isinstance(op, Pick):
                 self._own[node] = self._results[node.inputs[0]][op.position]
             else:
-                if isinstance(op, Reduce):
-                    op = AlongRow(op.reducer, graph.layout_of(node.inputs[0].shape, op.axes))
                 targets = op.targets(node) if isinstance(op, Check) else []
                 inputs = [self.outside(x) if x in targets else self._operand(node, x) for x in node.inputs]
                 self._own[node] = graph.like(node, op, inputs)
                 if may_round and node in self._rounded.narrow:
                     self._own[node].dtype = BFLOAT16
+
+    def _reduced(self, node: Node, op: Reduce) -> Node:
+        """On a GPU, a few work-items share a long row. Else most of the group would wait."""
+        (x,), layout = node.inputs, graph.layout_of(node.inputs[0].shape, op.axes)
+        own, (*outer, (size, is_reduced)) = self._operand(node, x), layout
+        if is_reduced and size >= 8 * _LANES and size % _LANES == 0 and not self._target.traits.is_cpu:
+            parts = AlongRow(op.reducer, (*outer, (size // _LANES, True), (_LANES, False)))
+            own = Node(parts, (own,), (node.size, _LANES), node.dtype, node.device)
+            own, layout = graph.named(own, f"partial_{op.name}"), ((node.size, False), (_LANES, True))
+        return graph.like(node, AlongRow(op.reducer, layout), [own])
 
     def _multiplied(self, node: Node, product: Product) -> Node:
         (_, k, columns), (_, *steps) = graph.pinned(product.weight.shape), product.weight.view.strides
@@ -349,3 +363,9 @@ class Chain:
             else:
                 self._free[x] = self.inputs[x] = graph.hollow(x)
         return self._free[x]
+
+
+def _keeps_places(node: Node) -> bool:
+    if isinstance(node.op, View):
+        return graph.is_packed(node) or isinstance(node.base.op, Kernel | AlongRow) or node.base.op is STORED
+    return not node.inputs or (isinstance(node.op, Inline) and node.op.is_elementwise)

@@ -12,15 +12,18 @@ from litenn.chains.arrays import Array, allocate, bytes_for, peak_bytes
 from litenn.chains.blocks import STEP, Blocks, Cycles, Shape, best_blocks, whole
 from litenn.chains.links import AddUp, Chain, Link, LoadWeight, Multiply
 from litenn.compiler.codegen.local_memory import HOPPER_BYTES, usable_bytes
+from litenn.compiler.target import Target
 from litenn.graph import BFLOAT16, FLOAT32, Node, ceil_div, lifted
-from litenn.ops.matrix_units import MatrixUnits
+from litenn.ops.matrix_units import MatrixUnits, probe
 
 MOST_CYCLES = 1 << 28  # in one launch: a fraction of the two seconds after which a desktop resets its GPU
 MOST_PARTS = 4  # work-items that share the sum of a column
 _CPU_BYTES, _CPU_CACHE_BYTES = 256 << 10, 384 << 10
+_CACHE_BYTES = 96 << 10  # that the outer cache can spare for a work-group's spilled arrays
 _CPU_TILES, _GPU_TILES = (1, 2, 4, 6, 8, 12, 24, 48, 96, 256), (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _CPU_LAUNCH_CYCLES = 15_000
 _WORKING_REGISTERS = 64
+_CROWDED = 170  # sums in registers, beside which too few loads can be on their way
 _MOST_ROWS = 1 << 14  # of a work-group with totals. Longer sums would lose digits
 _MEMORY_CYCLES = 500
 
@@ -82,6 +85,7 @@ class Layout:
         groups = ceil_div(members * ceil_div(rows, turns * self.tiling.rows), self.traits.compute_units)
         together = min(groups, self.resident)
         each = max(together * busy, busy + waiting) + 0.2 * min(together * busy, waiting)
+        each *= 1.4 if sum(self.held.values()) + max([0, *(x.sums for x in self.blocks.values())]) > _CROWDED and not self.traits.is_cpu else 1
         results = sum(x.first.size for x in self.links if isinstance(x.first.op, AddUp))
         return ceil_div(groups, together) * turns * steps * each + groups * results * 8 / _bandwidth(self.traits)
 
@@ -129,18 +133,21 @@ class Layout:
 
     def _cycles(self, link: Link) -> Cycles:
         """Of one tile. On the way, this chooses the link's blocks."""
-        traits, tiling, op = self.traits, self.tiling, link.first.op
-        elements = link.extent.lines * link.extent.width * (1 if isinstance(op, LoadWeight) else tiling.rows)
+        traits, tiling, elements = self.traits, self.tiling, math.prod(link.extent)
+        if isinstance(link.first.op, LoadWeight):
+            return Cycles(2 * elements / _cache_bandwidth(traits), _MEMORY_CYCLES)
         spilled = max(1 - self.room / self.peak, 0) if self.peak else 0
-        moved = link.loaded * tiling.rows + 4 * elements * (spilled * (len(link.reads) + 1) + isinstance(op, LoadWeight))
-        cost = link.cost + 3 * len(link.values)
+        bandwidth = (_cache_bandwidth if self.peak - self.room <= _CACHE_BYTES else _bandwidth)(traits)
+        moving = 4 * elements * spilled * (len(link.reads) + 1) / bandwidth
+        moving += link.loaded / (2 * _bandwidth(traits))
         if traits.is_cpu:
             busy, waiting = _cpu_cycles(link, traits) * tiling.rows + 20, 0.0
-        else:
-            busy = 1.3 * cost * ceil_div(elements, tiling.group_size) * max(tiling.group_size / 128, 1)
-            waiting = 100 + _MEMORY_CYCLES * (1 if link.loaded or isinstance(op, LoadWeight) else spilled)
+        else:  # each of a work-item's instructions waits for the one before
+            own = (link.cost + 3 * len(link.values)) * ceil_div(elements * tiling.rows, tiling.group_size)
+            busy = 0.7 * own * max(tiling.group_size / 128, 1)
+            waiting = 100 + own + _MEMORY_CYCLES * (1 if link.loaded else spilled)
         product = self._product_cycles(link)
-        return Cycles(busy + product.busy + moved / (2 * _bandwidth(traits)), waiting + product.waiting)
+        return Cycles(busy + product.busy + moving * tiling.rows, waiting + product.waiting)
 
     def _product_cycles(self, link: Link) -> Cycles:
         node, tiling, traits = link.first, self.tiling, self.traits
@@ -162,13 +169,13 @@ class Layout:
         if not shape.is_total:
             passes = blocks.height // blocks.rows if traits.is_cpu else 1
             streams = not blocks.units and self._chain.weight_bytes > self._cache_bytes
-            return Cycles(max(busy, streams * passes * 4 * shape.k * shape.width / (2 * _bandwidth(traits))), waiting)
+            return Cycles(max(busy, streams * passes * 4 * shape.k * shape.width / _cache_bandwidth(traits)), waiting)
         registers = tiling.units.registers(traits) // tiling.units.instruction.registers_a_sum if tiling.units else traits.family.registers
         fits = sum(self.held.values()) + blocks.sums <= 0.8 * (registers - _WORKING_REGISTERS)
         if fits and blocks.turns(tiling.group_size) == 1 and not traits.is_cpu:
             self.held[node] = blocks.sums
             return Cycles(busy, waiting)
-        return Cycles(busy + 8 * node.size / (2 * _bandwidth(traits)), waiting + _MEMORY_CYCLES * (not traits.is_cpu))
+        return Cycles(busy + 8 * node.size / _cache_bandwidth(traits), waiting + _MEMORY_CYCLES * (not traits.is_cpu))
 
     @property
     def _cache_bytes(self) -> int:
@@ -178,8 +185,8 @@ class Layout:
 class Search:
     """For the forms of one chain: with each kind of matrix units, and without."""
 
-    def __init__(self, forms: dict[MatrixUnits | None, Chain], traits: Traits, is_scan: bool) -> None:
-        self._forms, self._traits, self._is_scan = forms, traits, is_scan
+    def __init__(self, forms: dict[MatrixUnits | None, Chain], target: Target, is_scan: bool) -> None:
+        self._forms, self._is_scan, (self._device, self._traits) = forms, is_scan, target
         self.layouts = {layout.tiling: layout for layout in self._all()}
         self.best = functools.cache(self._best)
 
@@ -202,14 +209,15 @@ class Search:
         cycles = {x: each.total_cycles(rows, members, steps) for x, each in self.layouts.items()}
         most = 0.9 * steps * min(self._plain_cycles(units, rows * members) for units in self._forms)
         for tiling in sorted(cycles, key=cycles.__getitem__):
-            if cycles[tiling] <= min(most, steps * MOST_CYCLES):
+            pays = cycles[tiling] <= min(most, steps * MOST_CYCLES)
+            if pays and (tiling.units is None or probe.works(self._device, tiling.units)):
                 with contextlib.suppress(Unfit):
                     return self.layouts[tiling].finish().tiling
         return None
 
     def _plain_cycles(self, units: MatrixUnits | None, rows: int) -> float:
         traits, chain, total = self._traits, self._forms[units], 0.0
-        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.6 * units.instruction.rate if units else 70
+        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.7 * units.instruction.rate if units else 90
         launch = _CPU_LAUNCH_CYCLES if traits.is_cpu else traits.family.launch_cycles // (1 + traits.merges)
         for link in chain.links:
             node, elements = link.first, math.prod(link.extent)
@@ -219,7 +227,9 @@ class Search:
                 arrays = [x for x in (*link.reads, node) if x in chain.extents and not isinstance(x.op, LoadWeight)]
                 moved = link.loaded + sum(math.prod(chain.extents[x]) * x.dtype.itemsize for x in arrays)
                 work = elements * terms / rate + (_cpu_cycles(link, traits) if traits.is_cpu else elements * link.cost / 128)
-                total += launch + rows * (work + moved / _bandwidth(traits)) / traits.compute_units
+                moving = moved / _bandwidth(traits)
+                each = work + moving if traits.is_cpu else max(work, 0.8 * moving) + 0.3 * min(work, moving)
+                total += launch + rows * each / traits.compute_units
         return total
 
 
@@ -244,5 +254,9 @@ def _cpu_cycles(link: Link, traits: Traits) -> float:
 
 
 def _bandwidth(traits: Traits) -> int:
-    """The bytes that memory gives a core in a cycle. Its outer cache gives twice as many."""
-    return 8 if traits.is_cpu else traits.family.core_bandwidth
+    """The bytes that memory gives a core in a cycle."""
+    return 8 if traits.is_cpu else 14 if traits.compute_capability in (80, 90) else 6
+
+
+def _cache_bandwidth(traits: Traits) -> int:
+    return 16 if traits.is_cpu else 40

@@ -8,13 +8,15 @@ from typing import NamedTuple, cast
 from litenn import graph
 from litenn.chains.arrays import Array
 from litenn.chains.blocks import STEP, Blocks, whole
-from litenn.chains.links import LONGEST_UNROLLED, AddUp, AlongRow, Chain, Link, LoadWeight, Multiply
+from litenn.chains.links import LONGEST_UNROLLED, AddUp, AlongRow, Chain, Link, LoadWeight, Multiply, Outside
 from litenn.chains.tile_body import TileBody
 from litenn.chains.tiling import MOST_PARTS, Layout
 from litenn.compiler.codegen import Draft, Expression, Index, KernelWriter, Storage, Variable, code, naming
 from litenn.compiler.codegen.index import Axis
 from litenn.graph import Check, Node, Span, ceil_div, example
+from litenn.ops.matrix_units import CHUNK
 
+_STEPS_AHEAD = 16
 _VECTORIZE = "#pragma clang loop vectorize(assume_safety)"
 _TILE_MACROS = (
     "#define in_tile(tile, lines, line, place) ((__local ushort*)chunk_at(tile, lines, line, place))[(uint)(place) % 8]",
@@ -92,6 +94,7 @@ class _ChainWriter:
 
     def write(self, steps: Steps | None) -> None:
         body, layout, tile = self._body, self._layout, self._tile
+        self._is_scan = bool(steps)
         self._declare_ownership()
         totals = [x for x in layout.links if x.first in layout.held]
         for link in totals:
@@ -143,11 +146,42 @@ class _ChainWriter:
         first, stop = body.value(steps.time, Index()), self._writer.argument(steps.times.stop, "stop")
         left = code("{0} - {1}", *(stop, first)[:: steps.times.step])
         count = body.let("steps", code("min({0}, {1})", left, self._writer.argument(steps.count, "most_steps")))
-        if self._layout.is_in_registers:
-            body.note("#pragma unroll 8  // so that the loads of later steps can start early")
-        with body.loop(step, "0", count, 1, self._has_barriers):
-            body.hold(steps.time, body.let("time", code(f"{{0}} {sign} {{1}}", first, step)))
-            yield
+
+        def enter(at: Expression) -> None:
+            body.hold(steps.time, body.let("time", code(f"{{0}} {sign} {{1}}", first, at)))
+
+        early = [x for link in self._layout.links for x in link.early]
+        ahead = min(_STEPS_AHEAD, self._layout.traits.family.spare_registers // max(len({x.op for x in early}), 1))
+        if not (self._layout.is_in_registers and early and ahead > 1):
+            with body.loop(step, "0", count, 1, self._has_barriers):
+                enter(step)
+                yield
+            return
+        with body.loop(step, "0", count, ahead):
+            body.note("// No load needs a carry, so those of several steps are on their way together.")
+            arrays = self._declare_early(early, ahead)
+            with self._each("i", ahead, "#pragma unroll") as i:
+                enter(code("min({0} + {1}, {2} - 1)", step, i, count))
+                self._load_early(arrays, i, self._enter(self._layout.links[0], Place(self._id))[0])
+            with self._each("i", ahead, "#pragma unroll") as i, body.branch(code("{0} + {1} < {2}", step, i, count)):
+                enter(code("{0} + {1}", step, i))
+                self._hold_early(arrays, i)
+                yield
+
+    def _declare_early(self, loads: Sequence[Node], length: int) -> dict[Node, Variable]:
+        variables = {x.op: self._body.variable_for(cast(Outside, x.op).source.base, x) for x in loads}
+        for variable in variables.values():
+            variable.label = f"early_{variable.label or 'value'}"
+            self._body.declare(variable, is_constant=False, length=length)
+        return {x: variables[x.op] for x in loads}
+
+    def _load_early(self, arrays: Mapping[Node, Variable], at: Expression, index: Index) -> None:
+        for array, node in {array: node for node, array in arrays.items()}.items():
+            self._body.assign(code("{0}[{1}]", array, at), self._body.value(node, index))
+
+    def _hold_early(self, arrays: Mapping[Node, Variable], at: Expression) -> None:
+        for node, array in arrays.items():
+            self._body.hold(node, code("{0}[{1}]", array, at, type=array.type))
 
     def _write_links(self, links: Sequence[Link]) -> None:
         body, arrays = self._body, self._layout.arrays
@@ -170,6 +204,8 @@ class _ChainWriter:
     def _barrier(self) -> None:
         touched = [*self._read, *self._written]
         if touched and self._has_barriers:
+            if any(isinstance(x.node.op, LoadWeight) for x in self._written):
+                self._body.note("commit_copies();\nwait_for_copies(0);")
             if any(x.is_swizzled for x in self._written):
                 self._body.note("publish_tiles();")
             flags = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * any(x.is_spilled for x in touched)
@@ -243,12 +279,15 @@ class _ChainWriter:
         places = self._member, body.index(row, self._rows, "row"), part
         return Index.combine(places, (self._rows * lines * width, lines * width, width)), is_real
 
+    def _index(self, link: Link, line: Index, column: Place) -> Index:
+        width = link.extent.width
+        at = code("min((int){0}, {1})", column.at, width - 1) if column.is_real else column.at
+        return Index.combine((line, self._body.index(at, width, "real_column" if column.is_real else "column")), (1, 1))
+
     def _write_element(self, link: Link, line: tuple[Index, Sequence[Expression]], column: Place, own: Mapping[Node, Expression] = {}) -> None:
         """The values that have a place of their `own` go there, in place of their arrays."""
         body, arrays, width = self._body, self._layout.arrays, link.extent.width
-        at = code("min((int){0}, {1})", column.at, width - 1) if column.is_real else column.at
-        index = Index.combine((line[0], body.index(at, width, "real_column" if column.is_real else "column")), (1, 1))
-        is_real = [*line[1], *column.is_real]
+        index, is_real = self._index(link, line[0], column), [*line[1], *column.is_real]
         body.is_real = _all(is_real) if is_real else None
         values = {x: body.value(source, index) for x, source in link.values.items() if not isinstance(x.op, Check)}
         for node, value in values.items():
@@ -267,19 +306,15 @@ class _ChainWriter:
                 body.compute_and_store(stored, index)
 
     def _load_weight(self, node: Node) -> None:
-        body, (lines, width) = self._body, self._chain.extents[node]
+        body, array = self._body, self._layout.arrays[node]
         source = self._chain.sources[self._chain.weight_tiles[node]]
-        padded = whole(lines, STEP), whole(width, STEP)
-        with self._each_place(*padded) as (line, column):
-            places = [*map(self._within, (line, column), (lines, width), padded)]
-            own = (
-                body.index(code("min((int){0}, {1})", x.at, size - 1) if x.is_real else x.at, size)
-                for x, size in zip(places, (lines, width))
-            )
-            index = Index.combine((self._member_of(source), *own), (lines * width, width, 1))
-            is_real = [each for x in places for each in x.is_real]
-            value = body.value(source, index, node)
-            body.keep(node, body.at(node, line, column), value, *[_all(is_real)] if is_real else [])
+        _, lines, width = source.shape
+        with self._each_place(lines, width // CHUNK) as (line, chunk):
+            place = code("{0} * {1}", chunk, CHUNK)
+            at = Index.combine((self._member_of(source), body.index(line, lines)), (lines * width, width))
+            start = code("{0} + {1} + {2}", self._writer.input(source, reader=node), body.integer(at), place)
+            to = code("chunk_at({0}, {1}, {2}, {3})", body.pointers[node], array.lines, line, place)
+            body.effect(code("start_copy({0}, {1}, true)", to, start))
 
     def _member_of(self, weight: Node) -> Index:
         return self._member if weight.shape[0] > 1 else Index()
@@ -288,7 +323,15 @@ class _ChainWriter:
         body, blocks, op = self._body, self._layout.blocks[node], cast(Multiply, node.op)
         a, lines = self._layout.arrays[node.inputs[0]], link.extent.lines
         with self._each_block(blocks, self._lines(lines)) as (row, column, is_own):
-            sums = self._declare_sums(node, "sums")
+            has_room = len({x.op for x in link.early}) * blocks.sums <= self._layout.traits.family.spare_registers // 2
+            early = self._declare_early(link.early * (self._is_scan and has_room and not self._is_cpu), blocks.sums)
+            if early:
+                body.note("// These loads are on their way while the product runs.")
+                with self._each_own_row(blocks, row, None) as (i, line):
+                    start_of_line = self._enter(link, Place(line))[0]
+                    with self._each_own_column(blocks, column, link.extent.width) as (j, place):
+                        self._load_early(early, _own_place(blocks, i, j), self._index(link, start_of_line, place))
+            sums = self._declare_sums(node, "products")
             if blocks.units:
                 b = self._layout.arrays[next(x for x in link.reads if isinstance(x.op, LoadWeight))]
                 self._on_units(blocks, sums, a, b, row, column, False, op.is_k_major)
@@ -309,8 +352,10 @@ class _ChainWriter:
                 with self._in_pairs(link, blocks, line, column) as pairs:
                     with self._each_own_column(blocks, column, link.extent.width) as (j, place):
                         body.hold(node, body.rounded(node, self._sum(blocks, sums, i, j)))
+                        self._hold_early(early, _own_place(blocks, i, j))
                         own = {x: code("{0}[{1}]", array, j) for x, array in pairs.items()}
                         self._write_element(link, start_of_line, place, own)
+            body.release(early)
 
     @contextmanager
     def _in_pairs(self, link: Link, blocks: Blocks, line: Expression, first: Expression) -> Iterator[dict[Node, Variable]]:
@@ -334,7 +379,7 @@ class _ChainWriter:
         body, blocks = self._body, self._layout.blocks[node]
         a, b = (self._layout.arrays[x] for x in node.inputs)
         with self._each_block(blocks, str(a.width)) as (row, column, is_own):
-            sums = self._held.get(node) or self._declare_sums(node, "sums")
+            sums = self._held.get(node) or self._declare_sums(node, "products")
             if blocks.units:
                 self._on_units(blocks, sums, a, b, row, column, True, False)
             else:
@@ -486,6 +531,10 @@ def _plus(a: Expression, b: Expression) -> Expression:
     return b if a == "0" else code("{0} + {1}", a, b)
 
 
+def _own_place(blocks: Blocks, i: Expression, j: Expression) -> Expression:
+    return _plus(code("{0} * {1}", i, blocks.own_columns) if i != "0" else i, j)
+
+
 def _all(conditions: Sequence[Expression]) -> Expression:
     return functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions)
 
@@ -493,7 +542,7 @@ def _all(conditions: Sequence[Expression]) -> Expression:
 def _caption(link: Link, chain: Chain) -> str:
     """The user's calls that it has steps of."""
     if isinstance(link.first.op, LoadWeight):
-        return "A weight, rounded for the matrix units"
+        return "A weight goes on chip"
     if link in chain.before or link in chain.after:
         return f"The {'first' if link in chain.before else 'last'} carry"
     steps = (x for x in link.steps if x.inputs and x.base is x)

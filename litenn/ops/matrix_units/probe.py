@@ -30,12 +30,8 @@ def expected_units(traits: Traits, operand_type: str) -> Iterator[MatrixUnits]:
             yield MatrixUnits(INSTRUCTIONS[name], operand_type, traits.compute_capability >= 80)
 
 
-def all_working_units(target: Target, operand_type: str) -> Iterator[MatrixUnits]:
-    return (x for x in expected_units(target.traits, operand_type) if works(target.device, x))
-
-
 def working_units(target: Target, operand_type: str) -> MatrixUnits | None:
-    return next(all_working_units(target, operand_type), None)
+    return next((x for x in expected_units(target.traits, operand_type) if works(target.device, x)), None)
 
 
 @functools.cache

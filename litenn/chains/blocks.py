@@ -107,7 +107,7 @@ def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[tuple[Blocks
             warps = ceil_div(min(blocks.count, group_size), 32)
             each = max(rows * columns * ceil_div(warps, 4), warps * (rows / 4 + max(columns / 2, 1)))
             steps = blocks.turns(group_size) * shape.k
-            yield blocks, Cycles(1.5 * steps * each, steps * (8 if shape.is_total else 24))
+            yield blocks, Cycles(1.15 * steps * each, steps * (8 if shape.is_total else 24))
 
 
 def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> Iterator[tuple[Blocks, Cycles]]:

@@ -114,6 +114,7 @@ class Multiply(Kernel):
 class LoadWeight(Kernel):
     """Into a tile for the matrix units. All other products read their weights through the caches."""
 
+    weight: int
     name = "weight"
 
 
@@ -166,9 +167,8 @@ class Chain:
         self.extents: dict[Node, Extent] = {}
         self.weights: list[Node] = []  # outer nodes, (members, lines, width) as they lie in memory
         self.weight_bytes = 0  # of those that products read through the caches
-        self.weight_tiles: dict[Node, Node] = {}  # each with a product that needs it
+        self.weight_tiles: dict[Node, Node] = {}  # each with the product that needs it
         self.sources: dict[Node, Node] = {}  # for each product, its weight as the kernel reads it
-        self._tiles: dict[int, Node] = {}
         self._own: dict[Node, Node] = {}
         self._free: dict[Node, Node] = {}
         self._results: dict[Node, list[Node]] = {}
@@ -247,11 +247,10 @@ class Chain:
         if product.inputs[0].dtype != BFLOAT16:
             self.weight_bytes += 4 * lines * width
             return []
-        if op.weight not in self._tiles:
-            tile = self._tiles[op.weight] = Node(LoadWeight(), (), (lines, width), BFLOAT16, product.device)
-            tile.scope, tile.scope.roles[tile.serial] = product.scope, "weight"
-            self.weight_tiles[tile], self.extents[tile] = product, Extent(lines, width)
-        return [self._tiles[op.weight]]
+        with graph.in_scope(product.scope):
+            tile = graph.named(Node(LoadWeight(op.weight), (), (lines, width), BFLOAT16, product.device), "weight")
+        self.weight_tiles[tile], self.extents[tile] = product, Extent(lines, width)
+        return [tile]
 
     def _move(self, target: Node, source: Node) -> Link:
         extent = self.extents.setdefault(target, self._extent(target))

@@ -44,20 +44,15 @@ class Layout:
 
     def __init__(self, chain: Chain, tiling: Tiling, traits: Traits) -> None:
         self.tiling, self.traits, self._chain = tiling, traits, chain
-        units, links = tiling.units, []
-        loads = {x: Link({x: x}, [], chain.extents[x]) for x in chain.weight_tiles}
-        for link in chain.links:
-            links += [loads[x] for x in link.reads if x in loads and not tiling.keeps_weights]
-            links.append(link)
-        self.once, self.links = [*loads.values()] * tiling.keeps_weights, links
-        self.room = _room(traits, units)
+        self.once, self.links = _with_weights(chain, tiling.keeps_weights)
+        self.room = _room(traits, tiling.units)
         self.blocks: dict[Node, Blocks] = {}
         self.held: dict[Node, int] = {}  # the totals that stay in registers, and how many those take
-        self.arrays = self._arrays([*self.once, *chain.before, *links, *chain.after])
+        self.arrays = self._arrays([*self.once, *chain.before, *self.links, *chain.after])
         self.peak = peak_bytes(self.arrays.values())
         if peak_bytes(x for x in self.arrays.values() if x.is_swizzled) > self.room:
             raise Unfit
-        self.cycles = Cycles(*map(sum, zip(*map(self._cycles, links))))
+        self.cycles = Cycles(*map(sum, zip(*map(self._cycles, self.links))))
 
     @property
     def is_in_registers(self) -> bool:
@@ -217,8 +212,9 @@ class Search:
 
     def _plain_cycles(self, units: MatrixUnits | None, rows: int) -> float:
         traits, chain, total = self._traits, self._forms[units], 0.0
-        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.7 * units.instruction.rate if units else 90
-        launch = _CPU_LAUNCH_CYCLES if traits.is_cpu else traits.family.launch_cycles // (1 + traits.merges)
+        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.7 * units.instruction.rate if units else 75
+        launch: float = _CPU_LAUNCH_CYCLES if traits.is_cpu else traits.family.launch_cycles
+        launch *= 1.5 if self._is_scan else 0.5 if traits.merges else 1  # the host paces a loop
         for link in chain.links:
             node, elements = link.first, math.prod(link.extent)
             if link.steps:
@@ -231,6 +227,17 @@ class Search:
                 each = work + moving if traits.is_cpu else max(work, 0.8 * moving) + 0.3 * min(work, moving)
                 total += launch + rows * each / traits.compute_units
         return total
+
+
+def _with_weights(chain: Chain, keeps_weights: bool) -> tuple[list[Link], list[Link]]:
+    """The links that run once, and those for each tile. Weights that are kept are loaded by the first."""
+    first_use = {x.op: x for x in reversed(chain.weight_tiles)}
+    tile_for = {x: first_use[x.op] if keeps_weights else x for x in chain.weight_tiles}
+    loads, links = {x: Link({x: x}, [], chain.extents[x]) for x in tile_for.values()}, []
+    for link in chain.links:
+        links += [loads[x] for x in link.reads if x in loads and not keeps_weights]
+        links.append(link._replace(reads=[tile_for.get(x, x) for x in link.reads]))
+    return [*loads.values()] * keeps_weights, links
 
 
 def _room(traits: Traits, units: MatrixUnits | None) -> int:

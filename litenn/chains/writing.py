@@ -227,7 +227,7 @@ class _ChainWriter:
                 with self._each("column", width, _VECTORIZE * is_simple) as column:
                     self._write_element(link, start, Place(column))
         else:
-            with self._each_place(self._tile * lines, self._layout.padded_width(link)) as (line, column):
+            with self._each_place(self._tile * lines, self._layout.padded_width(link), link.loaded > 0) as (line, column):
                 self._write_element(link, self._enter(link, Place(line)), self._within(column, width, self._layout.padded_width(link)))
 
     def _lines(self, each: int) -> Expression:
@@ -245,10 +245,10 @@ class _ChainWriter:
             yield counter
 
     @contextmanager
-    def _each_place(self, lines: int, width: int) -> Iterator[tuple[Expression, Expression]]:
-        """The work-items take neighbouring elements."""
+    def _each_place(self, lines: int, width: int, loads: bool) -> Iterator[tuple[Expression, Expression]]:
+        """The work-items take neighbouring elements. Short code stays in the cache, but `loads` need many turns."""
         body, turns = self._body, ceil_div(lines * width, self._size)
-        most = 4 if self._layout.traits.family.has_few_registers else LONGEST_UNROLLED
+        most = LONGEST_UNROLLED if loads and not self._layout.traits.family.has_few_registers else 2
         with self._each("turn", turns, f"#pragma unroll {min(turns, most)}") as turn:
             at = self._id if turns == 1 else body.let("place", code("{0} * {1} + {2}", turn, self._size, self._id), "uint")
             with self._only_if([code("{0} < {1}", at, lines * width)] * bool(lines * width % self._size)):
@@ -309,7 +309,7 @@ class _ChainWriter:
         body, array = self._body, self._layout.arrays[node]
         source = self._chain.sources[self._chain.weight_tiles[node]]
         _, lines, width = source.shape
-        with self._each_place(lines, width // CHUNK) as (line, chunk):
+        with self._each_place(lines, width // CHUNK, True) as (line, chunk):
             place = code("{0} * {1}", chunk, CHUNK)
             at = Index.combine((self._member_of(source), body.index(line, lines)), (lines * width, width))
             start = code("{0} + {1} + {2}", self._writer.input(source, reader=node), body.integer(at), place)

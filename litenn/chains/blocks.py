@@ -96,7 +96,10 @@ def _on_a_cpu(shape: Shape, vector: int) -> Iterator[tuple[Blocks, Cycles]]:
             height, width = whole(shape.height, rows), whole(shape.width, panel * vector)
             panels = height // rows * width // (panel * vector)
             each = max(rows * panel / 2, (rows + panel) * 0.7, 4.5, panel * vector / 6)
-            yield Blocks(height, width, rows, width, None, vector, panel), Cycles(panels * (shape.k + 4) * each)
+            yield (
+                Blocks(height, width, rows, width, None, vector, panel),
+                Cycles(panels * (shape.k + 4) * each),
+            )
 
 
 def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[tuple[Blocks, Cycles]]:
@@ -110,13 +113,19 @@ def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[tuple[Blocks
             yield blocks, Cycles(1.15 * steps * each, steps * (8 if shape.is_total else 24))
 
 
-def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> Iterator[tuple[Blocks, Cycles]]:
+def _on_units(
+    shape: Shape, units: MatrixUnits, group_size: int, most: int
+) -> Iterator[tuple[Blocks, Cycles]]:
     """Each crew reads its operands from local memory, at 128 bytes a cycle."""
     row, width = units.instruction, whole(shape.width, STEP)
     height = whole(shape.height, row.rows) if shape.is_total else shape.height
     for rows, columns in itertools.product((8, 16, 32, 64), range(STEP, width + 1, STEP)):
         blocks = Blocks(height, width, rows, columns, units)
-        is_aligned = not (row.is_async and shape.is_transposed) or columns == width or not columns % 64 * (64 % columns)
+        is_aligned = (
+            not (row.is_async and shape.is_transposed)
+            or columns == width
+            or not columns % 64 * (64 % columns)
+        )
         fits = blocks.sums * row.registers_a_sum <= most and is_aligned
         if fits and height % rows == rows % row.rows == width % columns == 0:
             each = max(rows * columns * STEP / row.rate, (rows + columns) / 4)

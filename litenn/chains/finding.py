@@ -93,7 +93,11 @@ def _batches(nodes: Sequence[Node]) -> list[Rows]:
     for product in itertools.chain.from_iterable(map(as_products, nodes)):
         members, _, columns = product.weight.shape
         is_weight = members == 1 or (columns > 1 and product.weight.base.op is graph.STORED)
-        if is_weight and product.lines >= _FEWEST_ROWS and (rows := Rows(product.lines, members)) not in found:
+        if (
+            is_weight
+            and product.lines >= _FEWEST_ROWS
+            and (rows := Rows(product.lines, members)) not in found
+        ):
             found.append(rows)
     return sorted(found, key=lambda rows: graph.example((rows.count, -rows.members)))
 

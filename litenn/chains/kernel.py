@@ -45,7 +45,7 @@ class ChainKernel(Kernel):
     steps: Steps | None
     inputs: Sequence[Node]  # the chain's own nodes, for the op's inputs and results
     results: Sequence[Node]
-    spans_layers = True
+    takes_numbers = is_chain = True
 
     def infer(self, *inputs: Node) -> list[Spec]:
         groups, size = self.grid.groups * self.chain.rows.members, self.layout.tiling.group_size
@@ -61,7 +61,9 @@ class ChainKernel(Kernel):
 
     def flops(self, node: Node) -> int:
         each = sum(link.extent.lines * link.extent.width * _flops(link) for link in self.chain.links)
-        return each * self.chain.rows.count * (min(self.steps.times.size, self.steps.count) if self.steps else 1)
+        return (
+            each * self.chain.rows.count * (min(self.steps.times.size, self.steps.count) if self.steps else 1)
+        )
 
 
 def joined(
@@ -113,7 +115,9 @@ def _applied(run: Run, chain: Chain, layout: Layout, walk: Walk | None) -> Joine
     if len(chain.inputs) + len(kept) > layout.traits.max_arguments * 3 // 4:
         return None
 
-    name = "_".join(["scan" if walk else "chain", "of", *[*naming.scopes_of(x for x in run.members if x.inputs)][:2]])
+    name = "_".join(
+        ["scan" if walk else "chain", "of", *[*naming.scopes_of(x for x in run.members if x.inputs)][:2]]
+    )
     op = ChainKernel(name, chain, layout, grid, steps, [*chain.inputs.values()], [*kept.values()])
     with graph.in_scope(Scope(name, {})):
         *results, done = graph.apply_all(op, *chain.inputs, device=next(iter(run.members)).device)
@@ -131,7 +135,9 @@ def _in_lines(op: Multiply, weight: Node, blocks: Blocks) -> Node:
     """Padded to whole blocks. Matrix units take it as it lies, and other products with a line for each K."""
     weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major and not blocks.units else weight
     members, lines, width = weight.shape
-    shape = (members, whole(lines, STEP), whole(width, STEP)) if blocks.units else (members, lines, blocks.width)
+    shape = (
+        (members, whole(lines, STEP), whole(width, STEP)) if blocks.units else (members, lines, blocks.width)
+    )
     with graph.in_scope(op.scope):
         own = graph.converted(weight, BFLOAT16 if blocks.units else FLOAT32)
         own = graph.materialized(padded(own, [*map(Span, weight.shape)], shape))

@@ -74,7 +74,9 @@ class AlongRow(Looping):
 
     @property
     def terms(self) -> int:
-        return graph.pinned(graph.row_count(tuple((size, not is_reduced) for size, is_reduced in self.layout)))
+        return graph.pinned(
+            graph.row_count(tuple((size, not is_reduced) for size, is_reduced in self.layout))
+        )
 
     def emit(self, body: Body, node: Node, index: Index) -> Expression:
         kept = iter(body.unravel(index, tuple(size for size, is_reduced in self.layout if not is_reduced)))
@@ -179,7 +181,9 @@ class Chain:
         self.outputs: dict[Node, Node] = {}  # for each outer node, the one whose value goes to memory
         self.totals: dict[Node, Node] = {}
 
-    def build(self, wanted: Collection[Node], new_carries: Mapping[Node, Node], effects: Iterable[Node]) -> None:
+    def build(
+        self, wanted: Collection[Node], new_carries: Mapping[Node, Node], effects: Iterable[Node]
+    ) -> None:
         for node in sorted([*self._run.members, *self._run.totals], key=graph.by_serial):
             if node in new_carries:
                 self._own[node] = graph.like(node, STORED, ())
@@ -248,7 +252,9 @@ class Chain:
             self.weight_bytes += 4 * lines * width
             return []
         with graph.in_scope(product.scope):
-            tile = graph.named(Node(LoadWeight(op.weight), (), (lines, width), BFLOAT16, product.device), "weight")
+            tile = graph.named(
+                Node(LoadWeight(op.weight), (), (lines, width), BFLOAT16, product.device), "weight"
+            )
         self.weight_tiles[tile], self.extents[tile] = product, Extent(lines, width)
         return [tile]
 
@@ -270,7 +276,9 @@ class Chain:
                 # Blocks are high on matrix units, and else have vectors along their rows.
                 height, width = total.widths[0], total.widths[-1]
                 swaps = height < width if factors[0].dtype == BFLOAT16 else width < min(height, 8)
-                self.totals[node] = self._new(node, AddUp(swaps), factors[:: -1 if swaps else 1], total.widths)
+                self.totals[node] = self._new(
+                    node, AddUp(swaps), factors[:: -1 if swaps else 1], total.widths
+                )
             elif product := self._run.members.get(node):
                 self._own[node] = graph.reshaped(self._multiplied(node, product), node.shape)
             elif isinstance(op, Composite):
@@ -328,7 +336,9 @@ class Chain:
         op, own = reader.op, self._operand(reader, x)
         if not is_product:
             return own.base if graph.is_packed(own) and own.op is not CONSTANT else graph.copied(own)
-        rounds = cast(Contract, op).precision in ("bf16", "mixed") and reader not in self._rounded.exact_products
+        rounds = (
+            cast(Contract, op).precision in ("bf16", "mixed") and reader not in self._rounded.exact_products
+        )
         dtype = BFLOAT16 if self.rounds and rounds else FLOAT32
         if (key := (x.base, x.view.merged(), width, dtype)) not in self._factors:
             own = graph.reshaped(own, (x.size // width, width))

@@ -84,13 +84,17 @@ def as_products(node: Node) -> list[Product]:
     found = []
     for x, weight in _orders(node):
         result, summed = _letters(node, x)
-        kinds = "".join("x" if each not in weight.strides else "b" if each in x.strides else "w" for each in result)
+        kinds = "".join(
+            "x" if each not in weight.strides else "b" if each in x.strides else "w" for each in result
+        )
         if parts := re.fullmatch("([bw]*?)(x*)(w*)", kinds):
             members, columns = result[: parts.end(1)], result[parts.start(3) :]
             shape = tuple(_size(x, weight, each) for each in (members, summed, columns))
             if max(shape[1:]) <= WIDEST and shape[1] * shape[2] <= _LARGEST_WEIGHT:
                 lines = _along(x, weight, [*result[: parts.end(2)], *summed])
-                found.append(Product(lines, graph.reshaped(_along(weight, x, members + summed + columns), shape)))
+                found.append(
+                    Product(lines, graph.reshaped(_along(weight, x, members + summed + columns), shape))
+                )
     return found
 
 

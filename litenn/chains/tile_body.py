@@ -53,7 +53,9 @@ class TileBody(Body):
         c_type = ELEMENT_TYPES[node.dtype].stored
         if array.is_swizzled:
             return code("in_tile({0}, {1}, {2}, {3})", pointer, array.lines, line, column, type=c_type)
-        return code("{0}[{1}]", pointer, code("{0} + {1}", code("{0} * {1}", line, array.pitch), column), type=c_type)
+        return code(
+            "{0}[{1}]", pointer, code("{0} + {1}", code("{0} * {1}", line, array.pitch), column), type=c_type
+        )
 
     def keep(self, node: Node, place: Expression, value: Expression, *is_real: Expression) -> None:
         """Where it is not real, a zero."""

@@ -72,7 +72,9 @@ class Layout:
     def turns(self, rows: int, members: int) -> int:
         """The tiles of each work-group. A CPU's threads get several groups, in case one falls behind."""
         groups = self.traits.compute_units * (4 if self.traits.is_cpu else self.resident)
-        return lifted(_turns, ceil_div(rows, self.tiling.rows), members, groups, _MOST_ROWS // self.tiling.rows)
+        return lifted(
+            _turns, ceil_div(rows, self.tiling.rows), members, groups, _MOST_ROWS // self.tiling.rows
+        )
 
     def total_cycles(self, rows: int, members: int, steps: int) -> float:
         """For so many `rows` of each member."""
@@ -80,9 +82,16 @@ class Layout:
         groups = ceil_div(members * ceil_div(rows, turns * self.tiling.rows), self.traits.compute_units)
         together = min(groups, self.resident)
         each = max(together * busy, busy + waiting) + 0.2 * min(together * busy, waiting)
-        each *= 1.4 if sum(self.held.values()) + max([0, *(x.sums for x in self.blocks.values())]) > _CROWDED and not self.traits.is_cpu else 1
+        each *= (
+            1.4
+            if sum(self.held.values()) + max([0, *(x.sums for x in self.blocks.values())]) > _CROWDED
+            and not self.traits.is_cpu
+            else 1
+        )
         results = sum(x.first.size for x in self.links if isinstance(x.first.op, AddUp))
-        return ceil_div(groups, together) * turns * steps * each + groups * results * 8 / _bandwidth(self.traits)
+        return ceil_div(groups, together) * turns * steps * each + groups * results * 8 / _bandwidth(
+            self.traits
+        )
 
     def finish(self) -> "Layout":
         """Give the arrays their places."""
@@ -164,17 +173,29 @@ class Layout:
         if not shape.is_total:
             passes = blocks.height // blocks.rows if traits.is_cpu else 1
             streams = not blocks.units and self._chain.weight_bytes > self._cache_bytes
-            return Cycles(max(busy, streams * passes * 4 * shape.k * shape.width / _cache_bandwidth(traits)), waiting)
-        registers = tiling.units.registers(traits) // tiling.units.instruction.registers_a_sum if tiling.units else traits.family.registers
+            return Cycles(
+                max(busy, streams * passes * 4 * shape.k * shape.width / _cache_bandwidth(traits)), waiting
+            )
+        registers = (
+            tiling.units.registers(traits) // tiling.units.instruction.registers_a_sum
+            if tiling.units
+            else traits.family.registers
+        )
         fits = sum(self.held.values()) + blocks.sums <= 0.8 * (registers - _WORKING_REGISTERS)
         if fits and blocks.turns(tiling.group_size) == 1 and not traits.is_cpu:
             self.held[node] = blocks.sums
             return Cycles(busy, waiting)
-        return Cycles(busy + 8 * node.size / _cache_bandwidth(traits), waiting + _MEMORY_CYCLES * (not traits.is_cpu))
+        return Cycles(
+            busy + 8 * node.size / _cache_bandwidth(traits), waiting + _MEMORY_CYCLES * (not traits.is_cpu)
+        )
 
     @property
     def _cache_bytes(self) -> int:
-        return _CPU_CACHE_BYTES if self.traits.is_cpu else self.traits.family.core_local_bytes - min(self.peak, self.room)
+        return (
+            _CPU_CACHE_BYTES
+            if self.traits.is_cpu
+            else self.traits.family.core_local_bytes - min(self.peak, self.room)
+        )
 
 
 class Search:
@@ -219,10 +240,18 @@ class Search:
             node, elements = link.first, math.prod(link.extent)
             if link.steps:
                 terms = chain.extents[node.inputs[0]].width if isinstance(node.op, Multiply) else 0
-                terms = node.size // link.extent.width if isinstance(node.op, AddUp) and len(node.inputs) == 2 else terms
-                arrays = [x for x in (*link.reads, node) if x in chain.extents and not isinstance(x.op, LoadWeight)]
+                terms = (
+                    node.size // link.extent.width
+                    if isinstance(node.op, AddUp) and len(node.inputs) == 2
+                    else terms
+                )
+                arrays = [
+                    x for x in (*link.reads, node) if x in chain.extents and not isinstance(x.op, LoadWeight)
+                ]
                 moved = link.loaded + sum(math.prod(chain.extents[x]) * x.dtype.itemsize for x in arrays)
-                work = elements * terms / rate + (_cpu_cycles(link, traits) if traits.is_cpu else elements * link.cost / 128)
+                work = elements * terms / rate + (
+                    _cpu_cycles(link, traits) if traits.is_cpu else elements * link.cost / 128
+                )
                 moving = moved / _bandwidth(traits)
                 each = work + moving if traits.is_cpu else max(work, 0.8 * moving) + 0.3 * min(work, moving)
                 total += launch + rows * each / traits.compute_units

@@ -50,13 +50,23 @@ def column_parts(total: Node, group_size: int) -> int:
 
 
 def write_chain(
-    writer: KernelWriter, chain: Chain, layout: Layout, grid: Grid, steps: Steps | None, outer: Mapping[Node, Node]
+    writer: KernelWriter,
+    chain: Chain,
+    layout: Layout,
+    grid: Grid,
+    steps: Steps | None,
+    outer: Mapping[Node, Node],
 ) -> Draft:
     """`outer` has the plan's nodes for the chain's inputs and results."""
     in_memory, homes = writer.storage
     numbers = {own: x for own, x in outer.items() if x not in in_memory and x not in writer.results}
-    writer.storage = Storage({*outer, *layout.arrays} - {*numbers}, {own: homes.get(x, x) for own, x in outer.items()})
-    writer.roles, writer.held_floats = naming.Roles(is_one_op=False), sum(layout.held.values()) * (not layout.traits.is_cpu)
+    writer.storage = Storage(
+        {*outer, *layout.arrays} - {*numbers}, {own: homes.get(x, x) for own, x in outer.items()}
+    )
+    writer.roles, writer.held_floats = (
+        naming.Roles(is_one_op=False),
+        sum(layout.held.values()) * (not layout.traits.is_cpu),
+    )
     body = TileBody(writer, chain, layout)
     for own, x in numbers.items():
         body.hold(own, writer.number(x, own))
@@ -80,7 +90,9 @@ def _title(chain: Chain, layout: Layout, steps: Steps | None) -> str:
 
 
 class _ChainWriter:
-    def __init__(self, body: TileBody, chain: Chain, layout: Layout, grid: Grid, outer: Mapping[Node, Node]) -> None:
+    def __init__(
+        self, body: TileBody, chain: Chain, layout: Layout, grid: Grid, outer: Mapping[Node, Node]
+    ) -> None:
         self._body, self._chain, self._layout, self._grid, self._outer = body, chain, layout, grid, outer
         self._writer, self._is_cpu = body.writer, layout.traits.is_cpu
         self._tile, self._size = layout.tiling.rows, layout.tiling.group_size
@@ -104,7 +116,9 @@ class _ChainWriter:
             outer_id = self._id
             if layout.blocks and not (self._is_cpu or steps):
                 body.note(_FRESH_ID)
-                self._id = body.declare(Variable("own_id", "uint"), code("{0} + ({1} < 0)", outer_id, self._first))
+                self._id = body.declare(
+                    Variable("own_id", "uint"), code("{0} + ({1} < 0)", outer_id, self._first)
+                )
             left = code("min({0}, {1} - {2})", tile, self._end, self._first)
             self._count = body.let("rows_in_tile", left) if self._is_ragged else str(tile)
             self._write_links(self._chain.before)
@@ -123,7 +137,9 @@ class _ChainWriter:
         self._memory = {False: Variable("on_chip", "uint4"), True: Variable("spilled", "__global uint4*")}
         if size := layout.bytes(is_spilled=False) // 16:
             alignment = 64 if self._is_cpu else 1024 if layout.tiling.units else 16
-            body.note(f"{'__local ' * (not self._is_cpu)}uint4 on_chip[{size}] __attribute__((aligned({alignment})));")
+            body.note(
+                f"{'__local ' * (not self._is_cpu)}uint4 on_chip[{size}] __attribute__((aligned({alignment})));"
+            )
             self._memory[False].is_fixed = True
         self._group = own = body.let("group", code("get_group_id(0)", type=None))
         self._id = "0" if self._is_cpu else body.let("id", code("get_local_id(0)", type=None), "uint")
@@ -145,13 +161,17 @@ class _ChainWriter:
         body, step, sign = self._body, Variable("step"), "+" if steps.times.step > 0 else "-"
         first, stop = body.value(steps.time, Index()), self._writer.argument(steps.times.stop, "stop")
         left = code("{0} - {1}", *(stop, first)[:: steps.times.step])
-        count = body.let("steps", code("min({0}, {1})", left, self._writer.argument(steps.count, "most_steps")))
+        count = body.let(
+            "steps", code("min({0}, {1})", left, self._writer.argument(steps.count, "most_steps"))
+        )
 
         def enter(at: Expression) -> None:
             body.hold(steps.time, body.let("time", code(f"{{0}} {sign} {{1}}", first, at)))
 
         early = [x for link in self._layout.links for x in link.early]
-        ahead = min(_STEPS_AHEAD, self._layout.traits.family.spare_registers // max(len({x.op for x in early}), 1))
+        ahead = min(
+            _STEPS_AHEAD, self._layout.traits.family.spare_registers // max(len({x.op for x in early}), 1)
+        )
         if not (self._layout.is_in_registers and early and ahead > 1):
             with body.loop(step, "0", count, 1, self._has_barriers):
                 enter(step)
@@ -163,7 +183,10 @@ class _ChainWriter:
             with self._each("i", ahead, "#pragma unroll") as i:
                 enter(code("min({0} + {1}, {2} - 1)", step, i, count))
                 self._load_early(arrays, i, self._enter(self._layout.links[0], Place(self._id))[0])
-            with self._each("i", ahead, "#pragma unroll") as i, body.branch(code("{0} + {1} < {2}", step, i, count)):
+            with (
+                self._each("i", ahead, "#pragma unroll") as i,
+                body.branch(code("{0} + {1} < {2}", step, i, count)),
+            ):
                 enter(code("{0} + {1}", step, i))
                 self._hold_early(arrays, i)
                 yield
@@ -227,8 +250,15 @@ class _ChainWriter:
                 with self._each("column", width, _VECTORIZE * is_simple) as column:
                     self._write_element(link, start, Place(column))
         else:
-            with self._each_place(self._tile * lines, self._layout.padded_width(link), link.loaded > 0) as (line, column):
-                self._write_element(link, self._enter(link, Place(line)), self._within(column, width, self._layout.padded_width(link)))
+            with self._each_place(self._tile * lines, self._layout.padded_width(link), link.loaded > 0) as (
+                line,
+                column,
+            ):
+                self._write_element(
+                    link,
+                    self._enter(link, Place(line)),
+                    self._within(column, width, self._layout.padded_width(link)),
+                )
 
     def _lines(self, each: int) -> Expression:
         """Those of the tile's real rows."""
@@ -241,7 +271,9 @@ class _ChainWriter:
                 yield "0"
             return
         self._body.note(pragma)
-        with self._body.loop(counter := Variable(label), "0", str(count) if isinstance(count, int) else count):
+        with self._body.loop(
+            counter := Variable(label), "0", str(count) if isinstance(count, int) else count
+        ):
             yield counter
 
     @contextmanager
@@ -250,7 +282,11 @@ class _ChainWriter:
         body, turns = self._body, ceil_div(lines * width, self._size)
         most = LONGEST_UNROLLED if loads and not self._layout.traits.family.has_few_registers else 2
         with self._each("turn", turns, f"#pragma unroll {min(turns, most)}") as turn:
-            at = self._id if turns == 1 else body.let("place", code("{0} * {1} + {2}", turn, self._size, self._id), "uint")
+            at = (
+                self._id
+                if turns == 1
+                else body.let("place", code("{0} * {1} + {2}", turn, self._size, self._id), "uint")
+            )
             with self._only_if([code("{0} < {1}", at, lines * width)] * bool(lines * width % self._size)):
                 column = body.let("column", code("{0} % {1}", at, width)) if width > 1 else "0"
                 yield body.let("line", code("{0} / {1}", at, width)), column
@@ -282,19 +318,31 @@ class _ChainWriter:
     def _index(self, link: Link, line: Index, column: Place) -> Index:
         width = link.extent.width
         at = code("min((int){0}, {1})", column.at, width - 1) if column.is_real else column.at
-        return Index.combine((line, self._body.index(at, width, "real_column" if column.is_real else "column")), (1, 1))
+        return Index.combine(
+            (line, self._body.index(at, width, "real_column" if column.is_real else "column")), (1, 1)
+        )
 
-    def _write_element(self, link: Link, line: tuple[Index, Sequence[Expression]], column: Place, own: Mapping[Node, Expression] = {}) -> None:
+    def _write_element(
+        self,
+        link: Link,
+        line: tuple[Index, Sequence[Expression]],
+        column: Place,
+        own: Mapping[Node, Expression] = {},
+    ) -> None:
         """The values that have a place of their `own` go there, in place of their arrays."""
         body, arrays, width = self._body, self._layout.arrays, link.extent.width
         index, is_real = self._index(link, line[0], column), [*line[1], *column.is_real]
         body.is_real = _all(is_real) if is_real else None
-        values = {x: body.value(source, index) for x, source in link.values.items() if not isinstance(x.op, Check)}
+        values = {
+            x: body.value(source, index) for x, source in link.values.items() if not isinstance(x.op, Check)
+        }
         for node, value in values.items():
             body.hold(node, value)
             if node in own:
                 value = body.unrounded.get(value, value)
-                body.assign(own[node], code("{0} ? {1} : 0.0f", body.is_real, value) if body.is_real else value)
+                body.assign(
+                    own[node], code("{0} ? {1} : 0.0f", body.is_real, value) if body.is_real else value
+                )
             elif node in arrays and arrays[node].is_swizzled:
                 padded = column.at if arrays[node].width == width else None
                 body.keep(node, body.element(node, index, padded), value, *filter(None, [body.is_real]))
@@ -323,14 +371,21 @@ class _ChainWriter:
         body, blocks, op = self._body, self._layout.blocks[node], cast(Multiply, node.op)
         a, lines = self._layout.arrays[node.inputs[0]], link.extent.lines
         with self._each_block(blocks, self._lines(lines)) as (row, column, is_own):
-            has_room = len({x.op for x in link.early}) * blocks.sums <= self._layout.traits.family.spare_registers // 2
-            early = self._declare_early(link.early * (self._is_scan and has_room and not self._is_cpu), blocks.sums)
+            has_room = (
+                len({x.op for x in link.early}) * blocks.sums
+                <= self._layout.traits.family.spare_registers // 2
+            )
+            early = self._declare_early(
+                link.early * (self._is_scan and has_room and not self._is_cpu), blocks.sums
+            )
             if early:
                 body.note("// These loads are on their way while the product runs.")
                 with self._each_own_row(blocks, row, None) as (i, line):
                     start_of_line = self._enter(link, Place(line))[0]
                     with self._each_own_column(blocks, column, link.extent.width) as (j, place):
-                        self._load_early(early, _own_place(blocks, i, j), self._index(link, start_of_line, place))
+                        self._load_early(
+                            early, _own_place(blocks, i, j), self._index(link, start_of_line, place)
+                        )
             sums = self._declare_sums(node, "products")
             if blocks.units:
                 b = self._layout.arrays[next(x for x in link.reads if isinstance(x.op, LoadWeight))]
@@ -338,16 +393,25 @@ class _ChainWriter:
             else:
                 weight = self._chain.sources[node]
                 start = Index.combine([self._member_of(weight)], [a.width * blocks.width])
-                buffer = code("{0} + {1}", self._writer.input(weight, reader=node), body.integer(start), type=None)
+                buffer = code(
+                    "{0} + {1}", self._writer.input(weight, reader=node), body.integer(start), type=None
+                )
                 operands = (
-                    code("{0} + {1}", body.pointers[a.node], code("{0} * {1}", row, a.pitch) if row != "0" else "0"),
+                    code(
+                        "{0} + {1}",
+                        body.pointers[a.node],
+                        code("{0} * {1}", row, a.pitch) if row != "0" else "0",
+                    ),
                     a.pitch,
                     code("{0} + {1}", buffer, column),
                     blocks.width,
                     a.width,
                 )
                 self._on_lanes(blocks, sums, (body.space_of(a), "__global"), False, operands)
-            with self._only_if(is_own), self._each_own_row(blocks, row, self._lines(lines) if self._is_ragged else None) as (i, line):
+            with (
+                self._only_if(is_own),
+                self._each_own_row(blocks, row, self._lines(lines) if self._is_ragged else None) as (i, line),
+            ):
                 start_of_line = self._enter(link, Place(line))
                 with self._in_pairs(link, blocks, line, column) as pairs:
                     with self._each_own_column(blocks, column, link.extent.width) as (j, place):
@@ -358,12 +422,16 @@ class _ChainWriter:
             body.release(early)
 
     @contextmanager
-    def _in_pairs(self, link: Link, blocks: Blocks, line: Expression, first: Expression) -> Iterator[dict[Node, Variable]]:
+    def _in_pairs(
+        self, link: Link, blocks: Blocks, line: Expression, first: Expression
+    ) -> Iterator[dict[Node, Variable]]:
         """Private arrays for a line's results, which go into their tiles two at a time."""
         body, arrays = self._body, self._layout.arrays
         tiles = [x for x in link.values if x in arrays and arrays[x].is_swizzled and blocks.units]
         pairs = {
-            x: body.declare(Variable(f"own_{self._label(x)}", "float"), is_constant=False, length=blocks.own_columns)
+            x: body.declare(
+                Variable(f"own_{self._label(x)}", "float"), is_constant=False, length=blocks.own_columns
+            )
             for x in tiles
             if self._chain.extents[x] == link.extent
         }
@@ -372,7 +440,9 @@ class _ChainWriter:
             body.note("#pragma unroll")
             with body.loop(j := Variable("j"), "0", str(blocks.own_columns), 2):
                 column = _plus(first, code("lane_column({0} % LANES, {1})", self._id, j))
-                place = code("pair_in_tile({0}, {1}, {2}, {3})", body.pointers[node], arrays[node].lines, line, column)
+                place = code(
+                    "pair_in_tile({0}, {1}, {2}, {3})", body.pointers[node], arrays[node].lines, line, column
+                )
                 body.assign(place, code("pack({0}[{1}], {0}[{1} + 1])", own, j))
 
     def _add_outer_products(self, node: Node) -> None:
@@ -390,19 +460,35 @@ class _ChainWriter:
                 self._store_block(node, sums, row, column, is_own)
 
     def _on_lanes(
-        self, blocks: Blocks, sums: Variable, spaces: tuple[str, str], is_total: bool, operands: Sequence[Expression | int]
+        self,
+        blocks: Blocks,
+        sums: Variable,
+        spaces: tuple[str, str],
+        is_total: bool,
+        operands: Sequence[Expression | int],
     ) -> None:
         arguments = (sums, *[blocks.width // blocks.vector] * self._is_cpu, *operands)
         slots = ", ".join(f"{{{at}}}" for at in range(len(arguments)))
         self._body.effect(code(f"{blocks.multiplier(self._is_cpu, *spaces, is_total)}({slots})", *arguments))
 
     def _on_units(
-        self, blocks: Blocks, sums: Variable, a: Array, b: Array, row: Expression, column: Expression, is_total: bool, is_k_major: bool
+        self,
+        blocks: Blocks,
+        sums: Variable,
+        a: Array,
+        b: Array,
+        row: Expression,
+        column: Expression,
+        is_total: bool,
+        is_k_major: bool,
     ) -> None:
         assert blocks.units
         body, k = self._body, Variable("k")
         name = blocks.units.multiplier(
-            blocks.rows, blocks.columns, "transposed" if is_total else "k_major", "k_major" if is_k_major else "transposed"
+            blocks.rows,
+            blocks.columns,
+            "transposed" if is_total else "k_major",
+            "k_major" if is_k_major else "transposed",
         )
         call = f"{name}({{0}}, true, {{1}}, {a.lines}, {{2}}, {{3}}, {b.lines}, {{4}}, {{5}})"
         body.effect(code(f"pin_sums({{0}}, {blocks.sums})", sums))
@@ -414,12 +500,16 @@ class _ChainWriter:
 
     def _declare_sums(self, node: Node, label: str) -> Variable:
         blocks = self._layout.blocks.get(node)
-        c_type, length = (blocks.sum_type, blocks.sums // blocks.vector) if blocks else ("float", self._layout.held[node])
+        c_type, length = (
+            (blocks.sum_type, blocks.sums // blocks.vector) if blocks else ("float", self._layout.held[node])
+        )
         zeros = ["{0}"] * (not (blocks and self._is_cpu))
         return self._body.declare(Variable(label, c_type), *zeros, is_constant=False, length=length)
 
     @contextmanager
-    def _each_block(self, blocks: Blocks, lines: Expression) -> Iterator[tuple[Expression, Expression, Sequence[Expression]]]:
+    def _each_block(
+        self, blocks: Blocks, lines: Expression
+    ) -> Iterator[tuple[Expression, Expression, Sequence[Expression]]]:
         """Its first row and column, and whether it is the crew's own: all crews take part in an instruction."""
         body, crews, across = self._body, self._size // blocks.lanes, blocks.width // blocks.columns
         if self._is_cpu:
@@ -432,13 +522,27 @@ class _ChainWriter:
             block = body.let("block", code("{0} * {1} + {2}", turn, crews, crew) if turns > 1 else crew)
             is_own = [code("{0} < {1}", block, blocks.count)] * bool(blocks.count % crews)
             with self._only_if(() if blocks.units else is_own):
-                down = code("{0} / {1}", code("{0} % {1}", block, blocks.count) if is_own and blocks.units else block, across)
-                row = body.let("first_line", code("{0} * {1}", down, blocks.rows)) if blocks.height > blocks.rows else "0"
-                column = body.let("first_column", code("{0} % {1} * {2}", block, across, blocks.columns)) if across > 1 else "0"
+                down = code(
+                    "{0} / {1}",
+                    code("{0} % {1}", block, blocks.count) if is_own and blocks.units else block,
+                    across,
+                )
+                row = (
+                    body.let("first_line", code("{0} * {1}", down, blocks.rows))
+                    if blocks.height > blocks.rows
+                    else "0"
+                )
+                column = (
+                    body.let("first_column", code("{0} % {1} * {2}", block, across, blocks.columns))
+                    if across > 1
+                    else "0"
+                )
                 yield row, column, is_own if blocks.units else ()
 
     @contextmanager
-    def _each_own_row(self, blocks: Blocks, first: Expression, end: Expression | None) -> Iterator[tuple[Expression, Expression]]:
+    def _each_own_row(
+        self, blocks: Blocks, first: Expression, end: Expression | None
+    ) -> Iterator[tuple[Expression, Expression]]:
         """A CPU stops at the `end`."""
         count: Expression | int = blocks.sums // blocks.own_columns
         if self._is_cpu and end:
@@ -448,11 +552,17 @@ class _ChainWriter:
             if blocks.units:
                 row = blocks.units.instruction
                 own = code(f"lane_row({{0}} % LANES, {{1}} % {row.lane_rows})", self._id, i)
-                own = code("{0} + {1} * {2}", own, code("{0} / {1}", i, row.lane_rows), row.rows) if blocks.rows > row.rows else own
+                own = (
+                    code("{0} + {1} * {2}", own, code("{0} / {1}", i, row.lane_rows), row.rows)
+                    if blocks.rows > row.rows
+                    else own
+                )
             yield i, self._body.let("line", _plus(first, own))
 
     @contextmanager
-    def _each_own_column(self, blocks: Blocks, first: Expression, width: int) -> Iterator[tuple[Expression, Place]]:
+    def _each_own_column(
+        self, blocks: Blocks, first: Expression, width: int
+    ) -> Iterator[tuple[Expression, Place]]:
         count, pragma = (width, _VECTORIZE) if self._is_cpu else (blocks.own_columns, "#pragma unroll")
         with self._each("j", count, pragma) as j:
             own = code("lane_column({0} % LANES, {1})", self._id, j) if blocks.units else j
@@ -463,26 +573,51 @@ class _ChainWriter:
     def _sum(blocks: Blocks, sums: Variable, i: Expression, j: Expression) -> Expression:
         if not blocks.units:
             floats = "((float*){0})" if blocks.vector > 1 else "{0}"
-            return code(f"{floats}[{{1}}]", sums, _plus(code("{0} * {1}", i, blocks.columns) if i != "0" else i, j), type="float")
+            return code(
+                f"{floats}[{{1}}]",
+                sums,
+                _plus(code("{0} * {1}", i, blocks.columns) if i != "0" else i, j),
+                type="float",
+            )
         row = blocks.units.instruction
         if blocks.rows == row.rows:
             return code("{0}[at({1}, {2})]", sums, i, j, type="float")
         strip = f"{{1}} / {row.lane_rows} * {blocks.sums * row.rows // blocks.rows}"
         return code(f"{{0}}[{strip} + at({{1}} % {row.lane_rows}, {{2}})]", sums, i, j, type="float")
 
-    def _store_block(self, node: Node, sums: Variable, row: Expression, column: Expression, is_own: Sequence[Expression]) -> None:
+    def _store_block(
+        self, node: Node, sums: Variable, row: Expression, column: Expression, is_own: Sequence[Expression]
+    ) -> None:
         """Sums that are not held are added to those of the group's earlier tiles."""
-        body, blocks, order = self._body, self._layout.blocks[node], -1 if cast(AddUp, node.op).is_swapped else 1
+        body, blocks, order = (
+            self._body,
+            self._layout.blocks[node],
+            -1 if cast(AddUp, node.op).is_swapped else 1,
+        )
         height, width = node.shape[::order]
         buffer = self._writer.output(node)
-        with self._only_if(is_own), self._each_own_row(blocks, row, str(height) if blocks.height > height else None) as (i, line):
+        with (
+            self._only_if(is_own),
+            self._each_own_row(blocks, row, str(height) if blocks.height > height else None) as (i, line),
+        ):
             with self._each_own_column(blocks, column, width) as (j, place):
                 inside = self._within(line, height, height if self._is_cpu else blocks.height).is_real
                 down, across = (line, place.at)[::order]
-                at = code("{0}[({1} * {2} + {3}) * {4} + {5}]", buffer, self._group, node.shape[0], down, node.shape[1], across, type="float")
+                at = code(
+                    "{0}[({1} * {2} + {3}) * {4} + {5}]",
+                    buffer,
+                    self._group,
+                    node.shape[0],
+                    down,
+                    node.shape[1],
+                    across,
+                    type="float",
+                )
                 value = self._sum(blocks, sums, i, j)
                 if node not in self._held:
-                    value = code("({0} > {1} ? {2} : 0.0f) + {3}", self._first, self._start, at, value, type="float")
+                    value = code(
+                        "({0} > {1} ? {2} : 0.0f) + {3}", self._first, self._start, at, value, type="float"
+                    )
                 with self._only_if([*inside, *place.is_real]):
                     body.effect(code("{0} = {1}", at, value))
 
@@ -491,22 +626,33 @@ class _ChainWriter:
         """Among a work-item's sums, and among the columns."""
         body, turns = self._body, self._layout.held[node]
         with self._each("j", turns, _VECTORIZE if self._is_cpu else "#pragma unroll") as j:
-            own = code("{0} % {1}", self._id, node.size) if turns == 1 else _plus(code("{0} * {1}", j, self._size), self._id)
+            own = (
+                code("{0} % {1}", self._id, node.size)
+                if turns == 1
+                else _plus(code("{0} * {1}", j, self._size), self._id)
+            )
             column = body.let("column", own) if node.size > 1 else "0"
-            with self._only_if([code("{0} < {1}", column, node.size)] * bool(turns > 1 and node.size % self._size)):
+            with self._only_if(
+                [code("{0} < {1}", column, node.size)] * bool(turns > 1 and node.size % self._size)
+            ):
                 yield j, column
 
     @contextmanager
     def _own_part(self, node: Node) -> Iterator[Expression]:
         parts = column_parts(node, self._size)
-        with self._body.branch(*[code("{0} < {1}", self._id, parts * node.size)] * (parts * node.size < self._size)):
+        with self._body.branch(
+            *[code("{0} < {1}", self._id, parts * node.size)] * (parts * node.size < self._size)
+        ):
             yield self._body.let("part", code("{0} / {1}", self._id, node.size)) if parts > 1 else "0"
 
     def _add_columns(self, node: Node) -> None:
         body, row = self._body, Variable("row_in_tile")
         with self._own_part(node) as part:
             body.note("#pragma unroll 8" * (not self._is_cpu))
-            with body.loop(row, part, self._count, column_parts(node, self._size)), self._each_own_total(node) as (j, column):
+            with (
+                body.loop(row, part, self._count, column_parts(node, self._size)),
+                self._each_own_total(node) as (j, column),
+            ):
                 body.row_in_tile = Index.of([(Axis(row, self._tile), 1)])
                 total = code("{0}[{1}]", self._held[node], j, type="float")
                 term = body.value(node.inputs[0], body.index(column, node.size, "column"), node)
@@ -547,4 +693,6 @@ def _caption(link: Link, chain: Chain) -> str:
         return f"The {'first' if link in chain.before else 'last'} carry"
     steps = (x for x in link.steps if x.inputs and x.base is x)
     names = ", ".join(naming.scopes_of(steps)) or "The carry for the next step"
-    return f"{names}: this tile's part of the sum over all rows" if isinstance(link.first.op, AddUp) else names
+    return (
+        f"{names}: this tile's part of the sum over all rows" if isinstance(link.first.op, AddUp) else names
+    )

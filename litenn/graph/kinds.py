@@ -170,7 +170,8 @@ class Kernel(Op):
     """An op with a kernel of its own, which finds its inputs in buffers, in the types that were recorded."""
 
     has_epilogue = False  # whether it writes its result through an epilogue
-    spans_layers = False  # whether it is a chain, which takes numbers by value and has many small neighbours
+    takes_numbers = False  # whether it gets a number from the host by value, not in a buffer
+    is_chain = False  # such a kernel has many small neighbours, which prepare its weights and finish its sums
 
     @property
     def summed_layout(self) -> Layout | None:

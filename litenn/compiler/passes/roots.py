@@ -71,7 +71,9 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
         else:
             readers.update(set(node.inputs))
         if isinstance(node.op, Kernel):
-            required.update(x.base for x in node.inputs if not (x.base.op is ARGUMENT and node.op.spans_layers))
+            required.update(
+                x.base for x in node.inputs if not (x.base.op is ARGUMENT and node.op.takes_numbers)
+            )
 
     roots: dict[Node, Tree] = {}
     inlined: dict[Node, Tree] = {}

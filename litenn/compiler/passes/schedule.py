@@ -68,7 +68,7 @@ def _may_share(group: Group, traits: Traits, specialize: bool) -> bool:
 
 def _beside_chains(groups: Sequence[Group]) -> set[Group]:
     """Those that prepare the weights of a chain or finish its totals. They are many, small and alike."""
-    chains = {group for group in groups if group.kernel and group.kernel.spans_layers}
+    chains = {group for group in groups if group.kernel and group.kernel.is_chain}
     found = {other for chain in chains for other in chain.needs if _is_preparation(other)}
     for group in groups:
         if group.layout and group.needs and all(x in chains or x in found for x in group.needs):

@@ -131,7 +131,11 @@ WMMA_RDNA4 = Instruction(
 WMMA_RDNA3 = WMMA_RDNA4._replace(
     name="wmma_rdna3",
     rate=512,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane % 16, k)", "sixteen_across({tile}, k, {outer}, lane % 16)"),
+    a=Fragment(
+        "uint8",
+        "sixteen_along({tile}, {outer}, lane % 16, k)",
+        "sixteen_across({tile}, k, {outer}, lane % 16)",
+    ),
     b=Fragment(
         "uint8",
         "sixteen_along({tile}, {outer}, lane % 2 * 8 + lane % 16 / 2, k)",
@@ -153,7 +157,11 @@ XMX8 = Instruction(
     lane_row="lane",
     lane_column="0",
     rate=2048,
-    a=Fragment("uint8", "sixteen_along({tile}, {outer}, lane, k)", "sixteen_across({tile}, k, {outer} & ~15, {outer} % 16 + lane)"),
+    a=Fragment(
+        "uint8",
+        "sixteen_along({tile}, {outer}, lane, k)",
+        "sixteen_across({tile}, k, {outer} & ~15, {outer} % 16 + lane)",
+    ),
     b=Fragment(
         "uint8",
         "pairs_across({tile}, {outer}, k, 2 * lane)",

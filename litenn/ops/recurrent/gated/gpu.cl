@@ -14,18 +14,19 @@ const int owner = id / 4 % OWNERS, lane = id / (4 * OWNERS) * 4 + id % 4;
 // Each row's message is brought in by its *carriers*.
 const int carried_row = id / CARRIERS, first_chunk = id % CARRIERS;
 {% macro walk() %}
-{% set first_slice, end_slice = ("first_slice", "end_slice") if is_team else ("0", "SLICES") %}
-const int first_unit = {{ "first_slice * UNITS" if is_team else "0" }}, units = {{ "min(end_slice * UNITS, WIDTH) - first_unit" if is_team else "WIDTH" }};
-for (int n = id; n < (end_row - first_row) * units; n += GROUP_SIZE) {
+{% set is_sliced = is_team or layout.is_relay %}
+{% set first_slice, end_slice = ("first_slice", "end_slice") if is_sliced else ("0", "SLICES") %}
+const int first_unit = {{ "first_slice * UNITS" if is_sliced else "0" }}, units = {{ "min(end_slice * UNITS, WIDTH) - first_unit" if is_sliced else "WIDTH" }};
+for (int n = id; {{ "step < 0 && " if layout.is_relay }}n < (end_row - first_row) * units; n += GROUP_SIZE) {
     const int b = first_row + n / units, u = first_unit + n % units;
     {{ begin | indent(4) }}
 }
-barrier(CLK_GLOBAL_MEM_FENCE);
+{{ "if (step < 0) return;  // the first launch only sets the states" if layout.is_relay else "barrier(CLK_GLOBAL_MEM_FENCE);" }}
 
 {% if layout.holds_weights %}
 uint4 held[PIECES * LANE_CHUNKS][OWNED];
 {% endif %}
-for (int step = 0; step < STEPS; step++) {
+{{ "for (int step = 0; step < STEPS; step++) " if not layout.is_relay }}{
     const int t = time_of(step);
     for (int slice = {{ first_slice }}; slice < {{ end_slice }}; slice++) {
 {% if layout.holds_weights %}
@@ -89,7 +90,10 @@ for (int job = get_group_id(0) / MEMBERS; job < JOBS; job += TEAMS) {
     }
 }
 {% else %}
-const int d = get_group_id(0) % DIRECTIONS;
-const int first_row = get_group_id(0) / DIRECTIONS * BLOCK_ROWS, end_row = min(first_row + BLOCK_ROWS, ROWS);
+{% if layout.is_relay %}
+const int first_slice = get_group_id(0) % SLICES, end_slice = first_slice + 1;
+{% endif %}
+const int job = get_group_id(0){{ " / SLICES" if layout.is_relay }}, d = job % DIRECTIONS;
+const int first_row = job / DIRECTIONS * BLOCK_ROWS, end_row = min(first_row + BLOCK_ROWS, ROWS);
 {{ walk() }}
 {% endif %}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litenn import graph
-from litenn.compiler.codegen import Draft, KernelWriter, helpers
-from litenn.graph import BFLOAT16, FLOAT32, Node, Spec, ceil_div
+from litenn.compiler.codegen import Draft, HostCall, KernelWriter, helpers
+from litenn.compiler.loop import step_by_step
+from litenn.graph import BFLOAT16, FLOAT32, Node, Span, Spec, ceil_div
 from litenn.ops.recurrent.gated import layouts
 from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Resources
 from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
@@ -37,7 +38,14 @@ class _GpuWalk(WalkKernel):
             for name, shape in zip(self.own.result_names, shapes)
         ]
 
-    def write(self, writer: KernelWriter, node: Node) -> Draft:
+    def write(self, writer: KernelWriter, node: Node) -> Draft | HostCall:
+        if not self.layout.is_relay:
+            return self._write(writer, node)
+        return step_by_step(self._write, writer, node, Span(-1, self.own.sizes(node.inputs).steps))
+
+    def _write(self, writer: KernelWriter, node: Node, step: Node | None = None) -> Draft:
+        if step:
+            writer.named_number(step, "step")
         layout, traits, dtype = self.layout, writer.traits, node.inputs[1].dtype
         problem = _problem(self.own.sizes(node.inputs))
         teams, own_blocks = layouts.teams_for(layout, problem, traits.compute_units)
@@ -53,6 +61,8 @@ class _GpuWalk(WalkKernel):
         saves_registers = traits.family.has_few_registers
         body = self.body(writer, node, "gpu.cl", layout=layout, fence=fence, saves_registers=saves_registers)
         comment = self.comment(writer, node, "work-group", str(BLOCK_ROWS))
+        if layout.is_relay:
+            comment = f"{comment.splitlines()[0]}\nA launch takes one step. A work-group owns {layout.units} units of {BLOCK_ROWS} rows."
         if layout.members > 1:
             comment = self.comment(writer, node, f"team of {layout.members} work-groups", "some")
             comment += f"\nEach of its groups owns {layout.units} units."

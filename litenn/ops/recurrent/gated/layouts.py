@@ -2,7 +2,8 @@
 
 The units are cut into *slices*, and the rows into *blocks* of eight. A *team* has one work-group a slice, and
 walks some blocks together. If a slice's weights fit its group's registers, they are loaded only once.
-Where groups must not wait for each other, a lone one takes its block through all slices at every step.
+Where groups must not wait for each other, a lone one takes its block through all slices at every step. If
+that takes longer than a launch, each step is one launch of a *relay*, with a group for each slice and block.
 """
 
 import functools
@@ -56,6 +57,7 @@ class Layout(NamedTuple):
     lane_chunks: int  # in each piece
     members: int = 1  # of a team
     holds_weights: bool = False
+    is_relay: bool = False
 
     @property
     def group_size(self) -> int:
@@ -143,6 +145,8 @@ def layouts(problem: Problem, has: Resources) -> Iterator[Layout]:
         if layout is None or layout.cells > _MOST_CELLS:
             continue
         yield layout
+        if not has.has_teams and layout.slices > 1:
+            yield layout._replace(is_relay=True)
         if has.has_teams and max(layout.slices, problem.directions) <= has.compute_units:
             registers = 4 * layout.owned * layout.pieces * layout.lane_chunks
             yield layout._replace(
@@ -168,7 +172,7 @@ def teams_for(layout: Layout, problem: Problem, compute_units: int) -> tuple[int
     """How many teams to launch, and the blocks that each walks together. Those that wait must all fit."""
     blocks, directions, *_ = problem
     if layout.members == 1:
-        return directions * blocks, 1
+        return directions * blocks * (layout.slices if layout.is_relay else 1), 1
     most = compute_units // layout.members
     own_blocks = ceil_div(blocks, max(most // directions, 1))
     return min(most, directions * ceil_div(blocks, own_blocks)), own_blocks
@@ -177,7 +181,7 @@ def teams_for(layout: Layout, problem: Problem, compute_units: int) -> tuple[int
 def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
     """A rough model of one time step, fitted to an H100."""
     teams, own_blocks = teams_for(layout, problem, has.compute_units)
-    jobs = problem.directions * ceil_div(problem.blocks, own_blocks)
+    jobs = teams if layout.is_relay else problem.directions * ceil_div(problem.blocks, own_blocks)
     turns = ceil_div(jobs, min(teams, has.compute_units))
     chunks = layout.pieces * layout.piece_chunks
     weights = chunks * layout.owners * layout.owned
@@ -185,5 +189,7 @@ def step_cycles(layout: Layout, problem: Problem, has: Resources) -> float:
     multiplying = weights * (0.4 if layout.operand == "float" else 0.1) * idleness
     fetching = 600 * layout.pieces + BLOCK_ROWS * chunks / 3 + (not layout.holds_weights) * weights / 2
     finishing = layout.cells * (500 + 4 * layout.splits * problem.received)
+    if layout.is_relay:
+        return turns * (fetching + multiplying + finishing) + has.family.launch_cycles
     rounds = own_blocks * layout.slices // layout.members
     return turns * (rounds * (fetching + multiplying + finishing) + 1000 * (layout.members > 1))

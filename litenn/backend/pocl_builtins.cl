@@ -20,7 +20,7 @@ uint PURE convert_uint_sat(float);
 int PURE popcount(int);
 uint PURE popcount(uint);
 ulong PURE upsample(uint, uint);
-size_t PURE get_global_id(uint), PURE get_group_id(uint), PURE get_local_id(uint);
+size_t PURE get_global_id(uint), PURE get_global_offset(uint), PURE get_group_id(uint), PURE get_local_id(uint);
 void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);
 void __attribute__((overloadable)) mem_fence(cl_mem_fence_flags);
 int __attribute__((overloadable)) atomic_inc(volatile __global int*);

@@ -1,7 +1,7 @@
 """A *chain* is a run of ops that treat each row by itself. One kernel takes a tile of rows through all of it.
 
-Read `rows.py`, `finding.py` and `links.py` for the graph, `tiling.py` for the choices, and `writing.py` for
-the text. They need to know the ops, so this package stands above those, and lends the compiler its passes.
+`finding.py` and `copying.py` make its graph, `costs.py` chooses its layout, and `writing.py` gives its text.
+They need to know the ops, so this package stands above those, and lends the compiler its two passes.
 """
 
 from litenn.chains.finding import chains_of, in_one_kernel

@@ -37,6 +37,7 @@ class Blocks(NamedTuple):
     width: int
     rows: int  # of a block
     columns: int
+    cycles: Cycles  # for all blocks
     units: MatrixUnits | None = None
     vector: int = 1  # floats
     panel: int = 1  # vectors of each row whose sums are in registers together
@@ -62,6 +63,11 @@ class Blocks(NamedTuple):
     def sum_type(self) -> str:
         return f"float{self.vector}" if self.vector > 1 else "float"
 
+    def own_rows(self, lines: int) -> int:
+        """Of a work-item, in a result that has so many real `lines`. An instruction's lie eight apart."""
+        count = self.sums // self.own_columns
+        return min(count, ceil_div(lines, 8)) if self.units else count
+
     def turns(self, group_size: int) -> int:
         return ceil_div(self.count, group_size // self.lanes)
 
@@ -78,56 +84,48 @@ def whole(size: int, step: int) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def best_blocks(
-    shape: Shape, units: MatrixUnits | None, traits: Traits, group_size: int
-) -> tuple[Blocks, Cycles] | None:
+def best_blocks(shape: Shape, units: MatrixUnits | None, traits: Traits, group_size: int) -> Blocks | None:
+    most = 16 if traits.family.has_few_registers and not units else 64 if shape.is_total else 32  # sums
     if traits.is_cpu:
         found = _on_a_cpu(shape, traits.vector_width)
     else:
-        most = 16 if traits.family.has_few_registers and not units else 64 if shape.is_total else 32
         found = _on_units(shape, units, group_size, most) if units else _on_lanes(shape, group_size, most)
-    return min(found, key=lambda each: sum(each[1]), default=None)
+    return min(found, key=lambda blocks: sum(blocks.cycles), default=None)
 
 
-def _on_a_cpu(shape: Shape, vector: int) -> Iterator[tuple[Blocks, Cycles]]:
+def _on_a_cpu(shape: Shape, vector: int) -> Iterator[Blocks]:
     """A block is some whole rows. It needs ten sums to keep the multipliers busy, and few loads."""
     for rows, panel in _CPU_SHAPES:
         if rows * panel <= (24 if vector == 16 else 12) and (shape.is_total or shape.height % rows == 0):
             height, width = whole(shape.height, rows), whole(shape.width, panel * vector)
-            panels = height // rows * width // (panel * vector)
+            steps = height // rows * width // (panel * vector) * (shape.k + 4)
             each = max(rows * panel / 2, (rows + panel) * 0.7, 4.5, panel * vector / 6)
-            yield (
-                Blocks(height, width, rows, width, None, vector, panel),
-                Cycles(panels * (shape.k + 4) * each),
-            )
+            yield Blocks(height, width, rows, width, Cycles(steps * each), None, vector, panel)
 
 
-def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[tuple[Blocks, Cycles]]:
+def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[Blocks]:
     height, width = whole(shape.height, 4 if shape.is_total else 1), whole(shape.width, 4)
     for rows, columns in itertools.product((8, 4, 2, 1), (8, 4, 1)):
         if rows * columns <= most and height % rows == width % columns == 0:
-            blocks = Blocks(height, width, rows, columns, None, min(columns, 4), ceil_div(columns, 4))
-            warps = ceil_div(min(blocks.count, group_size), 32)
+            count = height // rows * width // columns
+            warps, steps = ceil_div(min(count, group_size), 32), ceil_div(count, group_size) * shape.k
             each = max(rows * columns * ceil_div(warps, 4), warps * (rows / 4 + max(columns / 2, 1)))
-            steps = blocks.turns(group_size) * shape.k
-            yield blocks, Cycles(1.15 * steps * each, steps * (8 if shape.is_total else 24))
+            cycles = Cycles(1.15 * steps * each, steps * (8 if shape.is_total else 24))
+            yield Blocks(height, width, rows, columns, cycles, None, min(columns, 4), ceil_div(columns, 4))
 
 
-def _on_units(
-    shape: Shape, units: MatrixUnits, group_size: int, most: int
-) -> Iterator[tuple[Blocks, Cycles]]:
+def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> Iterator[Blocks]:
     """Each crew reads its operands from local memory, at 128 bytes a cycle."""
-    row, width = units.instruction, whole(shape.width, STEP)
-    height = whole(shape.height, row.rows) if shape.is_total else shape.height
+    row, crews = units.instruction, group_size // units.instruction.lanes
+    height, width = whole(shape.height, row.rows), whole(shape.width, STEP)
     for rows, columns in itertools.product((8, 16, 32, 64), range(STEP, width + 1, STEP)):
-        blocks = Blocks(height, width, rows, columns, units)
         is_aligned = (
             not (row.is_async and shape.is_transposed)
             or columns == width
-            or not columns % 64 * (64 % columns)
+            or 0 in (columns % 64, 64 % columns)
         )
-        fits = blocks.sums * row.registers_a_sum <= most and is_aligned
-        if fits and height % rows == rows % row.rows == width % columns == 0:
+        fits = rows * columns // row.lanes * row.registers_a_sum <= most
+        if fits and is_aligned and height % rows == rows % row.rows == width % columns == 0:
+            steps = ceil_div(height // rows * width // columns, crews) * ceil_div(shape.k, STEP)
             each = max(rows * columns * STEP / row.rate, (rows + columns) / 4)
-            steps = blocks.turns(group_size) * ceil_div(shape.k, STEP)
-            yield blocks, Cycles(steps * group_size // row.lanes * each, 50 + steps * 10)
+            yield Blocks(height, width, rows, columns, Cycles(steps * crews * each, 50 + steps * 10), units)

@@ -6,15 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from litenn import graph
 from litenn.chains.kernel import Walk, joined
-from litenn.chains.links import Run
-from litenn.chains.rows import Product, Rows, as_products, as_total, is_inline, keeps_rows, row_counts
+from litenn.chains.rows import Product, Rows, Run, as_products, as_total, is_inline, keeps_rows, row_counts
 from litenn.compiler.build import Replacement
 from litenn.compiler.loop import RowProgram
 from litenn.compiler.passes.activations import Rounding, rounding
 from litenn.compiler.target import Target
 from litenn.graph import Check, Node, Pick, Program, Span
 
-_FEWEST_ROWS = 1024  # with fewer, a product is better off sharing its columns among the cores too
+FEWEST_ROWS = 1024  # with fewer, a product is better off sharing its columns among the cores too
 _DEEPEST = 12  # ops on outside values, which each reader computes for itself
 _SHORTEST_STRIP = 16
 
@@ -23,41 +22,51 @@ class _Finder:
     """Is offered the nodes of a program in their order, and grows a `run` of those that fit its rows."""
 
     def __init__(self, rows: Rows, carries: Collection[Node] = (), changing: Collection[Node] = ()) -> None:
-        self.run = Run(rows, dict.fromkeys(carries), {})
-        self.later = set(changing)  # cannot be had before the kernel runs
+        self.run = Run(rows, dict.fromkeys(carries), {}, {})
+        self.later = set(changing)  # other nodes that cannot be had before the kernel runs
 
     def follows(self, node: Node) -> bool:
         return any(x.base in self.run.members or x.base in self.later for x in node.inputs)
 
     def inline(self, node: Node) -> bool:
-        """Note an op that needs only outside values, wherever they lie."""
+        """Take an op that needs only outside values, wherever they lie."""
         run = self.run
         depth = 1 + max((run.inlined.get(x.base, 0) for x in node.inputs), default=0)
-        fits = is_inline(node) and not isinstance(node.op, Check) and depth <= _DEEPEST
-        if fits := fits and not any(x.base in run.members for x in node.inputs):
+        is_free = is_inline(node) and not any(x.base in run.members for x in node.inputs)
+        if is_free and depth <= _DEEPEST and not isinstance(node.op, Check):
             run.inlined[node] = depth
-        return fits
+        return node in run.inlined
 
     def add(self, node: Node) -> bool:
         """Make it a member, if it keeps the rows apart."""
-        rows, members = self.run.rows, self.run.members
-        if isinstance(node.op, Pick):
-            fits = node.inputs[0] in members
-        elif counts := row_counts(node):
-            inside = [n for x, n in zip(node.inputs, counts) if x.base in members or not is_inline(node)]
-            fits = all(map(rows.divide, inside or [node.size])) and self._can_read(node.inputs)
-        else:
-            product = next(filter(self._suits, as_products(node)), None)
-            members.update({node: product} if product else {})
-            return bool(product)
-        members.update({node: None} if fits else {})
-        return fits
+        members = self.run.members
+        if product := next(filter(self._suits, as_products(node)), None):
+            members[node] = product
+        elif (isinstance(node.op, Pick) and node.inputs[0] in members) or self._keeps_rows(node):
+            members[node] = None
+        return node in members
 
-    def add_total(self, node: Node) -> bool:
-        total = as_total(node, self.run.rows)
-        if total and self._can_read(total.operands):
+    def add_total(self, node: Node) -> None:
+        if (total := as_total(node, self.run.rows)) and self._can_read(total.operands):
             self.run.totals[node] = total
-        return node in self.run.totals
+
+    def finished(self) -> Run:
+        """Element-wise ops that come after its results have been used are left to their readers."""
+        run = self.run
+        end = min((x.serial for x in self.later if x not in run and not is_inline(x)), default=math.inf)
+        read = {x.base for node in run.totals for x in node.inputs}
+        for node in reversed([*run.members]):
+            if node.serial > end and is_inline(node) and node not in read:
+                del run.members[node]
+            else:
+                read.update(x.base for x in node.inputs)
+        return run
+
+    def _keeps_rows(self, node: Node) -> bool:
+        if (counts := row_counts(node)) is None:
+            return False
+        needed = [n for x, n in zip(node.inputs, counts) if x.base in self.run.members or not is_inline(node)]
+        return all(map(self.run.rows.divide, needed or [node.size])) and self._can_read(node.inputs)
 
     def _suits(self, product: Product) -> bool:
         (x, weight), rows = product, self.run.rows
@@ -65,7 +74,7 @@ class _Finder:
             weight.shape[0] in (1, rows.members)
             and rows.divide(product.lines)
             and self._can_read([x])
-            and graph.dependents([weight], self.later | self.run.members.keys()).isdisjoint([weight])
+            and not any(each in self.run or each in self.later for each in graph.uncomputed([weight]))
         )
 
     def _can_read(self, operands: Sequence[Node]) -> bool:
@@ -76,15 +85,15 @@ def chains_of(program: Program, target: Target, rounded: Rounding) -> list[Repla
     """In the order of the program. No two of them overlap."""
     nodes = [x for x in program.equations if x.base is x and x.op is not graph.CONSTANT]
     found: list[Replacement] = []
-    for rows in _batches(nodes):
-        for run in _runs(nodes, rows):
-            first, *_, last = sorted(x.serial for x in (*run.members, *run.totals))
-            if not any(x.first <= last and first <= x.last for x in found):
-                read = {x.base for node in nodes if node not in run for x in node.inputs}
-                wanted = [x for x in run.members if x in read or x in program.outputs]
-                if kernel := joined(run, wanted, {*program.numbers}, target, rounded):
-                    found.append(Replacement(first, last, {*run.members, *run.totals}, kernel.results))
-    return sorted(found, key=lambda each: each.first)
+    for run in (run for rows in _batches(nodes) for run in _runs(nodes, rows)):
+        inside = sorted([*run.members, *run.totals], key=graph.by_serial)
+        if sum(map(bool, run.members.values())) > 1 and not any(x.overlaps(inside) for x in found):
+            read = {*program.outputs, *(x.base for node in nodes if node not in run for x in node.inputs)}
+            if kernel := joined(
+                run, [x for x in run.members if x in read], {*program.numbers}, target, rounded
+            ):
+                found.append(Replacement(inside, kernel.results))
+    return sorted(found, key=lambda each: each.nodes[0].serial)
 
 
 def _batches(nodes: Sequence[Node]) -> list[Rows]:
@@ -93,11 +102,7 @@ def _batches(nodes: Sequence[Node]) -> list[Rows]:
     for product in itertools.chain.from_iterable(map(as_products, nodes)):
         members, _, columns = product.weight.shape
         is_weight = members == 1 or (columns > 1 and product.weight.base.op is graph.STORED)
-        if (
-            is_weight
-            and product.lines >= _FEWEST_ROWS
-            and (rows := Rows(product.lines, members)) not in found
-        ):
+        if is_weight and product.lines >= FEWEST_ROWS and (rows := Rows(product.lines, members)) not in found:
             found.append(rows)
     return sorted(found, key=lambda rows: graph.example((rows.count, -rows.members)))
 
@@ -107,32 +112,20 @@ def _runs(nodes: Sequence[Node], rows: Rows) -> Iterator[Run]:
     finder = _Finder(rows)
     for node in nodes:
         waits = any(x.base in finder.later for x in node.inputs)
-        is_product = bool(as_products(node))
         if not finder.follows(node):
-            if not (is_product and finder.add(node)) and finder.run.members and is_inline(node):
-                _ = (node.size == 1 or rows.divide(node.size)) and finder.inline(node)
+            if as_products(node):
+                finder.add(node)
+            elif finder.run.members and (node.size == 1 or rows.divide(node.size)):
+                finder.inline(node)
         elif waits or isinstance(node.op, Check) or not finder.add(node):
-            if is_product and (fresh := _Finder(rows)).add(node):
-                yield from _trimmed(finder)
+            if as_products(node) and (fresh := _Finder(rows)).add(node):
+                yield finder.finished()
                 finder = fresh
-            else:
-                _ = waits or finder.add_total(node)
-                finder.later.add(node)
-    yield from _trimmed(finder)
-
-
-def _trimmed(finder: _Finder) -> Iterator[Run]:
-    """Element-wise ops that are recorded after its results have been used are left to their readers."""
-    run = finder.run
-    end = min((x.serial for x in finder.later if x not in run and not is_inline(x)), default=math.inf)
-    read = {x.base for node in run.totals for x in node.inputs}
-    for node in reversed([*run.members]):
-        if node.serial > end and is_inline(node) and node not in read:
-            del run.members[node]
-        else:
-            read.update(x.base for x in node.inputs)
-    if sum(map(bool, run.members.values())) > 1:
-        yield run
+                continue
+            if not waits:
+                finder.add_total(node)
+            finder.later.add(node)
+    yield finder.finished()
 
 
 def in_one_kernel(step: RowProgram, times: Span, target: Target) -> tuple[RowProgram, int] | None:
@@ -142,9 +135,8 @@ def in_one_kernel(step: RowProgram, times: Span, target: Target) -> tuple[RowPro
     nodes = [x for x in recorded if x in step.outputs or (x in changing and x.inputs)]
     for rows in _rows_of_step(step.outputs[0], nodes, target):
         finder = _Finder(rows, step.carries, changing)
-        if all(rows.divide(x.size) for x in step.carries) and all(
-            (x not in step.outputs and finder.inline(x)) or finder.add(x) for x in nodes
-        ):
+        fits = ((x not in step.outputs and finder.inline(x)) or finder.add(x) for x in nodes)
+        if all(rows.divide(x.size) for x in step.carries) and all(fits):
             found = joined(finder.run, [], [], target, rounding(recorded, step.outputs), Walk(step, times))
             return found and (step._replace(outputs=[*found.results.values()] or [found.done]), found.steps)
     return None
@@ -152,10 +144,11 @@ def in_one_kernel(step: RowProgram, times: Span, target: Target) -> tuple[RowPro
 
 def _rows_of_step(carry: Node, nodes: Sequence[Node], target: Target) -> Iterator[Rows]:
     """The finest first. A CPU's strips of single elements end with the last axis, to need no division."""
-    weights = [each.weight.shape[0] for node in nodes for each in as_products(node)[:1]]
+    weights = [min(x.weight.shape[0] for x in each) for node in nodes if (each := as_products(node))]
     for axes in range(len(carry.shape), -1, -1):
         count, members = math.prod(carry.shape[:axes]), max(weights, default=1)
-        if target.traits.is_cpu and axes == len(carry.shape) > 1 and carry.shape[-1] >= _SHORTEST_STRIP:
+        is_single = axes == len(carry.shape) > 1 and not weights
+        if target.traits.is_cpu and is_single and carry.shape[-1] >= _SHORTEST_STRIP:
             members = count // carry.shape[-1]
         if count % members == 0:
             yield Rows(count, members)

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from litenn import graph
@@ -14,7 +15,7 @@ from litenn.ops.reduce.primitives import Moments, Reduction, Sum
 from litenn.ops.shape.joining import Concat
 from litenn.ops.shape.slicing import Pad
 
-WIDEST = 1024  # columns of a weight, on either side
+_WIDEST = 1024  # columns of a weight, on either side
 _LARGEST_WEIGHT = 1 << 18
 
 
@@ -23,6 +24,11 @@ class Rows(NamedTuple):
 
     count: int
     members: int = 1
+
+    @property
+    def each(self) -> int:
+        """Those of one member."""
+        return self.count // self.members
 
     def divide(self, size: int) -> bool:
         return size % self.count == 0
@@ -47,6 +53,19 @@ class Total(NamedTuple):
     operands: tuple[Node, ...]
     widths: tuple[int, ...]
     members: int  # whose sums stay apart
+
+
+@dataclass
+class Run:
+    """The recorded ops of a chain."""
+
+    rows: Rows
+    members: dict[Node, Product | None]  # which have rows
+    totals: dict[Node, Total]
+    inlined: dict[Node, int]  # ops on outside values, and how many such lie on their longest way
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self.members or node in self.totals
 
 
 def is_inline(node: Node) -> bool:
@@ -90,7 +109,7 @@ def as_products(node: Node) -> list[Product]:
         if parts := re.fullmatch("([bw]*?)(x*)(w*)", kinds):
             members, columns = result[: parts.end(1)], result[parts.start(3) :]
             shape = tuple(_size(x, weight, each) for each in (members, summed, columns))
-            if max(shape[1:]) <= WIDEST and shape[1] * shape[2] <= _LARGEST_WEIGHT:
+            if max(shape[1:]) <= _WIDEST and shape[1] * shape[2] <= _LARGEST_WEIGHT:
                 lines = _along(x, weight, [*result[: parts.end(2)], *summed])
                 found.append(
                     Product(lines, graph.reshaped(_along(weight, x, members + summed + columns), shape))
@@ -103,7 +122,9 @@ def as_total(node: Node, rows: Rows) -> Total | None:
     if isinstance(node.op, Sum) and node.dtype == FLOAT32:
         (x,), kinds = node.inputs, layout_of(node.inputs[0].shape, node.op.axes)
         members, lines = (1, kinds[0][0]) if kinds[0][1] else (kinds[0][0], kinds[1][0])
-        fits = members in (1, rows.members) and rows.divide(members * lines) and x.size <= WIDEST * rows.count
+        fits = (
+            members in (1, rows.members) and rows.divide(members * lines) and x.size <= _WIDEST * rows.count
+        )
         return Total((x,), (rows.share_of(x),), members) if fits else None
     for a, b in _orders(node):
         result, summed = _letters(node, a)
@@ -115,7 +136,7 @@ def as_total(node: Node, rows: Rows) -> Total | None:
                 and a.strides.keys().isdisjoint(own[1])
                 and count in (1, rows.members)
                 and rows.divide(count * _size(a, b, summed))
-                and max(widths) <= WIDEST
+                and max(widths) <= _WIDEST
                 and math.prod(widths) <= _LARGEST_WEIGHT
             ):
                 operands = _along(a, b, members + summed + own[0]), _along(b, a, members + summed + own[1])

@@ -1,6 +1,6 @@
 """Compiles a program into a plan: lower, fuse, schedule, write kernels, and assign buffers."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from litenn.backend.traits import Traits
@@ -30,10 +30,11 @@ class Options(NamedTuple):
 class Replacement(NamedTuple):
     """Some recorded nodes that one kernel computes."""
 
-    first: float  # serials
-    last: float
-    nodes: Collection[Node]
+    nodes: Sequence[Node]  # in their order
     results: Mapping[Node, Node]  # for those that are read elsewhere, the kernel's
+
+    def overlaps(self, others: Sequence[Node]) -> bool:
+        return self.nodes[0].serial <= others[-1].serial and others[0].serial <= self.nodes[-1].serial
 
 
 chain_finders: list[Callable[[Program, Target, Rounding], list[Replacement]]] = []  # see `litenn.chains`
@@ -98,7 +99,7 @@ def _lower_chains(lowering: Lowering, recorded: Sequence[Node], chains: Sequence
     """Each after all that was recorded before it, as the order decides how long values take room."""
     inside = {node for chain in chains for node in chain.nodes}
     for chain in chains:
-        lowering.copy([x for x in recorded if x.serial < chain.first and x not in inside])
+        lowering.copy([x for x in recorded if x.serial < chain.nodes[0].serial and x not in inside])
         lowering.replace(chain.results)
 
 

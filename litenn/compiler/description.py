@@ -62,8 +62,8 @@ def describe(launch: Sequence[Group], call: Call, in_memory: Container[Node], si
         sites.of(nodes),
         tuple(node.shape for node in read),
         tuple(node.shape for node in written),
-        sum(node.nbytes for node in (*read, *written)),
-        sum(map(_flops, nodes)),
+        sum(node.nbytes for node in (*read, *written)) // (call.launches or 1),
+        sum(map(_flops, nodes)) // (call.launches or 1),
         call.global_size,
         call.local_size,
     )

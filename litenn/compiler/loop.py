@@ -3,32 +3,18 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from litenn import graph
 from litenn.backend.traits import Traits
 from litenn.compiler.build import Options, compile_program
-from litenn.compiler.codegen import Body, Draft, Expression, HostCall, Index, KernelWriter
+from litenn.compiler.codegen import Body, Expression, HostCall, Index, KernelWriter
 from litenn.compiler.literals import SizeHistory
 from litenn.compiler.passes.activations import rounding
 from litenn.compiler.passes.lower import Lowering
 from litenn.compiler.plan import Plan, Repeat
 from litenn.compiler.target import Target
-from litenn.graph import (
-    ARGUMENT,
-    CONSTANT,
-    INT32,
-    Check,
-    Inline,
-    Kernel,
-    Node,
-    Op,
-    Pick,
-    Program,
-    Span,
-    Spec,
-    View,
-)
+from litenn.graph import ARGUMENT, CONSTANT, INT32, Check, Inline, Kernel, Node, Pick, Program, Span, Spec
 
 _history = SizeHistory()
 # Each may give a step that takes many of the given one's in a launch, and how many. See `litenn.chains`.
@@ -186,43 +172,6 @@ class RowProgram(NamedTuple):
         readers = [x for x in (*changing, *self.outputs) if not isinstance(x.op, Pick)]
         read = {x.base for node in readers for x in node.inputs}
         return sorted((x for x in read if x.inputs and x not in changing), key=graph.by_serial)
-
-
-def step_by_step(
-    write: Callable[[KernelWriter, Node, Node], Draft], writer: KernelWriter, node: Node, times: Span
-) -> HostCall:
-    """A `Kernel` op as one launch for each of the `times`. `write` gets that number too."""
-    time, bases = (
-        Node(ARGUMENT, (), (), INT32, node.device),
-        [*(x.base for x in node.inputs), *writer.results],
-    )
-    arrays = [*map(graph.hollow, bases)]
-    op = _OneLaunch(write, graph.like(node, node.op, ()), tuple(x.view for x in node.inputs))
-    (done,) = graph.apply_all(op, *arrays, time)
-    each = _plan(Program(arrays, [time], [done]), writer.traits)
-    return HostCall(Repeat(None, each, times, 0, 0, len(bases)), tuple(bases))
-
-
-@dataclass(frozen=True)
-class _OneLaunch(Kernel):
-    """Takes an op's inputs, the buffers of its results, and the time."""
-
-    write_step: Callable[[KernelWriter, Node, Node], Draft]
-    model: Node
-    views: tuple[View, ...]
-    takes_numbers = True
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return cast(Op, self.model.op).name
-
-    def infer(self, *inputs: Node) -> list[Spec]:
-        return [((), INT32)]
-
-    def write(self, writer: KernelWriter, node: Node) -> Draft:
-        *arrays, time = node.inputs
-        writer.results, inputs = arrays[len(self.views) :], [*map(graph.viewed, arrays, self.views)]
-        return self.write_step(writer, graph.like(self.model, self.model.op, inputs), time)
 
 
 def in_memory(node: Node) -> Node:

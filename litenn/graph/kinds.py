@@ -124,13 +124,13 @@ class Looping(Inline):
 
     reducer: Reducer
 
-    @abstractmethod
     def neighbours(self, node: Node) -> int:
         """How many elements side by side go through the same loop, with terms that lie side by side."""
+        return 1
 
-    @abstractmethod
     def write_loop(self, body: Any, node: Node, index: Any, add: Any) -> None:
         """Write the loop for the element at `index`, and call `add` in it with a node and a term's index."""
+        raise NotImplementedError
 
 
 class Check(Inline):
@@ -170,17 +170,16 @@ class Kernel(Op):
     """An op with a kernel of its own, which finds its inputs in buffers, in the types that were recorded."""
 
     has_epilogue = False  # whether it writes its result through an epilogue
-    takes_numbers = False  # whether it gets a number from the host by value, not in a buffer
-    is_chain = False  # such a kernel has many small neighbours, which prepare its weights and finish its sums
+    is_chain = False  # such a kernel takes numbers by value, and has many small neighbours (`litenn.chains`)
 
     @property
     def summed_layout(self) -> Layout | None:
         """(tiles, rows of a tile, columns), if its stores can also sum the columns of each tile."""
         return None
 
-    @abstractmethod
     def write(self, writer: Any, node: Node) -> Any:
         """The `Draft` of its kernel, from a `KernelWriter`. Or a finished `Call`, or a `HostCall`."""
+        raise NotImplementedError
 
     def flops(self, node: Node) -> int:
         """Its floating-point operations, for profiles."""

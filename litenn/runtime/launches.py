@@ -60,6 +60,11 @@ class Launches:
                 kernels, descriptions = [], []
                 continue
             self._bind(kernel := next(built), call, plan)
+            if call.launches is not None:
+                action = self._repeating(kernel, call, description)
+                self._stretches.append(_Stretch(kernels, Template(descriptions), action, []))
+                kernels, descriptions = [], []
+                continue
             self._grids += [(kernels, len(kernels), each) for each in expressions_in(call.global_size)]  # type: ignore[misc]
             kernels.append((self._runtime.queue, kernel, example(call.global_size), call.local_size))
             descriptions.append(description)
@@ -115,6 +120,17 @@ class Launches:
                 self._size_uses[argument].append((set_number, position))
             else:
                 set_number(position, argument)  # type: ignore[arg-type]
+
+    def _repeating(self, kernel: Any, call: Call, description: Description | None) -> Action:
+        runtime, counts = self._runtime, evaluator([*call.global_size, call.launches or 0])
+        describe = Template([description])
+
+        def run(_: list[Block], sizes: Sizes) -> None:
+            size, times = counts(sizes)
+            launches = [(runtime.queue, kernel, (size,), call.local_size, (at,)) for at in range(times)]
+            runtime.run(launches, describe(sizes) * times if events.observers else ())
+
+        return run
 
     def _resize(self, sizes: Sizes) -> None:
         values = self._evaluate(sizes)

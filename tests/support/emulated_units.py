@@ -231,7 +231,8 @@ def _in_one_window(text, slots):
 
     text = _ALIGNED_ARRAY.sub(as_pointer, text)
     memory = f"__local uint4 slots[{slots}], window[{math.ceil(end / 16)}];"
-    return text.replace("\n) {\n", f"\n) {{\n    {memory}\n    slots[get_local_id(0)].x = 0;\n", 1)
+    start = rf"\g<0>    {memory}\n    slots[get_local_id(0)].x = 0;\n"
+    return re.sub(r"\n\) \{\n(.*FP_CONTRACT.*\n)?", start, text, count=1)
 
 
 def emulated(source):

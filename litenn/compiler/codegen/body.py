@@ -26,6 +26,7 @@ from litenn.graph import (
     Formula,
     Inline,
     Node,
+    Reducer,
     Shape,
     View,
     is_free,
@@ -149,6 +150,12 @@ class Body:
 
     def assign(self, target: Expression, value: Expression) -> None:
         self.statements.append(Assign([target, value]))
+
+    def combine(self, total: Expression, reducer: Reducer, term: Expression, c_type: str) -> None:
+        if self.writer.traits.loses_subtractions and (reducer.name, c_type) == ("sum", "float"):
+            self.note("// Adding 0 keeps this compiler from subtracting, which it gets wrong.")
+            term = code("{0} + 0.0f", term, type="float")
+        self.assign(total, code(reducer.code, total, term, type=c_type))
 
     def effect(self, write: Expression) -> None:
         self.statements.append(Effect([write]))

@@ -40,6 +40,7 @@ class Call(NamedTuple):
     local_size: Shape | None
     by_value: frozenset[int] = frozenset()  # positions of nodes that are passed as numbers, not as buffers
     can_shrink: bool = False  # whether it would be written smaller for a family with fewer registers
+    launches: int | None = None  # if it runs several times over. Each has its number as its global offset
 
     @property
     def buffers(self) -> list[Node]:
@@ -104,6 +105,7 @@ class Draft(NamedTuple):
     held_floats: int = 0  # that a work-item keeps in registers, if they are many
     attributes: str = ""  # of the kernel, besides the size of its work-groups
     local_arrays: tuple[LocalArray, ...] = ()  # as a job, it gets room for these from its kernel
+    launches: int | None = None  # see `Call`
     form: str = ""  # the same for drafts that differ only in names and in the values of blanks
 
     @property
@@ -149,6 +151,7 @@ class Kernels:
             (draft.group_size,),
             frozenset([at for at, each in enumerate(draft.parameters) if not each.is_pointer]),
             can_shrink=bool(draft.held_floats),
+            launches=draft.launches,
         )
 
     def _within_limit(self, draft: Draft) -> Draft:

@@ -15,7 +15,6 @@ from litenn.compiler.codegen.writer import KernelWriter
 from litenn.compiler.passes.fuse import Group
 from litenn.compiler.target import cpu_pack, lanes_for
 from litenn.graph import (
-    FLOAT32,
     NARROW_TYPES,
     Check,
     Layout,
@@ -159,10 +158,7 @@ def _write_pass(nodes: Sequence[Node], loops: RowLoops) -> None:
     with loops.each_element():
         for node, reducer in reducers.items():
             term = body.value(node.inputs[0], loops.element_index, reader=node)
-            if body.writer.traits.loses_subtractions and (reducer.name, node.dtype) == ("sum", FLOAT32):
-                body.note("// Adding 0 keeps this compiler from subtracting, which it gets wrong.")
-                term = code("{0} + 0.0f", term, type="float")
-            body.assign(totals[node], code(reducer.code, totals[node], term, type=variables[node].type))
+            body.combine(totals[node], reducer, term, variables[node].type)
         body.compute_and_store(stored, loops.element_index)
     for node, reducer in reducers.items():
         loops.combine_lanes(totals[node], variables[node].type, reducer)

@@ -82,10 +82,6 @@ class KernelWriter(BlankWriter):
         self._others[buffer] = self.storage.overwrites.get(node.base, node.base)
         return buffer
 
-    def named_number(self, node: Node, name: str) -> None:
-        """Give a template a number from the host."""
-        self._others[Variable(name, ELEMENT_TYPES[node.dtype].stored, is_fixed=True)] = node
-
     def number(self, node: Node, reader: Node | None) -> Expression:
         """The value of a constant or of a number from the host."""
         role = self.roles.of_value(node, reader) or "number"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from litenn.backend.traits import Traits
-from litenn.compiler.passes.roots import Reads, Tree, find_roots
+from litenn.compiler.passes.roots import CHEAP, Reads, Tree, find_roots
 from litenn.graph import (
     FUSION_BARRIER,
     STORED,
@@ -77,11 +77,15 @@ class Group:
 
 
 def fuse(
-    nodes: Sequence[Node], outputs: Collection[Node], updates: Collection[Node], traits: Traits
+    nodes: Sequence[Node],
+    outputs: Collection[Node],
+    updates: Collection[Node],
+    traits: Traits,
+    cheap: int = CHEAP,
 ) -> list[Group]:
     """Groups in an order in which they can run. `updates` are the outputs that replace an input."""
     grouping = _Grouping(traits)
-    for node, tree in find_roots(nodes, outputs).items():
+    for node, tree in find_roots(nodes, outputs, cheap).items():
         grouping.place(node, tree, node in updates)
     return sorted(grouping.groups, key=lambda group: group.position)
 

@@ -27,7 +27,7 @@ from litenn.graph import (
     layout_of,
 )
 
-_CHEAP = 16  # instructions that are quicker to repeat than to store and load
+CHEAP = 16  # instructions that are quicker to repeat than to store and load
 _LARGEST_TREE = 48  # ops
 _MOST_OPERANDS = 16
 
@@ -55,7 +55,7 @@ class Tree(NamedTuple):
         return {*self.reads, *(node for node in self.ops if node.op is ARGUMENT)}
 
 
-def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, Tree]:
+def find_roots(nodes: Sequence[Node], outputs: Collection[Node], cheap: int) -> dict[Node, Tree]:
     readers: Counter[Node] = Counter()
     broadcast: set[Node] = set()  # nodes whose elements are each read many times, as by a broadcast
     required = set(outputs)
@@ -71,9 +71,7 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
         else:
             readers.update(set(node.inputs))
         if isinstance(node.op, Kernel):
-            required.update(
-                x.base for x in node.inputs if not (x.base.op is ARGUMENT and node.op.takes_numbers)
-            )
+            required.update(x.base for x in node.inputs if not (x.base.op is ARGUMENT and node.op.is_chain))
 
     roots: dict[Node, Tree] = {}
     inlined: dict[Node, Tree] = {}
@@ -83,7 +81,7 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
         finishes = any(
             isinstance(x.op, Reduce) or (x in of_rows and at is Reads.SAME) for x, at in tree.reads.items()
         )
-        is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes)
+        is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes, cheap)
         if isinstance(node.op, View) or is_optional:
             inlined[node] = tree
         else:
@@ -93,7 +91,9 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node, T
     return roots
 
 
-def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool) -> bool:
+def _inlines(
+    node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool, cheap: int
+) -> bool:
     if isinstance(node.op, Reduce | Looping | Kernel | Pick) or node.op is FUSION_BARRIER:
         return False
     if len(tree.ops) > _LARGEST_TREE or len(tree.operands) > _MOST_OPERANDS:
@@ -102,13 +102,13 @@ def _inlines(node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node
     if rounds and any(x.dtype == FLOAT32 and x.op is not STORED and x.size >= node.size for x in tree.reads):
         return False  # or what it rounds would be stored in its place
     if node in broadcast:  # a step that finishes a reduction is free in that reduction's kernel
-        return tree.cost <= _CHEAP and not finishes
+        return tree.cost <= cheap and not finishes
     if readers[node] > 1:
         if node.dtype in NARROW_TYPES and _replaces_product(node, tree, readers):
             return False
         bytes_read = sum(each.nbytes for each in tree.reads)
         bytes_if_stored = (2 if node.dtype in NARROW_TYPES else 4) * node.size
-        return tree.cost <= _CHEAP and 2 * bytes_read <= 3 * bytes_if_stored
+        return tree.cost <= cheap and 2 * bytes_read <= 3 * bytes_if_stored
     return True
 
 

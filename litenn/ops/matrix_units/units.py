@@ -86,8 +86,8 @@ class MatrixUnits(NamedTuple):
 
             name(sums, adds, a_tile, a_lines, first_row, b_tile, b_lines, first_column, k)
 
-        Both sizes are whole blocks, and `k` is a multiple of 16. For `wgmma`, the first row or column of a
-        transposed tile is a multiple of 64. Without `adds`, the product replaces the sums.
+        Both sizes are whole blocks, and `k` is a multiple of 16. For `wgmma`, the part of a transposed
+        tile starts at a multiple of 64, or else crosses none. Without `adds`, the product replaces the sums.
 
         The sums are those of one *strip* of blocks after the other. An `a` in "registers" is a strip's sums
         of 16 columns, in place of three arguments, as `as_operand` has turned them.

@@ -91,6 +91,7 @@ for (int job = get_group_id(0) / MEMBERS; job < JOBS; job += TEAMS) {
 }
 {% else %}
 {% if layout.is_relay %}
+const int step = (int)get_global_offset(0) - 1;  // the host counts its launches there
 const int first_slice = get_group_id(0) % SLICES, end_slice = first_slice + 1;
 {% endif %}
 const int job = get_group_id(0){{ " / SLICES" if layout.is_relay }}, d = job % DIRECTIONS;

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from litenn import graph
-from litenn.compiler.codegen import Draft, HostCall, KernelWriter, helpers
-from litenn.compiler.loop import step_by_step
-from litenn.graph import BFLOAT16, FLOAT32, Node, Span, Spec, ceil_div
+from litenn.compiler.codegen import Draft, KernelWriter, helpers
+from litenn.graph import BFLOAT16, FLOAT32, Node, Spec, ceil_div
 from litenn.ops.recurrent.gated import layouts
 from litenn.ops.recurrent.gated.layouts import BLOCK_ROWS, Layout, Problem, Resources
 from litenn.ops.recurrent.gated.passes import Pass, Sizes, WalkKernel
@@ -38,14 +37,7 @@ class _GpuWalk(WalkKernel):
             for name, shape in zip(self.own.result_names, shapes)
         ]
 
-    def write(self, writer: KernelWriter, node: Node) -> Draft | HostCall:
-        if not self.layout.is_relay:
-            return self._write(writer, node)
-        return step_by_step(self._write, writer, node, Span(-1, self.own.sizes(node.inputs).steps))
-
-    def _write(self, writer: KernelWriter, node: Node, step: Node | None = None) -> Draft:
-        if step:
-            writer.named_number(step, "step")
+    def write(self, writer: KernelWriter, node: Node) -> Draft:
         layout, traits, dtype = self.layout, writer.traits, node.inputs[1].dtype
         problem = _problem(self.own.sizes(node.inputs))
         teams, own_blocks = layouts.teams_for(layout, problem, traits.compute_units)
@@ -61,12 +53,14 @@ class _GpuWalk(WalkKernel):
         saves_registers = traits.family.has_few_registers
         body = self.body(writer, node, "gpu.cl", layout=layout, fence=fence, saves_registers=saves_registers)
         comment = self.comment(writer, node, "work-group", str(BLOCK_ROWS))
-        if layout.is_relay:
-            comment = f"{comment.splitlines()[0]}\nA launch takes one step. A work-group owns {layout.units} units of {BLOCK_ROWS} rows."
         if layout.members > 1:
             comment = self.comment(writer, node, f"team of {layout.members} work-groups", "some")
             comment += f"\nEach of its groups owns {layout.units} units."
-        return writer.finish(comment, body, teams * layout.members, layout.group_size)
+        if layout.is_relay:
+            title, _ = comment.splitlines()
+            comment = f"{title}\nA launch takes one step, and a work-group {layout.units} units of it."
+        draft = writer.finish(comment, body, teams * layout.members, layout.group_size)
+        return draft._replace(launches=self.own.sizes(node.inputs).steps + 1) if layout.is_relay else draft
 
 
 def _problem(sizes: Sizes) -> Problem:

@@ -1,0 +1,147 @@
+"""A model of what a chain costs, in one kernel and in many. It goes by sizes and traits alone.
+
+Its numbers are cycles of one core, fitted to an H100 and to a CPU with AVX2.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+
+from litenn.backend.traits import Traits
+from litenn.chains.blocks import Cycles
+from litenn.chains.layout import Layout, Tiling, Unfit
+from litenn.chains.links import AddUp, Chain, Link, LoadWeight, Multiply
+from litenn.compiler.target import Target
+from litenn.graph import ceil_div
+from litenn.ops.matrix_units import MatrixUnits, probe
+
+MOST_CYCLES = 1 << 28  # in one launch: a fraction of the two seconds after which a desktop resets its GPU
+_CPU_TILES, _GPU_TILES = (1, 2, 4, 6, 8, 12, 24, 48, 96, 256), (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_FEWEST_ROWS = 12  # of a tile, unless the rows are as few as a scan's
+_TYPICAL_STEPS = 100
+_CPU_LAUNCH_CYCLES, _MEMORY_CYCLES = 15_000, 500
+_CPU_CACHE_BYTES = 384 << 10
+_SPILL_BYTES = 96 << 10  # that the outer cache can spare for a work-group
+_CROWDED = 170  # sums in registers, beside which too few loads can be on their way
+
+
+class Search:
+    """Through the tilings of one chain. It has a form for each kind of matrix units, and one without."""
+
+    def __init__(self, forms: Mapping[MatrixUnits | None, Chain], target: Target, is_scan: bool) -> None:
+        self._forms, self._is_scan, (self._device, self._traits) = forms, is_scan, target
+        self.layouts = {layout.tiling: layout for layout in self._all()}
+        self.best = functools.cache(self._best)
+
+    def _all(self) -> Iterator[Layout]:
+        traits, has_no_tile = self._traits, self._forms[None].is_elementwise and not self._traits.is_cpu
+        sizes = sorted({min(x, traits.group_size) for x in ([128] if has_no_tile else [128, 256])})
+        tiles = sizes if has_no_tile else _CPU_TILES if traits.is_cpu else _GPU_TILES
+        for (units, chain), size, rows in itertools.product(self._forms.items(), sizes, tiles):
+            for keeps_weights in (True, False) if self._is_scan or rows >= _FEWEST_ROWS else ():
+                with contextlib.suppress(Unfit):
+                    yield Layout(chain, Tiling(units, size, rows, keeps_weights), traits)
+                    break
+
+    def _best(self, rows: int, members: int) -> Tiling | None:
+        """For so many `rows` of each member. None unless it clearly beats a kernel for each link."""
+        steps = _TYPICAL_STEPS if self._is_scan else 1
+        cycles = {
+            x: kernel_cycles(layout, rows, members, steps) / steps for x, layout in self.layouts.items()
+        }
+        most = min(MOST_CYCLES, *(0.9 * self._plain_cycles(units, rows * members) for units in self._forms))
+        for tiling in sorted((x for x in cycles if cycles[x] <= most), key=cycles.__getitem__):
+            if self.layouts[tiling].allocate() and (
+                not tiling.units or probe.works(self._device, tiling.units)
+            ):
+                return tiling
+        return None
+
+    def _plain_cycles(self, units: MatrixUnits | None, rows: int) -> float:
+        traits, chain = self._traits, self._forms[units]
+        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.7 * units.instruction.rate if units else 75
+        launch: float = _CPU_LAUNCH_CYCLES if traits.is_cpu else traits.family.launch_cycles
+        launch *= 1.5 if self._is_scan else 0.5 if traits.merges else 1  # the host paces a loop
+        total = 0.0
+        for link in chain.links[: len(chain.links) - len(chain.after)]:
+            arrays = [x for x in (*link.reads, link.first) if not isinstance(x.op, LoadWeight | AddUp)]
+            moved = link.loaded + sum(math.prod(chain.extents[x]) * x.dtype.itemsize for x in arrays)
+            moving, elements = moved / _bandwidth(traits), math.prod(link.extent)
+            if traits.is_cpu:
+                each = elements * link.terms / rate + _cpu_cycles(link, traits) + moving
+            else:
+                work = elements * (link.terms / rate + link.cost / 128)
+                each = max(work, 0.8 * moving) + 0.3 * min(work, moving)
+            total += launch + rows * each / traits.compute_units
+        return total
+
+
+def kernel_cycles(layout: Layout, rows: int, members: int, steps: int) -> float:
+    traits, turns = layout.traits, layout.turns(rows, members)
+    busy, waiting = map(sum, zip(*(_link_cycles(layout, link) for link in layout.links)))
+    groups = ceil_div(members * ceil_div(rows, turns * layout.tiling.rows), traits.compute_units)
+    together = min(groups, layout.resident)
+    each: float = max(together * busy, busy + waiting) + 0.2 * min(together * busy, waiting)
+    sums = sum(layout.held.values()) + max([0, *(x.sums for x in layout.blocks.values())])
+    each *= 1.4 if sums > _CROWDED and not traits.is_cpu else 1
+    totals = groups * 8 * sum(x.size for x in layout.chain.totals) / _bandwidth(traits)
+    return ceil_div(groups, together) * turns * steps * each + totals
+
+
+def _link_cycles(layout: Layout, link: Link) -> Cycles:
+    """For one tile."""
+    traits, (_, group_size, rows, _), elements = layout.traits, layout.tiling, math.prod(link.extent)
+    if isinstance(link.first.op, LoadWeight):
+        return Cycles(2 * elements / _cache_bandwidth(traits), _MEMORY_CYCLES)
+    spilled = max(layout.peak - layout.room, 0)
+    share, bandwidth = (
+        spilled / max(layout.peak, 1),
+        _cache_bandwidth if spilled <= _SPILL_BYTES else _bandwidth,
+    )
+    moving = 4 * elements * share * (len(link.reads) + 1) / bandwidth(traits) + link.loaded / (
+        2 * _bandwidth(traits)
+    )
+    product = _product_cycles(layout, link) if link.terms else Cycles(0)
+    busy = product.busy + moving * rows
+    if traits.is_cpu:
+        return Cycles(busy + _cpu_cycles(link, traits) * rows + 20)
+    own = ceil_div(elements * rows, group_size)
+    if isinstance(link.first.op, Multiply):
+        blocks = layout.blocks[link.first]
+        own = blocks.turns(group_size) * blocks.own_rows(link.extent.lines * rows) * blocks.own_columns
+    own *= link.cost + 3 * len(link.values)  # instructions, each of which waits for the one before
+    waiting = product.waiting + 100 + own + _MEMORY_CYCLES * (1 if link.loaded else share)
+    return Cycles(busy + 0.7 * own * max(group_size / 128, 1), waiting)
+
+
+def _product_cycles(layout: Layout, link: Link) -> Cycles:
+    traits, blocks = layout.traits, layout.blocks[link.first]
+    busy, waiting = blocks.cycles
+    if isinstance(link.first.op, AddUp):
+        goes_to_memory = link.first not in layout.held
+        moving = 8 * link.first.size / _cache_bandwidth(traits)
+        return Cycles(busy + goes_to_memory * moving, waiting + goes_to_memory * _MEMORY_CYCLES)
+    weights = sum(4 * x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
+    cache = (
+        _CPU_CACHE_BYTES if traits.is_cpu else traits.family.core_local_bytes - min(layout.peak, layout.room)
+    )
+    passes = 0 if blocks.units or weights <= cache else blocks.height // blocks.rows if traits.is_cpu else 1
+    return Cycles(max(busy, passes * 4 * link.terms * blocks.width / _cache_bandwidth(traits)), waiting)
+
+
+def _cpu_cycles(link: Link, traits: Traits) -> float:
+    """Of its element-wise ops, for each row."""
+    lines, width = link.extent
+    vectors = 1 / traits.vector_width if width == 1 else sum(divmod(width, traits.vector_width))
+    return 0.5 * lines * vectors * (link.cost + 2 * len(link.values))
+
+
+def _bandwidth(traits: Traits) -> int:
+    """The bytes that memory gives a core in a cycle. Only cards for data centres have stacked memory."""
+    return 8 if traits.is_cpu else 14 if traits.compute_capability in (80, 90) else 6
+
+
+def _cache_bandwidth(traits: Traits) -> int:
+    return 16 if traits.is_cpu else 40

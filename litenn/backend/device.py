@@ -26,7 +26,7 @@ COUNTERS = 1 << 14
 _exhaust = deque[object](maxlen=0).extend
 
 
-Enqueue = tuple[cl.CommandQueue, cl.Kernel, tuple[int, ...], tuple[int, ...] | None]
+Enqueue = tuple[Any, ...]  # a queue, a kernel, the global and the local size, and perhaps a global offset
 """A kernel whose arguments are set, with its global and local size. `starmap` would copy a named tuple."""
 
 

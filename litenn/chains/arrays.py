@@ -1,4 +1,4 @@
-"""The values that go from link to link. Each is an array of the tile's lines, and they take turns in memory."""
+"""The values that go from link to link. Each is an array of the tile's lines. They take turns in memory."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -47,7 +47,7 @@ class Blocks(NamedTuple):
         return self.units.instruction.lanes if self.units else 1
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         return self.height // self.rows * (self.width // self.columns)
 
     @property
@@ -69,7 +69,7 @@ class Blocks(NamedTuple):
         return min(count, ceil_div(lines, 8)) if self.units else count
 
     def turns(self, group_size: int) -> int:
-        return ceil_div(self.count, group_size // self.lanes)
+        return ceil_div(self.number, group_size // self.lanes)
 
     def multiplier(self, is_cpu: bool, a: str, b: str, is_total: bool) -> str:
         """The name of a function from `multiply.cl`, for operands in these address spaces."""

@@ -42,7 +42,7 @@ def may_round(node: Node, rounded: Rounding) -> bool:
 
 
 class Copier:
-    """Knows which of the program's *outer* nodes its chain stands for. One that `rounds` suits matrix units."""
+    """Knows the program's *outer* nodes that its chain stands for. One that `rounds` suits matrix units."""
 
     def __init__(
         self, run: Run, numbers: Collection[Node], target: Target, rounded: Rounding, rounds: bool
@@ -155,7 +155,7 @@ class Copier:
         return _in_place_of(node, AddUp(swaps), factors[:: -1 if swaps else 1], total.widths)
 
     def _factor(self, reader: Node, x: Node, width: int) -> Node:
-        """`x` as a node of its own, with lines of this `width`, in the type in which `reader` multiplies it."""
+        """`x` as a node of its own, with lines of this `width`, in the type that `reader` multiplies."""
         dtype = BFLOAT16 if self._rounds and may_round(reader, self._rounded) else FLOAT32
         if (key := (x.base, x.view.merged(), width, dtype)) not in self._factors:
             own = graph.reshaped(self._operand(reader, x), (x.size // width, width))

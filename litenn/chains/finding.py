@@ -104,7 +104,7 @@ def _batches(nodes: Sequence[Node]) -> list[Rows]:
         is_weight = members == 1 or (columns > 1 and product.weight.base.op is graph.STORED)
         if is_weight and product.lines >= FEWEST_ROWS and (rows := Rows(product.lines, members)) not in found:
             found.append(rows)
-    return sorted(found, key=lambda rows: graph.example((rows.count, -rows.members)))
+    return sorted(found, key=lambda rows: graph.example((rows.total, -rows.members)))
 
 
 def _runs(nodes: Sequence[Node], rows: Rows) -> Iterator[Run]:

@@ -66,7 +66,7 @@ class ChainKernel(Kernel):
     def flops(self, node: Node) -> int:
         chain, steps = self.layout.chain, self.steps
         each = sum(math.prod(x.extent) * (2 * x.terms + len(x.values)) for x in chain.links)
-        return each * chain.rows.count * (graph.lifted(min, steps.times.size, steps.count) if steps else 1)
+        return each * chain.rows.total * (graph.lifted(min, steps.times.size, steps.most) if steps else 1)
 
 
 def joined(
@@ -120,7 +120,7 @@ def _applied(run: Run, copier: Copier, layout: Layout, walk: Walk | None) -> Joi
         old: _finished(old, run.totals[old], pick) if old in run.totals else graph.reshaped(pick, old.shape)
         for old, pick in zip(results, picks)
     }
-    return Joined(new, done, steps.count if steps else 1)
+    return Joined(new, done, steps.most if steps else 1)
 
 
 def _weights(copier: Copier, layout: Layout) -> dict[Node, Node]:

@@ -176,11 +176,11 @@ class Product:
         crews, across = size // blocks.lanes, blocks.width // blocks.columns
         with tile.each("turn", blocks.turns(size), "#pragma unroll 1") as turn:
             number = tile.let("block", plus(times(turn, crews), code("{0} / {1}", tile.id, blocks.lanes)))
-            is_own = [code("{0} < {1}", number, blocks.count)] * (blocks.count % crews > 0)
+            is_own = [code("{0} < {1}", number, blocks.number)] * (blocks.number % crews > 0)
             with tile.only_if(() if blocks.units else is_own):
                 down = code(
                     "{0} / {1}",
-                    code("{0} % {1}", number, blocks.count) if is_own and blocks.units else number,
+                    code("{0} % {1}", number, blocks.number) if is_own and blocks.units else number,
                     across,
                 )
                 line = times(down if blocks.height > blocks.rows else "0", blocks.rows)

@@ -22,20 +22,20 @@ _LARGEST_WEIGHT = 1 << 18
 class Rows(NamedTuple):
     """Each value of a chain is so many equal runs of elements. The `members` of an ensemble divide those."""
 
-    count: int
+    total: int
     members: int = 1
 
     @property
     def each(self) -> int:
         """Those of one member."""
-        return self.count // self.members
+        return self.total // self.members
 
     def divide(self, size: int) -> bool:
-        return size % self.count == 0
+        return size % self.total == 0
 
     def share_of(self, x: Node) -> int:
         """Its elements in each row."""
-        return graph.pinned(x.size // self.count)
+        return graph.pinned(x.size // self.total)
 
 
 class Product(NamedTuple):
@@ -89,12 +89,12 @@ def row_counts(node: Node) -> list[int] | None:
 
 def keeps_rows(x: Node, rows: Rows) -> bool:
     """Whether each row of this view shows only the same row of its base."""
-    if graph.is_packed(x) or rows.count == 1:
+    if graph.is_packed(x) or rows.total == 1:
         return True
     shape, strides, offset = x.view.merged()
     if not (shape and rows.divide(shape[0])):
         return False
-    own, length = View((shape[0] // rows.count, *shape[1:]), strides, offset), x.base.size // rows.count
+    own, length = View((shape[0] // rows.total, *shape[1:]), strides, offset), x.base.size // rows.total
     return own.shape[0] * strides[0] == length and own.bounds[0] >= 0 and own.bounds[1] < length
 
 
@@ -121,11 +121,11 @@ def as_total(node: Node, rows: Rows) -> Total | None:
     """A sum over the rows, such as a weight's gradient or a loss."""
     if isinstance(node.op, Sum) and node.dtype == FLOAT32:
         (x,), kinds = node.inputs, layout_of(node.inputs[0].shape, node.op.axes)
-        members, lines = (1, kinds[0][0]) if kinds[0][1] else (kinds[0][0], kinds[1][0])
+        count, lines = (1, kinds[0][0]) if kinds[0][1] else (kinds[0][0], kinds[1][0])
         fits = (
-            members in (1, rows.members) and rows.divide(members * lines) and x.size <= _WIDEST * rows.count
+            count in (1, rows.members) and rows.divide(count * lines) and x.size <= _WIDEST * rows.total
         )
-        return Total((x,), (rows.share_of(x),), members) if fits else None
+        return Total((x,), (rows.share_of(x),), count) if fits else None
     for a, b in _orders(node):
         result, summed = _letters(node, a)
         for first, second in itertools.combinations_with_replacement(range(len(result) + 1), 2):

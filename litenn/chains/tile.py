@@ -12,7 +12,7 @@ from litenn.chains.links import LONGEST_UNROLLED, Link, Outside
 from litenn.compiler.codegen import Body, Expression, Index, KernelWriter, Variable, code
 from litenn.graph import ELEMENT_TYPES, NARROW_TYPES, Check, Node, ceil_div
 
-IN_VECTORS = "#pragma clang loop vectorize(assume_safety)"
+IN_VECTORS = "#pragma clang loop vectorize(assume_safety) interleave_count(1)"
 TILE_MACROS = (
     "#define in_tile(tile, lines, y, x) ((__local ushort*)chunk_at(tile, lines, y, x))[(uint)(x) % 8]",
     "#define pair_in_tile(tile, lines, y, x) ((__local uint*)chunk_at(tile, lines, y, x))[(uint)(x) % 8 / 2]",

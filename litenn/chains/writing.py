@@ -28,7 +28,7 @@ class Grid(NamedTuple):
 class Steps(NamedTuple):
     time: Node  # of a launch's first step
     times: Span
-    count: int  # in one launch, at most
+    most: int  # in one launch
 
 
 def write_chain(
@@ -61,7 +61,7 @@ def write_chain(
 
 
 def _title(layout: Layout, steps: Steps | None) -> str:
-    rows, what = example(layout.chain.rows.count), "the steps of a scan" if steps else "a chain of ops"
+    rows, what = example(layout.chain.rows.total), "the steps of a scan" if steps else "a chain of ops"
     if layout.is_in_registers:
         return f"Each work-item takes one of {rows} elements through {what}."
     owner, tile = "work-item" if layout.traits.is_cpu else "work-group", layout.tiling.rows
@@ -147,7 +147,7 @@ class _Writer:
         first, stop = tile.value(steps.time, Index()), tile.writer.argument(steps.times.stop, "stop")
         left = code("{0} - {1}", *(stop, first)[:: steps.times.step])
         count = tile.let(
-            "steps", code("min({0}, {1})", left, tile.writer.argument(steps.count, "most_steps"))
+            "steps", code("min({0}, {1})", left, tile.writer.argument(steps.most, "most_steps"))
         )
 
         def go_to(step: Expression) -> None:

@@ -315,7 +315,7 @@ def test_activations_take_about_half_the_memory(dtype, precision):
     def scratch_bytes(dtype, precision):
         model.astype(dtype)
         jitted = nn.jit(lambda x: nn.grad(model(x).sum(), model.trainables()))
-        with dry_run("gpu"), nn.precision(precision):
+        with dry_run("gpu", joins_rows=False), nn.precision(precision):  # a chain would store none
             jitted(nn.zeros((4096, 32), dtype))
         return sum(scratch_sizes(jitted))
 

@@ -14,7 +14,7 @@ from litenn.graph import ceil_div
 from litenn.ops.matrix_units import MatrixUnits
 
 STEP = 16  # of K in a matrix instruction
-_CPU_SHAPES = ((6, 4), (4, 4), (6, 2), (4, 3), (4, 2), (3, 4), (2, 4), (8, 1), (6, 1), (1, 8), (1, 4), (1, 1))
+_CPU_SHAPES = (6, 4), (4, 4), (6, 2), (4, 3), (4, 2), (2, 4), (8, 1), (6, 1), (1, 8), (1, 4), (1, 1)
 
 
 class Cycles(NamedTuple):

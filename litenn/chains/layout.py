@@ -33,6 +33,7 @@ class Layout:
         self.chain, self.tiling, self.traits = chain, tiling, traits
         self.once, self.links = _with_weights(chain, tiling.keeps_weights)
         self.is_in_registers = chain.is_elementwise and not traits.is_cpu  # one element each needs no tile
+        self.saves_registers = traits.family.spare_registers < _WORKING_REGISTERS  # by loading less ahead
         self.room = _room(traits, tiling.units)
         self.arrays = self._arrays([*self.once, *chain.before, *self.links, *chain.after])
         self.peak = peak_bytes(self.arrays.values())
@@ -124,7 +125,7 @@ class Layout:
         registers = (
             units.registers(traits) // units.instruction.registers_a_sum if units else traits.family.registers
         )
-        has_room = sum(self.held.values()) + blocks.sums <= 0.8 * (registers - _WORKING_REGISTERS)
+        has_room = sum(self.held.values()) + blocks.sums <= (0.6 if self.saves_registers else 0.8) * (registers - _WORKING_REGISTERS)
         if shape.is_total and has_room and blocks.turns(group_size) == 1 and not traits.is_cpu:
             self.held[node] = blocks.sums
 

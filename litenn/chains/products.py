@@ -139,7 +139,7 @@ class Product:
         if is_async:
             tile.effect(pin)
             tile.note("begin_products();")
-        tile.note("#pragma unroll" + " 1" * tile.layout.traits.family.has_few_registers)
+        tile.note("#pragma unroll" + " 1" * tile.layout.saves_registers)
         with tile.loop(k, "0", str(terms), STEP):
             tile.effect(
                 code(call, sums, tile.pointers[a[0].node], block[0], tile.pointers[b[0].node], block[1], k)

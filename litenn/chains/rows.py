@@ -122,9 +122,7 @@ def as_total(node: Node, rows: Rows) -> Total | None:
     if isinstance(node.op, Sum) and node.dtype == FLOAT32:
         (x,), kinds = node.inputs, layout_of(node.inputs[0].shape, node.op.axes)
         count, lines = (1, kinds[0][0]) if kinds[0][1] else (kinds[0][0], kinds[1][0])
-        fits = (
-            count in (1, rows.members) and rows.divide(count * lines) and x.size <= _WIDEST * rows.total
-        )
+        fits = count in (1, rows.members) and rows.divide(count * lines) and x.size <= _WIDEST * rows.total
         return Total((x,), (rows.share_of(x),), count) if fits else None
     for a, b in _orders(node):
         result, summed = _letters(node, a)

@@ -100,7 +100,7 @@ class Tile(Body):
         """A GPU's work-items take neighbours. Short code stays in the cache, but `loads` should overlap."""
         size = self.layout.tiling.group_size
         turns, is_ragged = ceil_div(lines * width, size), lines * width % size > 0
-        most = LONGEST_UNROLLED if loads and not self.layout.traits.family.has_few_registers else 2
+        most = LONGEST_UNROLLED if loads and not self.layout.saves_registers else 2
         with self.each("turn", turns, f"#pragma unroll {min(turns, most)}") as turn:
             at = self.let("element", plus(times(turn, size), self.id), "uint")
             with self.only_if([code("{0} < {1}", at, lines * width)] * is_ragged):

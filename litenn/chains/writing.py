@@ -15,9 +15,9 @@ from litenn.compiler.codegen.statements import Declare
 from litenn.graph import Node, Span, example
 
 _STEPS_AHEAD = 16
-_FRESH_ID = (
-    "// No row is below 0. This keeps a compiler from holding all addresses in registers, from tile to tile."
-)
+_FRESH_ID = """// The local id, as no `count` is below 0. A compiler cannot know that, and so each link works out its own
+// addresses. Else all would be worked out before the loop, and find no registers.
+#define fresh_id(count, link) ((uint)get_local_id(0) + ((count) < -(link)))"""
 
 
 class Grid(NamedTuple):
@@ -50,6 +50,7 @@ def write_chain(
     tile = Tile(writer, layout, in_buffers)
     for own in (x for x in outer if x not in in_buffers):
         tile.hold(own, writer.number(outer[own], own))
+    writer.define(_FRESH_ID)
     if layout.tiling.units:
         layout.tiling.units.prepare(writer)
         writer.define(*TILE_MACROS)
@@ -91,14 +92,16 @@ class _Writer:
         totals = {x.first: Product(tile, x) if x.terms else ColumnSums(tile, x.first) for x in held}
         self._held = {x: total.declare_sums(tile.writer.roles.of_output(x)) for x, total in totals.items()}
         self._write_links(layout.once)
-        with tile.loop(tile.first_row, tile.start, tile.end, rows, self._has_barriers), self._fresh_id():
+        with tile.loop(tile.first_row, tile.start, tile.end, rows, self._has_barriers):
             if tile.is_ragged:
                 tile.count = tile.let(
                     "rows_in_tile", code("min({0}, {1} - {2})", rows, tile.end, tile.first_row)
                 )
             self._write_links(layout.chain.before)
             with self._each_step(self._steps) if self._steps else nullcontext():
-                self._write_links(layout.links)
+                count = tile.value(self._steps.time, Index()) if self._steps else tile.first_row
+                is_fresh = self._has_barriers and (layout.saves_registers or not self._steps)
+                self._write_links(layout.links, count if is_fresh else None)
             self._write_links(layout.chain.after)
         tile.note("\n// A later kernel adds up the parts of all groups, in a fixed order." * bool(totals))
         for node, total in totals.items():
@@ -133,22 +136,11 @@ class _Writer:
             tile.declare(self._spilled, start, is_constant=False)
 
     @contextmanager
-    def _fresh_id(self) -> Iterator[None]:
-        tile, outer = self._tile, self._tile.id
-        if self._has_barriers and not self._steps:
-            tile.note(_FRESH_ID)
-            tile.id = tile.declare(Variable("own_id", "uint"), code("{0} + ({1} < 0)", outer, tile.first_row))
-        yield
-        tile.id = outer
-
-    @contextmanager
     def _each_step(self, steps: Steps) -> Iterator[None]:
         tile, layout, done = self._tile, self._layout, Variable("done")
         first, stop = tile.value(steps.time, Index()), tile.writer.argument(steps.times.stop, "stop")
         left = code("{0} - {1}", *(stop, first)[:: steps.times.step])
-        count = tile.let(
-            "steps", code("min({0}, {1})", left, tile.writer.argument(steps.most, "most_steps"))
-        )
+        count = tile.let("steps", code("min({0}, {1})", left, tile.writer.argument(steps.most, "most_steps")))
 
         def go_to(step: Expression) -> None:
             tile.hold(
@@ -181,9 +173,10 @@ class _Writer:
                 tile.hold_early(early, i)
                 yield
 
-    def _write_links(self, links: Sequence[Link]) -> None:
-        tile, arrays = self._tile, self._layout.arrays
-        for link in links:
+    def _write_links(self, links: Sequence[Link], count: Expression | None = None) -> None:
+        """With a loop's `count`, each gets a fresh id."""
+        tile, arrays, own_id = self._tile, self._layout.arrays, self._tile.id
+        for number, link in enumerate(links):
             read, written = ([arrays[x] for x in each if x in arrays] for each in (link.reads, link.values))
             is_overwriting = any(
                 x.overlaps(other) for x in written for other in (*self._read, *self._written)
@@ -196,8 +189,13 @@ class _Writer:
                 tile.declare_array(array, self._spilled if array.is_spilled else self._on_chip)
             tile.members = link.values
             with self._block():
+                if count:
+                    tile.id = tile.declare(
+                        Variable("own_id", "uint"), code("fresh_id({0}, {1})", count, number)
+                    )
                 self._write_link(link)
             tile.release(link.values)
+        tile.id = own_id
         self._barrier()
 
     @contextmanager

@@ -57,6 +57,7 @@ bench: .venv/has-peers .venv/has-bench
 	$(BIN)/python benchmarks/everyday.py
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/transforms.py
+	$(BIN)/python benchmarks/on_chip.py
 	$(BIN)/python benchmarks/recomputation.py
 
 $(BIN)/pip:

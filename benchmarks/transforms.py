@@ -1,7 +1,6 @@
 """Time training steps that need `Ensemble` or `vmap`, beside JAX on the same weights and data."""
 
 import argparse
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from row_nets import mlp
 from timing import announce_devices, milliseconds, our_ms, print_heading, print_row, settle
 
 import litenn as nn
@@ -31,11 +31,6 @@ class Contest(NamedTuple):
 
 def normal(*shape: int) -> np.ndarray:
     return rng.standard_normal(shape, np.float32)
-
-
-def mlp(*widths: int, activation: Callable[..., Any] = nn.relu) -> nn.Module:
-    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Dense(*pair), activation)]
-    return nn.Sequential(*layers[:-1])
 
 
 def their_mlp(weights: Weights, x: jax.Array, activation: Callable[..., Any] = jax.nn.relu) -> jax.Array:

@@ -10,7 +10,8 @@ from typing import Any
 
 import litenn as nn
 
-LESSONS = {page.name.split("-")[0]: page for page in sorted(Path(__file__).parent.glob("[0-9]*.md"))}
+_PAGES = {int(page.name.split("-")[0]): page for page in Path(__file__).parent.glob("[0-9]*.md")}
+LESSONS = {str(number): _PAGES[number] for number in sorted(_PAGES)}
 
 
 def timed(label: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -90,7 +90,7 @@ def best_blocks(shape: Shape, units: MatrixUnits | None, traits: Traits, group_s
         found = _on_a_cpu(shape, traits.vector_width)
     else:
         found = _on_units(shape, units, group_size, most) if units else _on_lanes(shape, group_size, most)
-    return min(found, key=lambda blocks: sum(blocks.cycles), default=None)
+    return min(found, key=lambda blocks: (sum(blocks.cycles), blocks.width), default=None)
 
 
 def _on_a_cpu(shape: Shape, vector: int) -> Iterator[Blocks]:

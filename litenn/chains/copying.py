@@ -26,7 +26,6 @@ from litenn.graph import (
 )
 from litenn.ops.matrix.contraction import Contract
 
-_CHEAP = 4  # instructions that are quicker to repeat than to keep on chip
 _LANES = 4  # of a GPU, that share a long row
 
 
@@ -70,7 +69,7 @@ class Copier:
             self.results[node] = graph.copied(own) if own in self.results.values() else own
         roots = [*self.results.values(), *(self._own[x] for x in (*new_carries.values(), *effects))]
         nodes = [x for x in graph.uncomputed(roots) if x.op is not STORED]
-        for group in fuse(nodes, dict.fromkeys(roots), (), self._target.traits, _CHEAP):
+        for group in fuse(nodes, dict.fromkeys(roots), (), self._target.traits, is_on_chip=True):
             self._append(self._link(group))
         for old, new in new_carries.items():
             carry, last = self._own[old], graph.like(old, STORED, ())
@@ -217,9 +216,13 @@ class Copier:
             widths[0],
             terms,
             cost * (first.op.terms if isinstance(first.op, AlongRow) else 1),
-            4 * self.chain.rows.share_of(first) * len({x.op for x in loads}),
+            4 * self.chain.rows.share_of(first) * sum(map(_sprawl, {x.op: x for x in loads}.values())),
+            sum(4 * self.chain.rows.share_of(x) for x in group.members if self._leaves(x)),
             loads * all(_keeps_places(x, steps) for x in steps),
         )
+
+    def _leaves(self, node: Node) -> bool:
+        return node in self.results.values() or (isinstance(node.op, Check) and bool(node.op.targets(node)))
 
     def _tiles_for(self, product: Node, op: Multiply) -> list[Node]:
         if product.inputs[0].dtype != BFLOAT16:
@@ -244,6 +247,11 @@ def _in_place_of(node: Node, op: Kernel, inputs: Iterable[Node], shape: graph.Sh
     new = Node(op, tuple(inputs), shape, FLOAT32, node.device)
     graph.pass_on_role(node, node, new)
     return new
+
+
+def _sprawl(load: Node) -> int:
+    """How many times its own bytes it moves. Elements that lie apart bring their neighbours along."""
+    return 1 if cast(Outside, load.op).source.view.merged().strides[-1:] in ((), (1,)) else 4
 
 
 def _keeps_places(node: Node, steps: Collection[Node]) -> bool:

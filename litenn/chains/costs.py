@@ -21,7 +21,9 @@ MOST_CYCLES = 1 << 28  # in one launch: a fraction of the two seconds after whic
 _CPU_TILES, _GPU_TILES = (1, 2, 4, 6, 8, 12, 24, 48, 96, 256), (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _FEWEST_ROWS = 12  # of a tile, unless the rows are as few as a scan's
 _TYPICAL_STEPS = 100
-_CPU_LAUNCH_CYCLES, _MEMORY_CYCLES = 15_000, 500
+_LARGE_WEIGHT = 128 * 128  # with which a CPU's plain product runs at full speed
+MARGIN = 0.9  # the share of the plain kernels' time that a chain may take
+_CPU_LAUNCH_CYCLES, _MEMORY_CYCLES = 30_000, 500
 _CPU_CACHE_BYTES = 384 << 10
 _SPILL_BYTES = 96 << 10  # that the outer cache can spare for a work-group
 _CROWDED = 170  # sums in registers, beside which too few loads can be on their way
@@ -30,7 +32,10 @@ _CROWDED = 170  # sums in registers, beside which too few loads can be on their 
 class Search:
     """Through the tilings of one chain. It has a form for each kind of matrix units, and one without."""
 
-    def __init__(self, forms: Mapping[MatrixUnits | None, Chain], target: Target, is_scan: bool) -> None:
+    def __init__(
+        self, forms: Mapping[MatrixUnits | None, Chain], target: Target, is_scan: bool, has_tf32: bool
+    ) -> None:
+        self._has_tf32 = has_tf32  # which only the plain products use
         self._forms, self._is_scan, (self._device, self._traits) = forms, is_scan, target
         self.layouts = {layout.tiling: layout for layout in self._all()}
         self.best = functools.cache(self._best)
@@ -47,11 +52,10 @@ class Search:
 
     def _best(self, rows: int, members: int) -> Tiling | None:
         """For so many `rows` of each member. None unless it clearly beats a kernel for each link."""
-        steps = _TYPICAL_STEPS if self._is_scan else 1
-        cycles = {
-            x: kernel_cycles(layout, rows, members, steps) / steps for x, layout in self.layouts.items()
-        }
-        most = min(MOST_CYCLES, *(0.9 * self._plain_cycles(units, rows * members) for units in self._forms))
+        steps, neighbours = (_TYPICAL_STEPS, 0) if self._is_scan else (1, 2 * self._launch_cycles)
+        cycles = {x: kernel_cycles(each, rows, members, steps) / steps for x, each in self.layouts.items()}
+        plain = min(self._plain_cycles(units, rows * members) for units in self._forms)
+        most = min(MOST_CYCLES, MARGIN * plain - neighbours)
         for tiling in sorted((x for x in cycles if cycles[x] <= most), key=cycles.__getitem__):
             if self.layouts[tiling].allocate() and (
                 not tiling.units or probe.works(self._device, tiling.units)
@@ -59,22 +63,29 @@ class Search:
                 return tiling
         return None
 
+    @property
+    def _launch_cycles(self) -> float:
+        """The host paces a loop."""
+        own = _CPU_LAUNCH_CYCLES if self._traits.is_cpu else self._traits.family.launch_cycles
+        return own * (1.5 if self._is_scan else 0.5 if self._traits.groups_cooperate else 1)
+
     def _plain_cycles(self, units: MatrixUnits | None, rows: int) -> float:
         traits, chain = self._traits, self._forms[units]
-        rate = 1.6 * traits.vector_width if traits.is_cpu else 0.7 * units.instruction.rate if units else 75
-        launch: float = _CPU_LAUNCH_CYCLES if traits.is_cpu else traits.family.launch_cycles
-        launch *= 1.5 if self._is_scan else 0.5 if traits.merges else 1  # the host paces a loop
+        rate = 0.7 * units.instruction.rate if units else 300 if self._has_tf32 else 75
         total = 0.0
         for link in chain.links[: len(chain.links) - len(chain.after)]:
             arrays = [x for x in (*link.reads, link.first) if not isinstance(x.op, LoadWeight | AddUp)]
             moved = link.loaded + sum(math.prod(chain.extents[x]) * x.dtype.itemsize for x in arrays)
             moving, elements = moved / _bandwidth(traits), math.prod(link.extent)
             if traits.is_cpu:
-                each = elements * link.terms / rate + _cpu_cycles(link, traits) + moving
+                is_large = link.terms * link.extent.width >= _LARGE_WEIGHT
+                products = elements * link.terms / ((2 if is_large else 1.6) * traits.vector_width)
+                each = products + _cpu_cycles(link, traits) + moving
             else:
                 work = elements * (link.terms / rate + link.cost / 128)
                 each = max(work, 0.8 * moving) + 0.3 * min(work, moving)
-            total += launch + rows * each / traits.compute_units
+            # Of the other links, many would share a kernel.
+            total += (self._launch_cycles + rows * each / traits.compute_units) * (1 if link.terms else 0.6)
         return total
 
 
@@ -86,8 +97,10 @@ def kernel_cycles(layout: Layout, rows: int, members: int, steps: int) -> float:
     each: float = max(together * busy, busy + waiting) + 0.2 * min(together * busy, waiting)
     sums = sum(layout.held.values()) + max([0, *(x.sums for x in layout.blocks.values())])
     each *= 1.4 if sums > _CROWDED and not traits.is_cpu else 1
-    totals = groups * 8 * sum(x.size for x in layout.chain.totals) / _bandwidth(traits)
-    return ceil_div(groups, together) * turns * steps * each + totals
+    # Each group fetches the weights, and its parts of the totals go to memory and back.
+    weights = sum(x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
+    once = (weights * (members > 1) + 2 * sum(x.size for x in layout.chain.totals)) * 4 / _bandwidth(traits)
+    return ceil_div(groups, together) * turns * steps * each + groups * once
 
 
 def _link_cycles(layout: Layout, link: Link) -> Cycles:
@@ -100,8 +113,12 @@ def _link_cycles(layout: Layout, link: Link) -> Cycles:
         spilled / max(layout.peak, 1),
         _cache_bandwidth if spilled <= _SPILL_BYTES else _bandwidth,
     )
-    moving = 4 * elements * share * (len(link.reads) + 1) / bandwidth(traits) + link.loaded / (
-        2 * _bandwidth(traits)
+    moving = 4 * elements * share * (len(link.reads) + 1) / bandwidth(traits)
+    # A chain's scattered float32 requests get half of what a product's copies would.
+    moving += (
+        (link.loaded + link.stored)
+        / _bandwidth(traits)
+        * (0.5 if layout.chain.after else 1 if traits.is_cpu else 2)
     )
     product = _product_cycles(layout, link) if link.terms else Cycles(0)
     busy = product.busy + moving * rows

@@ -14,6 +14,7 @@ from litenn.compiler.target import Target
 from litenn.graph import Check, Node, Pick, Program, Span
 
 FEWEST_ROWS = 1024  # with fewer, a product is better off sharing its columns among the cores too
+_LARGEST_WEIGHT = 128 * 128  # but in a scan. With a larger one, a product does not wait for memory anyway
 _DEEPEST = 12  # ops on outside values, which each reader computes for itself
 _SHORTEST_STRIP = 16
 
@@ -23,6 +24,7 @@ class _Finder:
 
     def __init__(self, rows: Rows, carries: Collection[Node] = (), changing: Collection[Node] = ()) -> None:
         self.run = Run(rows, dict.fromkeys(carries), {}, {})
+        self._largest = math.inf if changing else _LARGEST_WEIGHT
         self.later = set(changing)  # other nodes that cannot be had before the kernel runs
 
     def follows(self, node: Node) -> bool:
@@ -47,7 +49,11 @@ class _Finder:
         return node in members
 
     def add_total(self, node: Node) -> None:
-        if (total := as_total(node, self.run.rows)) and self._can_read(total.operands):
+        if (
+            (total := as_total(node, self.run.rows))
+            and self._can_read(total.operands)
+            and math.prod(total.widths) <= self._largest
+        ):
             self.run.totals[node] = total
 
     def finished(self) -> Run:
@@ -72,6 +78,7 @@ class _Finder:
         (x, weight), rows = product, self.run.rows
         return (
             weight.shape[0] in (1, rows.members)
+            and weight.shape[1] * weight.shape[2] <= self._largest
             and rows.divide(product.lines)
             and self._can_read([x])
             and not any(each in self.run or each in self.later for each in graph.uncomputed([weight]))

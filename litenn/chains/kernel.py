@@ -19,6 +19,7 @@ from litenn.compiler.loop import RowProgram
 from litenn.compiler.passes.activations import Rounding
 from litenn.compiler.target import Target
 from litenn.graph import BFLOAT16, FLOAT32, Kernel, Node, Scope, Span, Spec, ceil_div
+from litenn.ops.matrix.contraction import Contract
 from litenn.ops.matrix_units import probe
 from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import padded
@@ -88,7 +89,9 @@ def joined(
 
     has_units = any(may_round(x, rounded) for x in run.members)
     kinds = [None, *(probe.expected_units(target.traits, "bf16") if has_units else ())]
-    search = Search({units: copy(bool(units)).chain for units in kinds}, target, bool(walk))
+    precisions = {x.op.precision for x in run.members if isinstance(x.op, Contract)}
+    has_tf32 = "tf32" in precisions and any(probe.expected_units(target.traits, "tf32"))
+    search = Search({units: copy(bool(units)).chain for units in kinds}, target, bool(walk), has_tf32)
     tiling = graph.decided(
         search.best, *(graph.lifted(graph.size_class, x) for x in (run.rows.each, run.rows.members))
     )

@@ -125,7 +125,9 @@ class Layout:
         registers = (
             units.registers(traits) // units.instruction.registers_a_sum if units else traits.family.registers
         )
-        has_room = sum(self.held.values()) + blocks.sums <= (0.6 if self.saves_registers else 0.8) * (registers - _WORKING_REGISTERS)
+        has_room = sum(self.held.values()) + blocks.sums <= (0.6 if self.saves_registers else 0.8) * (
+            registers - _WORKING_REGISTERS
+        )
         if shape.is_total and has_room and blocks.turns(group_size) == 1 and not traits.is_cpu:
             self.held[node] = blocks.sums
 

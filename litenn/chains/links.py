@@ -107,6 +107,7 @@ class Link(NamedTuple):
     terms: int = 0  # multiply-adds of its product, for each element
     cost: int = 0  # other instructions, for each element
     loaded: int = 0  # bytes from memory, for each row
+    stored: int = 0
     early: Sequence[Node] = ()  # the loads that it needs only at the place of the element at hand
 
     @property

@@ -15,7 +15,8 @@ from litenn.compiler.codegen.statements import Declare
 from litenn.graph import Node, Span, example
 
 _STEPS_AHEAD = 16
-_FRESH_ID = """// The local id, as no `count` is below 0. A compiler cannot know that, and so each link works out its own
+_FRESH_ID = """\
+// The local id, as no `count` is below 0. A compiler cannot know that, and so each link works out its own
 // addresses. Else all would be worked out before the loop, and find no registers.
 #define fresh_id(count, link) ((uint)get_local_id(0) + ((count) < -(link)))"""
 

@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 
 import litenn as nn
+from litenn.chains import costs
 from litenn.ops.recurrent.gated import GRU_CELL, LSTM_CELL, GatedCell, recurrence
 from litenn.ops.recurrent.sru import sru_recurrence
 from litenn.tools import references
@@ -205,7 +206,24 @@ def scan() -> Pairs:
     def outputs(xs: nn.Tensor, weight: nn.Tensor) -> Any:
         return nn.scan(lambda h, x: (nn.tanh(h @ weight + x),) * 2, xs[0], xs)[1]
 
+    def sums(xs: nn.Tensor) -> Any:
+        return nn.scan(lambda total, x: (total + x,) * 2, 0 * xs[0], xs)[1]
+
     yield from _both_passes(outputs, references.tanh_recurrence, _numbers(7, 5, 19), _numbers(19, 19) / 4)
+    yield from _both_passes(sums, partial(np.cumsum, axis=0), _numbers(19, 263))
+
+
+def chains() -> Pairs:
+    """All values are small whole numbers or eighths, so the products are exact on matrix units too."""
+
+    def layers(x: Any, first: Any, second: Any, bias: Any) -> Any:
+        return (x @ first + bias) @ second
+
+    x, first, second = (np.sign(_numbers(*shape)) for shape in ((2053, 29), (29, 67), (67, 2)))
+    for precision in ("float32", "bf16"):
+        with nn.precision(precision), mock.patch.object(costs, "MARGIN", math.inf):
+            pairs = list(_both_passes(layers, layers, x, first, second, np.sign(_numbers(67))))
+        yield from pairs
 
 
 def training_steps() -> Pairs:
@@ -255,6 +273,7 @@ ALL: tuple[Check, ...] = (
     lstm_and_gru,
     sru,
     scan,
+    chains,
     jobs_in_one_launch,
     training_steps,
     merged_launches,

@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.portable, pytest.mark.slow]
 PACKAGE = Path(nn.__file__).parent
 STYLES = ["cpu", "gpu"]
 FAMILIES = ["intel", "amd", "apple"]
-BY_FAMILY = ["matmul", "convolution", "wide_heads", "long_rows", "lstm_and_gru"]
+BY_FAMILY = ["matmul", "convolution", "wide_heads", "long_rows", "lstm_and_gru", "chains"]
 # Files, or folders.
 FOR_SOME_DRIVERS = {
     "matrix_units",

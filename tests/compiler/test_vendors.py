@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import row_nets
 from emitted import both_passes, dry_run, kernels_of_net
 from portable_jobs import JOBS, results_of
 from vendors import CARDS, MATRIX_CARDS, usage_of
@@ -75,6 +76,17 @@ def test_no_kernel_of_a_benchmark_net_spills(net, card):
     with nn.precision("mixed"):
         sources += kernels_of_net(net, card.family, **card.traits)
     assert spilling(sources, card) == []
+
+
+@pytest.mark.parametrize("card", [*CARDS.values(), *MATRIX_CARDS.values()], ids=[*CARDS, *MATRIX_CARDS])
+@pytest.mark.parametrize("net", ["narrow", "cell", "linear", "residual", "poisson"])
+@pytest.mark.sweep(5)
+def test_no_chain_spills(net, card):
+    with dry_run(card.family, **card.traits) as sources, nn.precision("mixed"):
+        row_nets.step_of(net, on_gpu=True)()
+    chains = [x for x in sources if x.name.startswith(("chain_of", "scan_of"))]
+    assert chains
+    assert spilling(chains, card) == []
 
 
 @each_card

@@ -16,11 +16,11 @@ def test_a_lesson_prints_its_timings_and_its_kernel(monkeypatch, capsys, device)
     assert "#define a_idx" in out
 
 
-def test_an_unknown_lesson_lists_the_nine(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["course.py", "10"])
+def test_an_unknown_lesson_lists_the_ten(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["course.py", "11"])
     with pytest.raises(SystemExit):
         course.main()
-    assert re.search(r"invalid choice.*1.*2.*3.*4.*5.*6.*7.*8.*9", capsys.readouterr().err)
+    assert re.search(r"invalid choice.*1.*2.*3.*4.*5.*6.*7.*8.*9.*10", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("page", course.LESSONS.values(), ids=lambda page: page.name)

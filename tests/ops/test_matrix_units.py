@@ -35,8 +35,7 @@ def test_each_layout_multiplies_exactly(matrix_units, device, operand_type, colu
         pytest.skip("the probe's tiles would not fit into local memory")
     if columns != 8 and not is_real(matrix_units, device):
         pytest.skip("one size is enough for the emulation")
-    layouts = tuple((a, b) for a, b in LAYOUTS if a != "transposed" or row.a.transposed)
-    assert probe.multiplies_exactly(device, own, ceil_div(columns, row.columns) * row.columns, layouts)
+    assert probe.multiplies_exactly(device, own, ceil_div(columns, row.columns) * row.columns, LAYOUTS)
 
 
 @pytest.mark.parametrize(

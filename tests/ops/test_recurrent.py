@@ -112,6 +112,27 @@ def test_the_kernels_agree_with_the_composed_form(name, sizes, has_lengths, each
     agrees_with_the_composed_form(CELLS[name], sizes, has_lengths)
 
 
+@pytest.mark.many_barriers
+@pytest.mark.parametrize("name", CELLS)
+def test_a_relay_of_launches_agrees_with_the_composed_form(name, device, monkeypatch):
+    def relay(problem, has):
+        every = layouts.layouts(problem, has._replace(has_teams=False))
+        return next(x for x in every if x.units == 16 and x.is_relay)
+
+    monkeypatch.setattr(device, "traits", traits_of(device.handle, "amd"))
+    monkeypatch.setattr(layouts, "best_layout", relay)
+    monkeypatch.setattr(layouts, "suits_kernels", lambda *_: True)
+    _, text = agrees_with_the_composed_form(CELLS[name], (4, 11, 2, 35))
+    assert text.count("A launch takes one step") == 2
+
+
+@pytest.mark.parametrize(("width", "is_relay"), [(64, False), (256, True)])
+def test_without_teams_only_a_wide_layer_takes_a_launch_for_each_step(width, is_relay):
+    with dry_run("amd") as sources, nn.no_grad():
+        nn.LSTM(8, width)(nn.zeros((5, 32, 8)))
+    assert ["A launch takes one step" in x.text for x in sources if x.name == "lstm_forward"] == [is_relay]
+
+
 @pytest.fixture
 def teams(device, monkeypatch):
     """A function that makes both passes take slices of 16 units, in teams that fill so many compute units."""

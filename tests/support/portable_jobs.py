@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 from checks import integers, normal
 from emitted import FAMILIES, both_passes, rows_of
+from random_chains import chains_everywhere
 
 import litenn as nn
 from litenn.backend import device, memory
@@ -77,6 +78,25 @@ def lstm_and_gru():
         yield from both_passes(
             lambda x, layer=layer, lengths=lengths: layer(x, None, lengths)[0], normal(3, 9, 3)
         )
+
+
+def chains():
+    """Ragged tiles, with a norm and both kinds of total; then a cell, and a recurrence that needs no tile."""
+
+    def layers(x, first, second, bias):
+        return nn.layer_norm(nn.tanh(nn.dense(x, first, bias))) @ second
+
+    def cell(xs, weight):
+        gated = nn.scan(lambda h, x: (nn.tanh(h @ weight + x),) * 2, xs[0], xs)[1]
+        return nn.scan(lambda h, x: (h * x + 1,) * 2, xs[0], gated, reverse=True)[1]
+
+    for room in (None, 2048):  # in which most arrays find no place
+        with chains_everywhere(lambda tiling: tiling.rows in (12, 16), room):
+            results = nn.jit(both_passes)(layers, normal(37, 5), normal(36, 5), normal(36, 3), normal(36))
+        yield from results
+    with chains_everywhere():
+        results = nn.jit(both_passes)(cell, normal(3, 5, 9), normal(9, 9))
+    yield from results
 
 
 def cyclic():
@@ -162,6 +182,10 @@ def on_matrix_units():
         with nn.precision(precision):
             both_passes(nn.matmul, normal(size, size), normal(size, size))
     with nn.precision("mixed"):
+        with chains_everywhere(lambda tiling: tiling.units):
+            nn.jit(both_passes)(
+                lambda x, a, b: nn.relu(x @ a) @ b, normal(99, 8), normal(8, 20), normal(20, 3)
+            )
         both_passes(nn.conv2d, normal(9, 32, 17, 15), normal(70, 32, 3, 3))
         for mask, dropout in ((None, 0), (normal(70, 70) > 0, 0.1), (normal(70, 70), 0)):
             both_passes(partial(nn.attention, mask=mask, dropout=dropout), *[normal(2, 70, 40)] * 3)
@@ -182,6 +206,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         wide_heads,
         sru,
         lstm_and_gru,
+        chains,
         cyclic,
         long_rows,
         lookups,

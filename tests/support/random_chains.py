@@ -23,7 +23,7 @@ def chains_everywhere(suits=lambda tiling: True, room=None, most_cycles=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(finding, "FEWEST_ROWS", 17)
-        patch.setattr(costs.Search, "_plain_cycles", lambda *_: math.inf)
+        patch.setattr(costs, "MARGIN", math.inf)
         patch.setattr(costs.Search, "_all", suitable)
         if room:
             patch.setattr(layout, "_room", lambda *_: room)
@@ -116,6 +116,7 @@ class Net:
 
             self.layers.append(layer)
             return 20
+        return width
 
     def _with_dropout(self, width):
         self.layers.append(lambda x: nn.dropout(x, 0.25) + 0.1 * nn.randn(x.shape))
@@ -149,7 +150,10 @@ def random_ensemble(seed, order):
     sizes = [int(x) for x in rng.choice(WIDTHS[1:], 3)]
     nn.seed(seed)
     model = nn.Ensemble(
-        [nn.Sequential(nn.Dense(*sizes[:2]), nn.LayerNorm(sizes[1]), nn.tanh, nn.Dense(*sizes[1:])) for _ in range(3)]
+        [
+            nn.Sequential(nn.Dense(*sizes[:2]), nn.LayerNorm(sizes[1]), nn.tanh, nn.Dense(*sizes[1:]))
+            for _ in range(3)
+        ]
     )
     is_shared, shared = rng.random() < 0.5, Net(rng, sizes[2], 0)
 
@@ -169,11 +173,15 @@ def random_scan(seed, order):
 
     def step(carry, x):
         (h, total, count), (given, dt) = carry, x
-        h = h + dt * nn.sigmoid(given[..., :width]) * ((net(h) if net else decay * nn.cos(h)) - given[..., width:])
+        h = h + dt * nn.sigmoid(given[..., :width]) * (
+            (net(h) if net else decay * nn.cos(h)) - given[..., width:]
+        )
         return (h, total + nn.tanh(h) * count, count + 1), h * total
 
     def walk(first, xs, dts):
-        (h, total, _), ys = nn.scan(step, (first, 0 * first, nn.zeros(first.shape, "int32")), (xs, dts), reverse)
+        (h, total, _), ys = nn.scan(
+            step, (first, 0 * first, nn.zeros(first.shape, "int32")), (xs, dts), reverse
+        )
         return h + total, ys
 
     def function(first, xs, dts):
@@ -193,4 +201,7 @@ KINDS = {"chain": random_chain, "ensemble": random_ensemble, "scan": random_scan
 def errors(found, expected):
     """Relative to each result, or to a thousandth of the largest, as some gradients cancel."""
     sizes = [np.abs(x).max() for x in expected]
-    return [np.abs(a - b).max() / max(size, 1e-3 * max(sizes)) for a, b, size in zip(found, expected, sizes, strict=True)]
+    return [
+        np.abs(a - b).max() / max(size, 1e-3 * max(sizes))
+        for a, b, size in zip(found, expected, sizes, strict=True)
+    ]

@@ -232,12 +232,15 @@ def texts_of(own, style, **traits):
 @pytest.mark.parametrize(
     ("name", "check"),
     [
+        ("chains", checks.chains),
+        ("chains", checks.scan),
         ("tiled matrix products", checks.convolution),
         ("tiled attention", checks.attention),
         ("depthwise kernels", checks.depthwise_convolution),
         ("LSTM and GRU kernels", checks.lstm_and_gru),
         ("tensor cores", checks.matmul_in_16_bits),
         ("matrix units", checks.matmul_in_tf32_and_bf16),
+        ("matrix units", checks.chains),
         ("matrix units", checks.matmul_in_16_bits),
         ("matrix units", checks.convolution_in_16_bits),
         ("matrix units", checks.attention_in_16_bits),

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from litenn.backend.traits import Traits
-from litenn.compiler.passes.roots import CHEAP, Reads, Tree, find_roots
+from litenn.compiler.passes.roots import Reads, Tree, find_roots
 from litenn.graph import (
     FUSION_BARRIER,
     STORED,
@@ -81,11 +81,11 @@ def fuse(
     outputs: Collection[Node],
     updates: Collection[Node],
     traits: Traits,
-    cheap: int = CHEAP,
+    is_on_chip: bool = False,
 ) -> list[Group]:
     """Groups in an order in which they can run. `updates` are the outputs that replace an input."""
     grouping = _Grouping(traits)
-    for node, tree in find_roots(nodes, outputs, cheap).items():
+    for node, tree in find_roots(nodes, outputs, is_on_chip).items():
         grouping.place(node, tree, node in updates)
     return sorted(grouping.groups, key=lambda group: group.position)
 

@@ -27,7 +27,8 @@ from litenn.graph import (
     layout_of,
 )
 
-CHEAP = 16  # instructions that are quicker to repeat than to store and load
+_CHEAP = 16  # instructions that are quicker to repeat than to store and load
+_CHEAP_ON_CHIP = 4
 _LARGEST_TREE = 48  # ops
 _MOST_OPERANDS = 16
 
@@ -55,7 +56,8 @@ class Tree(NamedTuple):
         return {*self.reads, *(node for node in self.ops if node.op is ARGUMENT)}
 
 
-def find_roots(nodes: Sequence[Node], outputs: Collection[Node], cheap: int) -> dict[Node, Tree]:
+def find_roots(nodes: Sequence[Node], outputs: Collection[Node], is_on_chip: bool) -> dict[Node, Tree]:
+    """Within a chain, a root `is_on_chip`, where it costs less to keep."""
     readers: Counter[Node] = Counter()
     broadcast: set[Node] = set()  # nodes whose elements are each read many times, as by a broadcast
     required = set(outputs)
@@ -76,12 +78,13 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node], cheap: int) -> 
     roots: dict[Node, Tree] = {}
     inlined: dict[Node, Tree] = {}
     of_rows: set[Node] = set()  # the roots that finish reductions
+    reduction = Looping if is_on_chip else Reduce
     for node in nodes:
         tree = _tree(node, inlined)
         finishes = any(
-            isinstance(x.op, Reduce) or (x in of_rows and at is Reads.SAME) for x, at in tree.reads.items()
+            isinstance(x.op, reduction) or (x in of_rows and at is Reads.SAME) for x, at in tree.reads.items()
         )
-        is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes, cheap)
+        is_optional = node not in required and _inlines(node, tree, readers, broadcast, finishes, is_on_chip)
         if isinstance(node.op, View) or is_optional:
             inlined[node] = tree
         else:
@@ -92,7 +95,7 @@ def find_roots(nodes: Sequence[Node], outputs: Collection[Node], cheap: int) -> 
 
 
 def _inlines(
-    node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool, cheap: int
+    node: Node, tree: Tree, readers: Counter[Node], broadcast: set[Node], finishes: bool, is_on_chip: bool
 ) -> bool:
     if isinstance(node.op, Reduce | Looping | Kernel | Pick) or node.op is FUSION_BARRIER:
         return False
@@ -101,10 +104,11 @@ def _inlines(
     rounds = isinstance(node.op, Convert) and node.dtype in NARROW_TYPES
     if rounds and any(x.dtype == FLOAT32 and x.op is not STORED and x.size >= node.size for x in tree.reads):
         return False  # or what it rounds would be stored in its place
+    cheap = _CHEAP_ON_CHIP if is_on_chip else _CHEAP
     if node in broadcast:  # a step that finishes a reduction is free in that reduction's kernel
         return tree.cost <= cheap and not finishes
     if readers[node] > 1:
-        if node.dtype in NARROW_TYPES and _replaces_product(node, tree, readers):
+        if (node.dtype in NARROW_TYPES or is_on_chip) and _replaces_product(node, tree, readers):
             return False
         bytes_read = sum(each.nbytes for each in tree.reads)
         bytes_if_stored = (2 if node.dtype in NARROW_TYPES else 4) * node.size

@@ -26,7 +26,7 @@ MARGIN = 0.9  # the share of the plain kernels' time that a chain may take
 _CPU_LAUNCH_CYCLES, _MEMORY_CYCLES = 30_000, 500
 _CPU_CACHE_BYTES = 384 << 10
 _SPILL_BYTES = 96 << 10  # that the outer cache can spare for a work-group
-_CROWDED = 170  # sums in registers, beside which too few loads can be on their way
+_CROWDED = 145  # sums in registers, beside which too few loads can be on their way
 
 
 class Search:

@@ -140,7 +140,7 @@ def in_one_kernel(step: RowProgram, times: Span, target: Target) -> tuple[RowPro
     changing = graph.dependents(step.outputs, [step.time, *step.carries, *step.sequences, *step.stacks])
     recorded = [x for x in graph.uncomputed(step.outputs, set(step.inputs)) if x.base is x]
     nodes = [x for x in recorded if x in step.outputs or (x in changing and x.inputs)]
-    for rows in _rows_of_step(step.outputs[0], nodes, target):
+    for rows in _rows_of_step(max(step.outputs, key=lambda x: len(x.shape)), nodes, target):
         finder = _Finder(rows, step.carries, changing)
         fits = ((x not in step.outputs and finder.inline(x)) or finder.add(x) for x in nodes)
         if all(rows.divide(x.size) for x in step.carries) and all(fits):
@@ -150,9 +150,9 @@ def in_one_kernel(step: RowProgram, times: Span, target: Target) -> tuple[RowPro
 
 
 def _rows_of_step(carry: Node, nodes: Sequence[Node], target: Target) -> Iterator[Rows]:
-    """The finest first. A CPU's strips of single elements end with the last axis, to need no division."""
+    """The finest first, down to a batch's examples. A CPU's strips of elements end with the last axis."""
     weights = [min(x.weight.shape[0] for x in each) for node in nodes if (each := as_products(node))]
-    for axes in range(len(carry.shape), -1, -1):
+    for axes in range(len(carry.shape), -1 if len(carry.shape) < 2 else 0, -1):
         count, members = math.prod(carry.shape[:axes]), max(weights, default=1)
         is_single = axes == len(carry.shape) > 1 and not weights
         if target.traits.is_cpu and is_single and carry.shape[-1] >= _SHORTEST_STRIP:

@@ -144,6 +144,7 @@ class Tile(Body):
         if stored := [x for x in link.values if x in self._in_buffers or isinstance(x.op, Check)]:
             with self.only_if(is_real):
                 self.compute_and_store(stored, index)
+        self.is_real = None
 
     def declare_early(self, loads: Sequence[Node], length: int) -> dict[Node, Variable]:
         """Private arrays, for loads that start before they are needed."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from litenn.chains.blocks import whole
+from litenn.chains.links import LoadWeight
 from litenn.graph import Node
 
 _SLACK = 1024  # bytes. A CPU's blocks read on past the last line, into sums that nobody uses
@@ -25,6 +26,10 @@ class Array:
     def bytes(self) -> int:
         return whole(self.lines * self.pitch * self.node.dtype.itemsize, 64)
 
+    @property
+    def may_spill(self) -> bool:
+        return not (self.is_swizzled or isinstance(self.node.op, LoadWeight))
+
     def overlaps(self, other: "Array") -> bool:
         is_near = self.start < other.start + other.bytes and other.start < self.start + self.bytes
         return is_near and self.is_spilled == other.is_spilled
@@ -40,9 +45,9 @@ def peak_bytes(arrays: Iterable[Array]) -> int:
 
 
 def allocate(arrays: Iterable[Array], room: int) -> None:
-    """Those that find no room are spilled: never a swizzled one if it can be helped, and idle ones first."""
+    """Those that find no room are spilled: if possible those that may be, and of them the idlest."""
     placed: list[Array] = []
-    for array in sorted(arrays, key=lambda x: (not x.is_swizzled, x.last - x.first)):
+    for array in sorted(arrays, key=lambda x: (x.may_spill, x.last - x.first)):
         others = [x for x in placed if x.first <= array.last and array.first <= x.last]
         array.start = _first_gap([x for x in others if not x.is_spilled], array.bytes)
         if array.start + array.bytes > room:

@@ -225,11 +225,14 @@ class Copier:
         return node in self.results.values() or (isinstance(node.op, Check) and bool(node.op.targets(node)))
 
     def _tiles_for(self, product: Node, op: Multiply) -> list[Node]:
-        if product.inputs[0].dtype != BFLOAT16:
+        """A CPU's caches keep a weight by themselves."""
+        if self._target.traits.is_cpu:
             return []
-        extent = Extent(*graph.pinned(self.weights[op.weight].shape[1:]))
+        dtype, shape = product.inputs[0].dtype, graph.pinned(self.weights[op.weight].shape[1:])
+        load = LoadWeight(op.weight, op.is_k_major and dtype == FLOAT32)
+        extent = Extent(*shape[:: -1 if load.is_transposed else 1])
         with graph.in_scope(product.scope):
-            tile = graph.named(Node(LoadWeight(op.weight), (), extent, BFLOAT16, product.device), "weight")
+            tile = graph.named(Node(load, (), extent, dtype, product.device), "weight")
         self.chain.weight_tiles[tile], self.chain.extents[tile] = product, extent
         return [tile]
 

@@ -24,9 +24,10 @@ _TYPICAL_STEPS = 100
 _LARGE_WEIGHT = 128 * 128  # with which a CPU's plain product runs at full speed
 MARGIN = 0.9  # the share of the plain kernels' time that a chain may take
 _CPU_LAUNCH_CYCLES, _MEMORY_CYCLES = 30_000, 500
-_CPU_CACHE_BYTES = 384 << 10
+_HOST_CYCLES = 240_000  # of a step. A quicker one waits for the host, and is better off in one merged launch
+_CPU_CACHE_BYTES, _GPU_CACHE_BYTES = 384 << 10, 48 << 10  # for weights
 _SPILL_BYTES = 96 << 10  # that the outer cache can spare for a work-group
-_CROWDED = 145  # sums in registers, beside which too few loads can be on their way
+_CROWDED = 145  # sums in registers, with which two groups gain less from sharing a core
 
 
 class Search:
@@ -44,18 +45,19 @@ class Search:
         traits, has_no_tile = self._traits, self._forms[None].is_elementwise and not self._traits.is_cpu
         sizes = sorted({min(x, traits.group_size) for x in ([128] if has_no_tile else [128, 256])})
         tiles = sizes if has_no_tile else _CPU_TILES if traits.is_cpu else _GPU_TILES
-        for (units, chain), size, rows in itertools.product(self._forms.items(), sizes, tiles):
-            for keeps_weights in (True, False) if self._is_scan or rows >= _FEWEST_ROWS else ():
-                with contextlib.suppress(Unfit):
-                    yield Layout(chain, Tiling(units, size, rows, keeps_weights), traits)
-                    break
+        tiles = [rows for rows in tiles if self._is_scan or rows >= _FEWEST_ROWS]
+        keeping = (True, False) if self._forms[None].weight_tiles else (False,)
+        for tiling in itertools.starmap(Tiling, itertools.product(self._forms, sizes, tiles, keeping)):
+            with contextlib.suppress(Unfit):
+                yield Layout(self._forms[tiling.units], tiling, traits)
 
     def _best(self, rows: int, members: int) -> Tiling | None:
         """For so many `rows` of each member. None unless it clearly beats a kernel for each link."""
         steps, neighbours = (_TYPICAL_STEPS, 0) if self._is_scan else (1, 2 * self._launch_cycles)
         cycles = {x: kernel_cycles(each, rows, members, steps) / steps for x, each in self.layouts.items()}
         plain = min(self._plain_cycles(units, rows * members) for units in self._forms)
-        most = min(MOST_CYCLES, MARGIN * plain - neighbours)
+        is_merged = self._traits.groups_cooperate and not self._is_scan and MARGIN * plain < _HOST_CYCLES
+        most = 0 if is_merged else min(MOST_CYCLES, MARGIN * plain - neighbours)
         for tiling in sorted((x for x in cycles if cycles[x] <= most), key=cycles.__getitem__):
             if self.layouts[tiling].allocate() and (
                 not tiling.units or probe.works(self._device, tiling.units)
@@ -96,10 +98,13 @@ def kernel_cycles(layout: Layout, rows: int, members: int, steps: int) -> float:
     together = min(groups, layout.resident)
     each: float = max(together * busy, busy + waiting) + 0.2 * min(together * busy, waiting)
     sums = sum(layout.held.values()) + max([0, *(x.sums for x in layout.blocks.values())])
-    each *= 1.4 if sums > _CROWDED and not traits.is_cpu else 1
+    each *= 1.4 if sums > _CROWDED and together > 1 else 1
     # Each group fetches the weights, and its parts of the totals go to memory and back.
-    weights = sum(x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
-    once = (weights * (members > 1) + 2 * sum(x.size for x in layout.chain.totals)) * 4 / _bandwidth(traits)
+    once = (
+        (_weights(layout) * (1 if members > 1 else 0.2) + 2 * sum(x.size for x in layout.chain.totals))
+        * 4
+        / _bandwidth(traits)
+    )
     return ceil_div(groups, together) * turns * steps * each + groups * once
 
 
@@ -140,12 +145,15 @@ def _product_cycles(layout: Layout, link: Link) -> Cycles:
         goes_to_memory = link.first not in layout.held
         moving = 8 * link.first.size / _cache_bandwidth(traits)
         return Cycles(busy + goes_to_memory * moving, waiting + goes_to_memory * _MEMORY_CYCLES)
-    weights = sum(4 * x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
-    cache = (
-        _CPU_CACHE_BYTES if traits.is_cpu else traits.family.core_local_bytes - min(layout.peak, layout.room)
-    )
-    passes = 0 if blocks.units or weights <= cache else blocks.height // blocks.rows if traits.is_cpu else 1
+    if layout.weight_tile(link):
+        return Cycles(busy, waiting if blocks.units else waiting / 3)
+    is_cached = 4 * _weights(layout) <= (_CPU_CACHE_BYTES if traits.is_cpu else _GPU_CACHE_BYTES)
+    passes = 0 if is_cached else blocks.height // blocks.rows if traits.is_cpu else 1
     return Cycles(max(busy, passes * 4 * link.terms * blocks.width / _cache_bandwidth(traits)), waiting)
+
+
+def _weights(layout: Layout) -> int:
+    return sum(x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
 
 
 def _cpu_cycles(link: Link, traits: Traits) -> float:

@@ -133,17 +133,19 @@ def _weights(copier: Copier, layout: Layout) -> dict[Node, Node]:
         if isinstance(op := node.op, Multiply):
             if (key := (op.weight, blocks.units or (op.is_k_major, blocks.width))) not in prepared:
                 with graph.in_scope(node.scope):
-                    prepared[key] = copier.outside(_in_lines(op, copier.weights[op.weight], blocks))
+                    prepared[key] = copier.outside(_in_lines(op, copier.weights[op.weight], blocks, layout))
             found[node] = prepared[key]
     return found
 
 
-def _in_lines(op: Multiply, weight: Node, blocks: Blocks) -> Node:
+def _in_lines(op: Multiply, weight: Node, blocks: Blocks, layout: Layout) -> Node:
     """Padded to whole blocks. Matrix units take it as it lies, and other products with a line for each K."""
     weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major and not blocks.units else weight
     members, lines, width = weight.shape
     shape = (
-        (members, whole(lines, STEP), whole(width, STEP)) if blocks.units else (members, lines, blocks.width)
+        (members, whole(lines, STEP), whole(width, STEP))
+        if blocks.units
+        else (members, lines, layout.weight_pitch(blocks.width))
     )
     own = padded(
         graph.converted(weight, BFLOAT16 if blocks.units else FLOAT32), [*map(Span, weight.shape)], shape

@@ -21,7 +21,9 @@ class Tiling(NamedTuple):
     units: MatrixUnits | None
     group_size: int
     rows: int  # of a tile
-    keeps_weights: bool  # in local memory, for matrix units. Else each product loads its own
+    keeps_weights: (
+        bool  # in local memory. Else matrix units load each before its product, and others use the caches
+    )
 
 
 class Unfit(Exception):
@@ -37,7 +39,7 @@ class Layout:
         self.room = _room(traits, tiling.units)
         self.arrays = self._arrays([*self.once, *chain.before, *self.links, *chain.after])
         self.peak = peak_bytes(self.arrays.values())
-        if peak_bytes(x for x in self.arrays.values() if x.is_swizzled) > self.room:
+        if peak_bytes(x for x in self.arrays.values() if not x.may_spill) > self.room:
             raise Unfit
         self.blocks: dict[Node, Blocks] = {}
         self.held: dict[
@@ -75,7 +77,7 @@ class Layout:
     def allocate(self) -> bool:
         """Give the arrays their places. Returns whether those that must be on chip are."""
         allocate(self.arrays.values(), self.room)
-        return not any(x.is_swizzled and x.is_spilled for x in self.arrays.values())
+        return all(x.may_spill or not x.is_spilled for x in self.arrays.values())
 
     def bytes(self, is_spilled: bool) -> int:
         return 0 if self.is_in_registers else bytes_for(self.arrays.values(), is_spilled, self.traits.is_cpu)
@@ -83,6 +85,13 @@ class Layout:
     def padded_width(self, link: Link) -> int:
         is_swizzled = any(x in self.arrays and self.arrays[x].is_swizzled for x in link.values)
         return whole(link.extent.width, STEP if is_swizzled else 1)
+
+    def weight_pitch(self, width: int) -> int:
+        """Of a float32 weight. A product for matrix units may have to fill their padding."""
+        return whole(width, STEP if self.tiling.units else 1)
+
+    def weight_tile(self, link: Link) -> Array | None:
+        return next((self.arrays[x] for x in link.reads if isinstance(x.op, LoadWeight)), None)
 
     def _arrays(self, links: Sequence[Link]) -> dict[Node, Array]:
         arrays: dict[Node, Array] = {}
@@ -100,6 +109,8 @@ class Layout:
 
     def _array(self, x: Node, first: int) -> Array:
         (lines, width), is_factor, units = self.chain.extents[x], x in self.chain.factors, self.tiling.units
+        if isinstance(x.op, LoadWeight) and x.dtype == FLOAT32:
+            return Array(x, lines, width, self.weight_pitch(whole(width, 4)), False, first, first)
         if isinstance(x.op, LoadWeight):
             return Array(x, whole(lines, STEP), width, whole(width, 64), True, first, first)
         lines *= self.tiling.rows
@@ -134,13 +145,14 @@ class Layout:
 
 def _with_weights(chain: Chain, keeps_weights: bool) -> tuple[list[Link], list[Link]]:
     """The links that run once, and those for each tile. Weights that are kept are loaded by the first."""
-    first_use = {x.op: x for x in reversed(chain.weight_tiles)}
-    tile_for = {x: first_use[x.op] if keeps_weights else x for x in chain.weight_tiles}
+    tiles = [x for x in chain.weight_tiles if keeps_weights or x.dtype == BFLOAT16]
+    first_use = {(x.op, x.dtype): x for x in reversed(tiles)}
+    tile_for = {x: first_use[x.op, x.dtype] if keeps_weights else x for x in tiles}
     loads = {x: Link("A weight goes on chip", {x: x}, [], chain.extents[x]) for x in tile_for.values()}
     links: list[Link] = []
     for link in chain.links:
-        links += [loads[x] for x in link.reads if x in loads and not keeps_weights]
-        links.append(link._replace(reads=[tile_for.get(x, x) for x in link.reads]))
+        reads = [tile_for.get(x, x) for x in link.reads if x in tile_for or x not in chain.weight_tiles]
+        links += [*(loads[x] for x in reads if x in loads and not keeps_weights), link._replace(reads=reads)]
     return [*loads.values()] * keeps_weights, links
 
 
@@ -148,7 +160,7 @@ def _room(traits: Traits, units: MatrixUnits | None) -> int:
     """The bytes for a work-group's arrays."""
     if traits.is_cpu:
         return _CPU_BYTES
-    if units and traits.compute_capability == 90:
+    if traits.compute_capability == 90:
         return HOPPER_BYTES
     return units.local_bytes(traits) if units else usable_bytes(traits)
 

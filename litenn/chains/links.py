@@ -76,9 +76,10 @@ class Multiply(Kernel):
 
 @dataclass(frozen=True)
 class LoadWeight(Kernel):
-    """Into a tile for the matrix units. All other products read their weights through the caches."""
+    """Into local memory: as it lies for matrix units, and else with a line for each K."""
 
     weight: int
+    is_transposed: bool
     name = "weight"
 
 

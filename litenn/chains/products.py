@@ -10,7 +10,7 @@ from litenn.chains.links import AddUp, Link, Multiply
 from litenn.chains.tile import IN_VECTORS, Column, Conditions, Tile, plus, times
 from litenn.compiler.codegen import Expression, Index, Variable, code
 from litenn.graph import Node
-from litenn.ops.matrix_units import CHUNK, TileLayout
+from litenn.ops.matrix_units import TileLayout
 
 
 class Block(NamedTuple):
@@ -28,13 +28,18 @@ class Operand(NamedTuple):
 
 
 def load_weight(tile: Tile, array: Array, weight: Node) -> None:
-    _, lines, width = weight.shape
-    with tile.each_place(lines, width // CHUNK, loads=True) as (line, chunk):
-        start = plus(_start_of(tile, weight, array.node), plus(times(line, width), times(chunk, CHUNK)))
-        to = code(
-            "chunk_at({0}, {1}, {2}, {3})", tile.pointers[array.node], array.lines, line, times(chunk, CHUNK)
-        )
-        tile.effect(code("start_copy({0}, {1}, true)", to, start))
+    """In chunks of 16 bytes."""
+    (_, lines, width), count, pointer = weight.shape, 16 // weight.dtype.itemsize, tile.pointers[array.node]
+    with tile.each_place(lines, width // count, loads=True) as (line, chunk):
+        at = plus(times(line, width), times(chunk, count))
+        start = plus(_start_of(tile, weight, array.node), at)
+        if array.is_swizzled:
+            to = code("chunk_at({0}, {1}, {2}, {3})", pointer, array.lines, line, times(chunk, count))
+            tile.effect(code("start_copy({0}, {1}, true)", to, start))
+        else:
+            tile.effect(
+                code("*(__local float4*){0} = *(__global const float4*){1}", plus(pointer, at), start)
+            )
 
 
 def _start_of(tile: Tile, weight: Node, reader: Node) -> Expression:
@@ -102,16 +107,19 @@ class Product:
             self._store(sums, block, adds=False)
 
     def _multiply_by(self, weight: Node, sums: Variable, block: Block) -> None:
-        tile, a = self._tile, self._tile.layout.arrays[self._node.inputs[0]]
-        if self._blocks.units:
+        tile, layout = self._tile, self._tile.layout
+        a, b = layout.arrays[self._node.inputs[0]], layout.weight_tile(self._link)
+        if b and b.is_swizzled:
             order: TileLayout = "k_major" if cast(Multiply, self._node.op).is_k_major else "transposed"
-            b = tile.layout.arrays[self._link.reads[-1]]
             self._on_units(sums, block, (a, "k_major"), (b, order), whole(a.width, STEP))
+            return
+        if b:
+            own = self._operand(b, block.first_column)
         else:
             own = Operand(
-                "__global", plus(_start_of(tile, weight, self._node), block.first_column), self._blocks.width
+                "__global", plus(_start_of(tile, weight, self._node), block.first_column), weight.shape[2]
             )
-            self._on_lanes(sums, (self._operand(a, times(block.first_line, a.pitch)), own), str(a.width))
+        self._on_lanes(sums, (self._operand(a, times(block.first_line, a.pitch)), own), str(a.width))
 
     def _operand(self, array: Array, offset: Expression) -> Operand:
         return Operand(self._tile.space_of(array), plus(self._tile.pointers[array.node], offset), array.pitch)

@@ -182,6 +182,17 @@ def test_the_bits_depend_on_the_seed_alone_and_not_on_earlier_sizes():
     assert max(errors(found, [x.numpy() for x in function(nn.tensor(normal(389, 5)))])) < 1e-5
 
 
+@pytest.mark.many_barriers
+def test_a_scans_chain_serves_other_lengths_and_batches(each_style):
+    function = small_cell()
+    with chains_everywhere(most_cycles=2000):
+        jitted = nn.jit(function)
+        for length, rows in ((5, 9), (6, 11), (13, 10), (2, 12)):
+            xs = nn.tensor(normal(length, rows, 20))
+            expected = run(function, xs, joins_rows=False)[0]
+            assert max(errors([x.numpy() for x in jitted(xs)], expected)) < 1e-4
+
+
 def test_a_bad_index_in_a_scans_kernel_raises(each_style):
     table, layer = nn.tensor(normal(5, 20)), nn.Dense(20, 20)
 

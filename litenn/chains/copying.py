@@ -126,9 +126,8 @@ class Copier:
         own, (*outer, (size, is_reduced)) = self._operand(node, x), layout
         if is_reduced and not self._target.traits.is_cpu and size >= 8 * _LANES and size % _LANES == 0:
             parts = AlongRow(op.reducer, (*outer, (size // _LANES, True), (_LANES, False)))
-            own = graph.named(
-                Node(parts, (own,), (node.size, _LANES), node.dtype, node.device), f"partial_{op.name}"
-            )
+            own = Node(parts, (own,), (node.size, _LANES), node.dtype, node.device)
+            graph.named(own, f"partial_{op.name}")
             layout = (node.size, False), (_LANES, True)
         return graph.like(node, AlongRow(op.reducer, layout), [own])
 
@@ -191,29 +190,27 @@ class Copier:
     def _link(self, group: Group) -> Link:
         first, steps = next(iter(group.members)), sorted(group.ops, key=graph.by_serial)
         reads = sorted((x for x in group.reads if x not in self.inputs.values()), key=graph.by_serial)
-        extents = [*map(self._extent, reads)]
+        count = len(reads)
+        self.chain.extents |= {x: self._extent(x) for x in reads}
         if isinstance(first.op, AddUp):
             caption = f"{naming.identifier(first.scope.name)}: this tile's part of the sum over all rows"
             terms = self._extent(first.inputs[-1]).width * (len(first.inputs) - 1)
-            return Link(caption, {first: first}, reads, self._extent(first.inputs[0]), terms, len(extents))
-        names, terms = (
-            [*naming.scopes_of(x for x in steps if x.inputs and x.base is x)] or ["The tile's input"],
-            0,
-        )
+            return Link(caption, {first: first}, reads, self._extent(first.inputs[0]), terms, count)
+        names = [*naming.scopes_of(x for x in steps if x.inputs and x.base is x)] or ["The tile's input"]
+        terms = 0
         if isinstance(first.op, Multiply):
             terms, reads = self._extent(first.inputs[0]).width, reads + self._tiles_for(first, first.op)
             names[0] += f" from {terms} to {first.shape[-1]} columns"
-        widths = [
-            self._extent(x)
-            for x in sorted(group.members, key=lambda x: not (group.kernel or x in self.chain.factors))
-        ]
-        cost = sum(x.op.cost for x in steps if isinstance(x.op, Inline)) + 2 * len(extents)
+        # Its loops follow its product or else a factor, whose padding may need zeros.
+        leading = sorted(group.members, key=lambda x: not (group.kernel or x in self.chain.factors))
+        extent, *_ = map(self._extent, leading)
+        cost = sum(x.op.cost for x in steps if isinstance(x.op, Inline)) + 2 * count
         loads = [x for x in steps if isinstance(x.op, Outside) and x.shape and not x.op.source.view.repeats]
         return Link(
             ", ".join(names),
             {x: x for x in group.members},
             reads,
-            widths[0],
+            extent,
             terms,
             cost * (first.op.terms if isinstance(first.op, AlongRow) else 1),
             4 * self.chain.rows.share_of(first) * sum(map(_sprawl, {x.op: x for x in loads}.values())),

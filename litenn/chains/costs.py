@@ -58,12 +58,9 @@ class Search:
         plain = min(self._plain_cycles(units, rows * members) for units in self._forms)
         is_merged = self._traits.groups_cooperate and not self._is_scan and MARGIN * plain < _HOST_CYCLES
         most = 0 if is_merged else min(MOST_CYCLES, MARGIN * plain - neighbours)
-        for tiling in sorted((x for x in cycles if cycles[x] <= most), key=cycles.__getitem__):
-            if self.layouts[tiling].allocate() and (
-                not tiling.units or probe.works(self._device, tiling.units)
-            ):
-                return tiling
-        return None
+        paying = sorted((x for x in cycles if cycles[x] <= most), key=cycles.__getitem__)
+        fitting = (x for x in paying if self.layouts[x].allocate())
+        return next((x for x in fitting if not x.units or probe.works(self._device, x.units)), None)
 
     @property
     def _launch_cycles(self) -> float:
@@ -100,12 +97,8 @@ def kernel_cycles(layout: Layout, rows: int, members: int, steps: int) -> float:
     sums = sum(layout.held.values()) + max([0, *(x.sums for x in layout.blocks.values())])
     each *= 1.4 if sums > _CROWDED and together > 1 else 1
     # Each group fetches the weights, and its parts of the totals go to memory and back.
-    once = (
-        (_weights(layout) * (1 if members > 1 else 0.2) + 2 * sum(x.size for x in layout.chain.totals))
-        * 4
-        / _bandwidth(traits)
-    )
-    return ceil_div(groups, together) * turns * steps * each + groups * once
+    floats = layout.weights * (1 if members > 1 else 0.2) + 2 * sum(x.size for x in layout.chain.totals)
+    return ceil_div(groups, together) * turns * steps * each + groups * 4 * floats / _bandwidth(traits)
 
 
 def _link_cycles(layout: Layout, link: Link) -> Cycles:
@@ -114,17 +107,12 @@ def _link_cycles(layout: Layout, link: Link) -> Cycles:
     if isinstance(link.first.op, LoadWeight):
         return Cycles(2 * elements / _cache_bandwidth(traits), _MEMORY_CYCLES)
     spilled = max(layout.peak - layout.room, 0)
-    share, bandwidth = (
-        spilled / max(layout.peak, 1),
-        _cache_bandwidth if spilled <= _SPILL_BYTES else _bandwidth,
-    )
-    moving = 4 * elements * share * (len(link.reads) + 1) / bandwidth(traits)
-    # A chain's scattered float32 requests get half of what a product's copies would.
-    moving += (
-        (link.loaded + link.stored)
-        / _bandwidth(traits)
-        * (0.5 if layout.chain.after else 1 if traits.is_cpu else 2)
-    )
+    share = spilled / max(layout.peak, 1)
+    bandwidth = _cache_bandwidth(traits) if spilled <= _SPILL_BYTES else _bandwidth(traits)
+    moving = 4 * elements * share * (len(link.reads) + 1) / bandwidth
+    # A GPU's scattered requests get half of what a product's copies would. A scan's find more in the cache.
+    slowness = 0.5 if layout.chain.after else 1 if traits.is_cpu else 2
+    moving += slowness * (link.loaded + link.stored) / _bandwidth(traits)
     product = _product_cycles(layout, link) if link.terms else Cycles(0)
     busy = product.busy + moving * rows
     if traits.is_cpu:
@@ -147,13 +135,9 @@ def _product_cycles(layout: Layout, link: Link) -> Cycles:
         return Cycles(busy + goes_to_memory * moving, waiting + goes_to_memory * _MEMORY_CYCLES)
     if layout.weight_tile(link):
         return Cycles(busy, waiting if blocks.units else waiting / 3)
-    is_cached = 4 * _weights(layout) <= (_CPU_CACHE_BYTES if traits.is_cpu else _GPU_CACHE_BYTES)
+    is_cached = 4 * layout.weights <= (_CPU_CACHE_BYTES if traits.is_cpu else _GPU_CACHE_BYTES)
     passes = 0 if is_cached else blocks.height // blocks.rows if traits.is_cpu else 1
     return Cycles(max(busy, passes * 4 * link.terms * blocks.width / _cache_bandwidth(traits)), waiting)
-
-
-def _weights(layout: Layout) -> int:
-    return sum(x.terms * x.extent.width for x in layout.links if isinstance(x.first.op, Multiply))
 
 
 def _cpu_cycles(link: Link, traits: Traits) -> float:

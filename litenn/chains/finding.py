@@ -49,11 +49,8 @@ class _Finder:
         return node in members
 
     def add_total(self, node: Node) -> None:
-        if (
-            (total := as_total(node, self.run.rows))
-            and self._can_read(total.operands)
-            and math.prod(total.widths) <= self._largest
-        ):
+        total = as_total(node, self.run.rows)
+        if total and self._can_read(total.operands) and math.prod(total.widths) <= self._largest:
             self.run.totals[node] = total
 
     def finished(self) -> Run:
@@ -94,7 +91,7 @@ def chains_of(program: Program, target: Target, rounded: Rounding) -> list[Repla
     found: list[Replacement] = []
     for run in (run for rows in _batches(nodes) for run in _runs(nodes, rows)):
         inside = sorted([*run.members, *run.totals], key=graph.by_serial)
-        if sum(map(bool, run.members.values())) > 1 and not any(x.overlaps(inside) for x in found):
+        if run.products > 1 and not any(x.overlaps(inside) for x in found):
             read = {*program.outputs, *(x.base for node in nodes if node not in run for x in node.inputs)}
             if kernel := joined(
                 run, [x for x in run.members if x in read], {*program.numbers}, target, rounded

@@ -24,6 +24,8 @@ from litenn.ops.matrix_units import probe
 from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import padded
 
+_MOST_MEMBERS, _MOST_PRODUCTS = 512, 64  # with more, a driver takes too long to build the kernel
+
 
 class Walk(NamedTuple):
     """A scan."""
@@ -55,10 +57,8 @@ class ChainKernel(Kernel):
         layout, groups = self.layout, self.grid.groups * self.layout.chain.rows.members
         parts = [(groups * layout.parts(x),) if isinstance(x.op, AddUp) else () for x in self.results]
         spilled = max(groups * layout.bytes(is_spilled=True) // 4, 1)
-        return [
-            *(((*count, *x.shape), x.dtype) for count, x in zip(parts, self.results)),
-            ((spilled,), FLOAT32),
-        ]
+        specs = [((*count, *x.shape), x.dtype) for count, x in zip(parts, self.results)]
+        return [*specs, ((spilled,), FLOAT32)]
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         outer = dict(zip((*self.inputs, *self.results), (*(x.base for x in node.inputs), *writer.results)))
@@ -79,6 +79,8 @@ def joined(
     walk: Walk | None = None,
 ) -> Joined | None:
     """None if the run is better off as it is. The `wanted` members go to memory, as do totals and carries."""
+    if len(run.members) > _MOST_MEMBERS or run.products + len(run.totals) > _MOST_PRODUCTS:
+        return None
     carries, outputs = (walk.step.carries, walk.step.outputs) if walk else ([], [])
 
     @functools.cache
@@ -92,9 +94,8 @@ def joined(
     precisions = {x.op.precision for x in run.members if isinstance(x.op, Contract)}
     has_tf32 = "tf32" in precisions and any(probe.expected_units(target.traits, "tf32"))
     search = Search({units: copy(bool(units)).chain for units in kinds}, target, bool(walk), has_tf32)
-    tiling = graph.decided(
-        search.best, *(graph.lifted(graph.size_class, x) for x in (run.rows.each, run.rows.members))
-    )
+    classes = (graph.lifted(graph.size_class, x) for x in (run.rows.each, run.rows.members))
+    tiling = graph.decided(search.best, *classes)
     return tiling and _applied(run, copy(bool(tiling.units)), search.layouts[tiling], walk)
 
 
@@ -116,9 +117,8 @@ def _applied(run: Run, copier: Copier, layout: Layout, walk: Walk | None) -> Joi
         *picks, done = graph.apply_all(op, *inputs, device=next(iter(run.members)).device)
         for own, pick in zip(results.values(), picks):
             role = naming.Roles(is_one_op=False).of_output(own)
-            graph.named(
-                pick, f"partial_{role}" if isinstance(own.op, AddUp) else f"last_{role}" if walk else role
-            )
+            prefix = "partial_" if isinstance(own.op, AddUp) else "last_" if walk else ""
+            graph.named(pick, prefix + role)
     new = {
         old: _finished(old, run.totals[old], pick) if old in run.totals else graph.reshaped(pick, old.shape)
         for old, pick in zip(results, picks)
@@ -142,14 +142,11 @@ def _in_lines(op: Multiply, weight: Node, blocks: Blocks, layout: Layout) -> Nod
     """Padded to whole blocks. Matrix units take it as it lies, and other products with a line for each K."""
     weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major and not blocks.units else weight
     members, lines, width = weight.shape
-    shape = (
-        (members, whole(lines, STEP), whole(width, STEP))
-        if blocks.units
-        else (members, lines, layout.weight_pitch(blocks.width))
-    )
-    own = padded(
-        graph.converted(weight, BFLOAT16 if blocks.units else FLOAT32), [*map(Span, weight.shape)], shape
-    )
+    if blocks.units:
+        shape, dtype = (members, whole(lines, STEP), whole(width, STEP)), BFLOAT16
+    else:
+        shape, dtype = (members, lines, layout.weight_pitch(blocks.width)), FLOAT32
+    own = padded(graph.converted(weight, dtype), [*map(Span, weight.shape)], shape)
     # A weight that a chain would compute for itself needs a buffer, as do constants and other views.
     own = own if graph.is_packed(own) and own.base.op is graph.STORED else graph.copied(own)
     return graph.named(own, "weight")

@@ -21,9 +21,7 @@ class Tiling(NamedTuple):
     units: MatrixUnits | None
     group_size: int
     rows: int  # of a tile
-    keeps_weights: (
-        bool  # in local memory. Else matrix units load each before its product, and others use the caches
-    )
+    keeps_weights: bool  # in local memory, from tile to tile
 
 
 class Unfit(Exception):
@@ -42,9 +40,8 @@ class Layout:
         if peak_bytes(x for x in self.arrays.values() if not x.may_spill) > self.room:
             raise Unfit
         self.blocks: dict[Node, Blocks] = {}
-        self.held: dict[
-            Node, int
-        ] = {}  # the totals that a work-item keeps to the end, and its floats of each
+        self.held: dict[Node, int] = {}  # the totals that a work-item keeps, and its floats of each
+        self.weights = sum(x.terms * x.extent.width for x in self.links if isinstance(x.first.op, Multiply))
         for link in self.links:
             if link.terms:
                 self._cut_into_blocks(link)
@@ -55,19 +52,16 @@ class Layout:
     def resident(self) -> int:
         """The work-groups that a core holds at once."""
         family, size = self.traits.family, self.tiling.group_size
-        registers = min(
-            family.registers, 32 + _WORKING_REGISTERS * bool(self.blocks) + 2 * sum(self.held.values())
-        )
+        wanted = 32 + _WORKING_REGISTERS * bool(self.blocks) + 2 * sum(self.held.values())
+        registers = min(family.registers, wanted)
         by_memory = family.core_local_bytes // (min(self.peak, self.room) + 1024)
         most = min(by_memory, family.core_registers // (size * registers), family.core_items // size)
         return 1 if self.traits.is_cpu else max(most, 1)
 
     def turns(self, rows: int, members: int) -> int:
         """The tiles of each work-group. A CPU's threads get several groups, in case one falls behind."""
-        groups, tile = (
-            self.traits.compute_units * (4 if self.traits.is_cpu else self.resident),
-            self.tiling.rows,
-        )
+        groups = self.traits.compute_units * (4 if self.traits.is_cpu else self.resident)
+        tile = self.tiling.rows
         return lifted(_turns, ceil_div(rows, tile), members, groups, _MOST_ROWS // tile)
 
     def parts(self, total: Node) -> int:
@@ -133,18 +127,20 @@ class Layout:
         if (blocks := best_blocks(shape, units if a.is_swizzled else None, traits, group_size)) is None:
             raise Unfit
         self.blocks[node] = blocks
-        registers = (
-            units.registers(traits) // units.instruction.registers_a_sum if units else traits.family.registers
-        )
-        has_room = sum(self.held.values()) + blocks.sums <= (0.6 if self.saves_registers else 0.8) * (
-            registers - _WORKING_REGISTERS
-        )
+        has_room = sum(self.held.values()) + blocks.sums <= self._most_held
         if shape.is_total and has_room and blocks.turns(group_size) == 1 and not traits.is_cpu:
             self.held[node] = blocks.sums
 
+    @property
+    def _most_held(self) -> float:
+        units, registers = self.tiling.units, self.traits.family.registers
+        if units:
+            registers = units.registers(self.traits) // units.instruction.registers_a_sum
+        return (0.6 if self.saves_registers else 0.8) * (registers - _WORKING_REGISTERS)
+
 
 def _with_weights(chain: Chain, keeps_weights: bool) -> tuple[list[Link], list[Link]]:
-    """The links that run once, and those for each tile. Weights that are kept are loaded by the first."""
+    """The links that run once, and those for each tile. Only matrix units need a weight in local memory."""
     tiles = [x for x in chain.weight_tiles if keeps_weights or x.dtype == BFLOAT16]
     first_use = {(x.op, x.dtype): x for x in reversed(tiles)}
     tile_for = {x: first_use[x.op, x.dtype] if keeps_weights else x for x in tiles}

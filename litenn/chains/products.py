@@ -37,9 +37,8 @@ def load_weight(tile: Tile, array: Array, weight: Node) -> None:
             to = code("chunk_at({0}, {1}, {2}, {3})", pointer, array.lines, line, times(chunk, count))
             tile.effect(code("start_copy({0}, {1}, true)", to, start))
         else:
-            tile.effect(
-                code("*(__local float4*){0} = *(__global const float4*){1}", plus(pointer, at), start)
-            )
+            to = plus(pointer, at)
+            tile.effect(code("*(__local float4*){0} = *(__global const float4*){1}", to, start))
 
 
 def _start_of(tile: Tile, weight: Node, reader: Node) -> Expression:
@@ -52,12 +51,8 @@ class Product:
     """Each work-item has some rows `i` and columns `j` of its crew's block."""
 
     def __init__(self, tile: Tile, link: Link) -> None:
-        self._tile, self._link, self._node, self._blocks = (
-            tile,
-            link,
-            link.first,
-            tile.layout.blocks[link.first],
-        )
+        self._tile, self._link, self._node = tile, link, link.first
+        self._blocks = tile.layout.blocks[link.first]
 
     def declare_sums(self, label: str = "products") -> Variable:
         blocks, zeros = self._blocks, ["{0}"] * (not self._tile.is_cpu)
@@ -67,9 +62,8 @@ class Product:
     def write_with_weight(self, weight: Node, loads_early: bool) -> None:
         """The product, and the rest of its link for each result."""
         tile, link, blocks, (lines, width) = self._tile, self._link, self._blocks, self._link.extent
-        has_room = (
-            len({x.op for x in link.early}) * blocks.sums <= tile.layout.traits.family.spare_registers // 2
-        )
+        floats = len({x.op for x in link.early}) * blocks.sums
+        has_room = floats <= tile.layout.traits.family.spare_registers // 2
         height, end = lines * tile.layout.tiling.rows, tile.real_lines(lines)
         with self._each_block(end) as block:
             if early := tile.declare_early(link.early if loads_early and has_room else (), blocks.sums):
@@ -85,9 +79,8 @@ class Product:
                 with self._in_pairs(block, line) as pairs, self._each_column(block, width) as (j, column):
                     tile.hold(self._node, tile.rounded(self._node, self._sum(sums, i, j)))
                     tile.hold_early(early, self._own_place(i, j))
-                    tile.compute(
-                        link, own_line, column, {x: code("{0}[{1}]", each, j) for x, each in pairs.items()}
-                    )
+                    own = {x: code("{0}[{1}]", each, j) for x, each in pairs.items()}
+                    tile.compute(link, own_line, column, own)
         tile.release(early)
 
     def add_tile(self, held: Variable | None) -> None:
@@ -95,7 +88,7 @@ class Product:
         with self._each_block(str(a.width)) as block:
             sums = held or self.declare_sums()
             if self._blocks.units:
-                self._on_units(sums, block, (a, "transposed"), (b, "transposed"), a.lines)
+                self._on_units(sums, block, (a, b), ("transposed", "transposed"), a.lines)
             else:
                 operands = self._operand(a, block.first_line), self._operand(b, block.first_column)
                 self._on_lanes(sums, operands, tile.real_lines(self._link.extent.lines))
@@ -111,14 +104,13 @@ class Product:
         a, b = layout.arrays[self._node.inputs[0]], layout.weight_tile(self._link)
         if b and b.is_swizzled:
             order: TileLayout = "k_major" if cast(Multiply, self._node.op).is_k_major else "transposed"
-            self._on_units(sums, block, (a, "k_major"), (b, order), whole(a.width, STEP))
+            self._on_units(sums, block, (a, b), ("k_major", order), whole(a.width, STEP))
             return
         if b:
             own = self._operand(b, block.first_column)
         else:
-            own = Operand(
-                "__global", plus(_start_of(tile, weight, self._node), block.first_column), weight.shape[2]
-            )
+            start = plus(_start_of(tile, weight, self._node), block.first_column)
+            own = Operand("__global", start, weight.shape[2])
         self._on_lanes(sums, (self._operand(a, times(block.first_line, a.pitch)), own), str(a.width))
 
     def _operand(self, array: Array, offset: Expression) -> Operand:
@@ -132,26 +124,20 @@ class Product:
         self._tile.effect(code(call, sums, a.start, b.start, terms))
 
     def _on_units(
-        self,
-        sums: Variable,
-        block: Block,
-        a: tuple[Array, TileLayout],
-        b: tuple[Array, TileLayout],
-        terms: int,
+        self, sums: Variable, block: Block, arrays: Sequence[Array], orders: Sequence[TileLayout], terms: int
     ) -> None:
-        tile, blocks, k = self._tile, self._blocks, Variable("k")
+        tile, blocks, (a, b), k = self._tile, self._blocks, arrays, Variable("k")
         assert blocks.units
-        name = blocks.units.multiplier(blocks.rows, blocks.columns, a[1], b[1])
-        call = f"{name}({{0}}, true, {{1}}, {a[0].lines}, {{2}}, {{3}}, {b[0].lines}, {{4}}, {{5}})"
+        name = blocks.units.multiplier(blocks.rows, blocks.columns, *orders)
+        call = f"{name}({{0}}, true, {{1}}, {a.lines}, {{2}}, {{3}}, {b.lines}, {{4}}, {{5}})"
         pin, is_async = code(f"pin_sums({{0}}, {blocks.sums})", sums), blocks.units.instruction.is_async
         if is_async:
             tile.effect(pin)
             tile.note("begin_products();")
         tile.note("#pragma unroll" + " 1" * tile.layout.saves_registers)
         with tile.loop(k, "0", str(terms), STEP):
-            tile.effect(
-                code(call, sums, tile.pointers[a[0].node], block[0], tile.pointers[b[0].node], block[1], k)
-            )
+            first, second = (tile.pointers[x.node] for x in arrays)
+            tile.effect(code(call, sums, first, block.first_line, second, block.first_column, k))
         if is_async:
             tile.note("commit_products();\nwait_for_products(0);")
             tile.effect(pin)
@@ -186,18 +172,12 @@ class Product:
             number = tile.let("block", plus(times(turn, crews), code("{0} / {1}", tile.id, blocks.lanes)))
             is_own = [code("{0} < {1}", number, blocks.number)] * (blocks.number % crews > 0)
             with tile.only_if(() if blocks.units else is_own):
-                down = code(
-                    "{0} / {1}",
-                    code("{0} % {1}", number, blocks.number) if is_own and blocks.units else number,
-                    across,
-                )
-                line = times(down if blocks.height > blocks.rows else "0", blocks.rows)
-                column = times(code("{0} % {1}", number, across) if across > 1 else "0", blocks.columns)
-                yield Block(
-                    tile.let("first_line", line),
-                    tile.let("first_column", column),
-                    is_own if blocks.units else (),
-                )
+                is_own = is_own if blocks.units else []
+                within = code("{0} % {1}", number, blocks.number) if is_own else number
+                down = code("{0} / {1}", within, across) if blocks.height > blocks.rows else "0"
+                along = code("{0} % {1}", number, across) if across > 1 else "0"
+                line = tile.let("first_line", times(down, blocks.rows))
+                yield Block(line, tile.let("first_column", times(along, blocks.columns)), is_own)
 
     @contextmanager
     def _each_row(
@@ -212,14 +192,11 @@ class Product:
             own = i
             if blocks.units:
                 strip, within = self._in_strips(i)
-                own = plus(
-                    times(strip, blocks.units.instruction.rows),
-                    code("lane_row({0} % LANES, {1})", tile.id, within),
-                )
+                in_strip = code("lane_row({0} % LANES, {1})", tile.id, within)
+                own = plus(times(strip, blocks.units.instruction.rows), in_strip)
             line = tile.let("line", plus(block.first_line, own))
-            with tile.only_if(
-                [code("{0} < {1}", line, height)] * (blocks.height > height and not tile.is_cpu)
-            ):
+            is_padded = blocks.height > height and not tile.is_cpu
+            with tile.only_if([code("{0} < {1}", line, height)] * is_padded):
                 yield i, line
 
     @contextmanager
@@ -238,22 +215,17 @@ class Product:
         """Private arrays for a line's results, which go into their tiles two at a time."""
         tile, link, count, layout = self._tile, self._link, self._blocks.own_columns, self._tile.layout
         swizzled = [x for x in link.values if x in layout.arrays and layout.arrays[x].is_swizzled]
-        pairs = {
-            x: tile.declare(
-                Variable(f"own_{tile.writer.roles.of_output(x)}", "float"), is_constant=False, length=count
-            )
-            for x in swizzled
-            if self._blocks.units and layout.chain.extents[x] == link.extent
-        }
+        paired = [x for x in swizzled if self._blocks.units and layout.chain.extents[x] == link.extent]
+        pairs = {x: Variable(f"own_{tile.writer.roles.of_output(x)}", "float") for x in paired}
+        for own in pairs.values():
+            tile.declare(own, is_constant=False, length=count)
         yield pairs
         for node, own in pairs.items():
             tile.note("#pragma unroll")
             with tile.loop(j := Variable("own_column"), "0", str(count), 2):
                 place = tile.pointers[node], layout.arrays[node].lines, line, self._column(block, j)
-                tile.assign(
-                    code("pair_in_tile({0}, {1}, {2}, {3})", *place),
-                    code("pack({0}[{1}], {0}[{1} + 1])", own, j),
-                )
+                pair = code("pack({0}[{1}], {0}[{1} + 1])", own, j)
+                tile.assign(code("pair_in_tile({0}, {1}, {2}, {3})", *place), pair)
 
     def _own_place(self, i: Expression, j: Expression) -> Expression:
         return plus(times(i, self._blocks.own_columns), j)
@@ -264,19 +236,14 @@ class Product:
         row = self._blocks.units.instruction
         if self._blocks.rows == row.rows:
             return "0", i
-        return code("{0} / {1}", i, row.lane_rows), code(
-            "{0} % {1}", i, row.lane_rows
-        ) if row.lane_rows > 1 else "0"
+        within = code("{0} % {1}", i, row.lane_rows) if row.lane_rows > 1 else "0"
+        return code("{0} / {1}", i, row.lane_rows), within
 
     def _sum(self, sums: Variable, i: Expression, j: Expression) -> Expression:
         blocks = self._blocks
         if not blocks.units:
-            return code(
-                "((float*){0})[{1}]" if blocks.vector > 1 else "{0}[{1}]",
-                sums,
-                self._own_place(i, j),
-                type="float",
-            )
+            template = "((float*){0})[{1}]" if blocks.vector > 1 else "{0}[{1}]"
+            return code(template, sums, self._own_place(i, j), type="float")
         strip, within = self._in_strips(i)
         first = times(strip, blocks.sums * blocks.units.instruction.rows // blocks.rows)
         return code("{0}[{1}]", sums, plus(first, code("at({0}, {1})", within, j)), type="float")

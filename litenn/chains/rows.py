@@ -64,6 +64,10 @@ class Run:
     totals: dict[Node, Total]
     inlined: dict[Node, int]  # ops on outside values, and how many such lie on their longest way
 
+    @property
+    def products(self) -> int:
+        return sum(map(bool, self.members.values()))
+
     def __contains__(self, node: Node) -> bool:
         return node in self.members or node in self.totals
 

@@ -132,16 +132,15 @@ class Tile(Body):
         arrays, index = self.layout.arrays, self.index_of(link, line, column)
         is_real = [*line.is_real, *column.is_real]
         self.is_real = _all(is_real) if is_real else None
-        values = {
-            x: self.value(source, index) for x, source in link.values.items() if not isinstance(x.op, Check)
-        }
+        sources = {x: source for x, source in link.values.items() if not isinstance(x.op, Check)}
+        values = {x: self.value(source, index) for x, source in sources.items()}
         for node, value in values.items():
             self.hold(node, value)
             if node in own:
                 self.assign(own[node], self._or_zero(self._unrounded.get(value, value)))
             elif node in arrays:
                 self._keep(arrays[node], link, index, column, value)
-        if stored := [x for x in link.values if x in self._in_buffers or isinstance(x.op, Check)]:
+        if stored := [x for x in link.values if x in self._in_buffers or x not in sources]:
             with self.only_if(is_real):
                 self.compute_and_store(stored, index)
         self.is_real = None
@@ -174,23 +173,17 @@ class Tile(Body):
         return code("{0} ? {1} : 0", self.is_real, value, type=None) if self.is_real else value
 
     def _element(self, node: Node, index: Index, macro: str, column: Expression | None = None) -> Expression:
-        array, pointer, (lines, width) = (
-            self.layout.arrays[node],
-            self.pointers[node],
-            self.layout.chain.extents[node],
-        )
+        array, pointer = self.layout.arrays[node], self.pointers[node]
+        lines, width = self.layout.chain.extents[node]
         if self.layout.is_in_registers:
             return pointer
         _, part, own = self.unravel(index, (2, lines, width))
-        line, column = (
-            self.integer(Index.combine((self.row_in_tile, part), (lines, 1))),
-            column or self.integer(own),
-        )
+        line = self.integer(Index.combine((self.row_in_tile, part), (lines, 1)))
+        column = column or self.integer(own)
         if array.is_swizzled:
             return code(f"{macro}({{0}}, {array.lines}, {{1}}, {{2}})", pointer, line, column, type=None)
-        return code(
-            "{0}[{1}]", pointer, plus(times(line, array.pitch), column), type=ELEMENT_TYPES[node.dtype].stored
-        )
+        at = plus(times(line, array.pitch), column)
+        return code("{0}[{1}]", pointer, at, type=ELEMENT_TYPES[node.dtype].stored)
 
 
 def plus(a: Expression, b: Expression) -> Expression:

@@ -16,8 +16,8 @@ from litenn.graph import Node, Span, example
 
 _STEPS_AHEAD = 16
 _FRESH_ID = """\
-// The local id, as no `count` is below 0. A compiler cannot know that, and so each link works out its own
-// addresses. Else all would be worked out before the loop, and find no registers.
+// The local id, as no `count` is below 0. A compiler cannot know that, and so works out the links' addresses
+// where they are needed. Else it would do so before the loop, and run out of registers.
 #define fresh_id(count, link) ((uint)get_local_id(0) + ((count) < -(link)))"""
 
 
@@ -43,10 +43,8 @@ def write_chain(
     """`outer` has the plan's nodes for the chain's inputs and results."""
     in_memory, homes = writer.storage
     in_buffers = {own: homes.get(x, x) for own, x in outer.items() if x in in_memory or x in writer.results}
-    writer.storage, writer.roles = (
-        Storage({*in_buffers, *layout.arrays}, in_buffers),
-        naming.Roles(is_one_op=False),
-    )
+    writer.storage = Storage({*in_buffers, *layout.arrays}, in_buffers)
+    writer.roles = naming.Roles(is_one_op=False)
     writer.held_floats = 0 if layout.traits.is_cpu else sum(layout.held.values()) + bool(layout.blocks)
     tile = Tile(writer, layout, in_buffers)
     for own in (x for x in outer if x not in in_buffers):
@@ -57,9 +55,8 @@ def write_chain(
         writer.define(*TILE_MACROS)
     _Writer(tile, steps, weights).write(grid)
     writer.title = naming.wrapped(_title(layout, steps))
-    return writer.finish(
-        "", tile.finished(), grid.groups * layout.chain.rows.members, layout.tiling.group_size
-    )
+    groups = grid.groups * layout.chain.rows.members
+    return writer.finish("", tile.finished(), groups, layout.tiling.group_size)
 
 
 def _title(layout: Layout, steps: Steps | None) -> str:
@@ -77,10 +74,8 @@ class _Writer:
     def __init__(self, tile: Tile, steps: Steps | None, weights: Mapping[Node, Node]) -> None:
         self._tile, self._layout, self._steps, self._weights = tile, tile.layout, steps, weights
         self._has_barriers = not (tile.is_cpu or tile.layout.is_in_registers)
-        self._on_chip, self._spilled = (
-            Variable("on_chip", is_fixed=True),
-            Variable("spilled", "__global uint4*"),
-        )
+        self._on_chip = Variable("on_chip", is_fixed=True)
+        self._spilled = Variable("spilled", "__global uint4*")
         self._held: dict[Node, Variable] = {}
         self._read: list[Array] = []  # since the last barrier
         self._written: list[Array] = []
@@ -95,14 +90,11 @@ class _Writer:
         self._write_links(layout.once)
         with tile.loop(tile.first_row, tile.start, tile.end, rows, self._has_barriers):
             if tile.is_ragged:
-                tile.count = tile.let(
-                    "rows_in_tile", code("min({0}, {1} - {2})", rows, tile.end, tile.first_row)
-                )
+                left = code("min({0}, {1} - {2})", rows, tile.end, tile.first_row)
+                tile.count = tile.let("rows_in_tile", left)
             self._write_links(layout.chain.before)
             with self._each_step(self._steps) if self._steps else nullcontext():
-                count = tile.value(self._steps.time, Index()) if self._steps else tile.first_row
-                is_fresh = self._has_barriers and (layout.saves_registers or not self._steps)
-                self._write_links(layout.links, count if is_fresh else None)
+                self._write_links(layout.links, self._counter())
             self._write_links(layout.chain.after)
         tile.note("\n// A later kernel adds up the parts of all groups, in a fixed order." * bool(totals))
         for node, total in totals.items():
@@ -116,15 +108,11 @@ class _Writer:
             tile.id = tile.let("id", code("get_local_id(0)", type=None), "uint")
         if rows.members > 1:
             each = argument(grid.groups, "groups_a_member")
-            tile.member, own = (
-                tile.index(code("{0} / {1}", own, each), rows.members, "member"),
-                code("{0} % {1}", own, each),
-            )
-        share = argument(grid.share, "rows_a_group")
+            tile.member = tile.index(code("{0} / {1}", own, each), rows.members, "member")
+            own = code("{0} % {1}", own, each)
+        share, count = argument(grid.share, "rows_a_group"), argument(rows.each, "rows")
         tile.start = tile.let("start", code("{0} * {1}", own, share))
-        tile.end = tile.let(
-            "end", code("min({0} + {1}, {2})", tile.start, share, argument(rows.each, "rows"))
-        )
+        tile.end = tile.let("end", code("min({0} + {1}, {2})", tile.start, share, count))
 
     def _declare_memory(self) -> None:
         tile, layout = self._tile, self._layout
@@ -144,17 +132,12 @@ class _Writer:
         count = tile.let("steps", code("min({0}, {1})", left, tile.writer.argument(steps.most, "most_steps")))
 
         def go_to(step: Expression) -> None:
-            tile.hold(
-                steps.time,
-                tile.let("now", code("{0} + {1}" if steps.times.step > 0 else "{0} - {1}", first, step)),
-            )
+            now = code("{0} + {1}" if steps.times.step > 0 else "{0} - {1}", first, step)
+            tile.hold(steps.time, tile.let("now", now))
 
         loads = [x for link in layout.links for x in link.early if layout.is_in_registers]
-        ahead = (
-            min(_STEPS_AHEAD, layout.traits.family.spare_registers // len({x.op for x in loads}))
-            if loads
-            else 0
-        )
+        sources = len({x.op for x in loads})
+        ahead = sources and min(_STEPS_AHEAD, layout.traits.family.spare_registers // sources)
         if ahead < 2:
             with tile.loop(done, "0", count, 1, self._has_barriers):
                 go_to(done)
@@ -174,15 +157,24 @@ class _Writer:
                 tile.hold_early(early, i)
                 yield
 
-    def _write_links(self, links: Sequence[Link], count: Expression | None = None) -> None:
-        """With a loop's `count`, each gets a fresh id."""
+    def _counter(self) -> Expression | None:
+        """Of the innermost loop, if fresh ids follow from it. A scan has registers to spare, as a rule."""
+        if not self._has_barriers or (self._steps and not self._layout.saves_registers):
+            return None
+        return self._tile.value(self._steps.time, Index()) if self._steps else self._tile.first_row
+
+    def _fresh_id(self, counter: Expression, link: int) -> Variable:
+        return self._tile.declare(Variable("own_id", "uint"), code("fresh_id({0}, {1})", counter, link))
+
+    def _write_links(self, links: Sequence[Link], counter: Expression | None = None) -> None:
+        """With a loop's `counter`, they get a fresh id. Where registers are few, each gets its own."""
         tile, arrays, own_id = self._tile, self._layout.arrays, self._tile.id
+        if counter and not self._layout.saves_registers:
+            tile.id, counter = self._fresh_id(counter, 0), None
         for number, link in enumerate(links):
             read, written = ([arrays[x] for x in each if x in arrays] for each in (link.reads, link.values))
-            is_overwriting = any(
-                x.overlaps(other) for x in written for other in (*self._read, *self._written)
-            )
-            if is_overwriting or any(x in self._written for x in read):
+            touched = self._read + self._written
+            if any(x in self._written for x in read) or any(x.overlaps(y) for x in written for y in touched):
                 self._barrier()
             self._read, self._written = self._read + read, self._written + written
             tile.note(f"\n// {link.caption}")
@@ -190,10 +182,7 @@ class _Writer:
                 tile.declare_array(array, self._spilled if array.is_spilled else self._on_chip)
             tile.members = link.values
             with self._block():
-                if count:
-                    tile.id = tile.declare(
-                        Variable("own_id", "uint"), code("fresh_id({0}, {1})", count, number)
-                    )
+                tile.id = self._fresh_id(counter, number) if counter else tile.id
                 self._write_link(link)
             tile.release(link.values)
         tile.id = own_id

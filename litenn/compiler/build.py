@@ -47,9 +47,8 @@ def compile_program(program: Program, traits: Traits, options: Options = Options
     target = Target(program.outputs[0].device, traits)
     lowering = Lowering(target, program.inputs, set(program.numbers), rounded)
     if options.specialize and traits.joins_rows and not options.keep_all:
-        _lower_chains(
-            lowering, recorded, [x for find in chain_finders for x in find(program, target, rounded)]
-        )
+        chains = [x for find in chain_finders for x in find(program, target, rounded)]
+        _lower_chains(lowering, recorded, chains)
     lowering.copy(program.outputs)
     sites = Sites({lowering.lowered[x].base: at for x, at in options.sites.items() if x in lowering.lowered})
     lowered = _exact_copies(lowering, (*program.inputs, *program.numbers, *recorded), program.outputs)

@@ -103,18 +103,15 @@ class Body:
         buffer, c_type = self.writer.input(node, reader=reader), ELEMENT_TYPES[node.dtype].computed
         variable, place = Variable("i", c_type, owner=buffer), self._place(node, buffer, index)
         self.loads.append(index)
-        template, c_type = (
-            packs.LOAD if place[1:] else "{0}[{1}]",
-            "ushort" if node.dtype in NARROW_TYPES else c_type,
-        )
+        template = packs.LOAD if place[1:] else "{0}[{1}]"
+        c_type = "ushort" if node.dtype in NARROW_TYPES else c_type
         return self.from_stored(variable, code(template, buffer, *place, type=c_type), node.dtype)
 
     def from_stored(self, variable: Variable, stored: Expression, dtype: DType) -> Expression:
         if dtype not in NARROW_TYPES:
             return self._let(variable, stored)
-        return self._decoded(
-            variable, self._let(Variable("bits", "ushort", owner=variable.owner), stored), dtype
-        )
+        bits = self._let(Variable("bits", "ushort", owner=variable.owner), stored)
+        return self._decoded(variable, bits, dtype)
 
     def compute_and_store(self, nodes: Sequence[Node], index: Index) -> None:
         """All loads come before all stores, since a result may overwrite an input."""

@@ -12,9 +12,8 @@ _functions: dict[str, str] = {}
 def define(text: str) -> str:
     """Make one function available, and return its name."""
     head = next(line for line in text.splitlines() if line and not line.startswith("//"))
-    name = (
-        (head.partition(")) ")[2] if head.startswith("__attribute__") else head).partition("(")[0].split()[-1]
-    )
+    signature = head.partition(")) ")[2] if head.startswith("__attribute__") else head
+    name = signature.partition("(")[0].split()[-1]
     _functions[name] = text.strip()
     return name
 

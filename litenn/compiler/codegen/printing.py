@@ -70,11 +70,8 @@ class Printer:
             case Loop(_, counter, step, True):
                 name = self.declare(counter)
                 *lines, end = self._block("do ", statement.body)
-                yield from (
-                    f"int {name} = {values[0]};",
-                    *lines,
-                    f"{end} while (({name} += {step}) < {values[1]});",
-                )
+                yield f"int {name} = {values[0]};"
+                yield from (*lines, f"{end} while (({name} += {step}) < {values[1]});")
             case Loop(_, counter, step):
                 outer, name = len(self._declared), self.declare(counter)
                 advance = f"{name}++" if step == 1 else f"{name} += {step}"

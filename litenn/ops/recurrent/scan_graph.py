@@ -129,9 +129,8 @@ class LoopBuilder:
     def _can_move(self, node: Node) -> bool:
         """Whether one op can compute it for all steps."""
         changing = [x.base for x in (node, *node.inputs) if x in self._changing]
-        return isinstance(node.op, Contract | Formula | Convert | View | Pad | Concat) and self._fits(
-            *changing
-        )
+        has_rule = isinstance(node.op, Contract | Formula | Convert | View | Pad | Concat)
+        return has_rule and self._fits(*changing)
 
     def _before_the_loop(self) -> set[Node]:
         """What follows from the sequences alone."""

@@ -12,6 +12,7 @@ from litenn.graph import BFLOAT16, FLOAT32, Node, ceil_div, lifted
 from litenn.ops.matrix_units import MatrixUnits
 
 _CPU_BYTES = 256 << 10  # of a work-item's stack
+_CPU_GROUPS = 64  # that are worth their parts of the totals
 _WORKING_REGISTERS = 64
 _MOST_ROWS = 1 << 14  # of a work-group. Longer sums would lose digits
 _MOST_PARTS = 4
@@ -59,9 +60,9 @@ class Layout:
         return 1 if self.traits.is_cpu else max(most, 1)
 
     def turns(self, rows: int, members: int) -> int:
-        """The tiles of each work-group. A CPU's threads get several groups, in case one falls behind."""
-        groups = self.traits.compute_units * (4 if self.traits.is_cpu else self.resident)
-        tile = self.tiling.rows
+        """The tiles of each work-group. A CPU's few threads get several groups, in case one falls behind."""
+        cores, tile = self.traits.compute_units, self.tiling.rows
+        groups = max(min(4 * cores, _CPU_GROUPS), cores) if self.traits.is_cpu else cores * self.resident
         return lifted(_turns, ceil_div(rows, tile), members, groups, _MOST_ROWS // tile)
 
     def parts(self, total: Node) -> int:

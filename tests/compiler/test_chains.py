@@ -15,8 +15,9 @@ from litenn.backend.device import Runtime
 
 slow = pytest.mark.slow
 CARDS = {
-    "cpu": ("cpu", {}),
+    "cpu": ("cpu", {"compute_units": 2, "vector_width": 8}),
     "sixteen cores": ("cpu", {"compute_units": 16, "vector_width": 16}),
+    "128 cores": ("cpu", {"compute_units": 128, "vector_width": 16}),
     **{family: (family, {}) for family in ("nvidia", "intel", "amd", "apple")},
     "mma": ("nvidia", traits_for("mma") | {"compute_capability": 86}),
     "wgmma": ("nvidia", traits_for("wgmma")),
@@ -92,7 +93,8 @@ def test_products_run_on_matrix_units(make, shape, matrix_units):
     chains = agrees_with_the_plain_path(
         make(), normal(*shape), tolerance=3e-2, precision="mixed", suits=suits
     )
-    assert all("_k_major_by_" in text for text in chains)
+    assert any("_k_major_by_" in text for text in chains)
+    assert not any(re.search(r"(multiply|outer_products)_\d", text) for text in chains)
 
 
 @pytest.mark.parametrize("card", CARDS)

@@ -79,7 +79,7 @@ def test_no_kernel_of_a_benchmark_net_spills(net, card):
 
 
 @pytest.mark.parametrize("card", [*CARDS.values(), *MATRIX_CARDS.values()], ids=[*CARDS, *MATRIX_CARDS])
-@pytest.mark.parametrize("net", ["narrow", "cell", "linear", "residual", "poisson"])
+@pytest.mark.parametrize("net", ["narrow", "cell", "linear", "ode"])
 @pytest.mark.sweep(5)
 def test_no_chain_spills(net, card):
     with dry_run(card.family, **card.traits) as sources, nn.precision("mixed"):

@@ -393,7 +393,8 @@ def test_mixed_precision_does_not_round_a_carry():
 
 @pytest.mark.many_barriers
 @only(*TENSOR_CORES)
-def test_a_weight_is_rounded_once_for_matrix_units(matrix_units):
+def test_a_weight_is_rounded_once_for_matrix_units(matrix_units, device, monkeypatch):
+    monkeypatch.setattr(device, "traits", device.traits._replace(joins_rows=False))  # a launch for each step
     h, xs, w = map(nn.tensor, (normal(64, 256), normal(3, 64, 256), normal(256, 256) / 16))
 
     def run(loop):

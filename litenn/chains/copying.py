@@ -13,6 +13,7 @@ from litenn.compiler.target import Target
 from litenn.graph import (
     BFLOAT16,
     CONSTANT,
+    FLOAT16,
     FLOAT32,
     STORED,
     Check,
@@ -37,7 +38,8 @@ class _WholeRows(Target):
 def may_round(node: Node, rounded: Rounding) -> bool:
     """Whether it is a product whose operands may be bfloat16."""
     is_allowed = isinstance(node.op, Contract) and node.op.precision in ("bf16", "mixed")
-    return is_allowed and node not in rounded.exact_products
+    is_float16 = all(graph.unwidened(x).dtype == FLOAT16 for x in node.inputs)  # which has more digits
+    return is_allowed and not is_float16 and node not in rounded.exact_products
 
 
 class Copier:

@@ -80,7 +80,7 @@ def row_counts(node: Node) -> list[int] | None:
     """For each input, into how many rows it can be cut with the result. None if no chain can hold the op."""
     op, shape = node.op, node.shape
     if isinstance(op, Reduction | Moments):
-        return [math.prod(node.inputs[0].shape[: min(op.axes)])]
+        return [math.prod(node.inputs[0].shape[: min(op.axes, default=None)])]
     if not (isinstance(op, Inline) and is_inline(node)):
         return None
     if isinstance(op, Gather):

@@ -195,6 +195,21 @@ def test_a_scans_chain_serves_other_lengths_and_batches(each_style):
             assert max(errors([x.numpy() for x in jitted(xs)], expected)) < 1e-4
 
 
+def test_a_scan_takes_the_variance_of_a_number():
+    ys = nn.scan(lambda h, x: (h + x, (h + x).var() + h), 0.0, nn.tensor([1.0, 2.0, 3.0]))[1]
+    assert ys.tolist() == [0, 1, 3]
+
+
+def test_float16_operands_keep_their_digits():
+    def function(x, weight):
+        x, weight = x.astype("float16"), weight.astype("float16")
+        return x @ weight @ weight
+
+    with chains_everywhere(lambda tiling: tiling.units), nn.precision("mixed"):
+        (text,) = chains_of(function, (4096, 32), (32, 32), card="mma")
+    assert "bf16" not in text
+
+
 def test_a_bad_index_in_a_scans_kernel_raises(each_style):
     table, layer = nn.tensor(normal(5, 20)), nn.Dense(20, 20)
 

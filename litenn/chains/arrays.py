@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from litenn.chains.blocks import whole
 from litenn.chains.links import LoadWeight
-from litenn.graph import Node
+from litenn.graph import Node, round_up
 
 _SLACK = 1024  # bytes. A CPU's blocks read on past the last line, into sums that nobody uses
 
@@ -24,7 +23,7 @@ class Array:
 
     @property
     def bytes(self) -> int:
-        return whole(self.lines * self.pitch * self.node.dtype.itemsize, 64)
+        return round_up(self.lines * self.pitch * self.node.dtype.itemsize, 64)
 
     @property
     def may_spill(self) -> bool:

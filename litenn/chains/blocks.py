@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import helpers, templates
-from litenn.graph import ceil_div
+from litenn.graph import ceil_div, round_up
 from litenn.ops.matrix_units import MatrixUnits
 
 STEP = 16  # of K in a matrix instruction
@@ -79,10 +79,6 @@ class Blocks(NamedTuple):
         return helpers.define(templates.render("chains/multiply.cl", blocks=self, **values))
 
 
-def whole(size: int, step: int) -> int:
-    return ceil_div(size, step) * step
-
-
 @functools.lru_cache(maxsize=4096)
 def best_blocks(shape: Shape, units: MatrixUnits | None, traits: Traits, group_size: int) -> Blocks | None:
     most = 16 if traits.family.has_few_registers and not units else 64 if shape.is_total else 32  # sums
@@ -97,14 +93,14 @@ def _on_a_cpu(shape: Shape, vector: int) -> Iterator[Blocks]:
     """A block is some whole rows. It needs ten sums to keep the multipliers busy, and few loads."""
     for rows, panel in _CPU_SHAPES:
         if rows * panel <= (24 if vector == 16 else 12) and (shape.is_total or shape.height % rows == 0):
-            height, width = whole(shape.height, rows), whole(shape.width, panel * vector)
+            height, width = round_up(shape.height, rows), round_up(shape.width, panel * vector)
             steps = height // rows * width // (panel * vector) * (shape.k + 4)
             each = max(rows * panel / 2, (rows + panel) * 0.7, 4.5, panel * vector / 6)
             yield Blocks(height, width, rows, width, Cycles(steps * each), None, vector, panel)
 
 
 def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[Blocks]:
-    height, width = whole(shape.height, 4 if shape.is_total else 1), whole(shape.width, 4)
+    height, width = round_up(shape.height, 4 if shape.is_total else 1), round_up(shape.width, 4)
     for rows, columns in itertools.product((8, 4, 2, 1), (8, 4, 1)):
         if rows * columns <= most and height % rows == width % columns == 0:
             count = height // rows * width // columns
@@ -117,7 +113,7 @@ def _on_lanes(shape: Shape, group_size: int, most: int) -> Iterator[Blocks]:
 def _on_units(shape: Shape, units: MatrixUnits, group_size: int, most: int) -> Iterator[Blocks]:
     """Each crew reads its operands from local memory, at 128 bytes a cycle."""
     row, crews = units.instruction, group_size // units.instruction.lanes
-    height, width = whole(shape.height, row.rows), whole(shape.width, STEP)
+    height, width = round_up(shape.height, row.rows), round_up(shape.width, STEP)
     for rows, columns in itertools.product((8, 16, 32, 64), range(STEP, width + 1, STEP)):
         is_aligned = (
             not (row.is_async and shape.is_transposed)

@@ -12,6 +12,7 @@ from litenn.compiler.loop import RowProgram
 from litenn.compiler.passes.activations import Rounding, rounding
 from litenn.compiler.target import Target
 from litenn.graph import Check, Node, Pick, Program, Span
+from litenn.ops.matrix.contraction import Contract
 
 FEWEST_ROWS = 1024  # with fewer, a product is better off sharing its columns among the cores too
 _LARGEST_WEIGHT = 128 * 128  # but in a scan. With a larger one, a product does not wait for memory anyway
@@ -116,13 +117,14 @@ def _runs(nodes: Sequence[Node], rows: Rows) -> Iterator[Run]:
     finder = _Finder(rows)
     for node in nodes:
         waits = any(x.base in finder.later for x in node.inputs)
+        is_product = isinstance(node.op, Contract)
         if not finder.follows(node):
-            if as_products(node):
+            if is_product:
                 finder.add(node)
             elif finder.run.members and (node.size == 1 or rows.divide(node.size)):
                 finder.inline(node)
         elif waits or isinstance(node.op, Check) or not finder.add(node):
-            if as_products(node) and (fresh := _Finder(rows)).add(node):
+            if is_product and (fresh := _Finder(rows)).add(node):
                 yield finder.finished()
                 finder = fresh
                 continue

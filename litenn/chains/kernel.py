@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from litenn import graph
-from litenn.chains.blocks import STEP, Blocks, whole
+from litenn.chains.blocks import STEP, Blocks
 from litenn.chains.copying import Copier, may_round
 from litenn.chains.costs import MOST_CYCLES, Search, kernel_cycles
 from litenn.chains.layout import Layout
@@ -18,7 +18,7 @@ from litenn.compiler.codegen import Draft, KernelWriter, naming
 from litenn.compiler.loop import RowProgram
 from litenn.compiler.passes.activations import Rounding
 from litenn.compiler.target import Target
-from litenn.graph import BFLOAT16, FLOAT32, Kernel, Node, Scope, Span, Spec, ceil_div
+from litenn.graph import BFLOAT16, FLOAT32, Kernel, Node, Scope, Span, Spec, ceil_div, round_up
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.matrix_units import probe
 from litenn.ops.reduce.primitives import Sum
@@ -143,7 +143,7 @@ def _in_lines(op: Multiply, weight: Node, blocks: Blocks, layout: Layout) -> Nod
     weight = graph.permuted(weight, (0, 2, 1)) if op.is_k_major and not blocks.units else weight
     members, lines, width = weight.shape
     if blocks.units:
-        shape, dtype = (members, whole(lines, STEP), whole(width, STEP)), BFLOAT16
+        shape, dtype = (members, round_up(lines, STEP), round_up(width, STEP)), BFLOAT16
     else:
         shape, dtype = (members, lines, layout.weight_pitch(blocks.width)), FLOAT32
     own = padded(graph.converted(weight, dtype), [*map(Span, weight.shape)], shape)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.chains.arrays import Array, allocate, bytes_for, peak_bytes
-from litenn.chains.blocks import STEP, Blocks, Shape, best_blocks, whole
+from litenn.chains.blocks import STEP, Blocks, Shape, best_blocks
 from litenn.chains.links import AddUp, Chain, Link, LoadWeight, Multiply
 from litenn.compiler.codegen.local_memory import HOPPER_BYTES, usable_bytes
-from litenn.graph import BFLOAT16, FLOAT32, Node, ceil_div, lifted
+from litenn.graph import BFLOAT16, FLOAT32, Node, ceil_div, lifted, round_up
 from litenn.ops.matrix_units import MatrixUnits
 
 _CPU_BYTES = 256 << 10  # of a work-item's stack
@@ -79,11 +79,11 @@ class Layout:
 
     def padded_width(self, link: Link) -> int:
         is_swizzled = any(x in self.arrays and self.arrays[x].is_swizzled for x in link.values)
-        return whole(link.extent.width, STEP if is_swizzled else 1)
+        return round_up(link.extent.width, STEP if is_swizzled else 1)
 
     def weight_pitch(self, width: int) -> int:
         """Of a float32 weight. A product for matrix units may have to fill their padding."""
-        return whole(width, STEP if self.tiling.units else 1)
+        return round_up(width, STEP if self.tiling.units else 1)
 
     def weight_tile(self, link: Link) -> Array | None:
         return next((self.arrays[x] for x in link.reads if isinstance(x.op, LoadWeight)), None)
@@ -105,17 +105,17 @@ class Layout:
     def _array(self, x: Node, first: int) -> Array:
         (lines, width), is_factor, units = self.chain.extents[x], x in self.chain.factors, self.tiling.units
         if isinstance(x.op, LoadWeight) and x.dtype == FLOAT32:
-            return Array(x, lines, width, self.weight_pitch(whole(width, 4)), False, first, first)
+            return Array(x, lines, width, self.weight_pitch(round_up(width, 4)), False, first, first)
         if isinstance(x.op, LoadWeight):
-            return Array(x, whole(lines, STEP), width, whole(width, 64), True, first, first)
+            return Array(x, round_up(lines, STEP), width, round_up(width, 64), True, first, first)
         lines *= self.tiling.rows
         if units and is_factor and x.dtype == BFLOAT16:
-            padded = whole(lines, max(STEP, units.instruction.rows))
+            padded = round_up(lines, max(STEP, units.instruction.rows))
             if padded > lines and self.chain.totals:
                 raise Unfit  # which would add up the lines that nothing writes
-            return Array(x, padded, width, whole(width, 64), True, first, first)
+            return Array(x, padded, width, round_up(width, 64), True, first, first)
         # On a GPU, an odd number of vectors spreads a column over the banks.
-        pitch = whole(width, self.traits.vector_width) if self.traits.is_cpu else whole(width, 4) | 4
+        pitch = round_up(width, self.traits.vector_width) if self.traits.is_cpu else round_up(width, 4) | 4
         return Array(x, lines, width, pitch if is_factor or width > 8 else width, False, first, first)
 
     def _cut_into_blocks(self, link: Link) -> None:

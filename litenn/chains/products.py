@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 from litenn.chains.arrays import Array
-from litenn.chains.blocks import STEP, whole
+from litenn.chains.blocks import STEP
 from litenn.chains.links import AddUp, Link, Multiply
 from litenn.chains.tile import IN_VECTORS, Column, Conditions, Tile, plus, times
 from litenn.compiler.codegen import Expression, Index, Variable, code
-from litenn.graph import Node
+from litenn.graph import Node, round_up
 from litenn.ops.matrix_units import TileLayout
 
 
@@ -104,7 +104,7 @@ class Product:
         a, b = layout.arrays[self._node.inputs[0]], layout.weight_tile(self._link)
         if b and b.is_swizzled:
             order: TileLayout = "k_major" if cast(Multiply, self._node.op).is_k_major else "transposed"
-            self._on_units(sums, block, (a, b), ("k_major", order), whole(a.width, STEP))
+            self._on_units(sums, block, (a, b), ("k_major", order), round_up(a.width, STEP))
             return
         if b:
             own = self._operand(b, block.first_column)

@@ -1,6 +1,5 @@
 """The statements for one tile: its arrays, the loops over them, and a link's work on one element."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple, cast
@@ -9,7 +8,7 @@ from litenn import graph
 from litenn.chains.arrays import Array
 from litenn.chains.layout import Layout
 from litenn.chains.links import LONGEST_UNROLLED, Link, Outside
-from litenn.compiler.codegen import Body, Expression, Index, KernelWriter, Variable, code
+from litenn.compiler.codegen import Body, Expression, Index, KernelWriter, Variable, all_of, code
 from litenn.graph import ELEMENT_TYPES, NARROW_TYPES, Check, Node, ceil_div
 
 IN_VECTORS = "#pragma clang loop vectorize(assume_safety) interleave_count(1)"
@@ -83,7 +82,7 @@ class Tile(Body):
         return code("{0} * {1}", self.count, each) if self.is_ragged else str(self.layout.tiling.rows * each)
 
     def only_if(self, conditions: Conditions) -> AbstractContextManager[None]:
-        return self.branch(_all(conditions)) if conditions else nullcontext()
+        return self.branch(all_of(conditions)) if conditions else nullcontext()
 
     @contextmanager
     def each(self, label: str, count: Expression | int, pragma: str = "") -> Iterator[Expression]:
@@ -131,7 +130,7 @@ class Tile(Body):
         """The link's values at one place. Those with a place of their `own` go there, not to their arrays."""
         arrays, index = self.layout.arrays, self.index_of(link, line, column)
         is_real = [*line.is_real, *column.is_real]
-        self.is_real = _all(is_real) if is_real else None
+        self.is_real = all_of(is_real) if is_real else None
         sources = {x: source for x, source in link.values.items() if not isinstance(x.op, Check)}
         values = {x: self.value(source, index) for x, source in sources.items()}
         for node, value in values.items():
@@ -192,7 +191,3 @@ def plus(a: Expression, b: Expression) -> Expression:
 
 def times(a: Expression, factor: int) -> Expression:
     return a if a == "0" else code("{0} * {1}", a, factor)
-
-
-def _all(conditions: Conditions) -> Expression:
-    return functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from litenn.graph.copies import reshaped
 from litenn.graph.nodes import CONSTANT, Node, Op, Pick, broadcast, constant, pass_on_role, permuted, viewed
 from litenn.graph.rewriting import Before, Rewriting, view_into
-from litenn.graph.scope import current_scope
+from litenn.graph.scope import in_scope
 from litenn.graph.view import View
 
 R = TypeVar("R")
@@ -51,11 +51,8 @@ class Batching(Rewriting):
 
 def by_rule(node: Node, rule: Callable[..., R], inputs: Sequence[Node]) -> R:
     """`rule(*inputs)`, whose nodes belong to the same call as `node`, under the same names."""
-    token = current_scope.set(node.scope)
-    try:
+    with in_scope(node.scope):
         result = rule(*inputs)
-    finally:
-        current_scope.reset(token)
     for old, new in ((node, result), *zip(node.inputs, inputs)):
         if isinstance(new, Node):
             pass_on_role(node, old, new)

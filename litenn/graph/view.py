@@ -154,6 +154,10 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return (dividend + divisor - 1) // divisor
 
 
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
 def powers_of_two(limit: int) -> list[int]:
     return [1 << exponent for exponent in range(limit.bit_length())]
 

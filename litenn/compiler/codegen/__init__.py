@@ -2,7 +2,7 @@
 
 from litenn.compiler.codegen.body import Body
 from litenn.compiler.codegen.drafts import Draft, HostCall
-from litenn.compiler.codegen.expressions import Expression, Variable, code
+from litenn.compiler.codegen.expressions import Expression, Variable, all_of, code
 from litenn.compiler.codegen.index import Index
 from litenn.compiler.codegen.items import for_each_item
 from litenn.compiler.codegen.terms import Add
@@ -19,6 +19,7 @@ __all__ = [
     "Setting",
     "Storage",
     "Variable",
+    "all_of",
     "code",
     "for_each_item",
 ]

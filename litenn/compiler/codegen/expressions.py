@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -80,6 +80,10 @@ def code(template: str, *operands: Expression | int, type: str | None = "int") -
     values = tuple(str(each) if isinstance(each, int) else each for each in operands)
     is_first = template == "{0}" or (template in _NEUTRAL and values[1] == _NEUTRAL[template])
     return values[0] if is_first else Code(template, values, type)
+
+
+def all_of(conditions: Iterable[Expression]) -> Expression:
+    return functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions)
 
 
 def parts(expression: Expression) -> Iterator[Expression]:

@@ -25,7 +25,6 @@ from litenn.graph import (
     Shape,
     Span,
     View,
-    current_scope,
 )
 
 _WORTH_FOLLOWING = 1 << 14  # elements. Fewer stay in a cache, and a result may need a launch to turn it back
@@ -62,11 +61,8 @@ class Lowering:
             elif isinstance(node.op, View):
                 self.lowered[node] = self._view(node, self.lowered[node.base])
             else:
-                token = current_scope.set(node.scope)
-                try:
+                with graph.in_scope(node.scope):
                     self._copy_op(node)
-                finally:
-                    current_scope.reset(token)
 
     def replace(self, new: Mapping[Node, Node]) -> None:
         """Give recorded nodes the lowered ones of others that have their values."""

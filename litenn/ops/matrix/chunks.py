@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from litenn import graph
 from litenn.compiler.target import Target
-from litenn.graph import BFLOAT16, FLOAT16, DType, Node, Shape, Span, ceil_div
+from litenn.graph import BFLOAT16, FLOAT16, DType, Node, Shape, Span, round_up
 from litenn.ops.matrix_units import CHUNK, OPERAND_TYPES, working_units
 from litenn.ops.shape.slicing import padded
 
@@ -23,12 +23,12 @@ def pipelined_type(target: Target, precision: str, a: Node, b: Node, products: i
 
 
 def whole_chunks(size: int) -> int:
-    return ceil_div(size, CHUNK) * CHUNK
+    return round_up(size, CHUNK)
 
 
 def padded_length(size: int) -> int:
     """Whole chunks. A long row that needs padding anyway gets whole lines of the cache, which move sooner."""
-    return ceil_div(size, _LINE) * _LINE if size > _LINE**2 and size % CHUNK else whole_chunks(size)
+    return round_up(size, _LINE) if size > _LINE**2 and size % CHUNK else whole_chunks(size)
 
 
 def is_aligned(x: Node, axis: int) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from litenn.backend.traits import Traits
 from litenn.compiler.codegen import Draft, KernelWriter, helpers, templates
-from litenn.graph import Node, ceil_div, example
+from litenn.graph import Node, ceil_div, example, round_up
 from litenn.ops.matrix.problem import Axis, Estimate, MatrixKernel, Problem, as_seen_by, merged, run_length
 
 # The largest tile and its panels fit into a second-level cache together. A narrower one takes longer steps.
@@ -116,7 +116,7 @@ def _cycles_of_tile(problem: Problem, tiles: Tiles) -> tuple[float, float]:
 def _cycles_for_a(problem: Problem, tiles: Tiles) -> float:
     """To fetch one float."""
     if tiles.copies_a:
-        return 0.6 * (_rounded(tiles.rows, _STRIP_ROWS) / tiles.rows if tiles.copies_a == "rows" else 1)
+        return 0.6 * (round_up(tiles.rows, _STRIP_ROWS) / tiles.rows if tiles.copies_a == "rows" else 1)
     return 0.45 if _has_long_rows(problem) else min(0.15 + _leap(problem) / 200, 2)
 
 
@@ -166,16 +166,12 @@ def _evened_tiles(tiles: Tiles, rows: int, columns: int) -> Tiles:
 
 def _evened(size: int, most: int, step: int) -> int:
     """The length of the fewest equal parts of `size` that are at most `most` long, in whole steps."""
-    return _rounded(ceil_div(size, ceil_div(size, most)), step)
+    return round_up(ceil_div(size, ceil_div(size, most)), step)
 
 
 def size_class(size: int, width: int) -> int:
     """A CPU's best kernel hardly depends on the batch, once that fills a vector."""
     return width if size <= width else 160 if size <= 1024 else 5120 if size <= 32768 else 163_840
-
-
-def _rounded(size: int, step: int) -> int:
-    return ceil_div(size, step) * step
 
 
 def _packing(problem: Problem, width: int) -> str:

@@ -1,11 +1,10 @@
 """Slices and their adjoint, which pads a tensor to a larger one. Each is the other's gradient."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from litenn import graph
-from litenn.compiler.codegen import Body, Expression, Index, code
+from litenn.compiler.codegen import Body, Expression, Index, all_of, code
 from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor
 from litenn.graph import Inline, Node, Shape, Span, Spec, contiguous_view, literal, sizes_of
@@ -88,8 +87,7 @@ class Pad(Primitive, Inline):
         if not conditions:
             return source()
         result = body.changing_result(str(self.fill))
-        is_inside = functools.reduce(lambda a, b: code("{0} && {1}", a, b), conditions)
-        with body.guarded(is_inside, [*moved.values()]):
+        with body.guarded(all_of(conditions), [*moved.values()]):
             body.assign(result, source())
         return result
 

@@ -12,7 +12,7 @@ from litenn.compiler.codegen import Draft, KernelWriter, templates
 from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.tensor import Tensor
-from litenn.graph import BOOL, DType, Node, Span, ceil_div, size_class
+from litenn.graph import BOOL, DType, Node, Span, ceil_div, round_up, size_class
 from litenn.ops.attention.passes import AttentionPass
 from litenn.ops.matrix.chunks import is_aligned, whole_chunks
 from litenn.ops.matrix_units import CHUNK, OPERAND_TYPES, Instruction, MatrixUnits, working_units
@@ -38,7 +38,7 @@ class Tiles(NamedTuple):
 
     def registers(self, kind: str, sizes: Sequence[int], instruction: Instruction) -> float:
         """For rows of these `sizes`, in q and v: a lane's sums and weights, and what else it holds."""
-        head, value = (ceil_div(size, 16) * 16 for size in sizes)
+        head, value = (round_up(size, 16) for size in sizes)
         features = {"forward": value, "backward_queries": head}.get(kind, head + value)
         columns = features + self.passing * (3 if kind == "forward" else 5) // 2
         for_lines = instruction.registers_a_line * self.stages * self.passing

@@ -12,7 +12,7 @@ from litenn.compiler.target import Target
 from litenn.core.context import context
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, compute_soon, node_of, wrap
-from litenn.graph import FLOAT32, Composite, Node, Span, Spec, ceil_div, decided
+from litenn.graph import FLOAT32, Composite, Node, Span, Spec, ceil_div, decided, round_up
 from litenn.ops.composed import Arrays, Grads, HandFused
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.recurrent.gated import cpu, gpu, layouts
@@ -39,7 +39,7 @@ def recurrence(
     are zeros by default. Past its entry in `lengths`, a row gives zeros and keeps its states.
     """
     _, rows, directions, gates, width = from_input.shape
-    padded_width = ceil_div(width, WIDTH_STEP) * WIDTH_STEP
+    padded_width = round_up(width, WIDTH_STEP)
     target = Target(weight.device, weight.device.traits)
     problem = layouts.Problem(ceil_div(rows, layouts.BLOCK_ROWS), directions, padded_width, 1, gates)
     may_walk = rows and target.traits.walks_sequences

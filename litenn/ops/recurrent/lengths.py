@@ -8,17 +8,17 @@ from litenn.ops.checks import check_range
 from litenn.ops.shape.creation import positions
 
 
-def as_lengths(op: str, lengths: TensorLike, x: Tensor) -> Tensor:
+def as_lengths(op: str, lengths: TensorLike, x: Tensor, name: str = "lengths", x_name: str = "x") -> Tensor:
     """One int32 for each row of `x` (T, B, ...). If a tensor holds a bad one, the next host read raises."""
     steps, rows = x.shape[:2]
     counts = as_tensor(lengths, x.device)
     if counts.shape != (rows,) or (counts.dtype in FLOAT_TYPES and rows):
-        raise ValueError(f"{op}: lengths must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
+        raise ValueError(f"{op}: {name} must be {rows} integers, not {counts.dtype} of shape {counts.shape}")
     counts = counts.astype(INT32)
     if isinstance(lengths, Tensor):
-        check_range(f"{op} (lengths)", counts, steps + 1)
+        check_range(f"{op} ({name})", counts, steps + 1)
     elif not all(0 <= length <= steps for length in np.asarray(lengths)):
-        raise ValueError(f"{op}: lengths must lie between 0 and the {steps} steps of x, not {lengths}")
+        raise ValueError(f"{op}: {name} must lie between 0 and the {steps} steps of {x_name}, not {lengths}")
     return counts
 
 

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from checks import case, integers, normal, positive, together
 
@@ -23,7 +25,24 @@ def weighted(logits, labels, weight):
     return -(targets * weight * np.log(softmax(logits)))[counts].sum() / weight[labels[counts]].sum()
 
 
+def ctc_losses(log_probs, labels, input_lengths, label_lengths, blank=0):
+    """By its definition: every path through the frames that spells the labels."""
+    losses = []
+    for row, (frames, count) in enumerate(zip(input_lengths, label_lengths, strict=True)):
+        paths = itertools.product(range(log_probs.shape[2]), repeat=frames)
+        wanted = [*labels[row, :count]]
+        spelling = (x for x in paths if [c for c, _ in itertools.groupby(x) if c != blank] == wanted)
+        losses.append(-np.logaddexp.reduce([log_probs[range(frames), row, x].sum() for x in spelling]))
+    return np.array(losses)
+
+
 CASES = [
+    case(
+        "ctc_loss",
+        lambda x: nn.ctc_loss(x, [[1, 1], [2, -1]], [4, 3], [2, 1]),
+        lambda x: (ctc_losses(x, np.array([[1, 1], [2, -1]]), [4, 3], [2, 1]) / [2, 1]).mean(),
+        normal(4, 2, 3),
+    ),
     case("cross_entropy", nn.cross_entropy, lambda x, y: cross_entropies(x, y).mean(), LOGITS, LABELS),
     case(
         "cross_entropy smoothed, ignoring a label",

@@ -63,10 +63,16 @@ FAMILIES = [
         "`IndexError` at the next host read.",
     ),
     ("Products and attention", "matmul einsum dense attention", ""),
+    (
+        "Linear algebra",
+        "linalg",
+        "Leading axes are batches, and broadcast. A singular or indefinite matrix raises NumPy's "
+        "`LinAlgError` at the next host read.",
+    ),
     ("Norms and dropout", "layer_norm rms_norm dropout", ""),
     (
         "Losses",
-        "cross_entropy binary_cross_entropy_with_logits mse_loss l1_loss huber_loss",
+        "cross_entropy binary_cross_entropy_with_logits mse_loss l1_loss huber_loss ctc_loss",
         '`reduction` is `"mean"`, `"sum"` or `"none"`.',
     ),
     (

@@ -11,6 +11,7 @@ from litenn import (
     distributed,
     initializer,
     interop,
+    linalg,
     macros,
     onnx,
     optim,
@@ -100,6 +101,7 @@ from litenn.ops.index.lookups import embedding, one_hot, scatter_add, take_along
 from litenn.ops.index.ordering import argsort, permutation, sort
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.matrix.matmul import dense, matmul
+from litenn.ops.recurrent.ctc import ctc_loss
 from litenn.ops.recurrent.scan import scan
 from litenn.ops.reduce.cumsum import cumsum
 from litenn.ops.reduce.losses import (
@@ -196,6 +198,7 @@ __all__ = [
     "conv_transpose2d",
     "cos",
     "cross_entropy",
+    "ctc_loss",
     "cumsum",
     "custom_gradient",
     "cyclic_convroll",
@@ -244,6 +247,7 @@ __all__ = [
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "linalg",
     "linspace",
     "load",
     "load_checkpoint",

@@ -174,6 +174,16 @@ def fourier_transforms() -> Pairs:
     yield nn.istft(nn.stft(signal, 64, 16), 64, 16), signal
 
 
+def linear_algebra() -> Pairs:
+    for shape in ((11, 5, 5), (2, 37, 37), (1, 131, 131)):
+        a, size = _numbers(*shape), shape[-1]
+        definite = (a @ a.swapaxes(1, 2) / size + np.eye(size)).astype(np.float32).astype(np.float64)
+        yield nn.linalg.solve(definite[:, ::-1], a), np.linalg.solve(definite[:, ::-1], a)
+        yield nn.linalg.cholesky(definite), np.linalg.cholesky(definite)
+        values, vectors = (x.numpy() for x in nn.linalg.eigh(definite))
+        yield vectors * values[:, None] @ vectors.swapaxes(1, 2), definite
+
+
 def attention() -> Pairs:
     causal, traits = partial(nn.attention, causal=True), nn.devices.get_current().traits
     # A CPU that has heads for all its cores takes another backward kernel.
@@ -268,6 +278,7 @@ ALL: tuple[Check, ...] = (
     pools,
     cyclic_layers,
     fourier_transforms,
+    linear_algebra,
     attention,
     attention_in_16_bits,
     lstm_and_gru,

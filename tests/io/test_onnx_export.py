@@ -20,8 +20,8 @@ def path(tmp_path):
     return tmp_path / "mon modèle.onnx"
 
 
-# Users' kernels, and a dropout's mask from a seed, are refused.
-EXPORTABLE = [row for row in CASES if not row.name.startswith(("CLKernel", "dropout"))]
+# Users' kernels, eigh, and a dropout's mask from a seed are refused.
+EXPORTABLE = [row for row in CASES if not row.name.startswith(("CLKernel", "dropout", "eigh"))]
 
 
 @pytest.mark.parametrize("row", EXPORTABLE, ids=lambda row: row.name)

@@ -34,5 +34,6 @@ NOT_OPS = """enable_grad grad gradcheck jit load load_checkpoint memory_stats no
 
 def test_every_public_op_has_a_row():
     functions = {name for name in nn.__all__ if inspect.isfunction(getattr(nn, name))}
+    functions |= {*nn.linalg.__all__}
     covered = {name for row in CASES for name in row.name.split()[0].split(",")}
     assert functions - covered - set(NOT_OPS.split()) == set()

@@ -19,6 +19,7 @@ from litenn.compiler import runs
 from litenn.compiler.codegen import rounds
 from litenn.ops.attention import flash
 from litenn.ops.index import sorting
+from litenn.ops.linalg import spectra
 from litenn.ops.matrix import cpu
 from litenn.runtime import binding
 
@@ -137,6 +138,15 @@ def transforms():
     yield nn.irfft(normal(3, 33, 2))
 
 
+def linear_algebra():
+    """Several panels, and both ways in which the reflections take their steps."""
+    a = normal(19, 19) / 8 + np.eye(19, dtype=np.float32)
+    yield from (nn.linalg.solve(a[::-1], normal(19)), nn.linalg.inv(a[::-1]), nn.linalg.cholesky(a))
+    yield nn.linalg.eigh(a)[0]
+    with mock.patch.object(spectra, "_owners", lambda *_: 2):
+        yield nn.linalg.eigh(a[1:, 1:])[0]
+
+
 def training():
     model = nn.Sequential(nn.Dense(9, 17), nn.BatchNorm1D(17), nn.relu, nn.Dropout(0.25), nn.Dense(17, 3))
     optimizer = nn.optim.Adam(model.trainables(), clipnorm=1.0, eps=1e-3)
@@ -213,6 +223,7 @@ JOBS = {f"table of {family}": partial(table, family) for family in FAMILIES} | {
         draws,
         sorts,
         transforms,
+        linear_algebra,
         training,
         merged,
         sixteen_bits,

@@ -17,10 +17,11 @@ GROUP_IN_JOB = code("{0} - {1}", *_PLACE)
 
 
 def can_be_job(draft: Draft) -> bool:
-    """Not if it declares local memory by itself, needs attributes, or has work-groups wait for each other."""
+    """Not if it declares local memory by itself, has attributes or many launches, or its work-groups wait."""
     lines = map(str.strip, _as_job(draft).body.splitlines())
     declares = any(line.startswith("__local ") and "=" not in line for line in lines)
-    return not (declares or draft.attributes) and Special.COUNTERS not in draft.operands
+    is_plain = not (declares or draft.attributes) and draft.launches is None
+    return is_plain and Special.COUNTERS not in draft.operands
 
 
 def joined(name: str, title: str, jobs: Sequence[Draft], are_fixed: Sequence[bool] = ()) -> Draft:

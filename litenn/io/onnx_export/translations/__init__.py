@@ -2,6 +2,7 @@
 
 from litenn.io.onnx_export.translations import (
     elementwise,
+    linalg,
     lstm_and_gru,
     recurrent,
     reductions,
@@ -13,6 +14,7 @@ from litenn.io.onnx_export.translations import (
 
 __all__ = [
     "elementwise",
+    "linalg",
     "lstm_and_gru",
     "recurrent",
     "reductions",

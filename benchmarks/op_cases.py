@@ -164,15 +164,7 @@ def images(batch: Callable[[int], int]) -> Iterator[Case]:
         lambda *inputs: F.conv_transpose2d(*inputs, stride=2, padding=1),
     )
     for kind, size, stride in (("max", 2, 2), ("max", 3, 2), ("max", 13, 1), ("avg", 3, 1)):
-        # With channels last, PyTorch 2.11 gets the gradient of a padded average wrong.
-        options = size, stride, (size - 1) // 2 if kind == "max" else 0
-        ours, theirs = (getattr(side, f"{kind}_pool2d") for side in (nn, F))
-        yield Case(
-            f"{kind}_pool2d of {size}, stride {stride}",
-            [x],
-            lambda x, pool=ours, options=options: pool(x, *options),
-            lambda x, pool=theirs, options=options: pool(x, *options),
-        )
+        yield pool(f"{kind}_pool2d", x, size, stride)
     yield Case(
         "adaptive_avg_pool2d",
         [x],
@@ -197,6 +189,48 @@ def images(batch: Callable[[int], int]) -> Iterator[Case]:
         ("InstanceNorm2D", nn.InstanceNorm2D(128), lambda x, *more: F.instance_norm(x, None, None, *more)),
     ):
         yield Case(name, [x, (128,), (128,)], with_weights(ours), theirs)
+
+
+def volumes(batch: Callable[[int], int]) -> Iterator[Case]:
+    """The layers of a 3D U-Net."""
+
+    def convolution(
+        name: str, inputs: int, outputs: int, side: int, stride: int = 1, groups: int = 1
+    ) -> Case:
+        options = {"stride": stride, "padding": 1, "groups": groups}
+        return Case(
+            f"conv3d, {name}",
+            [(batch(8), inputs, side, side, side), normal(outputs, inputs // groups, 3, 3, 3) / 5],
+            lambda *inputs: nn.conv3d(*inputs, **options),
+            lambda *inputs: F.conv3d(*inputs, **options),
+        )
+
+    yield convolution("1 to 16 channels on 64³", 1, 16, 64)
+    yield convolution("16 channels to 1 on 64³", 16, 1, 64)
+    for channels, side in ((16, 32), (32, 32), (64, 32), (128, 8)):
+        yield convolution(f"{channels} channels on {side}³", channels, channels, side)
+    yield convolution("stride 2", 32, 64, 32, stride=2)
+    yield convolution("depthwise", 64, 64, 32, groups=64)
+    yield convolution("depthwise, stride 2", 64, 64, 32, stride=2, groups=64)
+    yield Case(
+        "conv_transpose3d",
+        [(batch(8), 64, 16, 16, 16), (64, 32, 2, 2, 2)],
+        nn.conv_transpose3d,
+        lambda *inputs: F.conv_transpose3d(*inputs, stride=2),
+    )
+    x = (batch(8), 64, 32, 32, 32)
+    for kind, size, stride in (("max", 2, 2), ("max", 3, 2), ("avg", 2, 2), ("avg", 3, 1)):
+        yield pool(f"{kind}_pool3d", x, size, stride)
+    yield Case("BatchNorm3D", [x, (64,), (64,)], with_weights(nn.BatchNorm3D(64)), their_batch_norm)
+
+
+def pool(name: str, x: Shape, size: int, stride: int) -> Case:
+    # With channels last, PyTorch 2.11 gets the gradient of a padded average wrong.
+    options = size, stride, (size - 1) // 2 if name.startswith("max") else 0
+    ours, theirs = getattr(nn, name), getattr(F, name)
+    return Case(
+        f"{name} of {size}, stride {stride}", [x], lambda x: ours(x, *options), lambda x: theirs(x, *options)
+    )
 
 
 def their_batch_norm(x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor) -> torch.Tensor:
@@ -226,10 +260,16 @@ def between_convolutions(case: Case) -> Case:
     def inside(conv: Callable[..., Any], op: Callable[..., Any]) -> Callable[..., Any]:
         return lambda before, after, x, *more: conv(op(conv(x, before), *more), after)
 
-    (images, _, *pixels), *others = case.inputs
-    ends = [normal(128, 8, 1, 1) / 3, normal(8, 128, 1, 1) / 11, (images, 8, *pixels)]
-    theirs = inside(lambda x, w: F.conv2d(x.contiguous(memory_format=torch.channels_last), w), case.theirs)
-    return Case(f"{case.name}, channels last", [*ends, *others], inside(nn.conv2d, case.ours), theirs, True)
+    def their_conv(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+        return getattr(F, conv)(x.contiguous(memory_format=layout), weight)
+
+    (images, channels, *pixels), *others = case.inputs
+    conv, one_tap = f"conv{len(pixels)}d", [1] * len(pixels)
+    outputs = case.theirs(*(torch.empty(getattr(x, "shape", x), device="meta") for x in case.inputs)).shape[1]
+    ends = [normal(channels, 8, *one_tap) / 3, normal(8, outputs, *one_tap) / 11, (images, 8, *pixels)]
+    ours, theirs = inside(getattr(nn, conv), case.ours), inside(their_conv, case.theirs)
+    return Case(f"{case.name}, channels last", [*ends, *others], ours, theirs, True)
 
 
 def all_cases(on_gpu: bool) -> list[Case]:
@@ -238,5 +278,6 @@ def all_cases(on_gpu: bool) -> list[Case]:
     def batch(size: int) -> int:
         return size if on_gpu else size // 8
 
-    cases = [case for family in (lookups, orders, rows, products, images, warps) for case in family(batch)]
-    return cases + [between_convolutions(case) for case in images(batch) if on_gpu]
+    families = lookups, orders, rows, products, images, volumes, warps
+    cases = [case for family in families for case in family(batch)]
+    return cases + [between_convolutions(case) for case in (*images(batch), *volumes(batch)) if on_gpu]

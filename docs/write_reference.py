@@ -62,7 +62,7 @@ FAMILIES = [
         "read, which `jit` refuses. An index out of range touches no other memory, and raises "
         "`IndexError` at the next host read.",
     ),
-    ("Products and attention", "matmul einsum dense attention", ""),
+    ("Products and attention", "matmul einsum dense attention rotary", ""),
     (
         "Linear algebra",
         "linalg",
@@ -77,9 +77,11 @@ FAMILIES = [
     ),
     (
         "Convolutions and pools",
-        "conv1d conv2d depthwise_conv2d conv_transpose1d conv_transpose2d max_pool1d avg_pool1d "
+        "conv1d conv2d conv3d depthwise_conv2d conv_transpose1d conv_transpose2d conv_transpose3d "
+        "max_pool1d avg_pool1d max_pool3d avg_pool3d "
         "max_pool2d min_pool2d avg_pool2d adaptive_avg_pool2d",
-        "Images are (N, C, H, W), and signals (N, C, L). Sizes, strides and dilations are an int or one "
+        "Signals are (N, C, L), images (N, C, H, W) and volumes (N, C, D, H, W). "
+        "Sizes, strides and dilations are an int or one "
         'for each axis. A pool\'s stride defaults to its size. `padding` is `"valid"`, `"same"`, an int, '
         'or one int or (before, after) pair for each axis. With e = dilation · (size - 1), `"same"` pads '
         "max(e + 2 - max(stride, 2), 0) // 2 before, and after as much as gives ceil(n / stride) "
@@ -99,9 +101,10 @@ FAMILIES = [
     ),
     (
         "Modules",
-        "Module Sequential Dense Conv1D Conv2D ConvTranspose1D ConvTranspose2D DepthwiseConv2D "
-        "SeparableConv2D BatchNorm1D BatchNorm2D LayerNorm RMSNorm GroupNorm InstanceNorm2D Embedding "
-        "PReLU Dropout MultiHeadAttention LSTM GRU",
+        "Module Sequential Dense Conv1D Conv2D Conv3D ConvTranspose1D ConvTranspose2D ConvTranspose3D "
+        "DepthwiseConv2D "
+        "SeparableConv2D BatchNorm1D BatchNorm2D BatchNorm3D LayerNorm RMSNorm GroupNorm InstanceNorm2D "
+        "Embedding PReLU Dropout MultiHeadAttention LSTM GRU",
         "Weights start Glorot-uniform, biases at zero, and embeddings standard normal. `LSTM` and `GRU` "
         "start as PyTorch's do.",
     ),

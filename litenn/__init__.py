@@ -30,25 +30,46 @@ from litenn.modules.attention import MultiHeadAttention
 from litenn.modules.convolutions import (
     Conv1D,
     Conv2D,
+    Conv3D,
     ConvTranspose1D,
     ConvTranspose2D,
+    ConvTranspose3D,
     DepthwiseConv2D,
     SeparableConv2D,
 )
 from litenn.modules.layers import Dense, Dropout, Embedding, PReLU, Sequential
 from litenn.modules.module import Module
-from litenn.modules.norms import BatchNorm1D, BatchNorm2D, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm
+from litenn.modules.norms import (
+    BatchNorm1D,
+    BatchNorm2D,
+    BatchNorm3D,
+    GroupNorm,
+    InstanceNorm2D,
+    LayerNorm,
+    RMSNorm,
+)
 from litenn.modules.recurrent import GRU, LSTM
 from litenn.modules.snake import Snake
 from litenn.modules.sru import SRU, SRUCell
 from litenn.ops.attention import attention
-from litenn.ops.conv.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, depthwise_conv2d
+from litenn.ops.attention.rotary import rotary
+from litenn.ops.conv.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    depthwise_conv2d,
+)
 from litenn.ops.conv.pooling import (
     adaptive_avg_pool2d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
     min_pool2d,
 )
 from litenn.ops.custom.cl_kernel import CLKernel
@@ -146,11 +167,14 @@ __all__ = [
     "SRU",
     "BatchNorm1D",
     "BatchNorm2D",
+    "BatchNorm3D",
     "CLKernel",
     "Conv1D",
     "Conv2D",
+    "Conv3D",
     "ConvTranspose1D",
     "ConvTranspose2D",
+    "ConvTranspose3D",
     "Dense",
     "DepthwiseConv2D",
     "DeviceError",
@@ -186,6 +210,7 @@ __all__ = [
     "augment",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "binary_cross_entropy_with_logits",
     "broadcast_to",
     "categorical",
@@ -194,8 +219,10 @@ __all__ = [
     "concat",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cos",
     "cross_entropy",
     "ctc_loss",
@@ -261,6 +288,7 @@ __all__ = [
     "max",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
     "memory_stats",
@@ -295,6 +323,7 @@ __all__ = [
     "rms_norm",
     "roll",
     "rot90",
+    "rotary",
     "round",
     "rsqrt",
     "save",

@@ -4,7 +4,14 @@ from litenn.core.tensor import Initializer, Tensor, TensorLike
 from litenn.modules.initializers import GlorotUniform
 from litenn.modules.module import Module
 from litenn.ops.arguments import as_int, per_axis
-from litenn.ops.conv.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from litenn.ops.conv.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from litenn.ops.conv.windows import Padding, Sizes, padding_per_axis
 
 
@@ -38,7 +45,7 @@ class _Convolution(Module):
         self.bias = Tensor((out_ch,), bias_init, requires_grad=True) if use_bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
-        op = conv1d if self._rank == 1 else conv2d
+        op = (conv1d, conv2d, conv3d)[self._rank - 1]
         return op(x, self.weight, self.bias, self.stride, self.dilation, self.padding, self.groups)
 
 
@@ -65,7 +72,7 @@ class _TransposedConvolution(_Convolution):
         self.output_padding = per_axis(type(self).__name__, "output_padding", output_padding, self._rank, 0)
 
     def forward(self, x: TensorLike) -> Tensor:
-        op = conv_transpose1d if self._rank == 1 else conv_transpose2d
+        op = (conv_transpose1d, conv_transpose2d, conv_transpose3d)[self._rank - 1]
         options = (self.stride, self.dilation, self.padding, self.groups, self.output_padding)
         return op(x, self.weight, self.bias, *options)
 
@@ -95,6 +102,17 @@ class Conv2D(_Convolution):
     _rank = 2
 
 
+class Conv3D(_Convolution):
+    """`nn.conv3d` with a `weight` of shape (out_ch, in_ch / groups, KD, KH, KW), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `groups` are as in
+    `nn.conv3d`. `weight_init` and `bias_init` are initializers, by default Glorot's and zeros. Without
+    `use_bias`, `bias` is None.
+    """
+
+    _rank = 3
+
+
 class ConvTranspose1D(_TransposedConvolution):
     """`nn.conv_transpose1d` with a `weight` of shape (in_ch, out_ch / groups, K), and a `bias`.
 
@@ -115,6 +133,17 @@ class ConvTranspose2D(_TransposedConvolution):
     """
 
     _rank = 2
+
+
+class ConvTranspose3D(_TransposedConvolution):
+    """`nn.conv_transpose3d` with a `weight` of shape (in_ch, out_ch / groups, KD, KH, KW), and a `bias`.
+
+    `kernel_size` is one int, or one for each axis. `stride`, `dilation`, `padding` and `output_padding` are
+    as in `nn.conv_transpose3d`. `weight_init` and `bias_init` are initializers, by default Glorot's and
+    zeros. Without `use_bias`, `bias` is None.
+    """
+
+    _rank = 3
 
 
 class DepthwiseConv2D(Conv2D):

@@ -112,6 +112,12 @@ class BatchNorm1D(_BatchNorm):
     _ranks, _form = range(2, 4), "(N, {0}) or (N, {0}, L)"
 
 
+class BatchNorm3D(_BatchNorm):
+    """`BatchNorm2D` for (N, C, D, H, W), with the same `in_ch`, `momentum` and `eps`."""
+
+    _ranks, _form = range(5, 6), "(N, {0}, D, H, W)"
+
+
 class GroupNorm(_ChannelNorm):
     """Standardises each of `groups` runs of channels in each example of (N, C, ...).
 

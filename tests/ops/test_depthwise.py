@@ -1,5 +1,7 @@
 """The kernels for narrow groups against NumPy, around the edges of their vectors, packs and bands."""
 
+import math
+
 import numpy as np
 import pytest
 from checks import assert_close, normal
@@ -27,29 +29,54 @@ def channels_last(x):
         ((3, 8, 10, 7), (4, 4), (3, 3), (2, 2), (1, 1), [(1, 1), (1, 1)], channels_last),
         ((1, 16, 5, 3), (8, 8), (3, 1), (1, 1), (1, 1), [(1, 1), (0, 0)], channels_last),
         ((2, 3, 9, 4), (2, 1), (2, 3), (3, 1), (2, 2), [(4, 1), (2, 2)], channels_last),
+        ((2, 2, 4, 5, 11), (1, 1), (3, 2, 3), (2, 1, 1), (1, 1, 1), [(1, 1), (0, 1), (1, 1)], nn.tensor),
+        *(
+            pytest.param(*volume, marks=pytest.mark.slow)
+            for volume in [
+                (
+                    (2, 8, 5, 9, 4),
+                    (1, 1),
+                    (3, 3, 3),
+                    (1, 2, 2),
+                    (2, 1, 1),
+                    [(3, 1), (1, 1), (1, 0)],
+                    channels_last,
+                ),
+                (
+                    (2, 4, 7, 3, 5),
+                    (3, 2),
+                    (2, 2, 3),
+                    (3, 1, 2),
+                    (1, 2, 1),
+                    [(0, 2), (2, 1), (1, 1)],
+                    nn.tensor,
+                ),
+            ]
+        ),
     ],
 )
 def test_all_three_passes(shape, group, taps, stride, dilation, pads, laid_out, device):
-    (images, channels), (outs, ins) = shape[:2], group
-    groups = channels // ins
-    x, weight = normal(*shape), normal(groups, outs, ins, *taps)
+    (images, channels), (outs, ins), rank = shape[:2], group, len(taps)
+    groups, conv = channels // ins, getattr(nn, f"conv{rank}d")
+    x, weight = normal(*shape), normal(groups, outs, ins, math.prod(taps))
     windows = patches(np.float64(x), taps, stride, dilation, pads)
-    windows = windows.reshape(images, groups, ins, *windows.shape[2:])
+    result_shape = (images, groups * outs, *windows.shape[2:-rank])
+    windows = windows.reshape(images, groups, ins, -1, math.prod(taps))
     places = patches(np.arange(1.0, x.size + 1).reshape(shape), taps, stride, dilation, pads)
-    dy = normal(images, groups, outs, *windows.shape[3:5], seed=1)
-    shares = np.einsum("ngoyx,gocji->ngcyxji", dy, weight)
+    dy = normal(images, groups, outs, windows.shape[3], seed=1)
+    shares = np.einsum("ngop,goct->ngcpt", dy, weight)
 
     @nn.jit
     def run(x, weight, dy):
         x, weight = (nn.tensor(each, requires_grad=True) for each in (laid_out(x), weight))
-        y = nn.conv2d(x, weight.reshape(-1, ins, *taps), None, stride, dilation, pads, groups)
+        y = conv(x, weight.reshape(-1, ins, *taps), None, stride, dilation, pads, groups)
         return y + dy, *nn.grad(y, [x, weight], laid_out(dy))
 
     with nn.profile() as profile:
-        y, by_x, by_weight = run(x, weight, dy.reshape(images, -1, *dy.shape[3:]))
-    assert_close(y, (np.einsum("ngcyxji,gocji->ngoyx", windows, weight) + dy).reshape(y.shape))
+        y, by_x, by_weight = run(x, weight, dy.reshape(result_shape))
+    assert_close(y, (np.einsum("ngcpt,goct->ngop", windows, weight) + dy).reshape(y.shape))
     assert_close(by_x, np.bincount(np.int32(places).ravel(), shares.ravel(), x.size + 1)[1:].reshape(shape))
-    assert_close(by_weight, np.einsum("ngcyxji,ngoyx->gocji", windows, dy))
+    assert_close(by_weight, np.einsum("ngcpt,ngop->goct", windows, dy))
     if not device.traits.is_cpu:
         direct = [each.source for each in profile.kernels if "narrow groups" in each.source]
         assert len(direct) == (3 if ins < 8 else 2)

@@ -15,10 +15,10 @@ pytestmark = pytest.mark.slow
 
 def through_a_product(x):
     """The same values."""
-    if x.dtype != np.float32 or x.ndim not in (2, 3, 4) or not x.size:
+    if x.dtype != np.float32 or x.ndim not in (2, 3, 4, 5) or not x.size:
         return x
     same = nn.eye(x.shape[1]).reshape(x.shape[1], x.shape[1], *[1] * (x.ndim - 2))
-    return (nn.dense, nn.conv1d, nn.conv2d)[x.ndim - 2](x, same)
+    return (nn.dense, nn.conv1d, nn.conv2d, nn.conv3d)[x.ndim - 2](x, same)
 
 
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.name)

@@ -146,6 +146,9 @@ CONVOLUTIONS = pytest.mark.parametrize(
         (nn.conv1d, (2, 3, 70), (9, 3, 5), {"dilation": 3, "stride": 2}),
         (nn.conv2d, (2, 8, 6, 6), (16, 8, 1, 1), {"stride": 2}),
         (nn.conv_transpose2d, (2, 8, 5, 4), (8, 3, 4, 4), {}),
+        (nn.conv3d, (2, 8, 5, 4, 6), (16, 8, 3, 3, 3), {"stride": (2, 1, 2)}),
+        (nn.conv3d, (2, 2, 7, 6, 9), (8, 2, 2, 3, 2), {"stride": 2}),
+        (nn.conv_transpose3d, (2, 16, 3, 2, 4), (16, 8, 2, 2, 2), {}),
     ],
 )
 
@@ -200,9 +203,10 @@ def padded_product(x, weight):
         (partial(nn.conv2d, padding=[(2, 0), (1, 3)]), [(3, 8, 5, 6), (16, 8, 3, 3)]),
         (partial(nn.conv2d, stride=2), [(2, 16, 7, 9), (8, 16, 3, 3)]),
         (nn.conv2d, [(5, 8, 1, 9), (8, 8, 3, 3)]),
+        (partial(nn.conv3d, padding=[(2, 0), 1, (0, 1)]), [(2, 8, 3, 4, 5), (8, 8, 3, 3, 3)]),
         (padded_product, [(30, 16), (40, 24)]),
     ],
-    ids=["uneven", "strided", "one row", "matmul"],
+    ids=["uneven", "strided", "one row", "volume", "matmul"],
 )
 @pytest.mark.sweep(3)
 def test_the_loads_give_the_zeros_of_the_padding(function, shapes):
@@ -214,12 +218,13 @@ def test_the_loads_give_the_zeros_of_the_padding(function, shapes):
 
 
 @WGMMA_ONLY
-def test_convolutions_make_no_padded_copy():
+@pytest.mark.parametrize(("conv", "rank"), [(nn.conv2d, 2), (nn.conv3d, 3)])
+def test_convolutions_make_no_padded_copy(conv, rank):
     def two_layers(x, weight):
-        return nn.conv2d(nn.relu(nn.conv2d(x, weight)), weight)
+        return conv(nn.relu(conv(x, weight)), weight)
 
     with dry_run("nvidia", **traits_for("wgmma")) as sources, nn.precision("mixed"):
-        nn.jit(both_passes)(two_layers, whole_numbers(4, 16, 9, 9), whole_numbers(16, 16, 3, 3))
+        nn.jit(both_passes)(two_layers, whole_numbers(4, 16, *[9] * rank), whole_numbers(16, 16, *[3] * rank))
     products = [each.text for each in sources if "stages[" in each.text]
     assert products and all("_END_Y" in text and "_END_X" in text for text in products)
     assert not any("padded" in each.text for each in sources)

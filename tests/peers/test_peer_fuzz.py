@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import litenn as nn
 
 pytestmark = [pytest.mark.peer, pytest.mark.usefixtures("each_style")]
-ranks, channels = st.sampled_from([2, 1]), st.sampled_from([1, 1, 2, 3, 17])
+ranks, channels = st.sampled_from([2, 3, 1]), st.sampled_from([1, 1, 2, 3, 17])
 
 
 def per_axis(data, rank, low, high):
@@ -42,7 +42,9 @@ def compare(ours, theirs, *shapes):
 
 @given(st.data(), ranks, st.integers(1, 3), channels, channels, st.integers(1, 3))
 def test_convolutions(data, rank, batch, inputs, outputs, groups):
-    sizes, taps, stride, dilation = (per_axis(data, rank, 1, high) for high in (21, 5, 4, 3))
+    sizes, taps, stride, dilation = (
+        per_axis(data, rank, 1, high) for high in (21 if rank < 3 else 10, 5, 4, 3)
+    )
     pads = [per_axis(data, 2, 0, 4) for _ in range(rank)]
     name, last_first = f"conv{rank}d", [amount for pair in pads[::-1] for amount in pair]
     compare(
@@ -56,7 +58,9 @@ def test_convolutions(data, rank, batch, inputs, outputs, groups):
 
 @given(st.data(), ranks, channels, channels, st.integers(1, 3))
 def test_transposed_convolutions(data, rank, inputs, outputs, groups):
-    sizes, taps, stride, dilation = (per_axis(data, rank, 1, high) for high in (9, 5, 4, 3))
+    sizes, taps, stride, dilation = (
+        per_axis(data, rank, 1, high) for high in (9 if rank < 3 else 5, 5, 4, 3)
+    )
     pads, name = per_axis(data, rank, 0, 3), f"conv_transpose{rank}d"
     extra = [data.draw(st.integers(0, max(pair) - 1)) for pair in zip(stride, dilation)]
     compare(
@@ -67,18 +71,19 @@ def test_transposed_convolutions(data, rank, inputs, outputs, groups):
     )
 
 
-@given(st.data(), st.sampled_from(["max", "min", "avg"]))
-def test_pools(data, kind):
-    sizes, taps, stride = (per_axis(data, 2, 1, high) for high in (19, 6, 4))
+@given(st.data(), st.sampled_from(["max_pool2d", "max_pool3d", "min_pool2d", "avg_pool2d", "avg_pool3d"]))
+def test_pools(data, name):
+    rank = int(name[-2])
+    sizes, taps, stride = (per_axis(data, rank, 1, high) for high in (19, 6 if rank < 3 else 4, 4))
     pads = [data.draw(st.integers(0, each // 2)) for each in taps]
 
     def theirs(f, x):
-        if kind == "avg":
-            return f.avg_pool2d(x, taps, stride, pads, count_include_pad=False)
-        sign = 1 if kind == "max" else -1
-        return sign * f.max_pool2d(sign * x, taps, stride, pads)
+        if name.startswith("avg"):
+            return getattr(f, name)(x, taps, stride, pads, count_include_pad=False)
+        sign = 1 if name.startswith("max") else -1
+        return sign * getattr(f, f"max_pool{rank}d")(sign * x, taps, stride, pads)
 
-    compare(lambda x: getattr(nn, f"{kind}_pool2d")(x, taps, stride, pads), theirs, (2, 3, *sizes))
+    compare(lambda x: getattr(nn, name)(x, taps, stride, pads), theirs, (2, 3, *sizes))
 
 
 @given(st.data(), st.sampled_from(["bilinear", "nearest", "affine", "unfold"]), st.booleans())

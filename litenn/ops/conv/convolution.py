@@ -1,4 +1,4 @@
-"""Convolutions, plain and transposed, along one or two axes."""
+"""Convolutions, plain and transposed, along one to three axes."""
 
 from litenn.core.operation import named, operation, takes_images
 from litenn.core.tensor import Tensor, TensorLike, device_of
@@ -52,6 +52,23 @@ def conv1d(
     `bias`, `stride`, `dilation`, `padding` and `groups` are as in `conv2d`.
     """
     return _convolution("conv1d", 1, x, weight, bias, stride, dilation, padding, groups)
+
+
+@operation
+def conv3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+    groups: int = 1,
+) -> Tensor:
+    """Slide `weight` (O, C/groups, KD, KH, KW) over `x` (N, C, D, H, W).
+
+    `bias`, `stride`, `dilation`, `padding` and `groups` are as in `conv2d`.
+    """
+    return _convolution("conv3d", 3, x, weight, bias, stride, dilation, padding, groups)
 
 
 @operation
@@ -113,6 +130,27 @@ def conv_transpose1d(
     """
     return _transposed(
         "conv_transpose1d", 1, x, weight, bias, stride, dilation, padding, groups, output_padding
+    )
+
+
+@operation
+def conv_transpose3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 2,
+    dilation: Sizes = 1,
+    padding: Padding = "same",
+    groups: int = 1,
+    output_padding: Sizes = 0,
+) -> Tensor:
+    """The adjoint of `conv3d`, with `weight` (C, O/groups, KD, KH, KW). "same" gives size · stride elements.
+
+    `bias` is (O,). `stride`, `dilation` and `padding` are those of the convolution that it undoes.
+    `output_padding` adds elements at the end, where a stride left the size ambiguous.
+    """
+    return _transposed(
+        "conv_transpose3d", 3, x, weight, bias, stride, dilation, padding, groups, output_padding
     )
 
 

@@ -1,12 +1,18 @@
-const int j = item % TAPS_Y;
-const int channel = item / TAPS_Y % CHANNELS;
-const int first_row = item / (TAPS_Y * CHANNELS) * ROWS_IN_PART;  // rows count (image, y)
+const int j = item % {{ tap_rows }};
+const int channel = item / {{ tap_rows }} % CHANNELS;
+const int first_row = item / ({{ tap_rows }} * CHANNELS) * ROWS_IN_PART;  // rows count (image, {{ "z, " if is_volume }}y)
 
 {{ vector }} sums[TAPS_X] = {0};
 for (int row = first_row; row < min(first_row + ROWS_IN_PART, {{ rows }}); row++) {
+{% if is_volume %}
+    const int volume = row / (OUT_D * OUT_H) * CHANNELS + channel, z = row / OUT_H % OUT_D, y = row % OUT_H;
+    __global const float* pixels = image + (volume * DEPTH + z * STRIDE_Z) * PLANE + y * STRIDE_Y * ROW_STRIDE;
+    __global const float* grads = dy + ((volume * OUT_D + z) * OUT_H + y) * OUT_W;
+{% else %}
     const int plane = row / OUT_H * CHANNELS + channel, y = row % OUT_H;
     __global const float* pixels = image + plane * PLANE + y * STRIDE_Y * ROW_STRIDE;
     __global const float* grads = dy + (plane * OUT_H + y) * OUT_W;
+{% endif %}
     for (int first_x = 0; first_x < OUT_W; first_x += WIDTH) {
 {% if is_ragged %}
         // The last vector steps back to end at the edge, and leaves out what the one before it has counted.

@@ -1,7 +1,8 @@
 """A GPU's kernels for convolutions whose groups have one channel or a few, in either layout.
 
 The tiles of the matrix engine would be mostly empty. Here an item keeps a *band* of results in registers:
-some rows of one column, for a pack of whole groups. It pads as it loads.
+some rows of one column, for a pack of whole groups. It pads as it loads. A volume only has more such
+columns, and more columns of taps: those of all its layers.
 """
 
 import math
@@ -24,7 +25,6 @@ _MOST_SUMS = 64  # for one column of taps
 _PACK, _WIDEST_GROUP = 4, 8  # channels
 _LONGEST_BAND = 8
 _LONGEST_SUM = 512
-_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Filtering(NamedTuple):
@@ -41,7 +41,26 @@ class Filtering(NamedTuple):
         widest, longest = max(self.group_in, self.group_out), max(slide.taps for slide in self.slides)
         sums = longest * (self.group_in * self.group_out if is_gradient else widest)
         is_narrow = widest <= (_WIDEST_GROUP if self.groups > 1 else _PACK) and sums <= _MOST_SUMS
-        return is_narrow and len(self.slides) <= 2 and max(self.spread) <= _LONGEST_BAND // 2
+        return is_narrow and max(self.spread) <= _LONGEST_BAND // 2
+
+    @property
+    def down(self) -> Slide:
+        """Along a band."""
+        return self.slides[-2]
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        """Through the layers, down and across."""
+        return (1, *(slide.taps for slide in self.slides))[-3:]
+
+    @property
+    def tap_columns(self) -> int:
+        return self.taps[0] * self.taps[2]
+
+    @property
+    def columns(self) -> int:
+        """Of results, in all layers."""
+        return math.prod(slide.windows for slide in (*self.slides[:-2], self.slides[-1]))
 
 
 class _Array(NamedTuple):
@@ -55,7 +74,7 @@ class _Array(NamedTuple):
 
 @dataclass(frozen=True)
 class _Direct(Kernel):
-    """On images (N, C, H, W), which are any views unless their channels lie last."""
+    """On images (N, C, H, W) or volumes, which are any views unless their channels lie last."""
 
     conv: Filtering
     is_last: bool
@@ -64,11 +83,15 @@ class _Direct(Kernel):
 
     @property
     def bands(self) -> int:
-        return ceil_div(self.conv.slides[0].windows, self.band)
+        return ceil_div(self.conv.down.windows, self.band)
 
     @property
     def packs(self) -> int:
         return self.conv.groups // self.pack
+
+    @property
+    def pixels(self) -> str:
+        return "zyx"[-len(self.conv.slides) :]
 
     def flops(self, node: Node) -> int:
         places = math.prod(slide.windows * slide.taps for slide in self.conv.slides)
@@ -76,11 +99,11 @@ class _Direct(Kernel):
         return 2 * products // math.prod(self.conv.spread)
 
     def declare(self, writer: KernelWriter) -> None:
-        _, group_in, group_out, (down, across), spread = self.conv
+        _, group_in, group_out, (*deep, down, across), spread = self.conv
         writer.define(GROUP_IN=group_in, GROUP_OUT=group_out, BAND=self.band, SLOTS=_slots(down, self.band))
         writer.define(PACK_IN=self.pack * group_in, PACK_OUT=self.pack * group_out)
         writer.define(WEIGHTS="(PACK_OUT * GROUP_IN)")
-        for axis, slide, gap in zip("YX", (down, across), spread):
+        for axis, slide, gap in zip(self.pixels.upper(), self.conv.slides, spread):
             sizes = {"TAPS": slide.taps, "STRIDE": slide.stride, "DILATION": slide.dilation, "SPREAD": gap}
             writer.define(**{f"{name}_{axis}": size for name, size in sizes.items()})
             writer.define(**{f"BEFORE_{axis}": slide.before})
@@ -88,6 +111,9 @@ class _Direct(Kernel):
             writer.size, packs=self.packs, bands=self.bands, height=down.size, width=across.size
         )
         writer.define_each(writer.size, out_h=down.windows, out_w=across.windows)
+        if deep:
+            writer.define(TAP_COLUMNS="(TAPS_Z * TAPS_X)")
+            writer.define_each(writer.size, depth=deep[0].size, out_d=deep[0].windows)
         if down.dilation == 1:
             writer.define("#define slot(r, j) ((r) * STRIDE_Y + (j))", "#define row_in_band(at) (at)")
         else:
@@ -97,9 +123,19 @@ class _Direct(Kernel):
 
     def array(self, writer: KernelWriter, image: Node, name: str) -> _Array:
         c_type, count = ELEMENT_TYPES[image.dtype].stored, image.shape[1] // self.packs
-        writer.accessor(image, name, "ncyx", are_free=False)
+        writer.accessor(image, name, f"nc{self.pixels}", are_free=False)
         load_pack = moving_function("load", c_type, count) if self.is_last and count > 1 else ""
         return _Array(name, c_type, partial(writer.decoded, image.dtype), load_pack)
+
+    def render(self, template: str, **values: object) -> str:
+        is_volume = len(self.conv.slides) == 3
+        return templates.render(
+            f"ops/conv/{template}",
+            is_last=self.is_last,
+            is_volume=is_volume,
+            tap_columns="TAP_COLUMNS" if is_volume else "TAPS_X",
+            **values,
+        )
 
 
 class _Filter(_Direct):
@@ -111,25 +147,25 @@ class _Filter(_Direct):
         return (image.shape[0], *((*pixels, channels) if self.is_last else (channels, *pixels))), FLOAT32
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        (image, filters), (down, across) = node.inputs, self.conv.slides
+        (image, filters), conv = node.inputs, self.conv
         self.declare(writer)
         writer.input(filters, "filters")
         writer.define(RUN=filters.shape[-1])
-        sizes = {"n": image.shape[0], "y": down.windows, "x": across.windows, "pack": self.packs}
-        n, y, x, pack = (Axis(Variable(name, is_fixed=True), size) for name, size in sizes.items())
-        channel = Axis(Variable("o", is_fixed=not self.is_last), self.pack * self.conv.group_out)
-        axes = [n, y, x, pack, channel] if self.is_last else [n, pack, channel, y, x]
+        windows = dict(zip(self.pixels, (slide.windows for slide in conv.slides)))
+        sizes = {"n": image.shape[0], **windows, "pack": self.packs}
+        n, *pixels, pack = (Axis(Variable(name, is_fixed=True), size) for name, size in sizes.items())
+        channel = Axis(Variable("o", is_fixed=not self.is_last), self.pack * conv.group_out)
+        axes = [n, *pixels, pack, channel] if self.is_last else [n, pack, channel, *pixels]
         write_epilogue(Body(writer, writer.results), Index.row_major(axes), channel if self.is_last else None)
-        text = templates.render(
-            "ops/conv/direct_filter.cl",
+        text = self.render(
+            "direct_filter.cl",
             image=self.array(writer, image, "image"),
             load_run=filters.shape[-1] > 1 and moving_function("load", "float", filters.shape[-1]),
-            is_last=self.is_last,
-            is_spread=max(self.conv.spread) > 1,
-            columns_unrolled=1 if down.taps > 1 else 4,
+            is_spread=max(conv.spread) > 1,
+            columns_unrolled=1 if conv.down.taps > 1 else 4,
         )
         comment = "A convolution in narrow groups. An item is a band of rows, for a pack of channels."
-        return for_each_item(writer, comment, n.size * self.bands * x.size * self.packs, text)
+        return for_each_item(writer, comment, n.size * self.bands * conv.columns * self.packs, text)
 
 
 @dataclass(frozen=True)
@@ -144,54 +180,55 @@ class _Correlate(_Direct):
         return self.packs if self.is_last else min(self.parts, 32)
 
     def infer(self, image: Node, dy: Node) -> Spec:
-        _, group_in, group_out, (down, across), _ = self.conv
+        conv, weights = self.conv, self.pack * self.conv.group_out * self.conv.group_in
         outer = (self.parts, 1) if self.is_last else (self.parts // self.lanes, self.packs)
-        return (*outer, across.taps, down.taps, self.pack * group_out * group_in, self.lanes), FLOAT32
+        return (*outer, conv.tap_columns, conv.down.taps, weights, self.lanes), FLOAT32
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
-        (image, dy), across = node.inputs, self.conv.slides[1]
+        (image, dy), conv = node.inputs, self.conv
         self.declare(writer)
         writer.output(writer.results[0], "partial_sums")
         writer.define_each(writer.size, lanes=self.lanes)
         writer.define_each(
-            writer.argument, parts=self.parts, all_bands=dy.shape[0] * self.bands * across.windows
+            writer.argument, parts=self.parts, all_bands=dy.shape[0] * self.bands * conv.columns
         )
         arrays = {"image": self.array(writer, image, "image"), "dy": self.array(writer, dy, "dy")}
-        text = templates.render("ops/conv/direct_correlate.cl", is_last=self.is_last, **arrays)
+        text = self.render("direct_correlate.cl", **arrays)
         comment = "The gradient of filters in narrow groups. An item is a column of taps, over some bands."
-        return for_each_item(writer, comment, self.parts * self.packs * across.taps, text)
+        return for_each_item(writer, comment, self.parts * self.packs * conv.tap_columns, text)
 
 
 def filtered(traits: Traits, conv: Filtering, image: Node, weight: Node) -> Node:
     """`image` (N, C, ...) under `weight` (groups, out, in, taps)."""
     shape = (image.shape[0], conv.groups * conv.group_out, *(slide.windows for slide in conv.slides))
     is_last = _lies_last(conv, image)
-    conv = _in_two_axes(conv, is_down=is_last)
+    conv = _with_rows(conv, is_down=is_last)
     op = _Filter(conv, is_last, *graph.decided(_pack_and_band, traits, conv, is_last, False))
     # Each pack's weights lie in runs, side by side with those of the other packs.
     count = op.pack * conv.group_out * conv.group_in
     run = math.gcd(count, 4)
-    runs = graph.reshaped(weight, (op.packs, count // run, run, math.prod(weight.shape[3:])))
-    filters = graph.materialized(graph.converted(graph.permuted(runs, (3, 1, 0, 2)), FLOAT32))
+    runs = graph.reshaped(weight, (op.packs, count // run, run, *conv.taps))
+    filters = graph.materialized(graph.converted(graph.permuted(runs, (4, 3, 5, 1, 0, 2)), FLOAT32))
     result = graph.apply(op, _laid_out(image, [x.size for x in conv.slides], is_last), filters)
-    return graph.reshaped(graph.permuted(result, (0, 3, 1, 2)) if is_last else result, shape)
+    return graph.reshaped(_with_channels_first(result) if is_last else result, shape)
 
 
 def correlated(traits: Traits, conv: Filtering, image: Node, dy: Node) -> Node:
     """For each weight, the sum of `dy` times the pixel under it: (out, in, taps)."""
     shape = (dy.shape[1], conv.group_in, *(slide.taps for slide in conv.slides))
     is_last = _lies_last(conv, image) or _lies_last(conv, dy)
-    conv = _in_two_axes(conv, is_down=True)
-    (down, across), (pack, band) = conv.slides, graph.decided(_pack_and_band, traits, conv, is_last, True)
+    conv = _with_rows(conv, is_down=True)
+    pack, band = graph.decided(_pack_and_band, traits, conv, is_last, True)
     # Enough parts to fill the device, and none so long that its sum loses digits.
     terms = size_class(dy.size // dy.shape[1])
-    wanted = size_class(ceil_div(traits.resident_items * pack, 4 * conv.groups * across.taps))
+    wanted = size_class(ceil_div(traits.resident_items * pack, 4 * conv.groups * conv.tap_columns))
     parts = max(min(wanted, terms // (4 * _LONGEST_BAND)), terms // _LONGEST_SUM, 1)
-    image = _laid_out(image, (down.size, across.size), is_last)
-    dy = _laid_out(dy, (down.windows, across.windows), is_last)
+    image = _laid_out(image, [x.size for x in conv.slides], is_last)
+    dy = _laid_out(dy, [x.windows for x in conv.slides], is_last)
     sums = graph.apply(_Correlate(conv, is_last, pack, band, parts), image, dy)
     totals = graph.named(Sum((0,) if is_last else (0, 5)).record(sums), "totals")
-    return graph.reshaped(graph.permuted(totals, (0, 1, 5, 4, 3, 2)), shape)
+    by_layer = graph.reshaped(totals, (totals.shape[1], conv.taps[0], conv.taps[2], *totals.shape[3:]))
+    return graph.reshaped(graph.permuted(by_layer, (0, 5, 4, 1, 3, 2)), shape)
 
 
 def _lies_last(conv: Filtering, image: Node) -> bool:
@@ -200,9 +237,9 @@ def _lies_last(conv: Filtering, image: Node) -> bool:
     return is_last and {conv.group_in, conv.group_out} <= {1, 2, 4, 8}
 
 
-def _in_two_axes(conv: Filtering, is_down: bool) -> Filtering:
+def _with_rows(conv: Filtering, is_down: bool) -> Filtering:
     """A sequence is an image of one column, or of one row."""
-    if len(conv.slides) == 2:
+    if len(conv.slides) > 1:
         return conv
     step = 1 if is_down else -1
     return conv._replace(slides=(*conv.slides, ONE_ROW)[::step], spread=(*conv.spread, 1)[::step])
@@ -212,8 +249,14 @@ def _laid_out(image: Node, pixels: Sequence[int], is_last: bool) -> Node:
     image = graph.reshaped(graph.unwidened(image), (*image.shape[:2], *pixels))
     if not is_last:
         return graph.copied(image) if image.op is graph.CONSTANT else image
-    moved = graph.materialized(graph.permuted(image, _CHANNELS_LAST))
-    return graph.permuted(moved, graph.inverse_order(_CHANNELS_LAST))
+    moved = graph.permuted(image, (0, *range(2, len(image.shape)), 1))
+    return _with_channels_first(graph.materialized(moved))
+
+
+def _with_channels_first(x: Node) -> Node:
+    """A view of (N, ..., C)."""
+    last = len(x.shape) - 1
+    return graph.permuted(x, (0, last, *range(1, last)))
 
 
 def _slots(down: Slide, band: int) -> int:
@@ -222,7 +265,7 @@ def _slots(down: Slide, band: int) -> int:
 
 
 def _held_floats(conv: Filtering, pack: int, band: int, is_gradient: bool) -> int:
-    down = conv.slides[0]
+    down = conv.down
     weights = conv.group_in * (conv.group_out * down.taps if is_gradient else min(conv.group_out, _PACK))
     return pack * (_slots(down, band) * conv.group_in + band * conv.group_out + weights)
 
@@ -231,8 +274,8 @@ def _pack_and_band(traits: Traits, conv: Filtering, is_last: bool, is_gradient: 
     """The largest that fit into registers. Bands are whole periods of the spread, and evenly full."""
     room, period, rows = (
         max(traits.family.spare_registers * 7 // 8, 32),
-        conv.spread[0],
-        conv.slides[0].windows,
+        conv.spread[-2],
+        conv.down.windows,
     )
     widest = max(_PACK // max(conv.group_in, conv.group_out), 1) if is_last else 1
     fitting = (

@@ -1,29 +1,29 @@
-{% from "ops/conv/direct_parts.cl" import each_weight, load_column %}
+{% from "ops/conv/direct_parts.cl" import each_weight, load_column with context %}
+{% set layers = " * OUT_D" if is_volume else "" %}
 {% if is_last %}
 const int pack = (uint)item % PACKS, x = (uint)item / PACKS % OUT_W;
-const int top = (uint)item / (PACKS * OUT_W) % BANDS * BAND, n = (uint)item / (PACKS * OUT_W * BANDS);
+const int top = (uint)item / (PACKS * OUT_W) % BANDS * BAND, n = (uint)item / (PACKS * OUT_W * BANDS{{ layers }});
+{% if is_volume %}
+const int z = (uint)item / (PACKS * OUT_W * BANDS) % OUT_D;
+{% endif %}
 {% else %}
 const int x = (uint)item % OUT_W, top = (uint)item / OUT_W % BANDS * BAND;
-const int pack = (uint)item / (OUT_W * BANDS) % PACKS, n = (uint)item / (OUT_W * BANDS * PACKS);
+{% if is_volume %}
+const int z = (uint)item / (OUT_W * BANDS) % OUT_D;
+{% endif %}
+const int pack = (uint)item / (OUT_W * BANDS{{ layers }}) % PACKS, n = (uint)item / (OUT_W * BANDS{{ layers }} * PACKS);
 {% endif %}
 
 float sums[BAND][PACK_OUT] = { {0.0f} };
 #pragma unroll {{ columns_unrolled }}
-for (int i = 0; i < TAPS_X; i++) {
-    const int column = x * STRIDE_X + i * DILATION_X - BEFORE_X;
-{% if is_spread %}
-    // The image counts as spread out with zeros, and taps that fall on those are left out.
-    if (column < 0 || column >= WIDTH * SPREAD_X || column % SPREAD_X != 0) continue;
-{% else %}
-    if (column < 0 || column >= WIDTH) continue;
-{% endif %}
+for (int i = 0; i < {{ tap_columns }}; i++) {
     {{ load_column(image, is_spread) | indent }}
     #pragma unroll
     for (int j = 0; j < TAPS_Y; j++) {
         float weights[WEIGHTS];
         #pragma unroll
         for (int w = 0; w < WEIGHTS; w += RUN) {
-            const int place = ((j * TAPS_X + i) * WEIGHTS + w) * PACKS + pack * RUN;
+            const int place = ((j * {{ tap_columns }} + i) * WEIGHTS + w) * PACKS + pack * RUN;
             {{ load_run ~ "(weights + w, filters + place)" if load_run else "weights[w] = filters[place]" }};
         }
         #pragma unroll

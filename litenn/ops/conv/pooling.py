@@ -13,7 +13,7 @@ from litenn.graph import INT32, Node
 from litenn.ops.arguments import check_images, per_axis
 from litenn.ops.checks import unchecked
 from litenn.ops.conv.bins import means_of_bins
-from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, TAP_AXES, real_taps, unpooled
+from litenn.ops.conv.unpooling import MOST_TAPS_UNROLLED, real_taps, tap_axes, unpooled
 from litenn.ops.conv.windows import ONE_ROW, Padding, Sizes, Slide, slides_for, windows
 from litenn.ops.elementwise.binary import ADD, maximum, minimum, where
 from litenn.ops.elementwise.formula import Elementwise, as_float, typed_like
@@ -95,6 +95,32 @@ def avg_pool1d(
 
 
 @operation
+def max_pool3d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest element of each window of (N, C, D, H, W). In a tie, the first gets the gradient.
+
+    `pool_size` and `stride` are one int or three; by default, windows lie side by side. `padding` is as in
+    `conv3d`.
+    """
+    x = as_float(x)
+    return _largest(x, _pool_slides("max_pool3d", x, pool_size, stride, padding, "DHW"))
+
+
+@operation
+def avg_pool3d(
+    x: TensorLike, pool_size: Sizes = 2, stride: Sizes | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of (N, C, D, H, W). Padding does not count.
+
+    `pool_size` and `stride` are one int or three; by default, windows lie side by side. `padding` is as in
+    `conv3d`.
+    """
+    x = as_float(x)
+    return _average(x, _pool_slides("avg_pool3d", x, pool_size, stride, padding, "DHW"))
+
+
+@operation
 @takes_images
 def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
     """The means of a grid of bins that covers each map of (N, C, H, W). `size` is one int or (down, across).
@@ -112,9 +138,12 @@ def adaptive_avg_pool2d(x: TensorLike, size: Sizes) -> Tensor:
     return means_of_bins(means_of_bins(x, 2, rows), 3, columns)
 
 
+@dataclass
 class _SumOfTaps(Primitive):
+    axes: Sequence[int]
+
     def record(self, taps: Node) -> Node:
-        return unrolled(taps, ADD, TAP_AXES)
+        return unrolled(taps, ADD, self.axes)
 
     def gradient(self, grad: Tensor, out: Tensor, taps: Tensor) -> list[Tensor]:
         return [Broadcast(taps.shape)(grad)]
@@ -122,13 +151,14 @@ class _SumOfTaps(Primitive):
 
 @operation
 def _average(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    if _is_worth_separating(slides):
-        return functools.reduce(_average, _across_and_down(slides), x)
-    taps, tap_count = windows(x, slides), math.prod(slide.taps for slide in slides)
-    totals = _SumOfTaps()(taps) if tap_count <= MOST_TAPS_UNROLLED else taps.sum(TAP_AXES, keepdims=True)
-    rows, columns = (_real_tap_counts(x, slide) for slide in slides)
-    totals = with_shape(totals, (*x.shape[:2], len(rows), len(columns)))
-    return typed_like(totals / (as_float(rows)[:, None] * columns), x)
+    if pools := _separated(slides):
+        return functools.reduce(_average, pools, x)
+    taps, axes = windows(x, slides), tap_axes(slides)
+    is_short = math.prod(slide.taps for slide in slides) <= MOST_TAPS_UNROLLED
+    totals = _SumOfTaps(axes)(taps) if is_short else taps.sum(axes, keepdims=True)
+    totals = with_shape(totals, (*x.shape[:2], *(slide.windows for slide in slides)))
+    counts = [as_float(_real_tap_counts(x, slide)) for slide in slides]
+    return typed_like(totals / functools.reduce(lambda outer, inner: outer[..., None] * inner, counts), x)
 
 
 def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
@@ -140,17 +170,20 @@ def _real_tap_counts(x: Tensor, slide: Slide) -> Tensor:
         return maximum(minimum(starts + slide.taps, slide.size) - maximum(starts, 0), 1)
 
 
-def _is_worth_separating(slides: Sequence[Slide]) -> bool:
-    """If large windows overlap, they share their rows."""
-    down, across = slides
-    return down.taps * across.taps > MOST_TAPS_UNROLLED and across.taps > 1 and down.taps > down.stride
+def _separated(slides: Sequence[Slide]) -> list[list[Slide]]:
+    """Two pools that do the work of one, or none. They pay if large windows overlap, and so share their rows.
 
+    The inner axes go first, so that a tie still goes to the first tap.
+    """
+    cut = next((axis + 1 for axis, slide in enumerate(slides) if slide.taps > slide.stride), len(slides))
+    outer, inner = slides[:cut], slides[cut:]
+    if math.prod(x.taps for x in slides) <= MOST_TAPS_UNROLLED or all(x.taps == 1 for x in inner):
+        return []
 
-def _across_and_down(slides: Sequence[Slide]) -> list[list[Slide]]:
-    """Two pools that do the work of one. In this order, a tie still goes to the first tap."""
-    down, across = slides
-    rows, columns = (ONE_ROW._replace(size=size, windows=size) for size in (down.size, across.windows))
-    return [[rows, across], [down, columns]]
+    def kept(size: int) -> Slide:
+        return ONE_ROW._replace(size=size, windows=size)
+
+    return [[*(kept(x.size) for x in outer), *inner], [*outer, *(kept(x.windows) for x in inner)]]
 
 
 def _pool_slides(
@@ -163,8 +196,8 @@ def _pool_slides(
 
 @operation
 def _largest(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    if _is_worth_separating(slides):
-        return functools.reduce(_largest, _across_and_down(slides), x)
+    if pools := _separated(slides):
+        return functools.reduce(_largest, pools, x)
     return with_shape(_MaxOfTaps(slides)(x), (*x.shape[:2], *(slide.windows for slide in slides)))
 
 
@@ -173,11 +206,11 @@ class _MaxOfTaps(Decomposed):
     slides: Sequence[Slide]
 
     def decompose(self, x: Tensor) -> Tensor:
-        taps = windows(x, self.slides, -math.inf)
+        taps, axes = windows(x, self.slides, -math.inf), tap_axes(self.slides)
         is_short = math.prod(slide.taps for slide in self.slides) <= MOST_TAPS_UNROLLED
-        maxima = wrap(unrolled(node_of(taps), _LARGER, TAP_AXES)) if is_short else taps.max(TAP_AXES, True)
+        maxima = wrap(unrolled(node_of(taps), _LARGER, axes)) if is_short else taps.max(axes, True)
         if any(slide.is_padded for slide in self.slides):
-            return where(real_taps(x, self.slides).max((0, 1), keepdims=True), maxima, 0.0)
+            return where(real_taps(x, self.slides).max(range(len(axes)), keepdims=True), maxima, 0.0)
         return maxima
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:

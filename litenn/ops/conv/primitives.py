@@ -21,9 +21,12 @@ from litenn.ops.conv.windows import Slide, strided_windows, window_view
 from litenn.ops.matrix.chunks import pipelined_type, whole_chunks
 from litenn.ops.matrix.contraction import Contract
 from litenn.ops.matrix_units import CHUNK
+from litenn.ops.reduce.primitives import Sum
 from litenn.ops.shape.slicing import spans_along
 
 Operand = tuple[Node, str]  # with a letter for each axis
+
+_FEWEST_TAPS_APART = 27  # with fewer, an array for each channel costs much beside the work on it
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,20 @@ class _Pass(Primitive, Composite):
         may_serve = target.traits.has_depthwise and not target.traits.is_cpu
         return conv if may_serve and conv.is_direct(isinstance(self, WeightGradient)) else None
 
+    def _as_depthwise(self, target: Target, weight: Shape) -> "_Pass | None":
+        """The same pass with a group for each channel, if a group has only one input or only one output.
+
+        The product would be that of a matrix and a vector, which has no tiles.
+        """
+        fewer, more = sorted((weight[0] // self.groups, weight[1]))
+        pays = fewer == 1 < more and math.prod(weight[2:]) >= _FEWEST_TAPS_APART
+        may_serve = target.traits.has_depthwise and not self._as_direct(target, weight)
+        return replace(self, groups=self.groups * more) if pays and may_serve else None
+
+    def _added_in_groups(self, image: Node) -> Node:
+        totals = Sum((2,)).record(self._grouped(image, 1))
+        return graph.reshaped(totals, (image.shape[0], self.groups, *image.shape[2:]))
+
 
 class Convolve(_Pass):
     name = "conv"
@@ -154,6 +171,9 @@ class Convolve(_Pass):
         if pointwise := self._as_pointwise(target, x, weight, weight.shape):
             one_tap = (weight.shape[0], math.prod(weight.shape[1:]), *[1] * len(self.slides))
             return pointwise[0].lower(target, pointwise[1], graph.reshaped(weight, one_tap))
+        if weight.shape[1] > 1 and (apart := self._as_depthwise(target, weight.shape)):
+            filters = graph.reshaped(weight, (apart.groups, 1, *weight.shape[2:]))
+            return self._added_in_groups(apart.lower(target, x, filters))
         if conv := self._as_direct(target, weight.shape):
             return direct.filtered(target.traits, conv, x, self._grouped(weight, 0))
         layout, (shape, _) = self._layout(target, x, weight, weight.shape), self.infer(x, weight)
@@ -182,6 +202,10 @@ class WeightGradient(_Pass):
         shape, _ = self.infer(x, dy)
         if pointwise := self._as_pointwise(target, x, dy, shape):
             return graph.reshaped(pointwise[0].lower(target, pointwise[1], dy), shape)
+        if shape[1] > 1 and (apart := self._as_depthwise(target, shape)):
+            repeated = graph.broadcast(self._grouped(dy, 1), (x.shape[0], *shape[:2], *dy.shape[2:]))
+            dy = graph.reshaped(repeated, (*x.shape[:2], *dy.shape[2:]))
+            return graph.reshaped(apart.lower(target, x, dy), shape)
         if conv := self._as_direct(target, shape):
             return direct.correlated(target.traits, conv, x, dy)
         layout = self._layout(target, x, dy, shape)
@@ -224,6 +248,8 @@ class InputGradient(_Pass):
         return [self._sibling(Convolve, grad, weight), self._sibling(WeightGradient, grad, dy)]
 
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
+        if weight.shape[1] == 1 and (apart := self._as_depthwise(target, weight.shape)):
+            return self._added_in_groups(apart.lower(target, dy, weight))
         axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]
         conv = self._as_direct(target, weight.shape)

@@ -20,6 +20,14 @@ def attention(q, k, v, added, allowed=True, scale=3**-0.5):
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
 
 
+def rotary(x, positions, base=10000.0):
+    half = x.shape[-1] // 2
+    turned = (x[..., :half] + 1j * x[..., half:]) * np.exp(
+        1j * positions[..., None] / base ** (np.arange(half) / half)
+    )
+    return np.concatenate([turned.real, turned.imag], -1)
+
+
 CASES = [
     einsum("b...i,ij,kbj->k...b", (2, 3, 5), (5, 3), (2, 1, 3)),
     einsum("aiib, c", (2, 3, 3, 2), (3,)),
@@ -30,6 +38,13 @@ CASES = [
         lambda q, k, v, mask: attention(q, k, v, 0, mask & np.tri(4, 5, 1, bool), 0.4),
         *QKV,
         ALLOWED,
+    ),
+    case(
+        "rotary",
+        lambda x, positions: (nn.rotary(x), nn.rotary(x, positions, 50)),
+        lambda x, positions: (rotary(x, np.arange(3)), rotary(x, positions, 50)),
+        normal(2, 2, 3, 6),
+        integers(2, 1, 3, high=9),
     ),
     *(case(f"matmul {a} {b}", nn.matmul, np.matmul, normal(*a), normal(*b, seed=1)) for a, b in SHAPES),
     case("matmul of integers", nn.matmul, np.matmul, integers(3, 5), integers(5, 2)),

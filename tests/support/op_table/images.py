@@ -6,12 +6,11 @@ import litenn as nn
 
 
 def patches(x, size, stride, dilation, pads, fill=0.0):
-    """(N, C, OH, OW, KH, KW)"""
+    """(N, C, windows, taps)"""
     padded = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
     reach = [(taps - 1) * step + 1 for taps, step in zip(size, dilation)]
-    return sliding_window_view(padded, reach, (2, 3))[
-        :, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]
-    ]
+    steps = [slice(None, None, step) for step in (*stride, *dilation)]
+    return sliding_window_view(padded, reach, range(2, x.ndim))[(..., *steps)]
 
 
 def conv2d(x, weight, pads, stride=(1, 1), dilation=(1, 1), groups=1):
@@ -32,12 +31,12 @@ def convolution(weight_shape, padding, pads, **options):
     )
 
 
-def conv_transpose2d(x, weight, stride, before, size):
-    full = np.zeros((len(x), weight.shape[1], 20, 20))
-    for j, i in np.ndindex(weight.shape[2:]):
-        rows, columns = (slice(at, at + n * step, step) for at, n, step in zip((j, i), x.shape[2:], stride))
-        full[:, :, rows, columns] += np.einsum("ncyx,co->noyx", x, weight[:, :, j, i])
-    return full[:, :, before[0] : before[0] + size[0], before[1] : before[1] + size[1]]
+def conv_transpose(x, weight, stride, before, size):
+    full = np.zeros((len(x), weight.shape[1], *[12] * len(size)))
+    for tap in np.ndindex(weight.shape[2:]):
+        places = (slice(at, at + n * step, step) for at, n, step in zip(tap, x.shape[2:], stride))
+        full[(..., *places)] += np.einsum("nc...,co->no...", x, weight[(..., *tap)])
+    return full[(..., *(slice(at, at + n) for at, n in zip(before, size)))]
 
 
 def average_pool(size, stride, padding, pads):
@@ -85,16 +84,41 @@ CASES = [
     case(
         "conv_transpose2d",
         lambda x, w: nn.conv_transpose2d(x, w, stride=(2, 3)),
-        lambda x, w: conv_transpose2d(x, w, (2, 3), (1, 1), (6, 6)),
+        lambda x, w: conv_transpose(x, w, (2, 3), (1, 1), (6, 6)),
         normal(1, 2, 3, 2),
         normal(2, 3, 3, 4) / 3,
     ),
     case(
         "conv_transpose1d",
         lambda x, w: nn.conv_transpose1d(x, w, padding=1, output_padding=1),
-        lambda x, w: conv_transpose2d(x[:, :, None], w[:, :, None], (1, 2), (0, 1), (1, 10))[:, :, 0],
+        lambda x, w: conv_transpose(x[:, :, None], w[:, :, None], (1, 2), (0, 1), (1, 10))[:, :, 0],
         normal(1, 2, 5),
         normal(2, 3, 3) / 3,
+    ),
+    case(
+        "conv3d,conv_transpose3d",
+        lambda x, w: (nn.conv3d(x, w, stride=(2, 1, 1)), nn.conv_transpose3d(x, w, stride=(2, 1, 1))),
+        lambda x, w: (
+            np.einsum(
+                "nczyxkji,ockji->nozyx",
+                patches(x, (3, 2, 2), (2, 1, 1), (1, 1, 1), [(1, 1), (0, 1), (0, 1)]),
+                w,
+            ),
+            conv_transpose(x, w, (2, 1, 1), (1, 0, 0), (6, 2, 3)),
+        ),
+        normal(1, 2, 3, 2, 3),
+        normal(2, 2, 3, 2, 2) / 3,
+    ),
+    case(
+        "max_pool3d,avg_pool3d",
+        lambda x: (nn.max_pool3d(x), nn.avg_pool3d(x, (3, 1, 2), 2, (1, 0, 0))),
+        lambda x: (
+            patches(x, (2, 2, 2), (2, 2, 2), (1, 1, 1), [(0, 0)] * 3).max((5, 6, 7)),
+            np.nanmean(
+                patches(x, (3, 1, 2), (2, 2, 2), (1, 1, 1), [(1, 1), (0, 0), (0, 0)], np.nan), (5, 6, 7)
+            ),
+        ),
+        normal(1, 2, 4, 3, 4),
     ),
     average_pool((3, 2), (2, 2), 1, [(1, 1), (1, 1)]),
     average_pool((5, 4), (1, 2), "valid", [(0, 0), (0, 0)]),

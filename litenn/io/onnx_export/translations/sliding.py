@@ -13,6 +13,7 @@ from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.io.onnx_export.translations.shapes import padded
 from litenn.ops.conv import bins, pooling, windows
 from litenn.ops.conv.primitives import Convolve, InputGradient
+from litenn.ops.conv.unpooling import tap_axes
 from litenn.ops.conv.windows import Fold, Slide, Windows
 from litenn.ops.elementwise.binary import maximum, where
 from litenn.ops.elementwise.formula import as_float
@@ -38,14 +39,15 @@ def convolve_transposed(graph: Graph, out: Tensor, op: InputGradient, x: Tensor,
 def max_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     if _each_window_reaches_x(slides):
         return _pool(graph, "MaxPool", x, slides)
-    return where(_real_taps(x, slides) > 0, windows.windows(x, slides, -math.inf).max((2, 3)), 0.0)
+    maxima = windows.windows(x, slides, -math.inf).max(tap_axes(slides))
+    return where(_real_taps(x, slides) > 0, maxima, 0.0)
 
 
 @rewrites(pooling._average)
 def average_pool(graph: Graph, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     if _each_window_reaches_x(slides):
         return _pool(graph, "AveragePool", x, slides)
-    return windows.windows(x, slides).sum((2, 3)) / maximum(_real_taps(x, slides), 1)
+    return windows.windows(x, slides).sum(tap_axes(slides)) / maximum(_real_taps(x, slides), 1)
 
 
 @translates(bins.SumsOfBins)
@@ -113,4 +115,4 @@ def _pool(graph: Graph, operator: str, x: Tensor, slides: Sequence[Slide]) -> Te
 
 
 def _real_taps(x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    return windows.windows(filled(1, x[0, 0]), slides).sum((0, 1))
+    return windows.windows(filled(1, x[0, 0]), slides).sum(range(len(slides)))

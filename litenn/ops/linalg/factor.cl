@@ -1,4 +1,5 @@
 {% import "ops/linalg/panels.cl" as panels with context %}
+{% set in_registers = lanes > 1 and not pivots %}
 {% macro sync() %}{{ panels.sync() }}{% endmacro %}
 {% macro swap(part, place, other) %}
 const {{ part }} displaced = {{ place }};
@@ -43,13 +44,28 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
     // The diagonal keeps its square, which shows whether the matrix is positive definite.
     const float divisor = sqrt(element(pivot_row, k));
     const {{ vector }} right = columns > k ? panel[pivot_row] / divisor : 0.0f;
+{% if in_registers %}
+    if (lane == 0) upper[k] = columns == k ? divisor : right;
 {% endif %}
-    {{ panels.each_row("pivot_row + 1", "SIZE") }} {
+{% endif %}
+    {{ panels.each_row("pivot_row + 1", "min((own + 1) * WIDTH, SIZE)" if in_registers else "SIZE") }} {
         const float multiple = element(row, k) / divisor;
         panel[row] = columns == k ? multiple : panel[row] - multiple * right;
     }
     {{ sync() | indent }}
 }
+{% if in_registers %}
+// Below that square no row needs another, so each takes all its steps in registers.
+{{ panels.each_row("(own + 1) * WIDTH", "SIZE") }} {
+    {{ vector }} rest = panel[row];
+    #pragma unroll
+    for (int k = 0; k < WIDTH; k++) {
+        const float multiple = ((float*)&rest)[k] / ((__local float*)&upper[k])[k];
+        rest = columns > k ? rest - multiple * upper[k] : columns == k ? multiple : rest;
+    }
+    panel[row] = rest;
+}
+{% endif %}
 {%- endmacro %}
 #define element(row, k) factors[(item * ROWS + (row)) * WIDTH + (k)]
 const int matrix = item / PANELS, own = item % PANELS;

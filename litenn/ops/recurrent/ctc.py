@@ -15,7 +15,7 @@ from litenn.ops.index.lookups import take_along_axis
 from litenn.ops.recurrent.lengths import as_lengths, inside
 from litenn.ops.recurrent.scan import scan
 from litenn.ops.reduce.losses import reduce_loss
-from litenn.ops.shape.arranging import pad
+from litenn.ops.shape.arranging import pad, roll
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import broadcast_to
 
@@ -86,16 +86,18 @@ def ctc_loss(
 def _log_chances(emitted: Tensor, symbols: Tensor, start: Tensor) -> Tensor:
     """For each j, that the frames spell just the first j labels. `symbols` is the blank, then the labels.
 
-    The carry splits that by whether the last frame was a blank, or label j.
+    The carry has those chances so far. It also has the part of them whose last frame was label j, and the
+    part from which label j + 1 may follow: if the two labels are equal, that takes a blank between them.
     """
-    needs_blank = symbols[:, 1:] == symbols[:, :-1]  # between equal labels, which would else be merged
+    needs_blank = symbols == roll(symbols, -1, 1)
 
-    def step(carry: tuple[Tensor, Tensor], frame: Tensor) -> tuple[tuple[Tensor, Tensor], None]:
-        on_blank, on_label = carry
-        on_either = _log_add_exp(on_blank, on_label)
-        advancing = where(needs_blank, on_blank[:, :-1], on_either[:, :-1])
-        advancing = pad(advancing, [(0, 0), (1, 0)], value=_IMPOSSIBLE)
-        return (on_either + frame[:, :1], _log_add_exp(on_label, advancing) + frame), None
+    def step(carry: tuple[Tensor, ...], frame: tuple[Tensor, Tensor]) -> tuple[tuple[Tensor, ...], None]:
+        (spelled, on_label, ready), (blank, label) = carry, frame
+        arriving = pad(ready[:, :-1], [(0, 0), (1, 0)], value=_IMPOSSIBLE)
+        on_blank, on_label = spelled + blank, _log_add_exp(on_label, arriving) + label
+        spelled = _log_add_exp(on_blank, on_label)
+        return (spelled, on_label, where(needs_blank, on_blank, spelled)), None
 
-    last, _ = scan(step, (start, start + _IMPOSSIBLE), emitted)
-    return _log_add_exp(*last)
+    blanks = broadcast_to(emitted[:, :, :1], emitted.shape)  # so that no step has to add up their gradients
+    spelled: Tensor = scan(step, (start, start + _IMPOSSIBLE, start), (blanks, emitted))[0][0]
+    return spelled

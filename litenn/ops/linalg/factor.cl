@@ -1,6 +1,5 @@
 {% import "ops/linalg/panels.cl" as panels with context %}
 {% set in_registers = lanes > 1 and not pivots %}
-{% macro sync() %}{{ panels.sync() }}{% endmacro %}
 {% macro swap(part, place, other) %}
 const {{ part }} displaced = {{ place }};
 {{ place }} = {{ other }};
@@ -8,12 +7,12 @@ const {{ part }} displaced = {{ place }};
 {%- endmacro %}
 {% macro load() %}
 {% if pivots %}
-{{ panels.load("own * WIDTH", "max(row, column) < SIZE ? a_at(matrix, row, column) : 0.0f") }}
+{{ panels.load("max(row, column) < SIZE", "a_at(matrix, row, column)") }}
 if (own == 0) {
-    {{ panels.each_row("0", "SIZE") }} order[matrix * SIZE + row] = row;
+    {{ panels.each("row", 0, "SIZE") }} order[matrix * SIZE + row] = row;
 }
 {%- else %}
-{{ panels.load("own * WIDTH", "max(row, column) < SIZE ? a_at(matrix, max(row, column), min(row, column)) : 0.0f") }}
+{{ panels.load_symmetric() }}
 {%- endif %}
 {% endmacro %}
 {% macro factor() %}
@@ -22,7 +21,7 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
 {% if pivots %}
     // The largest element becomes the pivot. The bits of a size sort as it does, with NaN on top.
     int2 largest = (int2)(-1, pivot_row);
-    {{ panels.each_row("pivot_row", "SIZE") }} {
+    {{ panels.each("row", "pivot_row", "SIZE") }} {
         const int bits = as_int(fabs(element(row, k)));
         if (bits > largest.x) largest = (int2)(bits, row);
     }
@@ -36,7 +35,7 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
         order[matrix * SIZE + pivot_row] = order[matrix * SIZE + largest.y];
         order[matrix * SIZE + largest.y] = source;
     }
-    {{ sync() | indent }}
+    {{ panels.sync() }}
     // Below a pivot of 0 all is 0 already.
     const float divisor = element(pivot_row, k) == 0.0f ? 1.0f : element(pivot_row, k);
     const {{ vector }} right = columns > k ? panel[pivot_row] : 0.0f;
@@ -48,15 +47,17 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
     if (lane == 0) upper[k] = columns == k ? divisor : right;
 {% endif %}
 {% endif %}
-    {{ panels.each_row("pivot_row + 1", "min((own + 1) * WIDTH, SIZE)" if in_registers else "SIZE") }} {
+    {{ panels.each("row", "pivot_row + 1", "min((own + 1) * WIDTH, SIZE)" if in_registers else "SIZE") }} {
         const float multiple = element(row, k) / divisor;
         panel[row] = columns == k ? multiple : panel[row] - multiple * right;
     }
-    {{ sync() | indent }}
+{% if lanes > 1 %}
+    {{ panels.sync() }}
+{% endif %}
 }
 {% if in_registers %}
 // Below that square no row needs another, so each takes all its steps in registers.
-{{ panels.each_row("(own + 1) * WIDTH", "SIZE") }} {
+{{ panels.each("row", "(own + 1) * WIDTH", "SIZE") }} {
     {{ vector }} rest = panel[row];
     #pragma unroll
     for (int k = 0; k < WIDTH; k++) {
@@ -77,9 +78,11 @@ __global {{ vector }}* panel = (__global {{ vector }}*)factors + item * ROWS;
 {% if not is_blocked %}
 
 {{ load() | trim }}
-{{ factor() }}
+
+{{ factor() | trim }}
 {% else %}
 {{ panels.declare_upper() }}
+
 // The host counts its launches in the offset. The one before this has factored the columns from `top` on.
 const int step = get_global_offset(0), top = (step - 1) * WIDTH;
 #define left(row, k) factors[((matrix * PANELS + step - 1) * ROWS + (row)) * WIDTH + (k)]
@@ -102,17 +105,17 @@ if (own >= step) {
 {% else %}
 } else if (own >= step) {
     // The upper factor is the transpose of the lower one.
-    {{ panels.each_row("0", "WIDTH") }} {
+    {{ panels.each("row", 0, "WIDTH") }} {
         for (int k = 0; k < DEPTH; k++) (({{ "__local " if lanes > 1 }}float*)&upper[k])[row] = left(own * WIDTH + row, k);
     }
 {% endif %}
 }
-{{ sync() }}
+{{ panels.sync() }}
 if (step > 0 && own >= step) {
     {{ panels.eliminate("step * WIDTH" if pivots else "own * WIDTH") | indent }}
 }
-{{ sync() }}
+{{ panels.sync() }}
 if (own == step) {
-    {{ factor() | indent }}
+    {{ factor() | trim | indent }}
 }
 {% endif %}

@@ -1,42 +1,47 @@
 {# The steps that factoring and substitution share. Both work on the rows of `panel`, and define left(row, k),
    which is column `top + k` of the triangular factor. #}
 {% macro sync() %}
-{% if lanes > 1 %}
-barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
-{% endif %}
-{% endmacro %}
-
-{% macro each_row(first, end, step="") %}
-for (int row = {{ first }}{% if lanes > 1 %} + lane{{ " * " ~ step if step }}{% endif %}; row < {{ end }}; row{{ " += LANES" ~ (" * " ~ step if step else "") if lanes > 1 else " += " ~ step if step else "++" }})
+{{ "barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);" if lanes > 1 }}
 {%- endmacro %}
 
-{# `value` is that of the element at (row, column). #}
-{% macro load(first_column, value) %}
-{{ each_row("0", "ROWS") }} {
+{# A loop that the lanes share. Each takes `step` places at a time. #}
+{% macro each(place, first, end, step=1) %}
+{% if lanes > 1 %}
+{%   set start = "lane" | times(step) | plus(first) %}
+for (int {{ place }} = {{ start }}; {{ place }} < {{ end }}; {{ place }} += {{ "LANES" | times(step) }})
+{%- else %}
+for (int {{ place }} = {{ first }}; {{ place }} < {{ end }}; {{ place }}{{ "++" if step == 1 else " += " ~ step }})
+{%- endif %}
+{% endmacro %}
+
+{# Fills the panel with the element at (row, column), or else with 0. #}
+{% macro load(is_inside, element) %}
+{{ each("row", 0, "ROWS") }} {
     for (int i = 0; i < WIDTH; i++) {
-        const int column = {{ first_column }} + i;
-        ((__global float*)&panel[row])[i] = {{ value }};
+        const int column = own * WIDTH + i;
+        const bool is_inside = {{ is_inside }};
+        ((__global float*)&panel[row])[i] = is_inside ? {{ element }} : 0.0f;
     }
 }
 {%- endmacro %}
 
+{% macro load_symmetric() %}
+{{ load("max(row, column) < SIZE", "a_at(matrix, max(row, column), min(row, column))") }}
+{%- endmacro %}
+
 {% macro declare_upper() %}
-{% if lanes > 1 %}
-{{ local_array(vector, "upper", depth) }}
-#define own_part(row) ((__global float*)&panel[row])[lane]
-{% else %}
-{{ vector }} upper[DEPTH];
-#define own_part(row) panel[row]
-{% endif %}
-{% endmacro %}
+{{ local_array(vector, "upper", depth) if lanes > 1 else vector ~ " upper[DEPTH];" }}
+{%- endmacro %}
 
 {# Where the rows depend on each other, the lanes take a column each. #}
 {% macro by_columns() %}
 {% if lanes > 1 %}
+#define own_part(row) ((__global float*)&panel[row])[lane]
 if (lane < WIDTH) {
     {{ caller("float") | trim | indent }}
 }
 {%- else %}
+#define own_part(row) panel[row]
 {{ caller(vector) | trim }}
 {%- endif %}
 {% endmacro %}
@@ -57,7 +62,7 @@ for (int k = 0; k < DEPTH; k++) {
 
 {% macro eliminate(first_row) %}
 // Take the multiples of `upper` out of the rows below. Nearly all the work is here.
-{{ each_row(first_row, "SIZE", "BLOCK") }} {
+{{ each("row", first_row, "SIZE", "BLOCK") }} {
     {{ vector }} sums[BLOCK] = {0};
     #pragma unroll
     for (int k = 0; k < DEPTH; k++) {

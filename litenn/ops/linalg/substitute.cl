@@ -3,7 +3,7 @@
 const int matrix = item / PANELS, own = item % PANELS;
 __global {{ vector }}* panel = (__global {{ vector }}*)x + item * ROWS;
 {{ panels.declare_upper() }}
-{{ panels.load("own * WIDTH", "row < SIZE && column < COLUMNS ? b_at(matrix, row, column) : 0.0f") }}
+{{ panels.load("row < SIZE && column < COLUMNS", "b_at(matrix, row, column)") }}
 for (int top = 0; top < SIZE; top += DEPTH) {
 {% if by_rows %}
     // A lone column fills no vector. So the vectors run along the matrix's rows, over all that is known.
@@ -18,13 +18,13 @@ for (int top = 0; top < SIZE; top += DEPTH) {
         panel[row] -= {{ total(16) }}(sums);
     }
 {% endif %}
-    {{ panels.sync() | indent }}
+    {{ panels.sync() }}
 {% set substitution %}
 {% call(part) panels.by_columns() %}{{ panels.substitute(part, is_unit) }}{% endcall %}
 {% endset %}
     {{ substitution | trim | indent }}
 {% if is_blocked and not by_rows %}
-    {{ panels.sync() | indent }}
+    {{ panels.sync() }}
     {{ panels.eliminate("top + DEPTH") | indent }}
 {% endif %}
 }

@@ -1,15 +1,11 @@
 {% import "ops/linalg/panels.cl" as panels with context %}
-{% macro sync() %}{{ panels.sync() }}{% endmacro %}
-{% macro each_part(first) %}
-for (int part = {{ first }}{{ " + lane" if lanes > 1 }}; part < PANELS; part{{ " += LANES" if lanes > 1 else "++" }})
-{%- endmacro %}
 {% macro over_lanes(value) %}
 {{ "%s(%s, partial_sums, lane, LANES, 1)" % (of_lanes(sum, "float", width), value) if lanes > 1 else value }}
 {%- endmacro %}
 {% macro load() %}
 for (int own = owner; own < PANELS; own += OWNERS) {
     __global {{ vector }}* panel = panel_of(own);
-    {{ panels.load("own * WIDTH", "max(row, column) < SIZE ? a_at(matrix, max(row, column), min(row, column)) : 0.0f") | indent }}
+    {{ panels.load_symmetric() | indent }}
     {{ "if (lane == 0) " if lanes > 1 }}reflector(0)[own] = product(0)[own] = 0.0f;
 }
 {%- endmacro %}
@@ -17,41 +13,41 @@ for (int own = owner; own < PANELS; own += OWNERS) {
 // The stored matrix still lacks the last reflection, I - u uᵀ. On both sides, that subtracts u wᵀ + w uᵀ.
 __global const {{ vector }} *u = reflector(k), *a_times_u = product(k);
 {{ vector }} terms = 0.0f;
-{{ each_part("k / WIDTH") }} terms += u[part] * a_times_u[part];
+{{ panels.each("part", "k / WIDTH", "PANELS") }} terms += u[part] * a_times_u[part];
 const float overlap = 0.5f * {{ total(width) }}({{ over_lanes("terms") }});
 const float u_k = at(u, k), w_k = at(a_times_u, k) - overlap * u_k;
 
 // Row k needs it first. The next reflection clears what lies two or more places right of its diagonal.
 terms = 0.0f;
-{{ each_part("k / WIDTH") }} {
+{{ panels.each("part", "k / WIDTH", "PANELS") }} {
     w[part] = a_times_u[part] - overlap * u[part];
     next[part] = panel_of(part)[k] - (u_k * w[part] + w_k * u[part]);
     terms += part * WIDTH + columns > k + 1 ? next[part] * next[part] : 0.0f;
 }
 const float to_clear = {{ total(width) }}({{ over_lanes("terms") }});
-{{ sync() -}}
+{{ panels.sync() }}
 const float on_diagonal = at(next, k), beside = k + 1 < SIZE ? at(next, k + 1) : 0.0f;
 const bool is_clear = to_clear < 0x1p-100f;  // smaller squares would lack digits
 const float norm = copysign(sqrt(beside * beside + to_clear), beside);
 const float scale = is_clear ? 0.0f : 1.0f / sqrt(norm * (norm + beside));
-{{ sync() -}}
+{{ panels.sync() }}
 if (owner == 0{{ " && lane == 0" if lanes > 1 }}) {
     diagonal[matrix * SIZE + k] = on_diagonal;
     couplings[matrix * SIZE + k] = is_clear ? beside : -norm;
 }
-{{ each_part("0") }} {
+{{ panels.each("part", 0, "PANELS") }} {
     const int{{ width }} places = part * WIDTH + columns;
     const {{ vector }} row = part < k / WIDTH ? 0.0f : next[part];
     next[part] = scale * (places > k + 1 ? row : places == k + 1 ? row + norm : 0.0f);
     if (owner == 0 && k + 1 < SIZE) reflector(k + 1)[part] = next[part];
 }
-{{ sync() }}
+{{ panels.sync() }}
 // One pass reflects the rows below, and multiplies them by the next reflector.
 for (int own = PANELS - 1 - (PANELS - 1 - owner) % OWNERS; (own + 1) * WIDTH > k + 1; own -= OWNERS) {
     __global {{ vector }}* panel = panel_of(own);
     const {{ vector }} own_u = u[own], own_w = w[own];
     {{ vector }} sums = 0.0f;
-    {{ panels.each_row("k + 1", "SIZE", "STRETCH") }} {
+    {{ panels.each("row", "k + 1", "SIZE", "STRETCH") }} {
         {{ vector }} stretch = 0.0f;  // a sum in two stages loses fewer digits
         for (int i = row; i < min(row + STRETCH, SIZE); i++) {
             const {{ vector }} reflected = panel[i] - at(u, i) * own_w - at(w, i) * own_u;
@@ -87,7 +83,7 @@ if (k < 0) {
 {% else %}
 {{ load() }}
 for (int k = 0; k < SIZE; k++) {
-    {{ sync() | indent }}
+    {{ panels.sync() }}
     {{ step() | indent }}
 }
 {% endif %}

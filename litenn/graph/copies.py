@@ -38,7 +38,11 @@ def unwidened(node: Node) -> Node:
     base = node.base
     if not (isinstance(base.op, Convert) and base.dtype == FLOAT32 and base.inputs[0].dtype in NARROW_TYPES):
         return node
-    return base.inputs[0] if node is base else viewed(packed(base.inputs[0]), node.view)
+    (source,) = base.inputs
+    if node is base:
+        return source
+    view = None if is_packed(source) or not node.size else node.view.through(source.view)
+    return viewed(source, view) if view else viewed(packed(source), node.view)
 
 
 def narrowed(node: Node, dtype: DType) -> Node:

@@ -63,7 +63,8 @@ class Contract(Primitive, Composite):
         return replace(self, precision="float32")
 
     def in_padded_rows(self, target: Target, a: Node, b: Node) -> "Contract | None":
-        if not (self.result_axes[-1:].islower() and self._pipelined_type(target, a, b)):
+        may_pad = self.precision == "mixed" and self.result_axes[-1:].islower()
+        if not (may_pad and self._pipelined_type(target, a, b)):
             return None
         shape, _ = self.infer(a, b)
         pays = shape[-1] > _PADDED_WIDTH and math.prod(shape) >= _PADDED_SIZE

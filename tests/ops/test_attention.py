@@ -67,7 +67,7 @@ CASES = [(70, 70, 25, 25, None, True), (65, 17, 8, 40, "bool", True), (16, 97, 3
 @pytest.mark.usefixtures("each_style")
 @pytest.mark.parametrize(("queries", "keys", "depth", "value_depth", "mask", "causal"), CASES)
 def test_value_and_gradients(monkeypatch, queries, keys, depth, value_depth, mask, causal):
-    monkeypatch.setattr(flash, "_has_heads_for_all_cores", lambda q: False)
+    monkeypatch.setattr(flash, "_has_heads_for_all_cores", lambda *_: False)
     arguments = *arrays(queries, keys, depth, value_depth), MASKS[mask](queries, keys), causal
     with nn.profile() as profile:
         found = nn.jit(passes)(*arguments)

@@ -1,10 +1,12 @@
 {% import style as tiles with context %}
+{% from "ops/attention/sharing.cl" import each_query_head with context %}
 {% set keys, queries = {"k": "HEAD_SIZE", "v": "VALUE_SIZE"}, {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"} %}
 {{ tiles.start(keys, queries) }}
 {{ tiles.load_own(keys, "KEYS") }}
 
 float dk_sums[FEATURES(HEAD_SIZE)][KEYS_EACH] ALIGNED = {{ "{{0.0f}}" }}, dv_sums[FEATURES(VALUE_SIZE)][KEYS_EACH] ALIGNED = {{ "{{0.0f}}" }};
-for (int first_query = first_query_to_see(first_key); first_query < QUERIES; first_query += QUERY_TILE) {
+{% call each_query_head() %}
+for (int first_query = first_query_to_see(first_key); first_query < end_of_queries_to_see(first_key + KEY_TILE - 1); first_query += QUERY_TILE) {
     {{ tiles.load_passing(queries, "QUERIES") | indent }}
     {{ tiles.dot_products("weights", "k", "q", "HEAD_SIZE") | indent }}
     {{ tiles.dot_products("slopes", "v", "dout", "VALUE_SIZE") | indent }}
@@ -29,6 +31,7 @@ for (int first_query = first_query_to_see(first_key); first_query < QUERIES; fir
     {{ tiles.add_to_dq() | indent }}
 {% endif %}
 }
+{% endcall %}
 
 {{ tiles.turn_back({"dk_sums": "HEAD_SIZE", "dv_sums": "VALUE_SIZE"}) -}}
 EACH(i, KEYS_EACH) if (key_of(i) < KEYS) {

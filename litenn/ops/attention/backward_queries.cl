@@ -13,7 +13,7 @@ EACH(i, QUERIES_EACH) {
 {{- tiles.across_lanes("mean", "sum") }}
 
 float dq_sums[FEATURES(HEAD_SIZE)][QUERIES_EACH] ALIGNED = {{ "{{0.0f}}" }};
-for (int first_key = 0; first_key < keys_seen_by(first_query + QUERY_TILE - 1); first_key += KEY_TILE) {
+for (int first_key = first_key_seen_by(first_query); first_key < end_of_keys_seen_by(first_query + QUERY_TILE - 1); first_key += KEY_TILE) {
     {{ tiles.load_passing(keys, "KEYS") | indent }}
     {{ tiles.dot_products("products", "q", "k", "HEAD_SIZE") | indent }}
     {{ tiles.dot_products("slopes", "dout", "v", "VALUE_SIZE") | indent }}

@@ -7,7 +7,7 @@
 float row_max[QUERIES_EACH], total[QUERIES_EACH], mixed[FEATURES(VALUE_SIZE)][QUERIES_EACH] ALIGNED = {{ "{{0.0f}}" }};
 EACH(i, QUERIES_EACH) row_max[i] = -FLT_MAX, total[i] = 0.0f;
 
-for (int first_key = 0; first_key < keys_seen_by(first_query + QUERY_TILE - 1); first_key += KEY_TILE) {
+for (int first_key = first_key_seen_by(first_query); first_key < end_of_keys_seen_by(first_query + QUERY_TILE - 1); first_key += KEY_TILE) {
     {{ tiles.load_passing(keys, "KEYS") | indent }}
     {{ tiles.dot_products("weights", "q", "k", "HEAD_SIZE") | indent }}
 

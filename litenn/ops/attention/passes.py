@@ -15,6 +15,7 @@ from litenn.graph import (
     DType,
     Kernel,
     Node,
+    Shape,
     Spec,
     View,
     ceil_div,
@@ -38,6 +39,7 @@ _PLURALS = {"query": "queries", "key": "keys"}
 
 class Options(NamedTuple):
     causal: bool
+    window: int | None
     scale: float
     dropout: float
     precision: str
@@ -57,6 +59,8 @@ class AttentionPass(Kernel):
     ) -> dict[str, Node]:
         """The results, by name. q, k and v come first among the inputs, and all have the same batch.
 
+        Only k, v and their gradients may have fewer heads, on axis -3.
+
         Each result has the shape of its view in `like`, and its axes lie in memory in the same order. So
         heads that were split off the features can be joined again without a copy.
         """
@@ -73,6 +77,14 @@ class AttentionPass(Kernel):
     def sides(self) -> tuple[str, str]:
         """Whose tile a work-group owns, and whose tiles pass it by."""
         return ("key", "query") if _PASSES[self.kind][1] == "keys" else ("query", "key")
+
+    def owners(self, node: Node) -> Shape:
+        """The batch of the heads whose tiles the work-groups own."""
+        return dict(self.result_views).get("dk", node.inputs[0].view).shape[:-2]
+
+    def sums_heads(self, node: Node) -> bool:
+        """Whether the queries of several heads pass by the same keys."""
+        return self.owners(node) != node.inputs[0].shape[:-2]
 
     def define_tiles(self, writer: KernelWriter, own_rows: int, passing_rows: int) -> None:
         writer.define(
@@ -98,31 +110,48 @@ class AttentionPass(Kernel):
 
     def flops(self, node: Node) -> int:
         q, k, v = node.inputs[:3]
-        pairs = math.prod(q.shape[:-1]) * k.shape[-2] // (1 + self.options.causal)
+        window = self.options.window
+        both_ways = min(k.shape[-2], 2 * window) if window else k.shape[-2]
+        pairs = math.prod(q.shape[:-1]) * both_ways // (1 + self.options.causal)
         return pairs * (q.shape[-1] + v.shape[-1]) * _PASSES[self.kind][2]
 
     def declare(self, writer: KernelWriter, node: Node) -> None:
         """Define the sizes, the arrays' accessors, and which keys are within a query's reach."""
         arrays = dict(zip(self.input_names, node.inputs))
-        *batch, queries, head_size = arrays["q"].shape
+        owners, (queries, head_size) = self.owners(node), arrays["q"].shape[-2:]
         keys, value_size = arrays["v"].shape[-2:]
-        writer.define_each(writer.argument, heads=math.prod(batch))
+        writer.define_each(writer.argument, heads=math.prod(owners))
+        if self.sums_heads(node):
+            writer.define_each(writer.constant, sharing_heads=arrays["q"].shape[-3] // owners[-1])
         length = writer.argument if writer.traits.is_cpu else writer.constant  # only a GPU gains by these
         writer.define(QUERIES=length(queries, "queries"), KEYS=length(keys, "keys"))
         writer.define(HEAD_SIZE=head_size, VALUE_SIZE=value_size)
         writer.declare(node, " ".join(arrays), " ".join(dict(self.result_views)))
         for name, x in arrays.items():
-            _define_accessor(writer, name, x.view, len(batch), None if self.options.units else x.dtype)
+            _define_accessor(writer, name, x.view, owners, None if self.options.units else x.dtype)
         for name, view in self.result_views:
-            _define_accessor(writer, name, view, len(batch), None)
-        seen, first = "KEYS", "0"
-        if self.options.causal:
-            seen, first = "min((query) + KEYS - QUERIES + 1, KEYS)", "max((key) + QUERIES - KEYS, 0)"
+            _define_accessor(writer, name, view, owners, None)
         writer.define(f"#define SCALE {literal(np.float32(self.options.scale))}")
-        writer.define(f"#define keys_seen_by(query) {seen}")
-        writer.define(f"#define first_query_to_see(key) {first}")
+        self._define_reach(writer)
         if self.options.dropout:
             define_dropout(writer, self.options.dropout)
+
+    def _define_reach(self, writer: KernelWriter) -> None:
+        """The keys that a query sees, and the queries that see a key. Each range ends before its `end`."""
+        first_key, end_key, first_query, end_query = "0", "KEYS", "0", "QUERIES"
+        as_key, as_query = "(query) + KEYS - QUERIES", "(key) + QUERIES - KEYS"  # at the same place
+        if self.options.window:
+            writer.define_each(writer.constant, window=self.options.window)
+            first_key, end_key = f"max({as_key} - WINDOW + 1, 0)", f"min({as_key} + WINDOW, KEYS)"
+            first_query, end_query = f"max({as_query} - WINDOW + 1, 0)", f"min({as_query} + WINDOW, QUERIES)"
+        if self.options.causal:
+            end_key, first_query = f"min({as_key} + 1, KEYS)", f"max({as_query}, 0)"
+        writer.define(
+            f"#define first_key_seen_by(query) {first_key}",
+            f"#define end_of_keys_seen_by(query) {end_key}",
+            f"#define first_query_to_see(key) {first_query}",
+            f"#define end_of_queries_to_see(key) {end_query}",
+        )
 
     def finish(self, writer: KernelWriter, node: Node, body: str, own_rows: int, group_size: int) -> Draft:
         q, k = node.inputs[:2]
@@ -134,7 +163,8 @@ class AttentionPass(Kernel):
         if self.kind == "backward_heads":
             owner, tiles = "One work-item owns one head.", 1
         comment = f"{what}, for {sizes}.\n{owner}"
-        return writer.finish(comment, _in_words_of(self.sides, body), heads * tiles, group_size)
+        groups = math.prod(self.owners(node)) * tiles
+        return writer.finish(comment, _in_words_of(self.sides, body), groups, group_size)
 
 
 def _in_words_of(sides: tuple[str, str], text: str) -> str:
@@ -154,19 +184,30 @@ def _in_words_of(sides: tuple[str, str], text: str) -> str:
     return text
 
 
-def _define_accessor(
-    writer: KernelWriter, name: str, view: View, batch_rank: int, dtype: DType | None
-) -> None:
+def _define_accessor(writer: KernelWriter, name: str, view: View, owners: Shape, dtype: DType | None) -> None:
     """`name_at(...)` is an element of the work-group's own head: as stored, or else read as a `dtype`."""
+    batch_rank = len(owners)
     heads = View(view.shape[:batch_rank], view.strides[:batch_rank]).merged()
     axes = ("row", "f")[: len(view.shape) - batch_rank]
     coordinates, offset = ", ".join(axes), writer.plus_offset(view.offset, name)
     writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides)
-    element = f"{name}[{name}_head(batch) + {name}_idx({coordinates}){offset}]"
+    element = (
+        f"{name}[{name}_head({_head_in(writer, name, view, owners)}) + {name}_idx({coordinates}){offset}]"
+    )
     writer.define(
         macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
         f"#define {name}_at({coordinates}) {writer.decoded(dtype, element) if dtype else element}",
     )
+
+
+def _head_in(writer: KernelWriter, name: str, view: View, owners: Shape) -> str:
+    """Which of an array's heads a work-group reads, given that it owns head `batch` of `owners`."""
+    if view.shape[: len(owners)] == owners:
+        return "batch"
+    heads = view.shape[len(owners) - 1]
+    if heads > owners[-1]:
+        return "query_head"  # see `sharing.cl`
+    return f"batch / {writer.constant(owners[-1] // heads, f'{name}_sharers')}"
 
 
 def _dense(view: View) -> View:

@@ -75,6 +75,7 @@ class Float32Pass(AttentionPass):
             head_sizes=head_sizes,
             vectors_at_once=lambda counts: max(math.gcd(4 * width, *counts) // width, 1),
             owned="KEYS" if self.kind == "backward_keys" else "QUERIES",
+            sums_heads=self.sums_heads(node),
             owns_head=self.kind == "backward_heads",
             width=width,
             of_lanes=lambda name: combining_function(traits, _REDUCERS[name], "float", 2),
@@ -88,6 +89,8 @@ class Float32Pass(AttentionPass):
         conditions, score = ["(query) < QUERIES", "(key) < KEYS"], "(product) * SCALE"
         if self.options.causal:
             conditions.append("(key) <= (query) + KEYS - QUERIES")
+        if self.options.window:
+            conditions += ["(key) >= first_key_seen_by(query)", "(key) < end_of_keys_seen_by(query)"]
         if mask is not None and mask.dtype == BOOL:
             conditions.append("mask_at(query, key)")
         elif mask is not None:

@@ -40,6 +40,14 @@ CASES = [
         ALLOWED,
     ),
     case(
+        "attention in a window, with grouped heads",
+        lambda q, k, v: nn.attention(q, k, v, window=2),
+        lambda q, k, v: attention(q, k.repeat(2, -3), v.repeat(2, -3), 0, abs(np.arange(4) - [[2], [3]]) < 2),
+        normal(1, 4, 2, 3),
+        normal(1, 2, 4, 3),
+        normal(1, 2, 4, 2),
+    ),
+    case(
         "rotary",
         lambda x, positions: (nn.rotary(x), nn.rotary(x, positions, 50)),
         lambda x, positions: (rotary(x, np.arange(3)), rotary(x, positions, 50)),

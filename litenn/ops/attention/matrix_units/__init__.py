@@ -119,6 +119,8 @@ class MatrixUnitsPass(AttentionPass):
                 x: ceil_div(size, instruction.columns) * instruction.columns for x, size in sizes.items()
             },
             mask_kind=None if mask is None else "bool" if mask.dtype == BOOL else "float",
+            has_window=bool(self.options.window),
+            sums_heads=self.sums_heads(node),
             drops=bool(self.options.dropout),
         )
         return self.finish(writer, node, body, _OWN_ROWS, group_size)

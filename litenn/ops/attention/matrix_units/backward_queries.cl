@@ -1,7 +1,8 @@
 {% import "ops/attention/matrix_units/tiles.cl" as tiles with context %}
 {% set queries, keys = {"q": "HEAD_SIZE", "dout": "VALUE_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
 {{ tiles.start(queries, keys, "QUERIES") }}
-{{ tiles.fetch_first(queries, "QUERIES", keys, [], "KEYS", 0) }}
+const int start = first_key_seen_by(first_query);
+{{ tiles.fetch_first(queries, "QUERIES", keys, [], "KEYS", "start") }}
 barrier(CLK_GLOBAL_MEM_FENCE);  // or the compiler would wait for the loads below before it starts those copies
 
 // A softmax's gradient needs the weighted mean of its weights' gradients. That is dout · out.
@@ -20,8 +21,8 @@ EACH(i, QUERIES_EACH) {
 EACH(i, QUERIES_EACH) if (sharer == 0 && query_of(i) < QUERIES) means_at(query_of(i)) = mean[i];
 
 float dq_sums[QUERIES_EACH * FEATURES(HEAD_SIZE)] = {0.0f};
-const int end = max(keys_seen_by(first_query + QUERY_TILE - 1), 1);  // a loop that surely runs is quicker to enter
-for (int first_key = 0, stage = 0; first_key < end; first_key += KEY_TILE, stage = (stage + 1) % STAGES) {
+const int end = max(end_of_keys_seen_by(first_query + QUERY_TILE - 1), start + 1);  // a loop that surely runs is quicker to enter
+for (int first_key = start, stage = 0; first_key < end; first_key += KEY_TILE, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
 {% call tiles.step(keys, [], "KEYS") %}
 {{ tiles.start_dot_products("weights", "q", "k", "HEAD_SIZE") }}

@@ -1,13 +1,14 @@
 {% import "ops/attention/matrix_units/tiles.cl" as tiles with context %}
 {% set queries, keys = {"q": "HEAD_SIZE"}, {"k": "HEAD_SIZE", "v": "VALUE_SIZE"} %}
 {{ tiles.start(queries, keys, "QUERIES") }}
-{{ tiles.fetch_first(queries, "QUERIES", keys, [], "KEYS", 0) }}
+const int start = first_key_seen_by(first_query);
+{{ tiles.fetch_first(queries, "QUERIES", keys, [], "KEYS", "start") }}
 
 // For each query: the highest score so far, and the sums of e^(score - row_max) and of the values that those weigh.
 float row_max[QUERIES_EACH], total[QUERIES_EACH] = {0.0f}, mixed[QUERIES_EACH * FEATURES(VALUE_SIZE)] = {0.0f};
 EACH(i, QUERIES_EACH) row_max[i] = -FLT_MAX;
-const int end = max(keys_seen_by(first_query + QUERY_TILE - 1), 1);  // a loop that surely runs is quicker to enter
-for (int first_key = 0, stage = 0; first_key < end; first_key += KEY_TILE, stage = (stage + 1) % STAGES) {
+const int end = max(end_of_keys_seen_by(first_query + QUERY_TILE - 1), start + 1);  // a loop that surely runs is quicker to enter
+for (int first_key = start, stage = 0; first_key < end; first_key += KEY_TILE, stage = (stage + 1) % STAGES) {
 {% filter indent(4, first=True) %}
 {% call tiles.step(keys, [], "KEYS") %}
 {{ tiles.start_dot_products("weights", "q", "k", "HEAD_SIZE") }}

@@ -64,11 +64,20 @@ if (id < PASSING_ROWS) {
 
 {% macro fetch_first(own, own_count, passing, statistics, count, first) %}
 {{ copy(own, "tile", "OWN_ROWS", "first_own", own_count) }}
-{% if shape.stages == 2 %}
+{% if shape.stages == 2 and not sums_heads %}
 {{ fetch(passing, statistics, count, 0, first) }}
 {% endif %}
 commit_copies();
 {%- endmacro %}
+
+{# Where the rows of several heads pass by, each head fills the first stage anew. #}
+{% macro fetch_first_of_head(passing, statistics, count, first) %}
+{% if shape.stages == 2 and sums_heads %}
+barrier(CLK_LOCAL_MEM_FENCE);  // everyone is done with the last head's tiles
+{{ fetch(passing, statistics, count, 0, first) }}
+commit_copies();
+{% endif %}
+{% endmacro %}
 
 {# Waits for this step's rows, starts the caller's products on them, and meanwhile asks for the next step's. #}
 {% macro step(passing, statistics, count) %}
@@ -132,7 +141,13 @@ if ({{ is_at_edge }}) EACH(i, OWN) EACH(j, PASSING) {
 {%- endmacro %}
 
 {% macro hide_keys(scores) %}
-{{ hide(scores, "own_row(i)", "passing_row(j)", "first_passing + PASSING_ROWS > keys_seen_by(first_own + crew_row)", "key < keys_seen_by(query)") }}
+{% set is_at_edge = "first_passing + PASSING_ROWS > end_of_keys_seen_by(first_own + crew_row)" %}
+{% set is_in_reach = "key < end_of_keys_seen_by(query)" %}
+{% if has_window %}
+{% set is_at_edge = is_at_edge ~ " || first_passing < first_key_seen_by(first_own + crew_row + %d)" % (instruction.rows - 1) %}
+{% set is_in_reach = is_in_reach ~ " && key >= first_key_seen_by(query)" %}
+{% endif %}
+{{ hide(scores, "own_row(i)", "passing_row(j)", is_at_edge, is_in_reach) }}
 {%- endmacro %}
 
 {# Each of `products` is (out, weights, passing, size). #}

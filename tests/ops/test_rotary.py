@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_close, normal
+from checks import assert_close, counting, normal
 from narrow import EPSILON, wide
 from op_table.algebra import rotary
 
@@ -20,6 +20,15 @@ def test_angles_keep_their_digits(dtype, precision):
         )
     assert found.dtype == dtype
     assert_close(wide(found), rotary(wide(x), FAR), 2 * EPSILON["bfloat16"])
+
+
+def test_heads_join_again_without_a_copy():
+    x = normal(2, 5, 3, 8)
+    joined = nn.rotary(nn.tensor(x).swapaxes(1, 2)).swapaxes(1, 2)
+    with counting() as counts:
+        joined = joined.reshape(2, 5, 24)
+    assert counts.launches == 0
+    assert_close(joined, rotary(x, np.arange(5)[:, None]).reshape(2, 5, 24))
 
 
 @pytest.mark.peer

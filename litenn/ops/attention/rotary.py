@@ -1,16 +1,16 @@
 """Rotary position embeddings (Su et al. 2021), with the features paired as in Llama."""
 
 from litenn.core.operation import named, operation
-from litenn.core.tensor import Tensor, TensorLike, device_of
+from litenn.core.tensor import Tensor, TensorLike, as_tensor, device_of, node_of
 from litenn.core.widening import result_type, rounded, takes_16_bits
-from litenn.graph import Span
+from litenn.graph import Span, inverse_order
 from litenn.ops.arguments import as_number
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float, typed_like
 from litenn.ops.elementwise.unary import cos, sin
 from litenn.ops.shape import creation
 from litenn.ops.shape.slicing import take_span
-from litenn.ops.shape.views import check_broadcasts_to, with_shape
+from litenn.ops.shape.views import check_broadcasts_to, transpose, with_shape
 
 
 @operation
@@ -25,20 +25,28 @@ def rotary(x: TensorLike, positions: TensorLike | None = None, base: float = 100
     >>> nn.rotary([[1.0, 0.0], [1.0, 0.0]]).numpy().astype(float).round(2).tolist()
     [[1.0, 0.0], [0.54, 0.84]]
     """
-    dtype, device = result_type(x), device_of(x, positions)
-    x = as_float(x, device)
+    dtype, x = result_type(x), as_tensor(x, device_of(x, positions))
     if x.ndim < 2 or x.shape[-1] % 2:
         raise ValueError(f"rotary: x must be (..., T, D) with an even D, not {x.shape}")
     if not as_number("rotary", "base", base) > 0:
         raise ValueError(f"rotary: base must be above 0, not {base}")
-    *rows, features = x.shape
-    places = as_float(creation.positions((rows[-1],), device) if positions is None else positions, device)
-    check_broadcasts_to("rotary (positions and the rows of x)", places.shape, tuple(rows))
+    rows = x.shape[:-1]
+    places = as_float(creation.positions(rows[-1:], x.device) if positions is None else positions, x.device)
+    check_broadcasts_to("rotary (positions and the rows of x)", places.shape, rows)
+    places = with_shape(places, (*[1] * (len(rows) - places.ndim), *places.shape, 1))
 
-    powers = as_float(creation.positions((features // 2,), device)) * 2 / features
-    angles = named(with_shape(places, (*places.shape, 1, 1)) * named(1 / base**powers, "frequency"), "angle")
+    # The result lies in memory as x does, so heads that were split off the features join again with no copy.
+    order = [*(axis for axis in node_of(x).view.order if axis < len(rows)), len(rows)]
+    turned = _turned(as_float(transpose(x, order)), transpose(places, order), base)
+    return transpose(rounded(turned, dtype), inverse_order(order))
+
+
+def _turned(x: Tensor, places: Tensor, base: float) -> Tensor:
+    *rows, features = x.shape
+    powers = as_float(creation.positions((features // 2,), x.device)) * 2 / features
+    angles = named(with_shape(places, (*places.shape, 1)) * named(1 / base**powers, "frequency"), "angle")
     halves = with_shape(x, (*rows, 2, features // 2))
     partners = take_span(halves, len(rows), Span(2)[::-1])
-    signs = where(creation.positions((2, 1), device) == 0, -1.0, 1.0)
+    signs = where(creation.positions((2, 1), x.device) == 0, -1.0, 1.0)
     turned = halves * named(cos(angles), "cosine") + partners * signs * named(sin(angles), "sine")
-    return rounded(with_shape(typed_like(turned, x), x.shape), dtype)
+    return with_shape(typed_like(turned, x), x.shape)

@@ -1,4 +1,4 @@
-"""Random settings of convolutions, pools and resampling against PyTorch: values and all gradients."""
+"""Random settings of convolutions, pools, resampling and attention against PyTorch, with all gradients."""
 
 import numpy as np
 import pytest
@@ -113,3 +113,20 @@ def test_resampling(data, kind, align):
             lambda f, x: f.unfold(x, (2, 3), steps[::-1], 1, steps),
             images,
         )
+
+
+@given(st.data(), st.integers(1, 3), st.integers(1, 4), st.integers(2, 90), st.booleans())
+def test_attention(data, key_heads, group, window, causal):
+    import torch
+
+    queries = data.draw(st.sampled_from([33, 1, 5, 16, 70, 129]))
+    keys = queries + data.draw(st.integers(0, 100))
+    ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
+    allowed = torch.tensor((ahead > -window) & (ahead < (1 if causal else window)))
+    compare(
+        lambda q, k, v: nn.attention(q, k, v, causal=causal, window=window),
+        lambda f, q, k, v: f.scaled_dot_product_attention(q, k, v, allowed, enable_gqa=True),
+        (2, key_heads * group, queries, 12),
+        (2, key_heads, keys, 12),
+        (2, key_heads, keys, 5),
+    )

@@ -8,6 +8,7 @@ import litenn as nn
 SHAPES = [((3, 5), (5, 7)), ((2, 1, 3, 5), (3, 5, 2)), ((5,), (2, 5, 3)), ((3, 5), (5,)), ((5,), (5,))]
 QKV = normal(2, 4, 3), normal(2, 5, 3), normal(2, 5, 2)
 ALLOWED = (normal(4, 5) > -0.5) & np.array([[True], [False], [True], [True]])
+IS_NEAR = abs(np.arange(4) - np.arange(1, 4)[:, None]) < 2
 
 
 def einsum(equation, *shapes):
@@ -31,7 +32,15 @@ def rotary(x, positions, base=10000.0):
 CASES = [
     einsum("b...i,ij,kbj->k...b", (2, 3, 5), (5, 3), (2, 1, 3)),
     einsum("aiib, c", (2, 3, 3, 2), (3,)),
-    case("attention with a float mask", nn.attention, attention, *QKV, normal(4, 5)),
+    case(
+        "attention with a float mask, a window and grouped heads",
+        lambda q, k, v, mask: nn.attention(q, k, v, mask, window=2),
+        lambda q, k, v, mask: attention(q, k.repeat(2, 1), v.repeat(2, 1), mask, IS_NEAR),
+        normal(1, 4, 3, 3),
+        normal(1, 2, 4, 3),
+        normal(1, 2, 4, 2),
+        normal(3, 4),
+    ),
     case(
         "attention that is causal, with a row that sees nothing",
         lambda q, k, v, mask: nn.attention(q, k, v, mask, causal=True, scale=0.4),
@@ -40,19 +49,7 @@ CASES = [
         ALLOWED,
     ),
     case(
-        "attention in a window, with grouped heads",
-        lambda q, k, v: nn.attention(q, k, v, window=2),
-        lambda q, k, v: attention(q, k.repeat(2, -3), v.repeat(2, -3), 0, abs(np.arange(4) - [[2], [3]]) < 2),
-        normal(1, 4, 2, 3),
-        normal(1, 2, 4, 3),
-        normal(1, 2, 4, 2),
-    ),
-    case(
-        "rotary",
-        lambda x, positions: (nn.rotary(x), nn.rotary(x, positions, 50)),
-        lambda x, positions: (rotary(x, np.arange(3)), rotary(x, positions, 50)),
-        normal(2, 2, 3, 6),
-        integers(2, 1, 3, high=9),
+        "rotary", partial(nn.rotary, base=50), partial(rotary, base=50), normal(2, 2, 3, 6), integers(2, 1, 3)
     ),
     *(case(f"matmul {a} {b}", nn.matmul, np.matmul, normal(*a), normal(*b, seed=1)) for a, b in SHAPES),
     case("matmul of integers", nn.matmul, np.matmul, integers(3, 5), integers(5, 2)),

@@ -49,7 +49,7 @@ def cores(device, monkeypatch):
 CASES = [
     ((6, 2, 150, 150), None, True, 40),
     ((3, 1, 67, 200), "bool", False, 33),
-    ((4, 2, 131, 70), "float", False, 1),
+    ((4, 2, 131, 70), "float", False, 2),
     ((4, 1, 70, 97), None, False, None),
     ((2, 2, 200, 131), None, True, 70),
 ]
@@ -76,13 +76,8 @@ def test_tiles(each_style, cores, case, count):
 def test_matrix_units(matrix_units, monkeypatch, sizes, mask, causal, window):
     monkeypatch.setattr(flash, "_TILES_A_CORE", 0)
     given = [nn.tensor(x, "bfloat16") for x in arrays(*sizes, head_size_for(matrix_units, 40))]
-    options = (
-        MASKS[mask](*sizes[2:]),
-        causal,
-        None,
-        0.25 * (window != 1 and sizes[1] == 1),
-        window and window + 1,
-    )
+    dropout = 0.25 if sizes[1] == 1 else 0.0
+    options = MASKS[mask](*sizes[2:]), causal, None, dropout, window
     found, kernels = profiled(nn.attention, *given, *options)
     assert sorted(each.name for each in kernels if "crew" in each.source) == PASSES
     assert_within_rounding(found, plainly(passes, composed, *map(wide, given), *options), "bfloat16")

@@ -44,7 +44,7 @@ def test_one_channel_on_a_side_equals_a_layer_with_a_second_of_zeros(inputs, out
         return y[:, :: 1 + (outputs == 1)]
 
     def layer(x, weight):
-        return nn.conv3d(x, weight, stride=(2, 1, 1), groups=groups)
+        return nn.conv3d(x, weight, stride=(2 if outputs == 1 else 1, 1, 1), groups=groups)
 
     arrays = normal(2, groups * inputs, 5, 4, 6), normal(groups * outputs, inputs, 3, 3, 3)
     for found, expected in zip(

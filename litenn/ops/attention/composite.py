@@ -52,10 +52,8 @@ def _product_in_groups(a: Tensor, b: Tensor) -> Tensor:
 def _is_in_reach(scores: Tensor, causal: bool, window: int | None) -> Tensor:
     queries, keys = scores.shape[-2:]
     with unchecked():
-        key, place = (
-            positions((keys,), scores.device),
-            positions((queries, 1), scores.device) + (keys - queries),
-        )
+        key = positions((keys,), scores.device)
+        place = positions((queries, 1), scores.device) + (keys - queries)  # of each query among the keys
         if window is None:
             return key <= place
         return (key > place - window) & (key <= place if causal else key < place + window)

@@ -20,7 +20,8 @@ from litenn.ops.shape.views import Broadcast, broadcast_to, with_shape
 
 _MOST_FEATURES = 256
 _HEADS_A_CORE = 2  # with fewer, some cores might idle for half of the time
-_TILES_A_CORE, _TILE = 4, 64  # of keys, and their usual count in one
+_TILES_A_CORE = 4  # of keys; with fewer, the longest causal ones would end long after the rest
+_USUAL_KEY_TILE = 64
 
 
 @interpretable
@@ -108,7 +109,8 @@ def _batch_of_key_gradients(q: Node, k: Node, v: Node) -> Shape:
     def fills_device(batch: Shape) -> bool:
         if _has_heads_for_all_cores(q.shape[:-2], traits):
             return _has_heads_for_all_cores(batch, traits)
-        return math.prod(batch) * ceil_div(k.shape[-2], _TILE) >= _TILES_A_CORE * traits.compute_units
+        key_tiles = math.prod(batch) * ceil_div(k.shape[-2], _USUAL_KEY_TILE)
+        return key_tiles >= _TILES_A_CORE * traits.compute_units
 
     while heads < most and not fills_device((*outer, heads)):
         heads = most if most % (2 * heads) else 2 * heads

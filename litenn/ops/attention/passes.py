@@ -57,9 +57,7 @@ class AttentionPass(Kernel):
     def launch(
         cls, name: str, options: Options, inputs: Mapping[str, Node], like: Mapping[str, View]
     ) -> dict[str, Node]:
-        """The results, by name. q, k and v come first among the inputs, and all have the same batch.
-
-        Only k, v and their gradients may have fewer heads, on axis -3.
+        """The results, by name. q, k and v come first among the inputs, and differ at most in their heads.
 
         Each result has the shape of its view in `like`, and its axes lie in memory in the same order. So
         heads that were split off the features can be joined again without a copy.
@@ -191,9 +189,8 @@ def _define_accessor(writer: KernelWriter, name: str, view: View, owners: Shape,
     axes = ("row", "f")[: len(view.shape) - batch_rank]
     coordinates, offset = ", ".join(axes), writer.plus_offset(view.offset, name)
     writer.define_flat_accessor(f"{name}_head", heads.shape, heads.strides)
-    element = (
-        f"{name}[{name}_head({_head_in(writer, name, view, owners)}) + {name}_idx({coordinates}){offset}]"
-    )
+    head = _head_in(writer, name, view, owners)
+    element = f"{name}[{name}_head({head}) + {name}_idx({coordinates}){offset}]"
     writer.define(
         macros.define_strided_accessor(f"{name}_idx", axes, writer.strides(view.strides[batch_rank:], name)),
         f"#define {name}_at({coordinates}) {writer.decoded(dtype, element) if dtype else element}",

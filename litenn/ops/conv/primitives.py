@@ -143,12 +143,12 @@ class _Pass(Primitive, Composite):
         return conv if may_serve and conv.is_direct(isinstance(self, WeightGradient)) else None
 
     def _as_depthwise(self, target: Target, weight: Shape) -> "_Pass | None":
-        """The same pass with a group for each channel, if a group has only one input or only one output.
+        """The same pass with a group for each channel, if a volume's group has one input or one output.
 
         The product would be that of a matrix and a vector, which has no tiles.
         """
         fewer, more = sorted((weight[0] // self.groups, weight[1]))
-        pays = fewer == 1 < more and math.prod(weight[2:]) >= _FEWEST_TAPS_APART
+        pays = len(self.slides) == 3 and fewer == 1 < more and math.prod(weight[2:]) >= _FEWEST_TAPS_APART
         may_serve = target.traits.has_depthwise and not self._as_direct(target, weight)
         return replace(self, groups=self.groups * more) if pays and may_serve else None
 
@@ -248,7 +248,8 @@ class InputGradient(_Pass):
         return [self._sibling(Convolve, grad, weight), self._sibling(WeightGradient, grad, dy)]
 
     def lower(self, target: Target, dy: Node, weight: Node) -> Node:
-        if weight.shape[1] == 1 and (apart := self._as_depthwise(target, weight.shape)):
+        has_one_column = weight.shape[1] == 1 and all(x.stride == 1 for x in self.slides)  # phases are more
+        if has_one_column and (apart := self._as_depthwise(target, weight.shape)):
             return self._added_in_groups(apart.lower(target, dy, weight))
         axes, (shape, _) = self._phases, self.infer(dy, weight)
         taps, pixels, phases = self.taps, self.pixels, "rst"[: len(axes)]

@@ -6,6 +6,7 @@
 {% for name in statistics %}
 {{ local_array("float", name ~ "_tiles", shape.stages, shape.passing, alignment=16) }}
 {% endfor %}
+{# The loop always runs, and so waits for these copies: `attention` cuts off the keys that no query sees. #}
 const int start = first_query_to_see(first_key), end = end_of_queries_to_see(first_key + KEY_TILE - 1);
 {{ tiles.fetch_first(keys, "KEYS", queries, statistics, "QUERIES", "start") }}
 

@@ -53,6 +53,8 @@ def narrow_groups():
 
     yield from eager_and_jitted(channels_last, normal(2, 9, 5, 4), normal(4, 2, 3, 3))
     yield from both_passes(partial(nn.conv2d, dilation=2, groups=3), normal(2, 3, 9, 5), normal(3, 1, 3, 3))
+    volume = normal(1, 2, 5, 4, 7), normal(2, 1, 3, 3, 3)
+    yield from both_passes(partial(nn.conv3d, stride=2, groups=2), *volume)
 
 
 def attention():
@@ -61,6 +63,9 @@ def attention():
     yield from both_passes(nn.attention, q, k, v, normal(35, 41) > 0)
     with mock.patch.object(flash, "_HEADS_A_CORE", 0):
         yield from both_passes(partial(nn.attention, causal=True), q[:, 1:], k, v)
+        yield from both_passes(partial(nn.attention, window=9), normal(4, 35, 9), k, v)
+    with mock.patch.object(flash, "_TILES_A_CORE", 0):
+        yield from both_passes(partial(nn.attention, causal=True, window=9), normal(4, 35, 9), k, v)
 
 
 def wide_heads():

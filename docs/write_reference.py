@@ -34,8 +34,8 @@ FAMILIES = [
     ),
     (
         "Element-wise",
-        "abs sign sqrt rsqrt square exp expm1 log log1p sin cos tan tanh erf floor ceil round isnan "
-        "isfinite nan_to_num atan2 minimum maximum clip where",
+        "abs sign sqrt rsqrt square exp expm1 log log1p log2 log10 sin cos tan asin acos sinh cosh tanh "
+        "atanh erf lgamma floor ceil round isnan isfinite nan_to_num atan2 minimum maximum clip where",
         "NaN propagates as in NumPy.",
     ),
     (
@@ -45,18 +45,18 @@ FAMILIES = [
     ),
     (
         "Reductions",
-        "sum mean min max prod var std norm moments argmin argmax any all logsumexp cumsum",
-        "`axis` is None for all axes, an int or, except for `cumsum`, a tuple.",
+        "sum mean min max prod var std norm moments argmin argmax any all logsumexp cumsum cumprod",
+        "`axis` is None for all axes, an int or, except for `cumsum` and `cumprod`, a tuple.",
     ),
     (
         "Shapes",
         "reshape flatten transpose swapaxes squeeze expand_dims broadcast_to concat stack split tile "
-        "repeat flip roll rot90 pad tril triu",
+        "repeat flip roll rot90 pad tril triu diag diagonal",
         "",
     ),
     (
         "Indexing",
-        "take_along_axis scatter_add one_hot embedding sort argsort topk",
+        "take_along_axis scatter_add segment_sum segment_max one_hot embedding sort argsort topk",
         "`x[...]` and `x[...] = value` take ints, slices of any step, `None`, `...`, integer arrays and "
         "masks, as in NumPy. The last of repeated indices wins. Reading by a tensor's mask is a host "
         "read, which `jit` refuses. An index out of range touches no other memory, and raises "

@@ -89,11 +89,16 @@ from litenn.ops.elementwise.activations import (
     swish,
 )
 from litenn.ops.elementwise.binary import atan2, clip, maximum, minimum, nan_to_num, where
+from litenn.ops.elementwise.gamma import lgamma
 from litenn.ops.elementwise.random import categorical, dropout, rand, randint, randn, seed
 from litenn.ops.elementwise.unary import (
     abs,
+    acos,
+    asin,
+    atanh,
     ceil,
     cos,
+    cosh,
     erf,
     exp,
     expm1,
@@ -102,10 +107,13 @@ from litenn.ops.elementwise.unary import (
     isnan,
     log,
     log1p,
+    log2,
+    log10,
     round,
     rsqrt,
     sign,
     sin,
+    sinh,
     sqrt,
     square,
     tan,
@@ -120,10 +128,12 @@ from litenn.ops.images.similarity import ssim
 from litenn.ops.images.warping import affine_transform2d, spatial_transform2d
 from litenn.ops.index.lookups import embedding, one_hot, scatter_add, take_along_axis, topk
 from litenn.ops.index.ordering import argsort, permutation, sort
+from litenn.ops.index.segments import segment_max, segment_sum
 from litenn.ops.matrix.einsum import einsum
 from litenn.ops.matrix.matmul import dense, matmul
 from litenn.ops.recurrent.ctc import ctc_loss
 from litenn.ops.recurrent.scan import scan
+from litenn.ops.reduce.cumprod import cumprod
 from litenn.ops.reduce.cumsum import cumsum
 from litenn.ops.reduce.losses import (
     binary_cross_entropy_with_logits,
@@ -151,6 +161,7 @@ from litenn.ops.reduce.reductions import (
 )
 from litenn.ops.shape.arranging import flip, pad, repeat, roll, rot90, tile, tril, triu
 from litenn.ops.shape.creation import arange, eye, full, linspace, ones, ones_like, zeros, zeros_like
+from litenn.ops.shape.diagonals import diag, diagonal
 from litenn.ops.shape.joining import concat, split, stack
 from litenn.ops.shape.views import broadcast_to, expand_dims, flatten, reshape, squeeze, swapaxes, transpose
 from litenn.ops.signal.transforms import irfft, istft, rfft, stft
@@ -197,6 +208,7 @@ __all__ = [
     "Snake",
     "Tensor",
     "abs",
+    "acos",
     "adaptive_avg_pool2d",
     "affine_transform2d",
     "all",
@@ -205,7 +217,9 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "asin",
     "atan2",
+    "atanh",
     "attention",
     "augment",
     "avg_pool1d",
@@ -224,8 +238,10 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cos",
+    "cosh",
     "cross_entropy",
     "ctc_loss",
+    "cumprod",
     "cumsum",
     "custom_gradient",
     "cyclic_convroll",
@@ -238,6 +254,8 @@ __all__ = [
     "depth_to_space",
     "depthwise_conv2d",
     "devices",
+    "diag",
+    "diagonal",
     "distributed",
     "dropout",
     "dualwise",
@@ -274,12 +292,15 @@ __all__ = [
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "lgamma",
     "linalg",
     "linspace",
     "load",
     "load_checkpoint",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "log_sigmoid",
     "log_softmax",
     "logsumexp",
@@ -331,10 +352,13 @@ __all__ = [
     "scan",
     "scatter_add",
     "seed",
+    "segment_max",
+    "segment_sum",
     "selu",
     "sigmoid",
     "sign",
     "sin",
+    "sinh",
     "snake",
     "snake_correction",
     "snake_gain",

@@ -12,6 +12,7 @@ float PURE erf(float), PURE tanh(float);
 float PURE exp(float), PURE exp2(float), PURE expm1(float), PURE log(float), PURE log1p(float);
 float PURE sin(float), PURE cos(float), PURE tan(float), PURE asin(float), PURE acos(float), PURE atan(float);
 float PURE sinh(float), PURE cosh(float), PURE asinh(float), PURE acosh(float), PURE atanh(float);
+float PURE ldexp(float, int), __attribute__((overloadable)) frexp(float, int*);
 float PURE fmod(float, float), PURE hypot(float, float), PURE pow(float, float);
 float __attribute__((overloadable, pure)) vload_half(size_t, const half*);
 void __attribute__((overloadable)) vstore_half_rte(float, size_t, half*);

@@ -20,8 +20,8 @@ def path(tmp_path):
     return tmp_path / "mon modèle.onnx"
 
 
-# Users' kernels, eigh, and a dropout's mask from a seed are refused.
-EXPORTABLE = [row for row in CASES if not row.name.startswith(("CLKernel", "dropout", "eigh"))]
+# Users' kernels, eigh, lgamma and a dropout's mask from a seed are refused.
+EXPORTABLE = [row for row in CASES if not row.name.startswith(("CLKernel", "dropout", "eigh", "lgamma"))]
 
 
 @pytest.mark.parametrize("row", EXPORTABLE, ids=lambda row: row.name)
@@ -258,6 +258,7 @@ class Counter(nn.Module):
         (lambda: lambda x: len(x), "must return tensors"),
         (lambda: nn.Dense(4, 2), "dense: the last axis"),
         (lambda: lambda x: nn.dropout(x, 0.5, seed=1), "dropout with a seed"),
+        (lambda: nn.lgamma, "no counterpart of lgamma"),
         (Counter, "changes calls"),
         (
             lambda: in_a_function(nn.Dropout(0.5)),

@@ -123,23 +123,67 @@ float vector_bounded_tanh(float x) {
     return copysign(e / (e + 2.0f), x);
 }
 
-// log x, in the manner of vector_exp. With x = 2^n m and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
-float vector_log(float x) {
+// sinh x, in the manner of vector_exp. e^x overflows before e^x / 2 does, so that comes from its root.
+// Near 0 the two halves would cancel, and a Taylor series takes their place.
+__attribute__((always_inline)) float vector_sinh(float x) {
+    const float root = vector_exp(0.5f * fabs(x)), rising = 0.5f * root * root, z = x * x;
+    const float tail = 1.0f / 120 + z * (1.0f / 5040 + z * (1.0f / 362880 + z * (1.0f / 39916800)));
+    return copysign(z < 1.0f ? x + x * z * (1.0f / 6 + z * tail) : rising - 0.25f / rising, x);
+}
+
+// cosh x, in the manner of vector_sinh.
+__attribute__((always_inline)) float vector_cosh(float x) {
+    const float root = vector_exp(0.5f * fabs(x)), rising = 0.5f * root * root;
+    return rising + 0.25f / rising;
+}
+
+// Splits x into 2^n m with m near 1, and gives log m = 2 atanh((m - 1) / (m + 1)).
+__attribute__((always_inline)) float log_of_mantissa(float x, float* n) {
     const bool is_tiny = x < FLT_MIN;  // a subnormal number lacks the leading bit
     const int bits = as_int(is_tiny ? x * 0x1p23f : x) & INT_MAX;
     const int power = (bits - as_int(M_SQRT1_2_F)) >> 23;
     const float f = as_float(bits - power * (1 << 23)) - 1.0f;
     const float s = f / (2.0f + f), z = s * s;
     const float tail = z * (2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9))));
-    const float n = is_tiny ? power - 23 : power;
-    const float result = n * 0.693359375f + (f - s * (f - tail) - n * 2.12194440e-4f);
+    *n = is_tiny ? power - 23 : power;
+    return f - s * (f - tail);
+}
+
+// A logarithm of x, given the `result` that holds if x is finite and above 0.
+__attribute__((always_inline)) float log_or_limit(float x, float result) {
     return x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x < INFINITY ? result : x;
+}
+
+// log x, in the manner of vector_exp.
+__attribute__((always_inline)) float vector_log(float x) {
+    float n;
+    const float rest = log_of_mantissa(x, &n);
+    return log_or_limit(x, n * 0.693359375f + (rest - n * 2.12194440e-4f));
+}
+
+// log2 x. It is exact for a power of two, which OpenCL does not promise of its own.
+__attribute__((always_inline)) float binary_log(float x) {
+    float n;
+    const float rest = log_of_mantissa(x, &n);
+    return log_or_limit(x, n + rest * M_LOG2E_F);
+}
+
+// log10 x. log10 2 comes in two parts, the first of which multiplies exactly. So 1000 gives just 3.
+__attribute__((always_inline)) float decimal_log(float x) {
+    float n;
+    const float rest = log_of_mantissa(x, &n);
+    return log_or_limit(x, n * 0.30078125f + (rest * M_LOG10E_F + n * 2.48745664e-4f));
 }
 
 // log(1 + x). The second term restores what rounding 1 + x lost.
 float vector_log1p(float x) {
     const float sum = 1.0f + x;
     return vector_log(sum) + (sum > 0.0f && sum < 4.0f ? (x - (sum - 1.0f)) / sum : 0.0f);
+}
+
+// atanh x = log((1 + x) / (1 - x)) / 2, in a form that keeps its digits near 0.
+__attribute__((always_inline)) float vector_atanh(float x) {
+    return copysign(0.5f * vector_log1p(2.0f * fabs(x) / (1.0f - fabs(x))), x);
 }
 
 // erf x, in the manner of vector_exp. It is s / sqrt(1 + s^2) for an s that a fitted polynomial gives.
@@ -243,4 +287,20 @@ __attribute__((always_inline)) float angle_of(float y, float x) {
     const float in_eighth = is_diagonal ? M_PI_4_F + series : series;
     const float in_quarter = is_steep ? M_PI_2_F - in_eighth : in_eighth;
     return copysign(as_int(x) < 0 ? M_PI_F - in_quarter : in_quarter, y);
+}
+
+// asin x, as the angle of a point on the unit circle. 1 - x * x would lose its digits near 1.
+__attribute__((always_inline)) float vector_asin(float x) {
+    return angle_of(x, sqrt((1.0f - x) * (1.0f + x)));
+}
+
+// acos x, in the manner of vector_asin.
+__attribute__((always_inline)) float vector_acos(float x) {
+    return angle_of(sqrt((1.0f - x) * (1.0f + x)), x);
+}
+
+// a * b, but 0 times infinity is 0. That suits an infinity which stands for a number that has overflowed.
+float product_or_zero(float a, float b) {
+    const float product = a * b;
+    return product != product && a == a && b == b ? 0.0f : product;
 }

@@ -83,6 +83,22 @@ expm1 = unary("expm1", "$expm1({0})", lambda grad, out, x: grad * exp(x), "eˣ -
 log = unary(
     "log", "$log({0})", lambda grad, out, x: grad / x, "The natural logarithm.", 10, flow=Flow.WIDENING
 )
+log2 = unary(
+    "log2",
+    "binary_log({0})",
+    lambda grad, out, x: grad * math.log2(math.e) / x,
+    "The logarithm to base 2, exact for a power of two.",
+    10,
+    flow=Flow.WIDENING,
+)
+log10 = unary(
+    "log10",
+    "decimal_log({0})",
+    lambda grad, out, x: grad * math.log10(math.e) / x,
+    "The logarithm to base 10.",
+    10,
+    flow=Flow.WIDENING,
+)
 log1p = unary("log1p", "$log1p({0})", lambda grad, out, x: grad / (1 + x), "log(1 + x), accurate near 0.", 10)
 sin: Unary = unary("sin", "$sin({0})", lambda grad, out, x: grad * cos(x), "The sine.", 18, flow=Flow.ANGLE)
 cos: Unary = unary(
@@ -100,6 +116,43 @@ tan = unary(
 )
 tanh = unary(
     "tanh", "$bounded_tanh({0})", lambda grad, out, x: grad * (1 - square(out)), "The hyperbolic tangent.", 12
+)
+sinh: Unary = unary(
+    "sinh", "$sinh({0})", lambda grad, out, x: grad * cosh(x), "The hyperbolic sine.", 14, flow=Flow.WIDENING
+)
+cosh: Unary = unary(
+    "cosh",
+    "$cosh({0})",
+    lambda grad, out, x: grad * sinh(x),
+    "The hyperbolic cosine.",
+    10,
+    flow=Flow.WIDENING,
+)
+_one_minus_square = unary(
+    "one_minus_square",
+    "(1.0f - {0}) * (1.0f + {0})",
+    lambda grad, out, x: -2 * grad * x,
+    "1 - x², accurate near ±1.",
+    flow=Flow.WIDENING,
+)
+asin = unary(
+    "asin",
+    "$asin({0})",
+    lambda grad, out, x: grad * rsqrt(_one_minus_square(x)),
+    "The inverse of the sine, from -π/2 to π/2.",
+    28,
+    flow=Flow.WIDENING,
+)
+acos = unary(
+    "acos",
+    "$acos({0})",
+    lambda grad, out, x: -grad * rsqrt(_one_minus_square(x)),
+    "The inverse of the cosine, from 0 to π.",
+    28,
+    flow=Flow.WIDENING,
+)
+atanh = unary(
+    "atanh", "$atanh({0})", lambda grad, out, x: grad / _one_minus_square(x), "The inverse of `tanh`.", 14
 )
 
 

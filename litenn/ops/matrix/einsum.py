@@ -10,10 +10,10 @@ from typing import NamedTuple
 from litenn.core.arrays import as_shape
 from litenn.core.operation import operation
 from litenn.core.tensor import Tensor, TensorLike
-from litenn.graph import Shape, Span, example
+from litenn.graph import Shape, example
 from litenn.ops.elementwise.formula import promoted
 from litenn.ops.matrix.contraction import Contract
-from litenn.ops.shape.slicing import take_span
+from litenn.ops.shape.diagonals import diagonal
 from litenn.ops.shape.views import transpose, with_shape
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -98,11 +98,8 @@ def _distinct(operand: _Operand, sizes: dict[str, int]) -> _Operand:
     own = [(letter, size) for letter, size in zip(operand.axes, operand.x.shape) if size == sizes[letter]]
     x, axes = with_shape(operand.x, tuple(size for _, size in own)), "".join(letter for letter, _ in own)
     while twice := next((letter for letter in axes if axes.count(letter) > 1), None):
-        pair, size = (axes.index(twice), axes.rindex(twice)), sizes[twice]
-        others = [axis for axis in range(x.ndim) if axis not in pair]
-        squares = with_shape(transpose(x, [*others, *pair]), (*(x.shape[i] for i in others), size * size))
-        x = take_span(squares, len(others), Span(0, size * size, size + 1))
-        axes = "".join(axes[axis] for axis in others) + twice
+        x = diagonal(x, 0, axes.index(twice), axes.index(twice, axes.index(twice) + 1))
+        axes = axes.replace(twice, "", 2) + twice
     return _Operand(x, axes)
 
 

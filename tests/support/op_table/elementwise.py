@@ -9,8 +9,9 @@ import litenn as nn
 X, Y, ROW = normal(3, 5), normal(3, 5, seed=1), normal(5)
 WHOLE, DIVISOR = integers(3, 5, low=-9, high=9), np.int32([-4, -1, 1, 2, 7])
 SPOILERS = np.float32([0, np.nan, np.inf, 0, -np.inf])
+POSITIVE, WITHIN_ONE = positive(3, 5), 0.8 * np.sin(X)
 SAME_AS_NUMPY = "abs sign square exp expm1 sin cos tanh floor ceil round"
-erf = np.vectorize(math.erf, otypes=[float])
+erf, lgamma = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.lgamma))
 
 
 def same(name, function, *inputs):
@@ -42,6 +43,13 @@ def compare(a, b):
 CASES = [
     *(case(name, getattr(nn, name), getattr(np, name), X) for name in SAME_AS_NUMPY.split()),
     *(case(name, getattr(nn, name), getattr(np, name), positive(3, 5)) for name in ("sqrt", "log", "log1p")),
+    together(*(case(name, getattr(nn, name), getattr(np, name), POSITIVE) for name in ("log2", "log10"))),
+    together(
+        *(case(name, getattr(nn, name), getattr(np, name), WITHIN_ONE) for name in ("asin", "acos", "atanh")),
+        case("sinh", lambda x: nn.sinh(2 * x), lambda x: np.sinh(2 * x), WITHIN_ONE),
+        case("cosh", nn.cosh, np.cosh, WITHIN_ONE),
+    ),
+    case("lgamma", nn.lgamma, lgamma, np.float32([[-3.3, -1.5, -0.4, 0.3, 1], [1.4, 2, 2.7, 3.6, 9]])),
     case("tan", nn.tan, np.tan, X / 3),
     case("rsqrt", nn.rsqrt, lambda x: x**-0.5, positive(3, 5)),
     case("erf", nn.erf, erf, X),

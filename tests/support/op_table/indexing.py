@@ -27,6 +27,14 @@ def scatter_add(x, ids, values):
     return result
 
 
+def segments(x, ids):
+    """The last segment is empty."""
+    members = [x[ids == each] for each in range(4)]
+    return np.stack([each.sum(0) for each in members]), np.stack(
+        [each.max(0, initial=-9) for each in members]
+    )
+
+
 CASES = [
     same("x[arrays]", lambda x, rows: (x[rows], x[rows[:, None], 1:, rows], x[:, MASK]), X, ROWS),
     same("x[...] = value", changed, X, normal(4, 5), ROWS),
@@ -53,5 +61,12 @@ CASES = [
         X,
         integers(3, 6, 1, low=-4, high=4),
         normal(3, 6, 5),
+    ),
+    case(
+        "segment_sum,segment_max",
+        lambda x, ids: (nn.segment_sum(x, ids, 4), nn.maximum(nn.segment_max(x, ids, 4), -9)),
+        segments,
+        normal(6, 2, 2),
+        np.int32([2, 0, 2, 1, 0, 2]),
     ),
 ]

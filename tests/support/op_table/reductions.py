@@ -54,6 +54,7 @@ CASES = [
     case("norm", lambda x: nn.norm(x, (0, 2)), lambda x: np.sqrt((x * x).sum((0, 2))), X),
     along("cumsum", 1),
     along("cumsum", None, integers(3, 101)),
+    along("cumprod", -1, np.where(abs(X) < 0.5, 0, X)),
     case("layer_norm", nn.layer_norm, layer_norm, X, normal(5), normal(5, seed=1)),
     case("rms_norm", nn.rms_norm, rms_norm, X, normal(5)),
     case("moments", lambda x: nn.moments(x, (0, 2)), lambda x: (x.mean((0, 2)), x.var((0, 2))), X),

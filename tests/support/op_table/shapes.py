@@ -18,6 +18,10 @@ def made(library, x):
     return x * library.arange(1, 3.5, 0.5) + library.eye(3, 5) * flat + library.ones_like(x)
 
 
+def diagonals(library, x):
+    return library.diag(x.sum(0), 1), library.diag(x[:, 0, 0], -2)
+
+
 CASES = [
     case("reshape", lambda x: nn.reshape(x, (5, -1)), lambda x: x.reshape(5, 6), X),
     same("reshape of a transpose", lambda x: x.T.reshape(3, 10) * x.reshape(3, 10), X),
@@ -40,6 +44,10 @@ CASES = [
     ),
     together(
         like_numpy("tile", (2, 1, 1, 3)), like_numpy("repeat", 2, 1), like_numpy("repeat", [2, 0, 1], 1)
+    ),
+    together(
+        like_numpy("diagonal", -1, 2, 1),
+        case("diag", lambda x: diagonals(nn, x), lambda x: diagonals(np, x), X),
     ),
     together(like_numpy("roll", (1, -7), (1, 2)), like_numpy("split", [1, 4], 2)),
     together(

@@ -13,7 +13,7 @@ from litenn.ops.elementwise import formula, random
 from litenn.ops.elementwise.activations import sigmoid
 from litenn.ops.elementwise.binary import minimum, where
 from litenn.ops.elementwise.formula import Cast, Elementwise
-from litenn.ops.elementwise.unary import abs, erf, exp, floor, log, round, sin, sqrt, tanh
+from litenn.ops.elementwise.unary import abs, erf, exp, floor, isnan, log, round, sin, sqrt, tanh
 from litenn.ops.shape.creation import filled
 
 _SAME_NAME = """abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp floor greater less
@@ -41,6 +41,16 @@ def _log1p(x: Tensor) -> Tensor:
     """Near 0, the last term makes up for what rounding 1 + x lost."""
     rounded = 1 + x
     return log(rounded) + where(abs(x) < 0.5, (x - (rounded - 1)) / rounded, 0.0)
+
+
+def _log2(x: Tensor) -> Tensor:
+    """The quotient alone would miss some powers of two by a rounding."""
+    quotient = log(x) / math.log(2)
+    return where(2.0 ** round(quotient) == x, round(quotient), quotient)
+
+
+def _product_or_zero(a: Tensor, b: Tensor) -> Tensor:
+    return where(isnan(a * b) & ~isnan(a) & ~isnan(b), 0.0, a * b)
 
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
@@ -73,9 +83,13 @@ _COMPOSITES: dict[str, Callable[..., Tensor]] = {
     "gelu": lambda x: x * (erf(x / math.sqrt(2)) + 1) * 0.5,
     "isfinite": lambda x: abs(x) < math.inf,
     "log1p": _log1p,
+    "log2": _log2,
+    "log10": lambda x: log(x) / math.log(10),
     "normal_cdf": lambda x: (erf(x / math.sqrt(2)) + 1) * 0.5,
     "normal_density": lambda x: exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
     "not_equal": lambda a, b: ~(a == b),
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "product_or_zero": _product_or_zero,
     "rsqrt": lambda x: 1 / sqrt(x),
     "snake": _snake,
     "square": lambda x: x * x,
@@ -95,6 +109,8 @@ def elementwise(graph: Graph, out: Tensor, op: Elementwise, *operands: Tensor) -
         if node_of(operands[0]).op is CONSTANT:
             raise Refusal("ONNX cannot repeat the mask of a dropout with a seed")
         return graph("RandomUniformLike", graph.cast(operands[-1], FLOAT32))
+    if name in ("lgamma", "polygamma"):
+        raise Refusal("ONNX has no counterpart of lgamma")
     if name == "atan2":
         return _atan2(graph, *operands)
     if name in ("remainder", "floor_divide"):

@@ -1,4 +1,4 @@
-"""`scan` as a node that takes any number of steps, and the SRU as a scan."""
+"""`scan` as a node that takes any number of steps, and the SRU and running products as scans."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,11 +8,13 @@ from litenn.core.tensor import Tensor
 from litenn.graph import Span
 from litenn.io.onnx_export.graph import Graph
 from litenn.io.onnx_export.loops import add_scan
-from litenn.io.onnx_export.registry import rewrites
+from litenn.io.onnx_export.registry import rewrites, translates
 from litenn.ops.elementwise import random
 from litenn.ops.recurrent import sru
 from litenn.ops.recurrent.scan import Function, scan, scan_by
 from litenn.ops.recurrent.scan_step import Step
+from litenn.ops.reduce.cumprod import PRODUCT_OR_ZERO, Recurrence
+from litenn.ops.shape.creation import filled
 
 
 @rewrites(scan)
@@ -39,3 +41,17 @@ def key_of_step(graph: Graph, key: list[Tensor], time: Tensor) -> list[Tensor]:
 @rewrites(sru.sru_recurrence)
 def sru_recurrence(graph: Graph, *arguments: Any) -> tuple[Tensor, Tensor]:
     return sru.composed_recurrence(*arguments)
+
+
+@translates(Recurrence)
+def running_product(graph: Graph, out: Tensor, op: Recurrence, *inputs: Tensor) -> str:
+    def step(state: Tensor, items: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        factor, *terms = items
+        state = PRODUCT_OR_ZERO(factor, state) + terms[0] if terms else factor * state
+        return state, state
+
+    lines = [x.swapaxes(0, op.axis) for x in inputs]
+    before = graph.is_recurrent, graph.loop_length
+    _, states = scan(step, filled(1, lines[0][0]), lines)
+    graph.is_recurrent, graph.loop_length = before  # only a model's own loops decide which axes stay free
+    return graph.name(states.swapaxes(0, op.axis))

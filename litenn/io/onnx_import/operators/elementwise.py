@@ -36,9 +36,6 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
     return below + ((below < 0) & (a % b != 0))  # integers round towards zero
 
 
-_cosh: Callable[[Tensor], Tensor] = _function("cosh", lambda x: _sinh(x))
-_sinh: Callable[[Tensor], Tensor] = _function("sinh", _cosh)
-
 _FOLDING_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": abs,
     "BitwiseNot": binary.invert,
@@ -52,14 +49,14 @@ _FOLDING_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Sqrt": functions.sqrt,
 }
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    "Acos": _function("acos", lambda x: -rsqrt(1 - square(x))),
+    "Acos": functions.acos,
     "Acosh": _function("acosh", lambda x: rsqrt(square(x) - 1)),
-    "Asin": _function("asin", lambda x: rsqrt(1 - square(x))),
+    "Asin": functions.asin,
     "Asinh": _function("asinh", lambda x: rsqrt(square(x) + 1)),
     "Atan": _function("atan", lambda x: 1 / (1 + square(x))),
-    "Atanh": _function("atanh", lambda x: 1 / (1 - square(x))),
+    "Atanh": functions.atanh,
     "Cos": functions.cos,
-    "Cosh": _cosh,
+    "Cosh": functions.cosh,
     "Erf": functions.erf,
     "Exp": functions.exp,
     "Expm1": functions.expm1,
@@ -71,7 +68,7 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Relu": activations.relu,
     "Sigmoid": activations.sigmoid,
     "Sin": functions.sin,
-    "Sinh": _sinh,
+    "Sinh": functions.sinh,
     "Softplus": activations.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Tan": functions.tan,

@@ -2,30 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from litenn.core.primitive import Decomposed
 from litenn.core.tensor import Tensor
-from litenn.graph import FLOAT32, Reducer
+from litenn.graph import FLOAT32
 from litenn.io.onnx_import.registry import Array, Ints, Value, on_device, on_host, operator
 from litenn.ops.arguments import as_axis
-from litenn.ops.checks import checked_total, unchecked
+from litenn.ops.checks import unchecked
 from litenn.ops.elementwise.binary import maximum, minimum, where
-from litenn.ops.index.gathering import Scatter
-from litenn.ops.index.gathering import gather as gather_rows
 from litenn.ops.index.indexing import from_front
 from litenn.ops.index.lookups import take_along_axis
-from litenn.ops.reduce.primitives import INTEGER_MAX, is_extreme
-from litenn.ops.reduce.reductions import as_comparable, from_comparable
+from litenn.ops.index.segments import segment_max, segment_sum
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import unstack
 from litenn.ops.shape.views import expand_dims
 
 Reduction = Literal["none", "add", "max", "min"]
-_FLOAT_MAX = Reducer("max", "{0} > {1} || {0} != {0} ? {0} : {1}", -math.inf)
 
 
 @operator("Slice", folds=True)
@@ -111,30 +105,13 @@ def _scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: s
         with unchecked():
             row = row * size + from_front("ONNX's scatter", along, size)
     rows, features = math.prod(x.shape[: len(index)]), math.prod(x.shape[len(index) :])
-    values, ids = updates.reshape(1, row.size, features), row.reshape(1, row.size)
+    values, ids = updates.reshape(row.size, features), row.reshape(row.size)
     if reduction == "add":
-        sums = checked_total("ONNX's scatter", lambda terms: Scatter(rows)(terms, ids), values)
-        return x + sums.reshape(x.shape)
-    keys, old = as_comparable(values), as_comparable(x)
+        return x + segment_sum(values, ids, rows).reshape(x.shape).astype(x.dtype)
     if reduction == "max":
-        return from_comparable(maximum(old, _LargestByRow(rows)(keys, ids).reshape(x.shape)), x.dtype)
-    least = _in_reverse_order(_LargestByRow(rows)(_in_reverse_order(keys), ids))
-    return from_comparable(minimum(old, least.reshape(x.shape)), x.dtype)
+        return maximum(x, segment_max(values, ids, rows).reshape(x.shape))
+    return minimum(x, _in_reverse_order(segment_max(_in_reverse_order(values), ids, rows)).reshape(x.shape))
 
 
-def _in_reverse_order(keys: Tensor) -> Tensor:
-    return -keys if keys.dtype == FLOAT32 else ~keys  # the least int32 has no negative
-
-
-@dataclass
-class _LargestByRow(Decomposed):
-    """Like `scatter`, with the maximum for the sum. Ties share the gradient."""
-
-    rows: int
-
-    def decompose(self, values: Tensor, ids: Tensor) -> Tensor:
-        return Scatter(self.rows, _FLOAT_MAX if values.dtype == FLOAT32 else INTEGER_MAX)(values, ids)
-
-    def gradient(self, grad: Tensor, out: Tensor, values: Tensor, ids: Tensor) -> list[Tensor]:
-        is_chosen = is_extreme(values, gather_rows(out, ids)).astype(FLOAT32)
-        return [is_chosen * gather_rows(grad / maximum(Scatter(self.rows)(is_chosen, ids), 1), ids)]
+def _in_reverse_order(x: Tensor) -> Tensor:
+    return -x if x.dtype == FLOAT32 else ~x  # the least int32 has no negative

@@ -17,7 +17,9 @@ from litenn.ops.elementwise.unary import abs, log, sqrt, square
 from litenn.ops.index import lookups
 from litenn.ops.index.ordering import first_in_order
 from litenn.ops.matrix.einsum import einsum
-from litenn.ops.reduce import cumsum, reductions
+from litenn.ops.reduce import reductions
+from litenn.ops.reduce.cumprod import cumprod
+from litenn.ops.reduce.cumsum import cumsum
 from litenn.ops.shape.arranging import flip, pad
 from litenn.ops.shape.creation import filled
 from litenn.ops.shape.slicing import take_span
@@ -103,6 +105,19 @@ def _along_rows(normalize: Callable[[Tensor, int], Tensor]) -> Callable[..., Ten
     return apply
 
 
+def _running(accumulate: Callable[[Tensor, int], Tensor], identity: int) -> Callable[..., Tensor]:
+    def apply(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
+        axis = as_axis(accumulate.__name__, axis, x.shape)
+        terms = flip(x, axis) if reverse else x
+        if exclusive:
+            delayed = pad(terms, [(int(i == axis), 0) for i in range(x.ndim)], value=identity)
+            terms = take_span(delayed, axis, Span(x.shape[axis]))
+        totals = accumulate(terms, axis)
+        return flip(totals, axis) if reverse else totals
+
+    return apply
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return lookups.one_hot(x.swapaxes(axis, -1).argmax(-1), x.shape[axis]).swapaxes(axis, -1)
 
@@ -114,16 +129,8 @@ operator("ArgMin")(_locating(reductions.argmin))
 operator("Softmax")(_along_rows(activations.softmax))
 operator("LogSoftmax")(_along_rows(activations.log_softmax))
 operator("Hardmax")(_along_rows(_hardmax))
-
-
-@operator("CumSum", folds=True)
-def running_sum(x: Tensor, axis: int, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
-    axis = as_axis("CumSum", axis, x.shape)
-    terms = flip(x, axis) if reverse else x
-    if exclusive:
-        terms = take_span(pad(terms, [(int(i == axis), 0) for i in range(x.ndim)]), axis, Span(x.shape[axis]))
-    totals = cumsum.cumsum(terms, axis)
-    return flip(totals, axis) if reverse else totals
+operator("CumSum", folds=True)(_running(cumsum, 0))
+operator("CumProd", folds=True)(_running(cumprod, 1))
 
 
 @operator("TopK", outputs=2)

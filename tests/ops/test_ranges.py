@@ -20,7 +20,9 @@ def test_a_sum_of_bytes_is_right_or_raises():
 
 
 @BOTH_MODES
-@pytest.mark.parametrize(("op", "fitting"), [(nn.sum, 2**30 - 1), (nn.prod, 46_340), (nn.cumsum, -(2**30))])
+@pytest.mark.parametrize(
+    ("op", "fitting"), [(nn.sum, 2**30 - 1), (nn.prod, 46_340), (nn.cumsum, -(2**30)), (nn.cumprod, -46_340)]
+)
 def test_integer_reductions_raise_when_they_overflow(jit, op, fitting):
     call, x = jit(op), np.int32([fitting] * 2)
     assert_close(call(x), getattr(np, op.__name__)(x))
@@ -49,6 +51,8 @@ def test_an_embeddings_gradient_over_many_repeats_keeps_its_digits():
     [
         ("cross_entropy", lambda x, ids: nn.cross_entropy(x, ids)),
         ("embedding", lambda x, ids: nn.embedding(ids, x)),
+        ("segment_sum", lambda x, ids: nn.segment_sum(x, ids, 2)),
+        ("segment_max", lambda x, ids: nn.segment_max(x, ids, 2)),
         (r"x\[\.\.\.\]", lambda x, ids: x[ids]),
     ],
 )

@@ -94,3 +94,50 @@ def test_the_gradient_of_a_sort_goes_back_to_its_places(length, k, device):
         (found,) = nn.grad(values, [x], dy)
     assert_close(found, expected, 0)
     assert counts.launches == 1 or length < device.traits.group_size
+
+
+@pytest.mark.parametrize(
+    ("count", "features"),
+    [(1057, 16), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(3, 16), (33_001, 1)])],
+)
+def test_segment_max_keeps_nan_and_shares_its_gradient_among_ties(count, features):
+    ids, values, grad = skewed(count, 299), np.round(normal(count, features)), normal(300, features)
+    values[1, 0], values[ids == ids[2], -1] = np.nan, -np.inf
+    expected = np.full((300, features), -np.inf)
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(expected, ids, values)
+    is_chosen = (values == expected[ids]) | np.isnan(values)
+    x = nn.tensor(values, requires_grad=True)
+    found = nn.segment_max(x, ids, 300)
+    assert_close(found, expected, 0)
+    assert_close(nn.grad(found, [x], grad)[0], is_chosen * grad[ids] / sums(ids, is_chosen, 300)[ids])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "values", "least"),
+    [("int32", [-5, -7], -(2**31)), ("uint32", [2**31, 9], 0), ("uint8", [255, 9], 0), ("bool", [1, 0], 0)],
+)
+def test_segments_of_integers(dtype, values, least):
+    x = nn.tensor(np.array(values, dtype), dtype)
+    largest = nn.segment_max(x, [1, 1], 2)
+    assert (largest.dtype, largest.tolist()) == (dtype, [least, values[0]])
+    assert nn.segment_sum(x, [1, 1], 2).tolist() == [0, sum(values)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("x", "ids", "count", "error", "message"),
+    [
+        ([1.0, 2.0], [0, -1], 2, IndexError, "-1 is out of range"),
+        ([1.0], [0], 0, IndexError, "0 is out of range"),
+        ([2**30, 2**30], [0, 0], 1, OverflowError, "does not fit"),
+        ([1.0, 2.0], [0], 2, ValueError, "one id for each row"),
+        (1.0, 0, 2, ValueError, "one id for each row"),
+        ([1.0], [0.0], 2, TypeError, "must be integers"),
+        ([1.0], [0], -1, ValueError, "count must be at least 0"),
+    ],
+)
+def test_what_segments_refuse(x, ids, count, error, message):
+    with pytest.raises(error, match=f"segment_sum.*{message}"):
+        nn.segment_sum(x, ids, count).numpy()

@@ -114,6 +114,9 @@ class _Leaps(_Walk):
 class _States(_Walk):
     """Its last input is the leaps, if there are several chunks."""
 
+    def infer(self, factors: Node, *others: Node) -> Spec:
+        return factors.shape, factors.dtype
+
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         writer.output(writer.results[0], "states")
         if has_leaps := len(node.inputs) > 1 + self.has_terms:

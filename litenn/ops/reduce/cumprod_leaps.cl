@@ -6,13 +6,14 @@ float mantissa = 1.0f{{ ", term = 0.0f" if has_terms }};
 int power = 0;
 for (int step = chunk * CHUNK; step < end; step++) {
     const float factor = factors_at(before, step, after);
-    int gained;
 {% if has_terms %}
-    mantissa = frexp(product_or_zero(factor, mantissa), &gained);
+    const float product = product_or_zero(factor, mantissa);
     term = product_or_zero(factor, term) + terms_at(before, step, after);
 {% else %}
-    mantissa = frexp(factor * mantissa, &gained);
+    const float product = factor * mantissa;
 {% endif %}
+    const int gained = (as_int(product) >> 23 & 0xff) - 126;  // from the bits of its exponent
+    mantissa = ldexp(product, -gained);
     power += gained;
 }
 

@@ -18,16 +18,19 @@ def export(
     example_inputs: Sequence[TensorLike],
     path: PathLike,
     batch_axes: Sequence[int | None] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
 ) -> None:
     """Write to `path` what `model(*example_inputs)` computes in inference mode, for any batch size.
 
     The batch is on axis 0 of the first input. In a model with an LSTM, GRU or SRU, axis 1 stays free too. To
-    choose, give `batch_axes`: for each input its batch axis, or None if it has none.
+    choose, give `batch_axes`: for each input its batch axis, or None if it has none. `input_names` and
+    `output_names` list a name for each input and output, in place of `input_0`, ... and `output_0`, ...
     """
     _check_ready("export a model")
     from litenn.io.onnx_export.writing import write_model
 
-    write_model(model, example_inputs, path, batch_axes)
+    write_model(model, example_inputs, path, batch_axes, input_names, output_names)
 
 
 def load(path: PathLike) -> Module:

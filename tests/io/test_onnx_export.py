@@ -187,6 +187,55 @@ def test_the_batch_axis_can_be_chosen(path):
     assert_file_gives(path, (normal(3, 7), normal(7)), normal(3, 7).sum(0) * normal(7))
 
 
+class Branching(nn.Module):
+    """Its file has a loop within an `If`. It returns an input, and one tensor twice."""
+
+    def __init__(self):
+        self.scale, self.scale_ = nn.tensor(normal(3)), nn.tensor(normal(3, seed=1))
+
+    def forward(self, x, y):
+        _, totals = nn.scan(lambda total, row: (total * self.scale + row + y,) * 2, self.scale_, x)
+        result = totals if len(x) > 2 else -totals
+        return y, result, result
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [
+        (["größe {0}", "a/b:0"], ("%s", " ", "/Mul_0")),
+        (["input_1", "input_0"], ["output_2", "scale", "scale__"]),
+        (["scale", "output_1"], None),
+        (None, ["input_0", "/then_branch/output_0", "/constant_0"]),
+    ],
+)
+def test_inputs_and_outputs_take_any_names(inputs, outputs, path):
+    model = Branching()
+    nn.onnx.export(model, (normal(4, 3), normal(3)), path, [0, None], inputs, outputs)
+    graph = onnx.load(path).graph
+    for ports, names in ((graph.input, inputs), (graph.output, outputs)):
+        assert names is None or [port.name for port in ports] == list(names)
+    for arrays in ((normal(size, 3), normal(3, seed=2)) for size in (2, 5)):
+        assert_file_gives(path, arrays, model(*map(nn.tensor, arrays)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "error", "message"),
+    [
+        (["a"], None, ValueError, "input_names must list a name for each of 2 inputs"),
+        (None, ["a", "b"], ValueError, "output_names must list a name for each of 1 outputs"),
+        (["a", ""], None, ValueError, "input_names must list a name"),
+        (["a", "a"], None, ValueError, "'a' repeats"),
+        (["a", "b"], ["b"], ValueError, "'b' repeats"),
+        ("ab", None, TypeError, "input_names must be a list of strings"),
+        (None, [0], TypeError, "output_names must be a list of strings"),
+    ],
+)
+def test_bad_names_are_refused(inputs, outputs, error, message, path):
+    with pytest.raises(error, match=message):
+        nn.onnx.export(nn.maximum, (normal(2), normal(2)), path, input_names=inputs, output_names=outputs)
+    assert not path.exists()
+
+
 def test_gradients_and_random_numbers_inside_a_model(path):
     def model(x):
         x = nn.tensor(x, requires_grad=True)

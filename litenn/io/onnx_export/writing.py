@@ -17,6 +17,7 @@ from litenn.io.atomic import PathLike, write_atomically
 from litenn.io.onnx_export.cases import Axes, Case, Cases, Varies, find_cases, first_place
 from litenn.io.onnx_export.graph import Array, Constant, Graph, Operation, Refusal, element_type
 from litenn.io.onnx_export.loops import BODY_INPUTS, RANDOM, as_nodes
+from litenn.io.onnx_export.names import name_ports
 from litenn.io.onnx_export.registry import rewrites
 from litenn.io.onnx_export.sizes import SizeNodes
 from litenn.io.onnx_export.tracing import InputMark, Port, Translator
@@ -29,7 +30,12 @@ OPSET, IR_VERSION = 18, 8
 
 
 def write_model(
-    model: Callable[..., Any], example_inputs: Any, path: PathLike, batch_axes: Sequence[int | None] | None
+    model: Callable[..., Any],
+    example_inputs: Any,
+    path: PathLike,
+    batch_axes: Sequence[int | None] | None,
+    input_names: Sequence[str] | None,
+    output_names: Sequence[str] | None,
 ) -> None:
     if not callable(model):
         raise TypeError(f"onnx.export takes a module or a function first, not a {type(model).__name__}")
@@ -61,6 +67,7 @@ def write_model(
             f"onnx.export: the batch axis cannot stay free, because {error}. "
             f"Name the right axes in batch_axes, or fix all sizes with batch_axes={[None] * len(inputs)}"
         ) from error
+    name_ports(proto.graph, input_names, output_names)
     write_atomically(path, proto.SerializeToString())
 
 

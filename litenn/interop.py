@@ -1,5 +1,9 @@
-"""Weights under PyTorch's names and in its layouts. PyTorch itself is not needed."""
+"""Weights under PyTorch's names and in its layouts. PyTorch itself is not needed.
 
+If einops is installed, it takes tensors too.
+"""
+
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +16,10 @@ from litenn.modules.members import Member, walk
 from litenn.modules.module import Module, state_of
 from litenn.modules.norms import LayerNorm, RMSNorm, _ChannelNorm
 from litenn.ops.state import Skipped, assign_all
+
+# einops cannot be told later, as a program may import it at any time. It loads in a few milliseconds.
+with contextlib.suppress(ImportError):
+    from litenn.io import einops_backend  # noqa: F401
 
 __all__ = ["load_torch_weights", "torch_weights"]
 

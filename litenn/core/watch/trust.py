@@ -34,9 +34,9 @@ REFLECTING_ATTRIBUTES = ("__delattr__", "__dict__", "__getattribute__", "__setat
 
 _TRUSTED = (
     *REFLECTING_MODULES,
-    *("abc", "bisect", "builtins", "cmath", "collections", "contextlib", "enum", "fractions", "functools"),
-    *("heapq", "itertools", "json", "litenn", "math", "ml_dtypes", "numbers", "numpy", "operator", "re"),
-    *("reprlib", "struct", "textwrap", "types", "typing", "unicodedata", "warnings"),
+    *("abc", "bisect", "builtins", "cmath", "collections", "contextlib", "einops", "enum", "fractions"),
+    *("functools", "heapq", "itertools", "json", "litenn", "math", "ml_dtypes", "numbers", "numpy"),
+    *("operator", "re", "reprlib", "struct", "textwrap", "types", "typing", "unicodedata", "warnings"),
 )
 # The parts of those that use files, draws, clocks or other code's variables.
 _PARTS_WITH_STATE = (

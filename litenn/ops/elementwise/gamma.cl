@@ -26,12 +26,11 @@ __attribute__((always_inline)) float log_gamma(float x) {
     return is_mirrored ? mirrored : direct;
 }
 
-// x^n for a literal n, so that the loop unrolls.
+// x^n for n < 64, from the bits of n. A loop would keep some compilers from vectorising the one around it.
 __attribute__((always_inline)) float whole_power(float x, int n) {
-    float power = 1.0f;
-    #pragma unroll
-    for (int i = 0; i < n; i++) power *= x;
-    return power;
+    const float x2 = x * x, x4 = x2 * x2, x8 = x4 * x4, x16 = x8 * x8;
+    const float low = (n & 1 ? x : 1.0f) * (n & 2 ? x2 : 1.0f) * (n & 4 ? x4 : 1.0f);
+    return low * (n & 8 ? x8 : 1.0f) * (n & 16 ? x16 : 1.0f) * (n & 32 ? x16 * x16 : 1.0f);
 }
 
 // The sum of (x + k)^-s over k = 0, 1, ... for x >= 0: six terms, and Euler and Maclaurin's series for the

@@ -6,7 +6,7 @@ from litenn.core.widening import takes_16_bits
 from litenn.graph import Span
 from litenn.ops.arguments import as_axes, as_int
 from litenn.ops.shape.arranging import tril, triu
-from litenn.ops.shape.slicing import Pad, take_span
+from litenn.ops.shape.slicing import Pad
 from litenn.ops.shape.views import transpose, with_shape
 
 
@@ -22,11 +22,11 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     pair = as_axes("diagonal", (axis1, axis2), x.shape)
     moved = transpose(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
     *batch, rows, columns = moved.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    length = min(rows - row, columns - column)
-    first, step = row * columns + column, columns + 1
-    places = Span(first, first + length * step, step) if length > 0 else Span(0)
-    return take_span(with_shape(moved, (*batch, rows * columns)), len(batch), places)
+    size = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    square = moved[..., max(-offset, 0) :, max(offset, 0) :][..., :size, :size]
+    # In rows that are one longer, the diagonal is the first column. A slice's step would pin a free size.
+    flat = Pad((*map(Span, batch), Span(size * size)), (*batch, size * (size + 1)))
+    return with_shape(flat(with_shape(square, (*batch, size * size))), (*batch, size, size + 1))[..., 0]
 
 
 @operation

@@ -1,8 +1,9 @@
-"""What the ranks in test_distributed.py run: `mpiexec -n 2 python mpi_jobs.py JOB FOLDER`."""
+"""What the ranks in the tests of MPI run: `mpiexec -n 2 python mpi_jobs.py JOB FOLDER`."""
 
 import itertools
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from checks import integers, normal
 
 import litenn as nn
 from litenn.distributed import buckets
+from litenn.distributed.team import team
 
 X, Y = normal(24, 3), integers(24)
 OPTIMIZERS = {
@@ -77,6 +79,11 @@ def agree(world, folder):
     (folder / f"device{world.rank}").write_text(nn.devices.get_current().name)
     nn.seed(0)
     nn.save(folder / f"random{world.rank}", {"x": nn.rand((8, 3))})
+
+
+def locate(world, folder):
+    """Each rank's weights go by its host, and by its place there, which chooses its device."""
+    nn.save(folder / f"{socket.gethostname()}-{team.rank_on_host}", train(world, ["adam"]))
 
 
 def narrow(world, folder):

@@ -25,6 +25,7 @@ def patterns(x):
     ]
 
 
+@pytest.mark.slow
 def test_values_and_gradients():
     check(case("einops", patterns, patterns, normal(2, 4, 6)))
 

@@ -1,7 +1,8 @@
 // log Gamma(2 + z) for |z| <= 1/2, by a fitted polynomial.
 __attribute__((always_inline)) float log_gamma_near_two(float z) {
-    const float high = -0.00738617764f + z * (0.00287882691f + z * (-0.00118583771f + z * (0.000570346922f + z * -0.000253861827f)));
-    return z * (0.422784335f + z * (0.322467018f + z * (-0.0673522813f + z * (0.0205816306f + z * high))));
+    const float high = 2.87882691e-3f + z * (-1.18583771e-3f + z * (5.70346922e-4f - z * 2.53861827e-4f));
+    const float middle = -0.0673522813f + z * (0.0205816306f + z * (-7.38617764e-3f + z * high));
+    return z * (0.422784335f + z * (0.322467018f + z * middle));
 }
 
 // log |Gamma(x)| for x >= -1/2. A small x is moved next to 2 by Gamma(x + 1) = x Gamma(x), which keeps the

@@ -1,13 +1,28 @@
 """From matrices to their diagonals, and back."""
 
+from litenn import graph
 from litenn.core.operation import operation
+from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor
 from litenn.core.widening import takes_16_bits
-from litenn.graph import Span
+from litenn.graph import Node, Span, View
 from litenn.ops.arguments import as_axes, as_int
 from litenn.ops.shape.arranging import tril, triu
 from litenn.ops.shape.slicing import Pad
-from litenn.ops.shape.views import transpose, with_shape
+from litenn.ops.shape.views import Broadcast, transpose, with_shape
+
+
+class Diagonal(Primitive):
+    """Of square matrices on the last two axes. It is a view, whose step is one row and one column."""
+
+    gradient_reads = ()
+
+    def record(self, x: Node) -> Node:
+        shape, (*outer, row, column), offset = x.view
+        return graph.viewed(x, View(shape[:-1], (*outer, row + column), offset))
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> list[Tensor]:
+        return [triu(tril(Broadcast(x.shape)(with_shape(grad, (*grad.shape, 1)))))]
 
 
 @operation
@@ -21,12 +36,9 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     x, offset = as_tensor(x), as_int("diagonal", "offset", offset)
     pair = as_axes("diagonal", (axis1, axis2), x.shape)
     moved = transpose(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
-    *batch, rows, columns = moved.shape
-    size = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    square = moved[..., max(-offset, 0) :, max(offset, 0) :][..., :size, :size]
-    # In rows that are one longer, the diagonal is the first column. A slice's step would pin a free size.
-    flat = Pad((*map(Span, batch), Span(size * size)), (*batch, size * (size + 1)))
-    return with_shape(flat(with_shape(square, (*batch, size * size))), (*batch, size, size + 1))[..., 0]
+    corner = moved[..., max(-offset, 0) :, max(offset, 0) :]
+    size = min(corner.shape[-2:])
+    return Diagonal()(corner[..., :size, :size])
 
 
 @operation

@@ -22,6 +22,7 @@ from litenn.ops.reduce.reductions import as_comparable, from_comparable
 from litenn.ops.shape import joining, slicing, views
 from litenn.ops.shape.arranging import roll, rot90
 from litenn.ops.shape.creation import Positions
+from litenn.ops.shape.diagonals import Diagonal
 from litenn.ops.shape.joining import Concat
 from litenn.ops.shape.slicing import Pad, Slice
 from litenn.ops.shape.views import Broadcast, Reshape, Transpose
@@ -57,6 +58,12 @@ def take_spans(graph: Graph, out: Tensor, op: Slice, x: Tensor) -> str:
         if (span.start, span.size, span.step) != (0, x.shape[axis], 1)
     ]
     return graph("Slice", x, *zip(*cuts)) if cuts else graph.name(x)
+
+
+@translates(Diagonal)
+def diagonal(graph: Graph, out: Tensor, op: Diagonal, x: Tensor) -> str:
+    *batch, size = out.shape
+    return graph("Slice", graph.reshape(x, (*batch, size * size)), [0], [size * size], [-1], [size + 1])
 
 
 @translates(Pad)

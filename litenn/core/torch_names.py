@@ -49,6 +49,13 @@ PACKAGE = _table(
         "unsqueeze": "nn.expand_dims",
         "permute": "nn.transpose",
         "repeat_interleave": "nn.repeat",
+        "arcsin": "nn.asin",
+        "arccos": "nn.acos",
+        "arctanh": "nn.atanh",
+        "arctan2": "nn.atan2",
+        "gammaln": "nn.lgamma",
+        "special": "the function itself, such as nn.erf or nn.lgamma",
+        "index_add scatter_reduce": "nn.scatter_add, nn.segment_sum or nn.segment_max",
         "mm bmm": "a @ b",
         "multinomial distributions": "nn.categorical(logits)",
         "randperm": "nn.permutation",
@@ -151,11 +158,16 @@ _KEYWORDS = {
     "hop_length": "hop",
     "num_workers": "workers",
     "collate_fn": "collate",
+    "dim1": "axis1",
+    "dim2": "axis2",
+    "diagonal": "k",
+    "target_lengths": "label_lengths",
 }
 _NEEDLESS = {
     "device": "tensors are made on the current device",
     "inplace": "tensors are values",
     "pin_memory": "batches arrive on the current device",
+    "enable_gqa": "keys and values may always have fewer heads",
     "retain_graph": "a graph lasts while you hold its result",
 }
 

@@ -56,6 +56,9 @@ PACKAGE = _table(
         "gammaln": "nn.lgamma",
         "special": "the function itself, such as nn.erf or nn.lgamma",
         "index_add scatter_reduce": "nn.scatter_add, nn.segment_sum or nn.segment_max",
+        "inverse": "nn.linalg.inv",
+        "cholesky": "nn.linalg.cholesky",
+        "slogdet logdet": "nn.linalg.slogdet",
         "mm bmm": "a @ b",
         "multinomial distributions": "nn.categorical(logits)",
         "randperm": "nn.permutation",
@@ -68,6 +71,7 @@ PACKAGE = _table(
 OPTIM = _table(
     {
         "AdamW": "nn.optim.Adam(..., weight_decay=0.01)",
+        "swa_utils AveragedModel": "nn.Average(model, decay)",
         "lr_scheduler": "a function as the optimizer's lr, such as nn.optim.cosine(peak, steps)",
     }
 )

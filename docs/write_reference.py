@@ -102,9 +102,8 @@ FAMILIES = [
     (
         "Modules",
         "Module Sequential Dense Conv1D Conv2D Conv3D ConvTranspose1D ConvTranspose2D ConvTranspose3D "
-        "DepthwiseConv2D "
-        "SeparableConv2D BatchNorm1D BatchNorm2D BatchNorm3D LayerNorm RMSNorm GroupNorm InstanceNorm2D "
-        "Embedding PReLU Dropout MultiHeadAttention LSTM GRU",
+        "DepthwiseConv2D SeparableConv2D BatchNorm1D BatchNorm2D BatchNorm3D LayerNorm RMSNorm GroupNorm "
+        "InstanceNorm2D Embedding PReLU Dropout MultiHeadAttention LSTM GRU Average",
         "Weights start Glorot-uniform, biases at zero, and embeddings standard normal. `LSTM` and `GRU` "
         "start as PyTorch's do.",
     ),

@@ -27,6 +27,7 @@ from litenn.core.tensor import Tensor, tensor
 from litenn.io.checkpoints import load_checkpoint, save_checkpoint
 from litenn.io.tensors import load, save
 from litenn.modules.attention import MultiHeadAttention
+from litenn.modules.averaging import Average
 from litenn.modules.convolutions import (
     Conv1D,
     Conv2D,
@@ -176,6 +177,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "SRU",
+    "Average",
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",

@@ -12,6 +12,7 @@ from litenn.core import trees
 from litenn.core.context import no_grad, setting
 from litenn.core.hooks import unwatched
 from litenn.core.tensor import Tensor, device_of, mark_as_state, node_of
+from litenn.modules.likeness import check_alike
 from litenn.modules.members import modules_in
 from litenn.modules.module import Module, state_of
 from litenn.ops.arguments import as_int
@@ -19,7 +20,6 @@ from litenn.ops.index.indexing import own_copy
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.joining import stack
 from litenn.transforms.axes import has_parts
-from litenn.transforms.likeness import check_alike
 from litenn.transforms.mapping import mapped
 from litenn.transforms.wrapping import Shell
 

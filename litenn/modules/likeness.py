@@ -24,9 +24,9 @@ def check_alike(models: Sequence[Any]) -> None:
     for index, model in enumerate(models):
         if not isinstance(model, Module):
             raise TypeError(f"Ensemble takes modules, but model {index} is a {type(model).__name__}")
-    first = dict(_Walk(models[0]).facts(models[0]))
+    first = _facts_of(models[0])
     for index, model in enumerate(models[1:], 1):
-        other = dict(_Walk(model).facts(model))
+        other = _facts_of(model)
         for place in (*first, *other):
             expected, found = (facts.get(place, "missing") for facts in (first, other))
             if expected != found:
@@ -36,8 +36,19 @@ def check_alike(models: Sequence[Any]) -> None:
                 )
 
 
+def check_copy_stands_alone(owner: str, model: Module) -> None:
+    """A copy shares its functions with the original, and so whatever their closures hold."""
+    for _ in _Walk(owner, model).facts(model):
+        pass
+
+
+def _facts_of(model: Module) -> dict[str, object]:
+    return {place: x if x == x else "NaN" for place, x in _Walk("Ensemble", model).facts(model)}
+
+
 class _Walk:
-    def __init__(self, model: Module) -> None:
+    def __init__(self, owner: str, model: Module) -> None:
+        self._owner = owner
         self._state = {id(x) for x in model.state().values()}
         self._own = self._state | {id(each) for each in modules_in(model)}
         self._seen: dict[int, str] = {}  # the place at which each object was first met
@@ -46,8 +57,8 @@ class _Walk:
         """All that there is to know of `x`. It may lie in the closure of the `function` at another place."""
         if function and id(x) in self._own:
             raise ValueError(
-                f"Ensemble: the function in {_title(function)} refers to its own model, and a copy would "
-                "still use the original. Make it a method"
+                f"{self._owner}: the function in {_title(function)} refers to its own model, and a copy "
+                "would still use the original. Make it a method"
             )
         has_identity = hasattr(x, "__dict__") or isinstance(x, Tensor | list | dict)
         if has_identity and self._seen.setdefault(id(x), place) != place:
@@ -58,7 +69,7 @@ class _Walk:
             values = "" if id(x) in self._state else f" whose values have the hash {_hash_of(x)}"
             yield place, f"{kind} of shape {x.shape} and type {x.dtype}{device}{values}"
         elif (parts := _parts(x)) is None:
-            yield place, x if x == x else "NaN"
+            yield place, x
         else:
             yield place, (x.__name__, x.__code__) if isinstance(x, FunctionType) else type(x)
             for key, part in parts:

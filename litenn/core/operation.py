@@ -245,3 +245,12 @@ def on_host(
         return nodes
 
     return on_device
+
+
+def renew_on_host(arguments: Sequence[Node], action: Callable[[], Sequence[Any]]) -> None:
+    """Like `on_host`, for `ARGUMENT` nodes that exist already, with the values that `action` now gives."""
+    if (trace := context.trace) is not None:
+        first = trace.add_action(action, [node.dtype for node in arguments])
+        trace.numbers.update((node, first + position) for position, node in enumerate(arguments))
+    elif context.draws is not None:
+        context.draws.append((action, list(arguments)))

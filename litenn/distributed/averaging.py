@@ -1,26 +1,26 @@
 """Keeps an optimizer's steps the same on all ranks."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from litenn.core.operation import on_host
-from litenn.core.tensor import Tensor, wrap
+from litenn.core.tensor import wrap
 from litenn.distributed.buckets import summed
 from litenn.distributed.team import team
 from litenn.graph import INT32
 from litenn.ops.elementwise.random import stream
 from litenn.ops.shape.creation import zeros_like
+from litenn.optim.engine import Engine
 from litenn.optim.gradients import Gradient, Gradients
-from litenn.optim.optimizer import Optimizer
 
 
 class AveragedGradients(Gradients):
     """A rank that has no gradient for a tensor counts as zero, as its rows would in one joined batch."""
 
-    def __init__(self, optimizer: Optimizer, tensors: Sequence[Tensor]) -> None:
-        super().__init__(tensors)
-        self._optimizer = optimizer
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine.tensors)
+        self._engine = engine
         self._has_compared_weights = False
         self._own_random = self._first_random = (0, 0)
 
@@ -36,15 +36,14 @@ class AveragedGradients(Gradients):
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
-        """All ranks must drop the same learning rates, so they borrow the random stream of rank 0."""
+        """All ranks must draw the same numbers in a step, so they borrow the random stream of rank 0."""
         on_host(self._borrow_stream)
         yield
         on_host(self._return_stream)
 
     def _meet(self, own: list[bool], lacking: list[int]) -> list[bool]:
         """Whether any other rank has a gradient for each tensor that this one lacks."""
-        optimizer = self._optimizer
-        task = f"taking step {optimizer.iteration} of {type(optimizer).__name__} on {len(own)} tensors"
+        task = f"taking step {self._engine.iteration} of {self._engine.name} on {len(own)} tensors"
         notes = team.meet(task, own)
         if not self._has_compared_weights:
             self._compare_weights()

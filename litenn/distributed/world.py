@@ -3,7 +3,7 @@
 import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from litenn.backend import discovery
@@ -19,7 +19,7 @@ from litenn.modules.module import Module
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.unary import isnan
-from litenn.optim.optimizer import Optimizer
+from litenn.optim.optimizer import Optimizer, engine_of
 
 AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
 
@@ -43,10 +43,7 @@ class World:
         state = model.state()
         _check_alike("broadcasting a model", [f"{name}: {x.dtype} {x.shape}" for name, x in state.items()])
         if team.size > 1:
-            for x in state.values():
-                values = x.numpy()
-                team.copy_from_first(values)
-                x.assign(values)
+            _copy_from_first(state.values())
 
     def synchronize(self, optimizer: AnyOptimizer) -> AnyOptimizer:
         """Make each step of `optimizer` use the mean of all ranks' gradients, and return it.
@@ -56,13 +53,15 @@ class World:
         forbid_in_jit("synchronize an optimizer", "Do it before the call")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"synchronize takes an optimizer, not {type(optimizer).__name__}")
-        tensors = optimizer._gradients.tensors
+        engine = engine_of(optimizer)
+        tensors, state = engine.tensors, engine.named_state()
         shapes = [f"{x.dtype} tensor {place} of shape {x.shape}" for place, x in enumerate(tensors)]
-        _check_alike("synchronizing an optimizer", [*optimizer._settings(), *shapes])
+        _check_alike("synchronizing an optimizer", [*engine.settings(), *shapes, *state])
         if team.size > 1:
             if len({x.device for x in tensors}) > 1:
                 raise ValueError("synchronize: a rank keeps all its weights on one device")
-            optimizer._gradients = AveragedGradients(optimizer, tensors)
+            _copy_from_first(state.values())  # it may have started from a draw, or from the rank's weights
+            engine.gradients = AveragedGradients(engine)
         return optimizer
 
     @operation
@@ -114,6 +113,13 @@ def _warn_of_hidden_drivers() -> None:
             "so the ranks may get slower devices. Start the job as: HWLOC_COMPONENTS=-opencl mpiexec ...",
             stacklevel=3,
         )
+
+
+def _copy_from_first(tensors: Iterable[Tensor]) -> None:
+    for x in tensors:
+        values = x.numpy()
+        team.copy_from_first(values)
+        x.assign(values)
 
 
 def _check_alike(task: str, facts: Sequence[str]) -> None:

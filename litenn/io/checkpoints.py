@@ -5,6 +5,7 @@ Tensors are named `model.<name>` and `optimizer.<name>`. All else is JSON in the
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 from litenn.core.context import forbid_in_jit
 from litenn.core.interrupts import uninterrupted
 from litenn.core.pitfalls import warn_of_pitfall
-from litenn.core.tensor import Tensor
+from litenn.core.tensor import Tensor, as_tensor
 from litenn.distributed.team import team
 from litenn.io import optimizer_records
 from litenn.io.atomic import PathLike
@@ -21,12 +22,12 @@ from litenn.io.tensors import Arrays, read, write
 from litenn.modules.members import named_tensors
 from litenn.modules.module import Module, state_of
 from litenn.ops.arguments import as_int
-from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import stream
-from litenn.ops.shape.creation import zeros_like
 from litenn.ops.state import assign_all
-from litenn.optim.optimizer import Optimizer, Slots
-from litenn.optim.rules import SGD
+from litenn.optim.calls import MASTER, State
+from litenn.optim.members import spread_counters
+from litenn.optim.optimizer import Optimizer, engine_of
+from litenn.optim.options import Options
 
 Part = TypeVar("Part")
 Models = Module | Mapping[str, Module]
@@ -50,11 +51,13 @@ def save_checkpoint(path: PathLike, model: Models, optimizer: Optimizers = None,
     forbid_in_jit("save a checkpoint", "Save it outside")
     models, optimizers = _parts(model, optimizer)
     weights = _prefixed({prefix: each.state() for prefix, each in models.items()})
-    records = {prefix: optimizer_records.record_of(each, weights) for prefix, each in optimizers.items()}
+    records = {
+        prefix: optimizer_records.record_of(engine_of(each), weights) for prefix, each in optimizers.items()
+    }
     fields = {"random": team.random_states(), **optimizer_records.as_fields(records), "extra": extra}
     metadata = {_RECORD_KEY: json.dumps(fields, default=_as_json)}
     if team.rank == 0:
-        state = _prefixed({prefix: each.state() for prefix, each in optimizers.items()})
+        state = _prefixed({prefix: type(each).state(each) for prefix, each in optimizers.items()})
         write(path, weights | state, metadata, optimizer_records.format_version(records.values()))
     else:
         team.files_under_way.add(os.path.abspath(path))
@@ -90,43 +93,49 @@ def _restore(
     """Nothing that follows `assign_all` may fail."""
     weights = _prefixed({prefix: state_of(each) for prefix, each in models.items()})
     unsaved = [] if record.is_complete else _unsaved_names(path, models, arrays)
-    tensors, values, slots = dict(weights), dict(arrays), {}
+    tensors, values, resumed = dict(weights), dict(arrays), []
     for prefix, each in optimizers.items():
         key = f"{prefix}.iteration"
         if prefix not in record.optimizers or key not in arrays:
             raise ValueError(f"{path} holds no {prefix}; its optimizers are {list(record.optimizers)}")
-        as_int(path, key, values.pop(key), least=0)
-        saved, own = record.optimizers[prefix], optimizer_records.record_of(each, weights)
-        optimizer_records.check(f"{path} does not fit: its {prefix}", saved, own, each)
+        engine, iteration = engine_of(each), as_int(path, key, values.pop(key), least=0)
+        saved, own = record.optimizers[prefix], optimizer_records.record_of(engine, weights)
+        subject = f"{path} does not fit: its {prefix}"
+        optimizer_records.check(subject, saved, own)
+        options = optimizer_records.restored_options(subject, saved, engine.options)
         positions = optimizer_records.positions(saved, own, unsaved)
-        slots[prefix] = _slots_for(
-            each, saved, [at if at is None else f"{prefix}.{at}" for at in positions], values
-        )
-        tensors |= _prefixed(
-            {f"{prefix}.{at}": x for at, x in zip(positions, slots[prefix]) if at is not None}
-        )
-    assign_all(f"{path} does not fit", tensors, values, optional=unsaved)
-    for prefix, each in optimizers.items():
-        each.iteration, each._slots = arrays[f"{prefix}.iteration"].item(), slots[prefix]
-        optimizer_records.restore_options(each, record.optimizers[prefix])
+        places = [at if at is None else f"{prefix}.{at}" for at in positions]
+        states = _states_for(each, options, places, values)
+        tensors |= _prefixed({place: state for place, state in zip(places, states) if place})
+        resumed.append((engine, iteration, options, states))
+    assign_all(f"{path} does not fit", tensors, spread_counters(tensors, values), optional=unsaved)
+    for engine, iteration, options, states in resumed:
+        engine.iteration = iteration
+        engine.adopt(options, states)
     if resumes:
         own_state = record.random[team.rank if len(record.random) == team.size else 0]
         stream.restart(*own_state, resumption=object())
         team.restore_random_states(record.random)
 
 
-def _slots_for(
-    optimizer: Optimizer, saved: optimizer_records.Record, places: Sequence[str | None], values: Arrays
-) -> list[Slots]:
-    """SGD has state only once it has had momentum, so the file's options decide what there is to load."""
-    slots = [dict(own) for own in optimizer._slots]
-    if isinstance(optimizer, SGD) and saved.has_all_options:
-        for weight, group, own, place in zip(optimizer._tensors, optimizer._group_of, slots, places):
-            if f"{place}.a" in values or np.any((saved.options | saved.groups[group][1]).get("momentum")):
-                own.setdefault("a", zeros_like(as_float(weight.detach())))
-            elif "a" in own:
-                values[f"{place}.a"] = np.zeros(weight.shape, np.float32)
-    return slots
+def _states_for(
+    optimizer: Optimizer, options: Options, places: Sequence[str | None], values: Arrays
+) -> list[State]:
+    """The tensors to load into. Options can decide which there are, as SGD's momentum does."""
+    engine = engine_of(optimizer)
+    if not engine.state_follows_options:
+        return engine.states
+    saved: defaultdict[str | None, dict[str, Any]] = defaultdict(dict)
+    for key, array in values.items():
+        prefix, _, name = key.rpartition(".")
+        saved[prefix][name] = array
+    states = engine.states_for(
+        optimizer, options, keeps=lambda at, name: not places[at] or name in saved[places[at]]
+    )
+    for weight, place, state in zip(engine.tensors, places, states):
+        for name in saved[place].keys() - {*state, MASTER}:  # left from an option that is switched off
+            state[name] = as_tensor(saved[place][name], weight.device)
+    return states
 
 
 def _unsaved_names(path: str, models: Mapping[str, Module], saved: Collection[str]) -> list[str]:

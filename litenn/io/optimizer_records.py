@@ -1,6 +1,5 @@
 """What a checkpoint holds of an optimizer besides its state: its options, and the names of its tensors."""
 
-import numbers
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,27 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litenn.core.tensor import Tensor
-from litenn.optim.optimizer import Optimizer
-from litenn.optim.options import options_of
+from litenn.optim.engine import Engine
+from litenn.optim.options import Options, Values, holds_code
 
-Options = dict[str, Any]  # a schedule is None
 Names = list[str | None]  # in the file; None for a tensor that is in no model
+_CODE = {"function": None}  # in the place of an option that is one. A schedule is just None
 
 
 class Record(NamedTuple):
     kind: str
-    options: Options
-    groups: list[tuple[Names, Options]]  # a lone one has no options of its own. Older files leave it out
+    options: Values  # as JSON data
+    groups: list[tuple[Names, Values]]  # a lone one has no options of its own. Older files leave it out
     has_all_options: bool = True  # older files have only `lr`
 
 
-def record_of(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> Record:
+def record_of(engine: Engine, weights: Mapping[str, Tensor]) -> Record:
     name_of = {x: name for name, x in sorted(weights.items())}  # a tied weight has several
-    groups: list[tuple[Names, Options]] = [([], _as_data(own)) for own in optimizer._own_options]
-    for x, index in zip(optimizer._tensors, optimizer._group_of):
-        groups[index][0].append(name_of.get(x))
-    options = {name: getattr(optimizer, each.store) for name, each in options_of(type(optimizer)).items()}
-    return Record(type(optimizer).__name__, _as_data(options), groups)
+    options = engine.options
+    groups = [([*map(name_of.get, xs)], _as_data(own)) for xs, own in zip(options.tensors, options.own)]
+    return Record(engine.name, _as_data(options.shared), groups)
 
 
 def as_fields(records: Mapping[str, Record]) -> dict[str, Any]:
@@ -66,8 +63,7 @@ def from_fields(fields: Mapping[str, Any]) -> dict[str, Record]:
     return records
 
 
-def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> None:
-    """The lists among the `saved` options become arrays on the way."""
+def check(subject: str, saved: Record, own: Record) -> None:
     cure = "Make the same groups, or leave out the optimizer to load only the weights"
     if saved.kind != own.kind:
         raise ValueError(f"{subject} is {saved.kind}, not {own.kind}")
@@ -84,18 +80,6 @@ def check(subject: str, saved: Record, own: Record, optimizer: Optimizer) -> Non
                 f"{subject} has {there or 'nothing more'}{place}, where this one has "
                 f"{here or 'nothing more'}. {cure}"
             )
-    known = options_of(type(optimizer))
-    group_options = [own for _, own in saved.groups] or [{}]
-    for options in (saved.options, *group_options):
-        for name, value in options.items():
-            holder = None if options is saved.options else options
-            tensors = optimizer._tensors_under(name, holder, group_options)
-            try:
-                if name != "lr" or value is not None:
-                    options[name] = known[name].checked(saved.kind, value, tensors)
-            except (KeyError, TypeError, ValueError) as error:
-                problem = "options that do not fit" if isinstance(value, list) else "damaged options"
-                raise ValueError(f"{subject} has {problem} ({error!r})") from None
 
 
 def positions(saved: Record, own: Record, unsaved: Collection[str]) -> Sequence[int | None]:
@@ -108,29 +92,42 @@ def positions(saved: Record, own: Record, unsaved: Collection[str]) -> Sequence[
     return [found[name].pop() if found[name] else None for name in names]
 
 
-def restore_options(optimizer: Optimizer, saved: Record) -> None:
-    """A schedule is code, so it stays where there is one, and none is loaded."""
-    known = options_of(type(optimizer))
-    for name, value in saved.options.items():
-        if value is not None and not callable(getattr(optimizer, known[name].store)):
-            setattr(optimizer, known[name].store, value)
-    for (_, theirs), own in zip(saved.groups, optimizer._own_options):
-        for name in known if saved.has_all_options else ["lr"]:
-            if name not in theirs and not callable(own.get(name)):
-                own.pop(name, None)
-            elif theirs.get(name) is not None and not callable(own.get(name)):
-                own[name] = theirs[name]
-    optimizer._apply_options()
+def restored_options(subject: str, saved: Record, options: Options) -> Options:
+    """A function, such as a schedule, is code. So it stays where there is one, and none is loaded."""
+
+    def merged(ours: Values, theirs: Values, kept: Collection[str]) -> Values:
+        loaded = {name: _from_data(x) for name, x in theirs.items() if not _stands_for_code(name, x)}
+        stays = {name: x for name, x in ours.items() if name in kept or name in theirs}
+        return stays | loaded | {name: x for name, x in ours.items() if holds_code(x)}
+
+    unsaved = () if saved.has_all_options else options.known.keys() - {"lr"}
+    groups = [own for _, own in saved.groups] or [{}]
+    try:
+        if unknown := saved.options.keys() - options.known.keys():
+            raise ValueError(f"{options.owner} has no option {min(unknown)!r}")
+        own = [merged(ours, theirs, unsaved) for ours, theirs in zip(options.own, groups)]
+        return options.with_values(merged(options.shared, saved.options, options.known), own)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{subject} has options that do not fit ({error!r})") from None
 
 
-def _as_data(options: Mapping[str, Any]) -> Options:
+def _as_data(options: Values) -> Values:
+    """A list has a number for each member of an ensemble, so a tuple needs another form."""
+
     def as_data(value: Any) -> object:
-        if np.ndim(value):
-            return value.tolist()
-        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        return None if callable(value) else float(value) if is_number else bool(value)
+        if holds_code(value):
+            return _CODE
+        return {"tuple": [*map(as_data, value)]} if isinstance(value, tuple) else np.asarray(value).tolist()
 
-    return {name: as_data(value) for name, value in options.items()}
+    return {name: None if name == "lr" and callable(x) else as_data(x) for name, x in options.items()}
+
+
+def _from_data(value: Any) -> object:
+    return tuple(map(_from_data, value["tuple"])) if isinstance(value, dict) else value
+
+
+def _stands_for_code(name: str, data: object) -> bool:
+    return data is None if name == "lr" else data == _CODE
 
 
 def _first_only_in(names: Names, others: Names) -> str:

@@ -1,8 +1,7 @@
-"""Numbers that differ between the members of an `Ensemble`: checks them, and takes them to the device."""
+"""Lets an optimizer treat each member of an `Ensemble` as if it were alone."""
 
-import itertools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,14 @@ from numpy.typing import NDArray
 
 from litenn import graph
 from litenn.backend.device import Device
-from litenn.core.context import forbid_reuse
-from litenn.core.tensor import Tensor, upload
-from litenn.graph import Node, Span
+from litenn.core.tensor import Tensor, as_tensor, node_of, wrap
+from litenn.graph import INT32, STORED, Batching, Node
+from litenn.ops.elementwise.binary import where
+from litenn.ops.shape.creation import Positions
+from litenn.transforms.mapping import Vmap
+from litenn.transforms.tracing import OpenTrace
 
+Tensors = dict[str, Tensor]
 Numbers = float | NDArray[Any]  # one for all members, or one for each
 
 
@@ -31,7 +34,7 @@ def as_numbers(owner: str, name: str, value: Any) -> Any:
         raise TypeError(
             f"{owner}: {name} must be a number, or one for each member of an Ensemble, not {value!r}"
         )
-    return array.astype(np.float64)
+    return array.astype(np.float64) if array.dtype.kind == "f" else array
 
 
 def check_count(owner: str, name: str, value: Any, tensors: Iterable[Tensor]) -> None:
@@ -52,26 +55,71 @@ def along_members(numbers: Tensor, x: Tensor) -> Tensor:
     return numbers.reshape(len(numbers), *[1] * (x.ndim - 1)) if numbers.ndim else numbers
 
 
-class Feed:
-    """A buffer that each replay overwrites with those of a step's factors whose `sizes` are not 0."""
+def spread_counters(state: Mapping[str, Tensor], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The `saved` values. Older ones have one count of steps for all members, and the `state` one each."""
+    spread = dict(saved)
+    for name in state.keys() & saved.keys():
+        if name.endswith(".steps") and state[name].ndim == 1 and np.ndim(saved[name]) == 0:
+            spread[name] = np.full(state[name].shape, np.asarray(saved[name]))
+    return spread
 
-    def __init__(self, sizes: Sequence[int], devices: Iterable[Device]) -> None:
-        forbid_reuse()
-        self._sizes, self._last = sizes, list[object]()
-        self._nodes = {device: upload(np.zeros(sum(sizes), np.float32), device) for device in devices}
 
-    def put(self, factors: Sequence[Any]) -> list[Any]:
-        """Returns the others, which kernels take by value."""
-        own = [*itertools.compress(factors, self._sizes)]
-        if (key := [x.tobytes() if type(x) is np.ndarray else x for x in own]) != self._last:
-            joined = np.concatenate([*map(np.full, filter(None, self._sizes), own)], dtype=np.float32)
-            for device, node in self._nodes.items():
-                assert node.buffer is not None
-                with device.lock:
-                    device.runtime.overwrite(node.buffer, joined)
-            self._last = key
-        return [x for x, size in zip(factors, self._sizes) if not size]
+class Member:
+    """A `vmap` over the members. Where Python needs a plain number, it gets that of the member `leader`."""
 
-    def nodes_on(self, device: Device) -> list[Node]:
-        ends = zip(self._sizes, itertools.accumulate(self._sizes))
-        return [graph.sliced(self._nodes[device], [Span(end - size, end)]) for size, end in ends if size]
+    def __init__(self, owner: str, count: int, leader: int) -> None:
+        self._owner, self._count, self._leader = owner, count, leader
+        self._stacks: dict[Node, Node] = {}  # by the placeholders for one member's part
+        self.alike = np.ones(count, bool)  # the members that would have got the same plain numbers
+
+    def part_of(self, stack: Node) -> Node:
+        part = graph.placeholder(stack.shape[1:], stack.dtype, stack.device, "")
+        self._stacks[part] = stack
+        scope = graph.current_scope.get()
+        return graph.named(part, scope.roles.get(stack.base.serial, "x"))
+
+    def own(self, x: Tensor) -> Tensor:
+        part = wrap(self.part_of(node_of(x)))
+        part._cell.is_state = x._cell.is_state
+        return part
+
+    def choose(self, values: NDArray[Any]) -> Any:
+        self.alike &= values == values[self._leader]
+        self.alike[self._leader] = True  # even if it has NaN
+        return values[self._leader].item()
+
+    def run(self, function: Callable[["Member"], Tensors], device: Device) -> Tensors:
+        trace, scope, names = OpenTrace(self._owner), graph.current_scope.get(), list[str]()
+        trace.position = position = Node(STORED, (), (), INT32, device)
+
+        def on_one_member() -> list[Tensor]:
+            with graph.in_scope(scope):  # so that its kernels are named after the optimizer
+                results = function(self)
+            names.extend(results)
+            return list(results.values())
+
+        outputs, _ = trace.run(on_one_member)
+        if trace.changes and not self.alike.all():
+            raise ValueError(
+                f"{self._owner} assigns to a tensor that all members share, but their options lead to "
+                "different code. Keep the tensor in the state"
+            )
+        given = self._stacks | {position: Positions((self._count,), device).record()}
+        return dict(zip(names, Vmap(trace, Batching(self._count, given, trace.outside_nodes))([], outputs)))
+
+
+def for_each_member(owner: str, x: Tensor, function: Callable[[Member], Tensors]) -> Tensors:
+    """The results of `function` for each member of `x`, stacked.
+
+    If their options lead it different ways, as through an `if`, it runs once for each way.
+    """
+    waiting, results = np.ones(len(x), bool), Tensors()
+    while waiting.any():
+        member = Member(owner, len(x), int(waiting.argmax()))
+        for name, new in member.run(function, x.device).items():
+            if (old := results.setdefault(name, new)).shape != new.shape:
+                raise ValueError(f"{owner}: the state {name!r} must have the same shape for all members")
+            if old is not new:
+                results[name] = where(along_members(as_tensor(member.alike, x.device), new), new, old)
+        waiting &= ~member.alike
+    return results

@@ -281,6 +281,15 @@ def test_a_file_of_format_version_3_still_opens():
         nn.load_checkpoint(VERSION_3, ensemble, optimizer)
 
 
+def test_an_ensemble_resumes_from_one_count_of_steps_for_all_members():
+    ensemble = nn.Ensemble([nn.Dense(1, 1, use_bias=False)] * 2)
+    optimizer = nn.optim.Adam(ensemble.trainables())
+    nn.load_checkpoint(VERSION_1.with_name("checkpoint-v1-ensemble.safetensors"), ensemble, optimizer)
+    assert optimizer.state()["0.steps"].tolist() == [2, 2]
+    optimizer.load_state(optimizer.state() | {"0.steps": 7})
+    assert optimizer.state()["0.steps"].tolist() == [7, 7]
+
+
 def test_only_groups_need_the_newer_format_and_their_schedules_stay(path):
     model, versions = nn.Dense(2, 1), []
     for optimizer in (grouped(model.trainables()), grouped([model.bias], [model.weight])):

@@ -172,6 +172,13 @@ def test_ranks_that_choose_their_devices_end_with_the_weights_of_one_process(tmp
 
 
 @pytest.mark.slow
+def test_ranks_stay_alike_under_a_users_optimizer_that_draws(tmp_path):
+    run_job(2, "own_optimizer", tmp_path)
+    assert same_bits(tmp_path / "0", tmp_path / "1")
+    assert nn.load(tmp_path / "0")["unused"].tolist() == [1, 1]
+
+
+@pytest.mark.slow
 def test_ranks_average_16_bit_gradients_in_float32(tmp_path):
     run_job(2, "narrow", tmp_path)
     together = nn.load(tmp_path / "1", widen=False)

@@ -86,6 +86,24 @@ def locate(world, folder):
     nn.save(folder / f"{socket.gethostname()}-{team.rank_on_host}", train(world, ["adam"]))
 
 
+class Noisy(nn.optim.Optimizer):
+    def new_state(self, weight):
+        return {"drift": nn.randn(weight.shape)}
+
+    def change(self, weight, grad, rate, state, options):
+        return rate * (state["drift"] + nn.randn(weight.shape) - grad)
+
+
+def own_optimizer(world, folder):
+    model = Net(rate=0.5)
+    optimizer = world.synchronize(Noisy(model.trainables(), lr=0.1))
+    world.broadcast(model)
+    step = stepper(world, model, optimizer)
+    for run in (step, *[nn.jit(step)] * 2):
+        run(X[world.rank :: 2], Y[world.rank :: 2])
+    nn.save(folder / f"{world.rank}", model.state())
+
+
 def narrow(world, folder):
     """The sum of the ranks' float16 gradients is too large for float16."""
     model = nn.Sequential(nn.Dense(1, 2).astype("float16"), nn.Dense(2, 2).astype("bfloat16"))

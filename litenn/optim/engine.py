@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,9 @@ from litenn.optim.members import Member, along_members, for_each_member, member_
 from litenn.optim.options import COMMON, Options, holds_code
 from litenn.optim.passing import FixedNumbers, PassedNumbers, guard
 from litenn.optim.rates import rates_of_step
+
+# The engine whose subclass's code is running. Other threads and the handlers of signals do not see it.
+_views: ContextVar[Mapping[Engine, OptionsView]] = ContextVar("views", default=MappingProxyType({}))
 
 
 class Engine:
@@ -49,12 +54,11 @@ class Engine:
         self.state_follows_options = False  # whether `new_state` reads any
         self.outline = ""  # all that decides a step's ops, unless `change` asks for more
         self._renewals = 0  # how often the state has got other tensors
-        self._view: OptionsView | None = None  # while the subclass's code runs
 
     def get_option(self, group: int | None, name: str) -> Any:
-        if self._view is not None and group is None:
+        if self in _views.get() and group is None:
             if name not in COMMON:
-                return self._view[name]
+                return _views.get()[self][name]
             self.forbid_in_step(f"read self.{name}", "It is applied outside, and change gets the rate")
         if name == "lr":
             forbid_in_jit("read opt.lr", "Read it outside")
@@ -72,7 +76,7 @@ class Engine:
             self.adopt(options, self.states_for(optimizer, options) if needs_state else self.states)
 
     def forbid_in_step(self, action: str, cure: str) -> None:
-        if self._view is not None:
+        if self in _views.get():
             raise RuntimeError(f"{self.name} cannot {action} in change or new_state. {cure}")
 
     def is_made_inside_jit(self) -> bool:
@@ -201,11 +205,11 @@ class Engine:
     @contextmanager
     def _showing(self, view: OptionsView) -> Iterator[OptionsView]:
         """Meanwhile, `self.beta` in the subclass's code is the same as `options["beta"]`."""
+        token = _views.set({self: view})
         try:
-            self._view = view
             yield view
         finally:
-            self._view = None
+            _views.reset(token)
 
 
 def _dropped(rate: Tensor, chance: Tensor, weight: Tensor) -> Tensor:

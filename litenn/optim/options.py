@@ -45,8 +45,9 @@ class Option(NamedTuple):
 
     def _numbers(self, owner: str, name: str, value: Any, tensors: Sequence[Tensor]) -> Any:
         if not isinstance(value, Real | np.bool_ | np.ndarray):
+            others = "" if issubclass(self.default_type, Real) else ", a string, a function, None or a tuple"
             cure = ". Only lr can be a schedule" if callable(value) else ""
-            raise TypeError(f"{owner}: {name} must be a number, not {value!r}{cure}")
+            raise TypeError(f"{owner}: {name} must be a number{others}, not {value!r}{cure}")
         check_count(owner, name, value, tensors)
         array = np.array(value, np.float64 if issubclass(self.default_type, float) else None)
         for each in array.ravel().tolist():
@@ -71,11 +72,12 @@ def own_options(optimizer_class: type, values: Values, checks: Mapping[str, Chec
     """An option's default is that of the constructor's parameter with its name, or else its first value."""
     if unknown := checks.keys() - values.keys():
         raise ValueError(f"{optimizer_class.__name__} has a check for {min(unknown)!r}, but no such option")
-    defaults = dict(values)
+    defaults: Values = {}
     for each in reversed(optimizer_class.__mro__):
         if inspect.isfunction(constructor := vars(each).get("__init__")):
             parameters = inspect.signature(constructor).parameters.values()
             defaults |= {x.name: x.default for x in parameters if x.default is not x.empty}
+    defaults = values | {name: tuple(x) if isinstance(x, list) else x for name, x in defaults.items()}
     return {name: Option(_plain_type(defaults[name]), checks.get(name)) for name in values}
 
 

@@ -51,6 +51,16 @@ def test_new_options_act_in_a_repeated_step(run):
 
 
 @pytest.mark.slow
+def test_under_mixed_only_the_direction_is_rounded():
+    start, grad = normal(24, 40), normal(24, 40, seed=1)
+    weight = nn.tensor(start, requires_grad=True)
+    weight.grad = grad
+    with nn.precision("mixed"):
+        nn.jit(nn.optim.Muon([weight], lr=1e-3).step)()
+    assert_close((weight.numpy() - start) * 1e3, muon(np.zeros(grad.shape), grad.astype(float)), 0.1)
+
+
+@pytest.mark.slow
 def test_each_member_is_a_matrix_of_its_own():
     ensemble = nn.Ensemble([nn.Dense(3, 7, use_bias=False, weight_init=nn.zeros)] * 3)
     ensemble.weight.grad = grads = normal(3, 7, 3) * np.float32([1, 100, 1e-3])[:, None, None]

@@ -222,11 +222,16 @@ def test_each_members_state_starts_from_its_own_weight_and_options():
     assert optimizer.state()["0.size"].tolist() == [5, 20]
 
 
-def test_a_tuple_for_a_number_has_one_for_each_member():
+def test_an_options_default_says_what_a_sequence_means():
+    class Listed(Lamb):
+        def __init__(self, tensors, betas=[0.5, 0.25]):  # noqa: B006
+            super().__init__(tensors, betas)
+
     ensemble = nn.Ensemble([holder([0.0, 0.0])] * 2)
     ensemble.weight.grad = np.ones((2, 2))
     (optimizer := Lion(ensemble.trainables(), beta=(0.5, 0.75))).step()
     assert optimizer.state()["0.m"].tolist() == [[0.5, 0.5], [0.25, 0.25]]
+    assert Listed(ensemble.trainables()).betas == (0.5, 0.25)
 
 
 @pytest.mark.parametrize("by", ["checkpoint", "pickle"])
@@ -334,7 +339,7 @@ class Forgetful(Lion):
         (lambda w: optimizer_with(print, w, 0.1), TypeError, "The rate goes by keyword"),
         (lambda w: optimizer_with(print, w, {"lr": 0.1}), TypeError, "has lr. Pass it as a keyword"),
         (lambda w: optimizer_with(print, w, {"step": 1}), ValueError, "'step' has a meaning already"),
-        (lambda w: optimizer_with(print, w, {"table": {}}), TypeError, "table must be a number"),
+        (lambda w: optimizer_with(print, w, {"table": {}}), TypeError, "a string, a function, None or"),
         (lambda w: optimizer_with(print, w, {}, lambda _, x: x), TypeError, "must return a dict"),
         (lambda w: optimizer_with(print, w, {}, lambda *_: {"t": 0}), TypeError, r"write nn.tensor\(0\)"),
         (lambda w: optimizer_with(print, w, {}, lambda _, x: {"master": x}), ValueError, "another name"),

@@ -1,7 +1,7 @@
 """Train a convolutional net on Fashion-MNIST against the clock, with Muon and an average of the weights.
 
 The clock runs from the start of the process, so compiling counts. The inner layers have filters of one shape,
-and so share their kernels. The images stay on the device, and a step is one jitted call.
+so Muon needs few kernels. The images stay on the device, and a step is one jitted call.
 """
 
 import time

@@ -106,9 +106,10 @@ def _restore(
         positions = optimizer_records.positions(saved, own, unsaved)
         places = [at if at is None else f"{prefix}.{at}" for at in positions]
         states = _states_for(each, options, places, values)
-        tensors |= _prefixed({place: state for place, state in zip(places, states) if place})
+        named_state = _prefixed({place: state for place, state in zip(places, states) if place})
+        tensors, values = tensors | named_state, spread_counters(named_state, values)
         resumed.append((engine, iteration, options, states))
-    assign_all(f"{path} does not fit", tensors, spread_counters(tensors, values), optional=unsaved)
+    assign_all(f"{path} does not fit", tensors, values, optional=unsaved)
     for engine, iteration, options, states in resumed:
         engine.iteration = iteration
         engine.adopt(options, states)

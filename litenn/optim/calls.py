@@ -78,6 +78,22 @@ class OptionsView(Mapping[str, Any]):
         return value.item() if isinstance(value, np.generic) else value
 
 
+class StandIn(Tensor):
+    """Takes the place of a weight that is not passed itself: one of 16 bits, or one member's part."""
+
+    __slots__ = ()
+
+    def __init__(self, values: Tensor) -> None:
+        self._start(node_of(values), None)
+        mark_as_state(self)  # so that `weight -= x` raises, as it would for the weight
+
+    def __hash__(self) -> NoReturn:
+        raise TypeError(
+            "this weight stands for one of 16 bits or of an ensemble, so no dict or set would find it. "
+            "Keep what belongs to it in the state, or give it a group"
+        )
+
+
 def new_state(optimizer: object, weight: Tensor) -> State:
     title = f"{type(optimizer).__name__}.new_state"
     try:
@@ -104,12 +120,9 @@ def change(
 ) -> Tensor:
     """The tensors of `state` get their new values, whether the method assigns them or puts in others."""
     title = f"{type(optimizer).__name__}.change"
-    entries, own_weight = _Entries(title, state), weight.detach()
-    mark_as_state(own_weight)  # so that `weight -= x` raises
-    result = _method(optimizer, "change")(
-        optimizer, own_weight, grad.detach(), rate.detach(), entries, options
-    )
-    if node_of(own_weight) is not node_of(weight):
+    entries, before = _Entries(title, state), node_of(weight)
+    result = _method(optimizer, "change")(optimizer, weight, grad.detach(), rate.detach(), entries, options)
+    if node_of(weight) is not before:
         raise ValueError(f"{title} has assigned to the weight. Return what is to be added to it instead")
     if not isinstance(result, Tensor):
         raise TypeError(f"{title} must return the tensor to add to the weight, not {type(result).__name__}")

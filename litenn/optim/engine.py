@@ -16,12 +16,12 @@ from litenn.backend.device import Device
 from litenn.core.context import forbid_in_jit, no_grad, watches
 from litenn.core.operation import named
 from litenn.core.tensor import Tensor, mark_as_state, wrap
-from litenn.graph import NARROW_TYPES
+from litenn.graph import FLOAT32, NARROW_TYPES
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
 from litenn.optim import calls
-from litenn.optim.calls import MASTER, OptionsView, State
+from litenn.optim.calls import MASTER, OptionsView, StandIn, State
 from litenn.optim.formulas import as_role, option
 from litenn.optim.gradients import Gradient, Gradients, clipped
 from litenn.optim.members import Member, along_members, for_each_member, member_count
@@ -149,12 +149,12 @@ class Engine:
     def _new_state(self, optimizer: object, weight: Tensor, group: int, options: Options) -> State:
         def of_one(member: Member | None) -> State:
             with self._showing(OptionsView(FixedNumbers(options), group, weight.device, member)) as view:
-                state = calls.new_state(optimizer, member.own(start) if member else start)
+                state = calls.new_state(optimizer, StandIn(member.own(start)) if member else start)
             self.state_follows_options |= view.was_read
             return state
 
         with no_grad():
-            start = as_float(weight.detach())
+            start = weight if weight.dtype == FLOAT32 else StandIn(as_float(weight))
             return for_each_member(self.name, weight, of_one) if member_count(weight) else of_one(None)
 
     def _update(
@@ -176,7 +176,7 @@ class Engine:
         if (
             master is not None
         ):  # a weight that is not its master's rounding was assigned since, and that holds
-            exact = where(master.astype(weight.dtype) == weight, master, weight)
+            exact = StandIn(where(master.astype(weight.dtype) == weight, master, weight))
 
         def updated(member: Member | None, old: Tensor, grad: Tensor, rate: Tensor, state: State) -> Tensor:
             with self._showing(OptionsView(numbers, group, weight.device, member)) as view:
@@ -187,8 +187,9 @@ class Engine:
 
         def of_member(member: Member) -> State:
             parts = {name: member.own(x) for name, x in own.items()}
-            given = member.own(exact), member.own(grad.value), member.own(rate) if rate.ndim else rate
-            return {MASTER: updated(member, *given, parts), **parts}
+            old, own_rate = StandIn(member.own(exact)), member.own(rate) if rate.ndim else rate
+            new = updated(member, old, member.own(grad.value), own_rate, parts)
+            return {MASTER: new, **parts}  # no state has that name
 
         if member_count(weight):
             results = for_each_member(self.name, weight, of_member)

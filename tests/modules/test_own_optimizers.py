@@ -184,6 +184,19 @@ def test_other_attributes_and_functions_are_never_stale(run):
     assert seen == [1, 1, 1, 2, 6, -2, -1, 0]
 
 
+@RUNS
+def test_a_set_finds_the_weight_or_refuses_its_stand_in(run):
+    def change(self, weight, grad, rate, state, options):
+        return grad * (2 if weight in chosen else 1)
+
+    weights = [leaf(), leaf(), leaf(dtype="bfloat16")]
+    chosen = set(weights[1:])
+    run(optimizer_with(change, weights[:2]).step)()
+    assert [x.item() for x in weights] == [1, 2, 0]
+    with pytest.raises(TypeError, match="no dict or set would find it"):
+        run(optimizer_with(change, weights[2:]).step)()
+
+
 def test_an_optimizer_made_inside_jit_starts_afresh():
     weight = leaf()
     step = nn.jit(lambda beta: Lion([weight], beta=beta, lr=1).step())

@@ -122,7 +122,7 @@ FAMILIES = [
         "optim",
         "`common` is `lr=0.001, lr_decay=0.0, lr_dropout=0.0, clipnorm=0.0, weight_decay=0.0`. The "
         "[guide](guide.md#optimizers) says what each does. All optimizers have the methods listed under "
-        "`SGD`.",
+        "`Optimizer`.",
     ),
     (
         "Fused ops",
@@ -162,7 +162,7 @@ def page() -> str:
 def _rows(name: str, seen: set[Any]) -> Iterator[str]:
     thing = operator.attrgetter(name)(nn)
     if inspect.ismodule(thing):
-        for inner in thing.__all__:
+        for inner in sorted(thing.__all__, key=lambda x: x != "Optimizer"):  # a base class comes first
             yield from _rows(f"{name}.{inner}", seen)
         return
     if not thing.__doc__:

@@ -130,6 +130,7 @@ TENSOR = _table(
 # Each with the names that it may have here, of which a function has one at most.
 _KEYWORDS = {
     "dim": "axis",
+    "ns_steps": "steps",
     "dims": "axis axes",
     "keepdim": "keepdims",
     "start_dim": "start_axis",

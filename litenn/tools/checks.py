@@ -82,6 +82,7 @@ def softmax_and_norms() -> Pairs:
 def running_sums() -> Pairs:
     x = _numbers(5, 4099)
     yield from zip(nn.jit(lambda x: [nn.cumsum(x, 0), nn.cumsum(x, 1)])(x), (x.cumsum(0), x.cumsum(1)))
+    yield nn.cumprod(1 + x / 1024, 1), np.cumprod(1 + x / 1024, 1)
 
 
 def sorting() -> Pairs:

@@ -10,7 +10,7 @@ from checks import child_environment
 
 import litenn as nn
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]  # not every container may make namespaces
 
 SCRIPT = Path(mpi_jobs.__file__).with_name("two_hosts.sh")
 MPIEXEC = Path(sys.executable).with_name("mpiexec")  # MPICH's, from pip

@@ -116,6 +116,7 @@ def long_rows():
 
     yield from eager_and_jitted(reductions, normal(5, 1031))
     yield from eager_and_jitted(reductions, normal(263, 37))
+    yield from both_passes(lambda x: nn.cumprod(1 + x / 64, 1), normal(2, 521))
 
 
 def lookups():

@@ -27,6 +27,7 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
     }
 {% if lanes > 1 %}
     largest = {{ of_lanes(largest, "int", 2) }}(largest, candidates, lane, LANES, 1);
+    {{ panels.sync() }}
 {% endif %}
     {{ "if (lane == 0) " if lanes > 1 }}{
         swaps[matrix * SIZE + pivot_row] = largest.y;

@@ -22,10 +22,13 @@ from litenn.ops.linalg.panels import as_stack
 from litenn.ops.linalg.spectra import spectra
 from litenn.ops.shape.arranging import tril, triu
 from litenn.ops.shape.creation import positions
+from litenn.ops.shape.diagonals import Diagonal
 from litenn.ops.shape.views import with_shape
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_diagonal = Diagonal()
 
 
 def _unrounded_operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -203,11 +206,6 @@ def _outer(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
 
 def _transposed(a: Tensor) -> Tensor:
     return a.swapaxes(-1, -2)
-
-
-def _diagonal(a: Tensor) -> Tensor:
-    size = a.shape[-1]
-    return with_shape(a, (*a.shape[:-2], size * size))[..., :: size + 1]
 
 
 def _on_diagonal(a: Tensor) -> Tensor:

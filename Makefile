@@ -59,6 +59,8 @@ bench: .venv/has-peers .venv/has-bench
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/on_chip.py
 	$(BIN)/python benchmarks/recomputation.py
+	$(BIN)/python benchmarks/linear_algebra.py
+	$(BIN)/python benchmarks/clock.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

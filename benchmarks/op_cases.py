@@ -22,6 +22,7 @@ class Case(NamedTuple):
     ours: Callable[..., nn.Tensor]
     theirs: Callable[..., torch.Tensor] | None = None  # if it is written differently
     is_mixed: bool = False
+    suits_graph: bool = True  # whether a CUDA graph can hold theirs
 
 
 def zipf(*shape: int, classes: int) -> np.ndarray:
@@ -254,6 +255,26 @@ def warps(batch: Callable[[int], int]) -> Iterator[Case]:
     yield Case("affine_transform2d", [(batch(64), 3, 128, 128), matrices], nn.affine_transform2d, theirs)
 
 
+def speech() -> Iterator[Case]:
+    """With the log-softmax before it, as PyTorch's gradient counts on that. Its lengths stay on the host."""
+
+    def ctc(name: str, frames: int, rows: int, classes: int, longest: int) -> Case:
+        lengths = frames - labels(rows, classes=frames // 4), longest - labels(rows, classes=longest // 2)
+        on_host = [each.tolist() for each in lengths]
+        return Case(
+            f"ctc_loss, {name}",
+            [(frames, rows, classes), 1 + labels(rows, longest, classes=classes - 1), *lengths],
+            lambda x, *others: nn.ctc_loss(nn.log_softmax(x), *others),
+            lambda x, ids, *_: F.ctc_loss(x.log_softmax(-1), ids, *on_host),
+            suits_graph=False,
+        )
+
+    yield ctc("200 frames of letters", 200, 32, 29, 40)
+    yield ctc("800 frames of letters", 800, 32, 29, 150)
+    yield ctc("300 frames of word pieces", 300, 32, 1024, 60)
+    yield ctc("words in 32 columns of an image", 32, 256, 37, 12)
+
+
 def between_convolutions(case: Case) -> Case:
     """As it stands in a net in "mixed" precision, where both sides put channels last."""
 
@@ -279,5 +300,5 @@ def all_cases(on_gpu: bool) -> list[Case]:
         return size if on_gpu else size // 8
 
     families = lookups, orders, rows, products, images, volumes, warps
-    cases = [case for family in families for case in family(batch)]
+    cases = [case for family in families for case in family(batch)] + [*speech()]
     return cases + [between_convolutions(case) for case in (*images(batch), *volumes(batch)) if on_gpu]

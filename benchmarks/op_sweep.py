@@ -35,7 +35,7 @@ def their_passes(case: Case, arrays: list[np.ndarray], device: str) -> tuple[Pas
 
     seed = normal(*forward().shape, seed=9)
     start = torch.tensor(seed, device=device)
-    return as_cuda_graph(passes) if device == "cuda" else passes, seed
+    return as_cuda_graph(passes) if device == "cuda" and case.suits_graph else passes, seed
 
 
 def our_passes(case: Case, arrays: list[np.ndarray], seed: np.ndarray) -> Passes:

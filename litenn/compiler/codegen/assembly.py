@@ -35,7 +35,8 @@ class Assembly:
         self._variables = {each for each in values if isinstance(each, Variable)}
         self._accessors = [each for each in accessors if each.macro in self._variables]
         self._variables |= {x for each in self._accessors for x in each.strides if isinstance(x, Variable)}
-        self._inner_defines = [x for text in verbatim for x in text.splitlines() if x.startswith("#define")]
+        lines = (line.lstrip() for text in verbatim for line in text.splitlines())
+        self._inner_defines = [line for line in lines if line.startswith("#define")]
         self._defines: list[str] = []
         for define in reversed(defines):  # a macro may use those before it
             if _macro_name(define) in self._words:

@@ -13,7 +13,8 @@ def for_each_item(
     """A kernel that runs `text` for each `item` below `count`. See `Call` for its `launches`."""
     traits, items = writer.traits, writer.argument(count, "items")
     if not traits.is_cpu:
-        item = "get_global_id(0)" if launches is None else "get_global_id(0) - get_global_offset(0)"
+        without_offset = f"get_group_id(0) * {traits.group_size} + get_local_id(0)"
+        item = "get_global_id(0)" if launches is None else without_offset
         body = f"const int item = {item};\nif (item >= {items}) return;\n{text}"
         draft = writer.finish(comment, body, ceil_div(count, traits.group_size), traits.group_size)
         return draft._replace(launches=launches)

@@ -21,7 +21,7 @@ if (pass == 0) {
             for (int side = 0; side < 2; side++) {
                 for (int i = side * HALF_SIZE; i < min(side * HALF_SIZE + HALF_SIZE, count); i++) {
                     const int key = sort_key(values_at(matrix, own_problem, side, i - side * HALF_SIZE));
-                    place += (key < sort_key(pole)) | ((key == sort_key(pole)) & (i < j));
+                    place += i < j ? key <= sort_key(pole) : key < sort_key(pole);  // equal ones keep their order
                 }
             }
         }

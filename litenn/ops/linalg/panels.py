@@ -39,7 +39,8 @@ class PanelWriter:
         """The matrices have `size` rows. `shape` is from `in_panels`."""
         _, panels, rows, self._width = shape
         self._writer, traits = writer, writer.traits
-        self._lanes = 1 if size <= WIDEST else min(size_class(size), traits.group_size)
+        lanes = min(size_class(size), traits.group_size)
+        self._lanes = lanes if lanes > WIDEST else 1
         self._depth = width_for(size)
         block = min(self._depth, 4 if self._width > traits.vector_width else 8) if traits.is_cpu else 1
         writer.define(WIDTH=self._width, DEPTH=self._depth, BLOCK=block, LANES=self._lanes)

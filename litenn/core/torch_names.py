@@ -75,6 +75,13 @@ OPTIM = _table(
         "lr_scheduler": "a function as the optimizer's lr, such as nn.optim.cosine(peak, steps)",
     }
 )
+LINALG = _table(
+    {
+        "det": "nn.linalg.slogdet, which gives the sign and the log of the size",
+        "eigvalsh": "nn.linalg.eigh(a)[0]",
+        "norm vector_norm": "nn.norm",
+    }
+)
 DATA = _table(
     {
         "DataLoader": "nn.data.Loader",

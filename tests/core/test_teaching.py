@@ -58,10 +58,11 @@ def test_pytorchs_arguments_are_explained(code, advice):
         eval(code, {"nn": nn, "np": np, "x": nn.ones((2, 3))})
 
 
-@pytest.mark.parametrize("table", ["PACKAGE", "OPTIM", "DATA", "MODULE", "OPTIMIZER", "TENSOR"])
+@pytest.mark.parametrize("table", ["PACKAGE", "OPTIM", "LINALG", "DATA", "MODULE", "OPTIMIZER", "TENSOR"])
 def test_all_advice_is_reached_and_names_what_exists(table):
     model = nn.Dense(1, 1)
-    owners = {"PACKAGE": nn, "OPTIM": nn.optim, "DATA": nn.data, "MODULE": model, "TENSOR": model.weight}
+    owners = {"PACKAGE": nn, "OPTIM": nn.optim, "LINALG": nn.linalg, "DATA": nn.data}
+    owners |= {"MODULE": model, "TENSOR": model.weight}
     optimizer = nn.optim.SGD(model.trainables())
     owner = owners.get(table, optimizer)
     for name, advice in getattr(torch_names, table).items():

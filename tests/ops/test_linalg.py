@@ -73,7 +73,8 @@ def check_spectra(a):
     bound = 16 * EPSILON * np.abs(exact).max(-1)
     assert (np.diff(values) >= 0).all() and (np.abs(values - exact).max(-1) <= bound).all()
     assert (largest(a @ vectors - vectors * values[..., None, :]) <= bound).all()
-    assert_close(vectors.swapaxes(-1, -2) @ vectors, np.broadcast_to(np.eye(a.shape[-1]), a.shape), 3e-6)
+    size = a.shape[-1]
+    assert (largest(vectors.swapaxes(-1, -2) @ vectors - np.eye(size)) <= 6 * EPSILON * size**0.5).all()
 
 
 def check_factors(size):

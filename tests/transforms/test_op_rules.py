@@ -9,21 +9,30 @@ from test_ops import CASES
 import litenn as nn
 
 ROWS = [row for row in CASES if row.inputs and "CLKernel" not in row.name]  # which `vmap` refuses
-BATCHINGS = [
-    pytest.param(row, axes, id=f"{row.name} {axes}", marks=[pytest.mark.slow] * (None in axes))
+PARTLY_SHARED = [
+    pytest.param(row, axes, id=f"{row.name} {axes}")
     for row in ROWS
-    for axes in choices_of_axes(len(row.inputs))
+    for axes in choices_of_axes(len(row.inputs))[1:]
 ]
 
 
-def arguments(row, axes):
-    return [x if axis is None else batch_of(x) for x, axis in zip(row.inputs, axes)]
+def check_row(row, axes):
+    check_vmap(row.function, [x if axis is None else batch_of(x) for x, axis in zip(row.inputs, axes)], axes)
 
 
-@pytest.mark.parametrize(("row", "axes"), BATCHINGS)
+@pytest.mark.parametrize(
+    "row", [pytest.param(x, id=x.name, marks=[pytest.mark.slow] * (at % 2)) for at, x in enumerate(ROWS)]
+)
+def test_vmap_equals_a_loop(row):
+    """Every other row is left to the slow tests, only to keep the quick ones quick."""
+    check_row(row, (0,) * len(row.inputs))
+
+
+@pytest.mark.slow
 @pytest.mark.sweep(8)
-def test_vmap_equals_a_loop(row, axes):
-    check_vmap(row.function, arguments(row, axes), axes)
+@pytest.mark.parametrize(("row", "axes"), PARTLY_SHARED)
+def test_vmap_equals_a_loop_if_some_inputs_are_shared(row, axes):
+    check_row(row, axes)
 
 
 @pytest.mark.slow

@@ -68,8 +68,9 @@ if (pass == 0) {
     {{ vector }} weight = 1.0f;
     for (int k = 0; k < count; k++) {
         const {{ mask }} is_below = (float)k < rank;
-        const {{ vector }} to_pole = is_below ? apart(at(poles, k), (float)k, own(poles), rank)
-                                           : apart(at(next_poles, k), k + 1.0f, own(poles), rank);
+        const {{ vector }} to_pole = is_below
+            ? apart(at(poles, k), (float)k, own(poles), rank)
+            : apart(at(next_poles, k), k + 1.0f, own(poles), rank);
         const {{ vector }} to_origin = apart(at(origins, k), at(origin_ranks, k), own(poles), rank);
         weight *= (to_origin + at(offsets, k)) / (k + 1 < count ? to_pole : 1.0f);
     }

@@ -52,8 +52,8 @@ class _Tridiagonalize(OnMatrices):
         writer.declare(node, "", "diagonal couplings reflectors products scratch reduced")
         writer.accessor(node.inputs[0], "a", "mij")
         writer.define(OWNERS=writer.size(owners, "owners"), STRETCH=_STRETCH if writer.traits.is_cpu else 1)
-        job = "Makes each symmetric matrix tridiagonal, by a reflection for each row. An item owns "
-        job += "some panels.\nA launch takes one row." if owners > 1 else "one matrix."
+        job = "Makes each symmetric matrix tridiagonal, by a reflection for each row. An item is "
+        job += "some of its panels.\nA launch takes one row." if owners > 1 else "one matrix."
         launches = size + 1 if owners > 1 else None
         return PanelWriter(writer, size, shape).finish(
             job, "tridiagonal", count * owners, launches, is_relay=owners > 1, sum=SUM

@@ -76,7 +76,7 @@ def ctc_loss(
     emitted = maximum(take_along_axis(log_probs, symbols[None]), _IMPOSSIBLE)
     emitted = where(inside(input_lengths, frames), emitted, certain_blank)  # so padding spells nothing
     spelled = _log_chances(named(emitted, "emitted"), symbols, broadcast_to(certain_blank, symbols.shape))
-    losses = -where(counts == label_lengths[:, None], spelled, 0.0).sum(1)
+    losses = where(counts == label_lengths[:, None], -spelled, 0.0).sum(1)
     losses = where(losses > -_IMPOSSIBLE / 2, math.inf, losses)
     if reduction == "mean":
         losses = losses / maximum(label_lengths, 1)

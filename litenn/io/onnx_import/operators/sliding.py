@@ -10,8 +10,7 @@ from litenn.io.onnx_import.registry import Flag, Ints, operator
 from litenn.ops.checks import checked_total
 from litenn.ops.conv import convolution
 from litenn.ops.conv.pooling import max_pool2d
-from litenn.ops.conv.primitives import Convolve, InputGradient
-from litenn.ops.conv.windows import Slide, fold, slides_for, transposed_slides, windows
+from litenn.ops.conv.windows import Slide, fold, slides_for, windows
 from litenn.ops.elementwise.unary import abs
 from litenn.ops.index.lookups import take_along_axis
 from litenn.ops.shape.arranging import pad
@@ -90,11 +89,8 @@ def convolve(
     strides: Ints | None = None,
 ) -> Tensor:
     window = _Window(x.shape[2:], _taps(weight, kernel_shape), strides, dilations, pads, auto_pad)
-    if weight.ndim < 5:
-        op = convolution.conv1d if weight.ndim == 3 else convolution.conv2d
-        return op(x, weight, bias, window.strides, window.dilations, window.padding, group)
-    result = Convolve(tuple(window.slides), group)(x, weight)
-    return convolution.add_channel_bias("Conv", result, bias)
+    op = (convolution.conv1d, convolution.conv2d, convolution.conv3d)[weight.ndim - 3]
+    return op(x, weight, bias, window.strides, window.dilations, window.padding, group)
 
 
 @operator("ConvTranspose")
@@ -115,14 +111,8 @@ def convolve_transposed(
     """The whole result, cropped by `pads` or to `output_shape`. A negative crop adds zeros."""
     counts = x.shape[2:]
     window = _Window(counts, _taps(weight, kernel_shape), strides, dilations, pads)
-    if weight.ndim < 5:
-        op = convolution.conv_transpose1d if weight.ndim == 3 else convolution.conv_transpose2d
-        whole = op(x, weight, None, window.strides, window.dilations, "valid", group)
-    else:
-        slides = transposed_slides(
-            "ConvTranspose", counts, window.taps, window.strides, window.dilations, 0, 0
-        )
-        whole = InputGradient(tuple(slides), group)(x, weight)
+    ops = convolution.conv_transpose1d, convolution.conv_transpose2d, convolution.conv_transpose3d
+    whole = ops[weight.ndim - 3](x, weight, None, window.strides, window.dilations, "valid", group)
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [count * stride for count, stride in zip(counts, window.strides)]
     widths, kept = [(0, 0), (0, 0)], [Span(size) for size in whole.shape[:2]]

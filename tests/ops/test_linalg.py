@@ -141,9 +141,11 @@ def test_a_matrix_that_has_no_result_raises_at_the_next_read(function, a, proble
         result.numpy()
 
 
-def test_a_singular_matrix_has_a_determinant():
-    signs, log_sizes = nn.linalg.slogdet(np.float32([np.ones((3, 3)), np.zeros((3, 3))]))
-    assert signs.tolist() == [0, 0] and log_sizes.tolist() == [-np.inf] * 2
+def test_equal_rows_give_a_determinant_of_zero():
+    a = normal(1000, 3, 3)
+    a[0], a[:, 2] = 0, a[:, 0]
+    signs, log_sizes = nn.linalg.slogdet(a)
+    assert not signs.numpy().any() and (log_sizes.numpy() == -np.inf).all()
 
 
 def test_nan_spoils_only_its_own_matrix():

@@ -57,6 +57,7 @@ class _Factor(OnMatrices):
             pivots=self.pivots,
             is_blocked=is_blocked,
             largest=_LARGEST,
+            refines=self.pivots and not writer.traits.is_cpu,
         )
 
 

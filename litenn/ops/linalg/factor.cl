@@ -49,7 +49,13 @@ for (int k = 0; k < min(WIDTH, SIZE - own * WIDTH); k++) {
 {% endif %}
 {% endif %}
     {{ panels.each("row", "pivot_row + 1", "min((own + 1) * WIDTH, SIZE)" if in_registers else "SIZE") }} {
+{% if refines %}
+        // A GPU's quotient may be a little off. Then equal rows would not cancel, and seem not to be singular.
+        const float rough = element(row, k) / divisor;
+        const float multiple = rough + (element(row, k) - rough * divisor) / divisor;
+{% else %}
         const float multiple = element(row, k) / divisor;
+{% endif %}
         panel[row] = columns == k ? multiple : panel[row] - multiple * right;
     }
 {% if lanes > 1 %}

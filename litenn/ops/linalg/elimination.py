@@ -41,12 +41,10 @@ class _Factor(OnMatrices):
         writer.declare(node, "", "factors order swaps")
         writer.accessor(node.inputs[0], "a", "mij")
         is_blocked = panels > 1
-        job = (
-            f"The {'LU factors' if self.pivots else 'Cholesky factor'} of each matrix. An item is one panel."
-        )
-        job += (
-            "\nA launch updates all panels by the last that was factored, and factors the next." * is_blocked
-        )
+        result = "LU factors" if self.pivots else "Cholesky factor"
+        job = f"The {result} of each matrix. An item is one panel."
+        if is_blocked:
+            job += "\nA launch updates all panels by the last that was factored, and factors the next."
         # One more launch takes the last swaps to the earlier panels.
         launches = panels + self.pivots if is_blocked else None
         return PanelWriter(writer, node.inputs[0].shape[1], shape).finish(
@@ -81,10 +79,8 @@ class _Substitute(OnMatrices):
         writer.accessor(a, "a", "mij")
         writer.accessor(b, "b", "mij")
         writer.define_each(writer.size, columns=b.shape[2])
-        is_blocked, (_, row_stride, column_stride) = a.shape[1] > WIDEST, a.view.strides
-        by_rows = (
-            writer.traits.is_cpu and is_blocked and b.shape[2] == 1 and abs(column_stride) < abs(row_stride)
-        )
+        is_blocked, (_, down, across) = a.shape[1] > WIDEST, map(abs, a.view.strides)
+        by_rows = writer.traits.is_cpu and is_blocked and b.shape[2] == 1 and across < down
         return PanelWriter(writer, a.shape[1], shape).finish(
             "Solves a x = b for each lower triangular a. An item is one panel of x.",
             "substitute",
@@ -116,7 +112,6 @@ def substituted(a: Tensor, b: Tensor, lower: bool, is_unit: bool = False) -> Ten
     count, rows, columns = b.shape
     if count > 1 and graph.is_shared(node_of(a)):  # then all columns fill the panels together
         side_by_side = with_shape(b.swapaxes(0, 1), (1, rows, count * columns))
-        return with_shape(substituted(a[:1], side_by_side, True, is_unit), (rows, count, columns)).swapaxes(
-            0, 1
-        )
+        x = substituted(a[:1], side_by_side, True, is_unit)
+        return with_shape(x, (rows, count, columns)).swapaxes(0, 1)
     return from_panels(_Substitute(is_unit).all(a, b)[0], rows, columns)

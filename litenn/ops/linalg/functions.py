@@ -114,17 +114,14 @@ class _Solve(Decomposed):
 
     def decompose(self, a: Tensor, b: Tensor) -> Tensor:
         batch = common_shape(self.op, a.shape[:-2], b.shape[:-2])
-        if self.lower is None:
+        x = as_stack(b, batch)
+        if self.lower is None:  # take out the lower factor, which leaves a system with the upper one
             factors, order, _ = lu_factors(as_stack(a, a.shape[:-2]))
-            order = as_stack(with_shape(order, (*a.shape[:-1], 1)), batch)
-            a, lower = with_shape(factors, a.shape), False
-            x = substituted(
-                as_stack(a, batch), take_along_axis(as_stack(b, batch), order, 1), True, is_unit=True
-            )
-        else:
-            x, lower = as_stack(b, batch), self.lower
+            a, order = with_shape(factors, a.shape), with_shape(order, (*a.shape[:-1], 1))
+            x = take_along_axis(x, as_stack(order, batch), 1)
+            x = substituted(as_stack(a, batch), x, lower=True, is_unit=True)
         report_any(self.op, _diagonal(a) == 0, "a matrix is singular", np.linalg.LinAlgError)
-        return with_shape(substituted(as_stack(a, batch), x, lower), (*batch, *b.shape[-2:]))
+        return with_shape(substituted(as_stack(a, batch), x, bool(self.lower)), (*batch, *b.shape[-2:]))
 
     def gradient(self, grad: Tensor, x: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
         b_grad = _Solve(self.op, None if self.lower is None else not self.lower)(_transposed(a), grad)
@@ -184,10 +181,8 @@ def _square(op: str, a: TensorLike) -> Tensor:
 
 
 def _solution(solver: _Solve, a: Tensor, b: Tensor) -> Tensor:
-    size, op = (
-        _square(solver.op, a).shape[-1],
-        f"{solver.op} of a {example(a.shape)} and b {example(b.shape)}",
-    )
+    size = _square(solver.op, a).shape[-1]
+    op = f"{solver.op} of a {example(a.shape)} and b {example(b.shape)}"
     if not b.ndim or b.shape[-min(b.ndim, 2)] != size:
         raise ValueError(
             f"{op}: b must be (..., {size}, K) or ({size},). For many vectors, pass b[..., None]"

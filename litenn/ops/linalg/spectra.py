@@ -22,7 +22,8 @@ from litenn.ops.shape.views import with_shape
 
 _ROOTS_A_VECTOR = 8  # on a CPU
 _PANELS_ALONE_CPU, _PANELS_ALONE_GPU = 64, 8  # more are worth a launch for each step, in which all cores help
-_STRETCH = 16
+_STRETCH = 16  # rows, whose terms a CPU sums apart from the others
+_MERGE_SCRATCH = "sources poles next_poles weights entries origins origin_ranks offsets"
 _LEAST_NORMAL = 2.0**-126
 _POWER_BELOW = Elementwise("power_below", "as_float(as_int({0}) & as_int(INFINITY))")
 
@@ -73,17 +74,12 @@ class _Merge(OnMatrices):
 
     def infer(self, values: Node, vectors: Node, couplings: Node) -> list[Spec]:
         lines = (*couplings.shape, max(2 * values.shape[-1], _ROOTS_A_VECTOR))
-        return [
-            (lines, FLOAT32),
-            ((*values.shape, lines[-1]), FLOAT32),
-            (lines, INT32),
-            *[(lines, FLOAT32)] * 7,
-        ]
+        scratch = [(lines, INT32 if name == "sources" else FLOAT32) for name in _MERGE_SCRATCH.split()]
+        return [(lines, FLOAT32), ((*values.shape, lines[-1]), FLOAT32), *scratch]
 
     def write(self, writer: KernelWriter, node: Node) -> Draft:
         (_, problems, room), each = writer.results[0].shape, _ROOTS_A_VECTOR if writer.traits.is_cpu else 1
-        scratch = "sources poles next_poles weights entries origins origin_ranks offsets"
-        writer.declare(node, "", f"merged rotation {scratch}")
+        writer.declare(node, "", f"merged rotation {_MERGE_SCRATCH}")
         writer.small_stride = 0  # so that all levels share a kernel
         for x, name, axes in zip(node.inputs, ("values", "vectors", "couplings"), ("mpsj", "mpsij", "mp")):
             writer.accessor(x, name, axes)

@@ -80,7 +80,13 @@ class Decomposed(Primitive):
     def decompose(self, *inputs: Any, **_: Any) -> Tensor:
         raise NotImplementedError
 
+    def decompose_all(self, *inputs: Any, **_: Any) -> Sequence[Tensor]:
+        return [self.decompose(*inputs)]
+
     def apply(self, *inputs: Tensor) -> Tensor:
+        return self.apply_all(*inputs)[0]
+
+    def apply_all(self, *inputs: Tensor) -> list[Tensor]:
         with no_grad():
-            result = self.decompose(*inputs)
-        return self.with_history([node_of(result)], inputs)[0]
+            results = self.decompose_all(*inputs)
+        return self.with_history([*map(node_of, results)], inputs)

@@ -17,6 +17,11 @@ def copied(node: Node) -> Node:
     return apply(COPY, node)
 
 
+def copied_if_constant(node: Node) -> Node:
+    """For a kernel that reads any view. A constant has no buffer, and no strides to go by."""
+    return copied(node) if node.op is CONSTANT else node
+
+
 def packed(node: Node) -> Node:
     return node if is_packed(node) else copied(node)
 

@@ -16,6 +16,7 @@ from litenn.ops.arguments import as_number
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.unary import isfinite
+from litenn.ops.state import unrounded
 
 
 class Average(Module):
@@ -95,8 +96,7 @@ def average(
         if x.dtype not in FLOAT_TYPES:
             x.assign(original)
             continue
-        # If the copy is not its master's rounding, it was assigned or loaded since, and that value holds.
-        old = x if master is x else where(master.astype(x.dtype) == x, master, x)
+        old = x if master is x else unrounded(x, master)
         target, part = as_float(original).to(x.device), share.to(x.device)
         # A move all the way must arrive exactly, and an infinity, as in a mask, must not become NaN.
         new = where((part < 1) & isfinite(x), old + part * named(target - old, "gap"), target)

@@ -17,6 +17,7 @@ from litenn.core.primitive import Primitive
 from litenn.core.tensor import Tensor, TensorLike, as_tensor, cell_of, compute_soon, download, node_of, upload
 from litenn.core.widening import takes_16_bits
 from litenn.graph import DType, Node, current_scope
+from litenn.ops.elementwise.binary import where
 from litenn.ops.shape.views import check_broadcasts_to
 
 
@@ -154,3 +155,11 @@ def _converted(value: TensorLike, like: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach().to(like.device).astype(like.dtype)
     return as_tensor(value, like.device, like.dtype)
+
+
+def unrounded(x: Tensor, master: Tensor) -> Tensor:
+    """The float32 values of a 16-bit `x`, from the `master` copy in which its small updates add up.
+
+    Where `x` is not that copy rounded, it has been assigned or loaded since, and its own value holds.
+    """
+    return where(master.astype(x.dtype) == x, master, x)

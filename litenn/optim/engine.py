@@ -20,6 +20,7 @@ from litenn.graph import FLOAT32, NARROW_TYPES
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.formula import as_float
 from litenn.ops.elementwise.random import uniform
+from litenn.ops.state import unrounded
 from litenn.optim import calls
 from litenn.optim.calls import MASTER, OptionsView, StandIn, State
 from litenn.optim.formulas import as_role, option
@@ -172,11 +173,8 @@ class Engine:
             named(x, as_role(f"{role}_{suffix}"))
         before = [] if grad.exists is None else [(x, x.detach()) for x in (weight, *state.values())]
         own = {name: x for name, x in state.items() if name != MASTER}
-        master, exact = state.get(MASTER), weight
-        if (
-            master is not None
-        ):  # a weight that is not its master's rounding was assigned since, and that holds
-            exact = StandIn(where(master.astype(weight.dtype) == weight, master, weight))
+        master = state.get(MASTER)
+        exact = weight if master is None else StandIn(unrounded(weight, master))
 
         def updated(member: Member | None, old: Tensor, grad: Tensor, rate: Tensor, state: State) -> Tensor:
             with self._showing(OptionsView(numbers, group, weight.device, member)) as view:

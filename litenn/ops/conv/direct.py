@@ -248,7 +248,7 @@ def _with_rows(conv: Filtering, is_down: bool) -> Filtering:
 def _laid_out(image: Node, pixels: Sequence[int], is_last: bool) -> Node:
     image = graph.reshaped(graph.unwidened(image), (*image.shape[:2], *pixels))
     if not is_last:
-        return graph.copied(image) if image.op is graph.CONSTANT else image
+        return graph.copied_if_constant(image)
     moved = graph.permuted(image, (0, *range(2, len(image.shape)), 1))
     return _with_channels_first(graph.materialized(moved))
 

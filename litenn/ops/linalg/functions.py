@@ -7,10 +7,10 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from litenn.core.context import no_grad, precision
+from litenn.core.context import precision
 from litenn.core.operation import operation
-from litenn.core.primitive import Decomposed, Primitive
-from litenn.core.tensor import Tensor, TensorLike, node_of
+from litenn.core.primitive import Decomposed
+from litenn.core.tensor import Tensor, TensorLike
 from litenn.graph import example
 from litenn.ops.checks import report_any
 from litenn.ops.elementwise.binary import where
@@ -62,8 +62,7 @@ def solve_triangular(a: TensorLike, b: TensorLike, lower: bool = True) -> Tensor
 @_unrounded_operation
 def inv(a: TensorLike) -> Tensor:
     """The inverse of each matrix in `a`. To multiply by it, `solve` is quicker and more exact."""
-    a = _square("inv", a)
-    return _Solve("inv")(a, _on_diagonal(a).astype(a.dtype))
+    return _inverse("inv", _square("inv", a))
 
 
 @_unrounded_operation
@@ -136,7 +135,7 @@ class _LogDeterminant(Decomposed):
         return log(abs(pivots)).sum(-1)
 
     def gradient(self, grad: Tensor, out: Tensor, a: Tensor, pivots: Tensor) -> list[Tensor | None]:
-        inverse = _Solve("the gradient of slogdet")(a, _on_diagonal(a).astype(a.dtype))
+        inverse = _inverse("the gradient of slogdet", a)
         return [grad[..., None, None] * _transposed(inverse), None]
 
 
@@ -154,13 +153,10 @@ class _Cholesky(Decomposed):
         return [_onto_lower_triangle(solved(upper, _transposed(from_left)))]
 
 
-class _Eigh(Primitive):
-    def apply_all(self, *inputs: Tensor) -> list[Tensor]:
-        (a,) = inputs
-        with no_grad():
-            values, vectors = spectra(as_stack(a, a.shape[:-2])) if a.size else (_diagonal(a), a)
-            results = with_shape(values, a.shape[:-1]), with_shape(vectors, a.shape)
-        return self.with_history([*map(node_of, results)], [a])
+class _Eigh(Decomposed):
+    def decompose_all(self, a: Tensor) -> list[Tensor]:
+        values, vectors = spectra(as_stack(a, a.shape[:-2])) if a.size else (_diagonal(a), a)
+        return [with_shape(values, a.shape[:-1]), with_shape(vectors, a.shape)]
 
     def gradient(self, grads: list[Tensor | None], outs: list[Tensor], a: Tensor) -> list[Tensor]:
         (values_grad, vectors_grad), (values, vectors) = grads, outs
@@ -189,6 +185,10 @@ def _solution(solver: _Solve, a: Tensor, b: Tensor) -> Tensor:
         )
     common_shape(op, a.shape[:-2], b.shape[:-2])
     return solver(a, b[:, None])[..., 0] if b.ndim == 1 else solver(a, b)
+
+
+def _inverse(op: str, a: Tensor) -> Tensor:
+    return _Solve(op)(a, _on_diagonal(a).astype(a.dtype))
 
 
 def _outer(left: Tensor, right: Tensor, like: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class OnMatrices(Primitive, Kernel):
         if not all(x.size for x in inputs):
             specs = cast(list[Spec], self.infer(*inputs))
             return [graph.constant(0, *spec, inputs[0].device) for spec in specs]
-        return graph.apply_all(self, *(graph.copied(x) if x.op is graph.CONSTANT else x for x in inputs))
+        return graph.apply_all(self, *map(graph.copied_if_constant, inputs))
 
     def batched(self, *inputs: Node) -> list[Node]:
         results = self.record_all(*(graph.folded(x, 0) for x in inputs))

@@ -181,8 +181,7 @@ class Contract(Primitive, Composite):
                 tuple(strides.get(each, 0) for each in letters),
                 x.view.offset,
             )
-            # A constant's views have no strides to go by, so it becomes an array.
-            yield graph.viewed(graph.copied(x) if x.op is graph.CONSTANT else x, view)
+            yield graph.viewed(graph.copied_if_constant(x), view)
 
 
 def tiled_product(choice: Choice, a: Node, b: Node, shape: Shape) -> Node:

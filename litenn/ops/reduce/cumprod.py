@@ -65,7 +65,7 @@ class Recurrence(Primitive, Composite):
     def lower(self, target: Target, *inputs: Node) -> Node:
         shape, length = inputs[0].shape, inputs[0].shape[self.axis]
         lines = (math.prod(shape[: self.axis]), length, math.prod(shape[self.axis + 1 :]))
-        steps = [graph.reshaped(graph.copied(x) if x.op is graph.CONSTANT else x, lines) for x in inputs]
+        steps = [graph.reshaped(graph.copied_if_constant(x), lines) for x in inputs]
         has_terms = len(inputs) > 1
         if target.traits.is_cpu or inputs[0].dtype != FLOAT32 or length <= _LONGEST_WALK:
             return graph.reshaped(graph.apply(_States(length, has_terms), *steps), shape)

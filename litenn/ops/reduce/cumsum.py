@@ -97,7 +97,7 @@ def _running_sums(target: Target, x: Node) -> Node:
     chunk = _CHUNK_ACROSS if after > 1 else _CHUNK_ALONG
     if in_lanes := after == 1 and not traits.is_cpu and length > _TERMS_A_LANE:
         chunk = min(size_class(length), _TERMS_A_LANE * traits.group_size)
-    within = graph.apply(_RunningSum(chunk, in_lanes), graph.copied(x) if x.op is graph.CONSTANT else x)
+    within = graph.apply(_RunningSum(chunk, in_lanes), graph.copied_if_constant(x))
     if length <= chunk:
         return within
     chunks, within = ceil_div(length, chunk), graph.named(within, "within_chunk")

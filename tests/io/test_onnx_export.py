@@ -31,6 +31,13 @@ def test_each_op(row, path):
     assert_file_gives(path, [np.asarray(x) for x in row.inputs], row.reference(*wide))
 
 
+def test_an_op_that_becomes_a_scan_frees_no_further_axis(path):
+    weight = nn.tensor(normal(3, 3) + 3 * np.eye(3))
+    nn.onnx.export(lambda x: nn.cumprod(x @ nn.linalg.inv(weight), 2), (normal(5, 4, 3),), path)
+    sizes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+    assert [each.dim_value for each in sizes] == [0, 4, 3]  # a free one has none
+
+
 def gated(lib, x):
     x[:, ::2] = -x[:, :2]
     x[lib.arange(len(x)), 1] = x[::-1, 0]

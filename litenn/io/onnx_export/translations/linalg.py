@@ -5,11 +5,11 @@ from typing import NoReturn
 from litenn.core.tensor import Tensor
 from litenn.io.onnx_export.graph import Graph, Refusal
 from litenn.io.onnx_export.registry import rewrites
+from litenn.io.onnx_export.translations.recurrent import scan_within_op
 from litenn.ops.elementwise.binary import where
 from litenn.ops.elementwise.unary import sqrt
 from litenn.ops.index.lookups import take_along_axis
 from litenn.ops.linalg import elimination, spectra
-from litenn.ops.recurrent.scan import scan
 from litenn.ops.shape.creation import positions
 from litenn.ops.shape.views import broadcast_to
 
@@ -25,7 +25,7 @@ def lu_factors(graph: Graph, a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         swapped = take_along_axis(rest, sources[:, :, None], 1)
         return (_eliminated(swapped, k), take_along_axis(order, sources)), best
 
-    (factors, order), swaps = scan(step, (a, broadcast_to(places, a.shape[:2])), places)
+    (factors, order), swaps = scan_within_op(graph, step, (a, broadcast_to(places, a.shape[:2])), places)
     return factors, order, swaps.T
 
 
@@ -33,7 +33,9 @@ def lu_factors(graph: Graph, a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def cholesky_factors(graph: Graph, a: Tensor) -> Tensor:
     places = positions(a.shape[-1:], a.device)
     symmetric, on_diagonal = where(places <= places[:, None], a, a.swapaxes(1, 2)), places == places[:, None]
-    factors: Tensor = scan(lambda rest, k: (_eliminated(rest, k), None), symmetric, places)[0]
+    factors: Tensor = scan_within_op(graph, lambda rest, k: (_eliminated(rest, k), None), symmetric, places)[
+        0
+    ]
     return where(on_diagonal, factors, factors * sqrt(where(on_diagonal, factors, 0.0).sum(1, keepdims=True)))
 
 
@@ -46,7 +48,7 @@ def substituted(graph: Graph, a: Tensor, b: Tensor, lower: bool, is_unit: bool) 
         solved = (x[:, k] if is_unit else x[:, k] / column[:, k])[:, None]
         return where(rows == k, solved, where(rows > k if lower else rows < k, x - column * solved, x)), None
 
-    solution: Tensor = scan(step, b, places, reverse=not lower)[0]
+    solution: Tensor = scan_within_op(graph, step, b, places, reverse=not lower)[0]
     return solution
 
 

@@ -32,6 +32,14 @@ def _run_steps(graph: Graph, start: int, step: Step, inputs: Sequence[Tensor], t
     return graph.tensors(nodes, inputs)
 
 
+def scan_within_op(graph: Graph, f: Function, carry: Any, xs: Any, reverse: bool = False) -> tuple[Any, Any]:
+    """A scan that translates one op. Only a model's own loops decide which of its axes stay free."""
+    before = graph.is_recurrent, graph.loop_length
+    results = scan(f, carry, xs, reverse)
+    graph.is_recurrent, graph.loop_length = before
+    return results
+
+
 @rewrites(random.key_of_step)
 def key_of_step(graph: Graph, key: list[Tensor], time: Tensor) -> list[Tensor]:
     """A runtime draws by itself, and anew in each step."""
@@ -51,7 +59,5 @@ def running_product(graph: Graph, out: Tensor, op: Recurrence, *inputs: Tensor) 
         return state, state
 
     lines = [x.swapaxes(0, op.axis) for x in inputs]
-    before = graph.is_recurrent, graph.loop_length
-    _, states = scan(step, filled(1, lines[0][0]), lines)
-    graph.is_recurrent, graph.loop_length = before  # only a model's own loops decide which axes stay free
+    _, states = scan_within_op(graph, step, filled(1, lines[0][0]), lines)
     return graph.name(states.swapaxes(0, op.axis))
